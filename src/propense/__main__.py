@@ -1,0 +1,5 @@
+"""``python -m propense``."""
+
+from propense.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""What users call. The CLI calls nothing else."""

@@ -1,0 +1,108 @@
+"""A trained model: score with it, grade it, save it and load it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from propense.api.arguments import Day, optional_day
+from propense.errors import InputError
+from propense.events.history import EventLog
+from propense.events.reading import read_log
+from propense.io.sources import Source
+from propense.partitions import Executor
+from propense.store import modelfile
+from propense.tasks.activity.evaluate import Evaluation, evaluate
+from propense.tasks.activity.fitted import Fitted
+from propense.tasks.activity.score import score
+from propense.tasks.activity.summary import summarise
+
+
+class ActivityModel:
+    """Gives each user's chance of being back. Made by `propense.train_activity` or `propense.load`.
+
+    It remembers the columns and settings of training. `score` and `evaluate` take the same
+    ``**layout`` arguments, for a log that is written otherwise.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    def __repr__(self) -> str:
+        return f"<ActivityModel: {self._fitted.question.describe()}>"
+
+    @property
+    def horizon(self) -> int:
+        """The days after the scoring day in which a visit counts."""
+        return self._fitted.question.horizon
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The names of the features that the model reads."""
+        return self._fitted.features
+
+    @property
+    def test(self) -> Evaluation:
+        """The figures of the test period, from before the refit."""
+        training = self._fitted.training
+        return Evaluation.of(training.test, training.split.test, self._fitted.question)
+
+    def summary(self) -> str:
+        """What was read, the periods used and the test figures, in plain words."""
+        return summarise(self._fitted)
+
+    def score(
+        self,
+        events: Source,
+        *,
+        as_of: Day | None = None,
+        top: int | None = None,
+        users: Source = None,
+        threads: int | None = None,
+        **layout: str | None,
+    ) -> pl.DataFrame:
+        """The user, ``as_of``, ``probability`` and ``score`` of every user seen, the least likely first.
+
+        `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows.
+        """
+        if top is not None and top < 1:
+            raise InputError(f"--top must be 1 or more, not {top}.")
+        executor = Executor.local(threads)
+        scores = score(self._fitted, self._read(events, as_of, layout, executor), users, executor)
+        return scores if top is None else scores.head(top)
+
+    def evaluate(
+        self,
+        events: Source,
+        *,
+        as_of: Day | None = None,
+        users: Source = None,
+        threads: int | None = None,
+        **layout: str | None,
+    ) -> Evaluation:
+        """Grade the model on the scoring days of `events` that come after its training."""
+        executor = Executor.local(threads)
+        return evaluate(self._fitted, self._read(events, as_of, layout, executor), users, executor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file. An earlier file of that name survives any failure."""
+        modelfile.save(Path(path).expanduser(), "activity", self._fitted)
+
+    def _read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
+        trained = self._fitted.layout
+        # How this file writes dates and numbers is read from the file; training only breaks a tie.
+        asked = replace(trained, date_order=None, decimal=None).changed(changes)
+        log = read_log(events, asked, optional_day(as_of), executor, trained)
+        for role, was, now in (
+            ("action", trained.action, log.layout.action),
+            ("amount", trained.has_amounts, log.layout.has_amounts),
+        ):
+            if was and not now:
+                raise InputError(f"The model was trained with an {role} column, and cannot do without it.")
+        return log
+
+
+def load(path: str | os.PathLike[str]) -> ActivityModel:
+    """Read a model file. It is checked first, and no code in it can run."""
+    return ActivityModel(modelfile.load(Path(path).expanduser(), {"activity": Fitted}))

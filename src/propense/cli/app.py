@@ -1,0 +1,52 @@
+"""The ``propense`` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import propense
+from propense.cli import demo, evaluate, score, simulate, snapshots, train
+from propense.cli.terminal import say, showing_progress
+from propense.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(score.score)
+app.command()(evaluate.evaluate)
+app.command()(snapshots.snapshots)
+app.add_typer(train.app, name="train")
+app.add_typer(simulate.app, name="simulate")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"propense {propense.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _describe(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn behaviour logs into calibrated probabilities. To see it work: propense demo."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input exits with 2, and a failure of the machine, such as a full disk, with 1."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting its threads takes time, and ours do the work.
+    try:
+        with showing_progress():
+            app(arguments, prog_name="propense")
+    except InputError as error:
+        say(f"Error: {error}", error=True)
+        sys.exit(2)
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.", error=True)
+        sys.exit(2 if isinstance(error, PermissionError | FileNotFoundError) else 1)
+    except MemoryError:
+        say("Error: the data does not fit in this machine's memory.", error=True)
+        sys.exit(1)

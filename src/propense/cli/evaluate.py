@@ -1,0 +1,28 @@
+"""``propense evaluate``."""
+
+import json
+
+import typer
+
+import propense
+from propense.cli import options as o
+from propense.cli.terminal import say
+
+
+def evaluate(
+    context: typer.Context,
+    model: o.Model,
+    events: o.Events,
+    as_json: o.Json = False,
+    as_of: o.AsOf = None,
+    users: o.Users = None,
+    threads: o.Threads = None,
+    user: o.User = None,
+    time: o.Time = None,
+    date_order: o.DateOrder = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = None,
+) -> None:
+    """Grade a saved model on the days after its training."""
+    evaluation = propense.load(model).evaluate(**o.passed_on(context, "model", "as_json"))
+    say(json.dumps(evaluation.to_dict(), indent=2) if as_json else evaluation.summary())

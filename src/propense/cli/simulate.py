@@ -1,0 +1,22 @@
+"""``propense simulate``."""
+
+from typing import Annotated
+
+import typer
+
+import propense
+from propense.cli import options as o
+from propense.cli.results import deliver
+
+app = typer.Typer(help="Make up data to try things on.", no_args_is_help=True)
+
+
+@app.command()
+def events(
+    out: o.TableOut = None,
+    users: Annotated[int, typer.Option(metavar="N", help="How many users.")] = 5000,
+    days: Annotated[int, typer.Option(metavar="N", help="How many days.")] = 120,
+    seed: o.Seed = 0,
+) -> None:
+    """A shop's event log: users with different habits and tastes, some fading."""
+    deliver(lambda: propense.simulate_events(users, days, seed), out)

@@ -1,0 +1,83 @@
+"""An event log in memory: partitions of users, each user's events in time order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Array, Floats, Ints
+from propense.errors import InputError
+from propense.events.layout import Layout
+from propense.io.ids import id_text
+
+
+class Events(NamedTuple):
+    """Parallel arrays, one entry an event. A column that the log lacks is empty."""
+
+    minutes: Ints
+    actions: Ints
+    counts: Floats
+    """Float32, like `amounts`: their sums in Float64 then come out the same in any row order."""
+    amounts: Floats
+
+
+@dataclass(frozen=True)
+class Histories:
+    """One partition. Users stand in the order of their hashes, whatever the order of the input."""
+
+    users: pl.Series
+    hashes: Array
+    starts: Ints
+    """User ``u`` has the events from ``starts[u]`` up to ``starts[u + 1]``, by day."""
+    events: Events
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """A whole log, and what was learned of it in reading."""
+
+    partitions: tuple[Histories, ...]
+    layout: Layout
+    actions: tuple[str, ...]
+    """The name of each action code, in order. An empty cell is the action ``""``."""
+    first_day: int
+    last_day: int
+    """The last complete day. Later events may be present, and must not be used."""
+    last_event_day: int
+    has_clock: bool
+    """Whether events have a time of day."""
+    user_dtype: pl.DataType
+    """How the input held its IDs, so that they can be given back alike."""
+
+    @property
+    def n_events(self) -> int:
+        """Rows that were kept."""
+        return sum(len(partition.events.minutes) for partition in self.partitions)
+
+    @property
+    def n_users(self) -> int:
+        """Users with at least one kept row."""
+        return sum(int(np.count_nonzero(np.diff(partition.starts))) for partition in self.partitions)
+
+    def action_codes(self, names: Sequence[str]) -> Ints:
+        """The code of each name, or -1 where the log has no such action."""
+        known, wanted = (
+            action_keys(id_text(pl.Series(n, dtype=pl.String)).fill_null("")) for n in (self.actions, names)
+        )
+        return (
+            wanted.replace_strict(known, pl.int_range(len(known), eager=True), default=-1).to_numpy().astype(np.int64)
+        )
+
+    def with_users(self, users: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
+        """`table` behind a column of IDs, under the name and the type that the input gave them."""
+        name = self.layout.user or ""
+        if name in table.columns:
+            raise InputError(f"The user column is called {name!r}, and so is a column of the result. Rename it.")
+        return table.insert_column(0, users.cast(self.user_dtype).alias(name))
+
+
+def action_keys(names: pl.Series) -> pl.Series:
+    """What makes two actions the same: ``Buy`` is ``buy``."""
+    return names.str.normalize("NFKC").str.strip_chars().str.to_lowercase()

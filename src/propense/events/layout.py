@@ -1,0 +1,83 @@
+"""Where a log keeps its users, times, actions and values, and how it writes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+
+from propense.errors import InputError
+from propense.io import roles
+from propense.io.dates import DATE_ORDERS, check_timezone, find_date_order
+from propense.io.table import Table
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A column left as None is looked for by its usual names; ``""`` means that there is none."""
+
+    user: str | None = None
+    time: str | None = None
+    action: str | None = None
+    count: str | None = None
+    amount: str | None = None
+    quantity: str | None = None
+    price: str | None = None
+    timezone: str = "UTC"
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    users_time: str | None = None
+    """The column that dates the entries of a table of user attributes."""
+
+    def __post_init__(self) -> None:
+        check_timezone(self.timezone)
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(f"--date-order takes dmy or mdy, not {self.date_order!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
+
+    def changed(self, changes: Mapping[str, str | None]) -> "Layout":
+        """This layout with a caller's keyword arguments. None changes nothing."""
+        if unknown := changes.keys() - {field.name for field in fields(self)}:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        given = {name: value for name, value in changes.items() if value is not None}
+        if given.get("amount") and given.get("price"):
+            raise InputError("Give --amount, or --price with --quantity, and not both.")
+        if given.get("amount") or given.get("price"):
+            given = {"amount": "", "price": "", "quantity": self.quantity or None} | given  # type: ignore[assignment]
+        return replace(self, **given)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The column of each role that is filled."""
+        names = ("user", "time", "action", "count", "amount", "quantity", "price")
+        return {role: column for role in names if (column := getattr(self, role))}
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether events have a value in money."""
+        return bool(self.amount or self.price)
+
+    def resolve(self, table: Table, usual: "Layout") -> "Layout":
+        """This layout with every open choice made from `table`. `usual` decides what the table cannot."""
+        taken = list(self.columns.values())
+        found: dict[str, str] = {}
+        for role in "user", "time":
+            found[role] = roles.require(table, role, getattr(self, role), [*taken, *found.values()])
+        for role in "action", "count", "amount":
+            found[role] = roles.choose(table, role, getattr(self, role), [*taken, *found.values()]) or ""
+        found["quantity"] = found["price"] = ""
+        if self.price or (not found["amount"] and self.amount is None):
+            others = [*taken, *found.values()]
+            found["price"] = roles.choose(table, "price", self.price, others) or ""
+            if found["price"]:
+                found["quantity"] = roles.choose(table, "quantity", self.quantity, others) or ""
+        if found["user"] == found["time"]:
+            raise InputError(f"{found['user']!r} cannot be both the user and the time column.")
+        order = self.date_order or find_date_order(table, found["time"], usual.date_order)
+        return replace(self, date_order=order, **found)
+
+    def describe(self) -> str:
+        """The choice of columns, for the user to check."""
+        shown = {role: repr(column) for role, column in self.columns.items()}
+        if self.price:
+            shown["amount"] = " times ".join(shown.pop(role) for role in ("quantity", "price") if role in shown)
+        return ", ".join(f"{role} = {column}" for role, column in shown.items())

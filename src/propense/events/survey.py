@@ -1,0 +1,47 @@
+"""Counts a log's events by day and by minute, to find the period that it covers."""
+
+import numpy as np
+
+from propense.arrays import Ints
+from propense.compiled import kernel
+from propense.events.period import Period, Volume, last_complete_day, without_strays
+from propense.io.dates import MINUTES_A_DAY
+from propense.partitions import Executor
+
+_CLOCK_DAYS = 56
+
+
+def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Period, int, bool]:
+    """The period that the events cover, its last complete day, and whether they have times of day."""
+    shares = [minutes[start :: executor.threads] for start in range(min(executor.threads, len(minutes)))]
+
+    def tally(first_day: int, n_days: int, bins_a_day: int) -> Ints:
+        def of_share(share: list[Ints]) -> Ints:
+            rows = np.zeros(n_days * bins_a_day, np.int64)
+            for piece in share:
+                _tally(piece, first_day * MINUTES_A_DAY, n_days * MINUTES_A_DAY, bins_a_day > 1, rows)
+            return rows.reshape(n_days, bins_a_day)
+
+        return np.sum(executor.map(of_share, shares), axis=0)  # type: ignore[no-any-return]
+
+    def by_minute(first_day: int, n_days: int) -> Ints:
+        return tally(first_day, n_days, MINUTES_A_DAY)
+
+    first = min(int(piece.min()) for piece in minutes) // MINUTES_A_DAY
+    last = max(int(piece.max()) for piece in minutes) // MINUTES_A_DAY
+    by_day = tally(first, last + 1 - first, 1).ravel()
+    volume = Volume(np.flatnonzero(by_day) + first, by_day[by_day > 0])
+    period = without_strays(volume, end_is_given=as_of is not None)
+    # Daily totals stamped with one hour (or two, across a change of the clocks) have no real times.
+    has_clock = bool(np.count_nonzero(by_minute(period.last_day + 1 - _CLOCK_DAYS, _CLOCK_DAYS).sum(axis=0)) > 2)
+    if as_of is None:
+        as_of = last_complete_day(volume, period, by_minute if has_clock else None)
+    return period, as_of, has_clock
+
+
+@kernel
+def _tally(minutes: Ints, first: int, span: int, by_minute: bool, rows: Ints) -> None:
+    for minute in minutes:
+        since = np.uint64(minute - first)
+        if since < np.uint64(span):
+            rows[since if by_minute else since // np.uint64(MINUTES_A_DAY)] += 1

@@ -1,0 +1,240 @@
+"""Time columns, as minutes since 1970 on the clock of the chosen time zone."""
+
+import datetime as dt
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Ints
+from propense.compiled import kernel
+from propense.errors import InputError
+from propense.io.table import Batch, Table
+
+MINUTES_A_DAY = 1440
+DATE_ORDERS = ("dmy", "mdy")
+_EPOCH = dt.date(1970, 1, 1)
+FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
+"""Later times are moved to this day, so that minutes fit in 32 bits."""
+_FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - _EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
+_SECOND_CENTURY = (dt.date(100, 1, 1) - _EPOCH).days * MINUTES_A_DAY
+_SPREADSHEET_EPOCH = (dt.date(1899, 12, 30) - _EPOCH).days
+_UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
+
+_NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
+_EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
+_DATES = (
+    (r"\d{4}(\D)\d{1,2}(\D)\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
+    (r"\d{8}", "%Y%m%d"),
+    (_EITHER_ORDER + r"\d{4}", r"{first}\1{second}\1%Y"),
+    (_EITHER_ORDER + r"\d\d", r"{first}\1{second}\1%y"),
+    (r"\d{1,2}([-/ ]?)[A-Za-z]{3,9}(,?[-/ ]?)\d{4}", r"%d\1%B\2%Y"),
+    (r"\d{1,2}([-/ ])[A-Za-z]{3,9}([-/ ])\d\d", r"%d\1%B\2%y"),
+    (r"[A-Za-z]{3,9} \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
+)
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_CLOCK = re.compile(
+    r"(?P<gap>T|,?\s+|:)\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
+    r"(?P<half>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
+)
+
+
+def to_date(day: int) -> dt.date:
+    """The date of a day number, counted from 1970."""
+    return _EPOCH + dt.timedelta(int(day))
+
+
+def to_day(value: dt.date | str, option: str) -> int:
+    """The day number of a date that the user gave for `option`."""
+    try:
+        date = value if isinstance(value, dt.date) else dt.datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise InputError(f"{option} takes a date such as 2026-09-05, not {value!r}.") from None
+    return date.toordinal() - _EPOCH.toordinal()
+
+
+def check_timezone(zone: str) -> None:
+    """Refuse a name that the time zone database lacks."""
+    try:
+        pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
+    except pl.exceptions.PolarsError:
+        raise InputError(f"--timezone {zone!r} is not known. Use a name such as Asia/Shanghai or UTC.") from None
+
+
+def find_date_order(table: Table, column: str, usual: str | None = None) -> str | None:
+    """Whether dates like ``05/09/2026`` put the day or the month first; None if there are none.
+
+    Reads on until one value settles it. If none does, `usual` decides, or else the user must.
+    """
+    example = None
+    for text in _dates_in_either_order(table, column):
+        first, second = (text.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
+        day_first, month_first = (first > 12).sum(), (second > 12).sum()
+        if day_first or month_first:
+            return "dmy" if day_first > month_first else "mdy"
+        example = example or text[0]
+    if example and not usual:
+        raise InputError(
+            f"{table.name}, column {column!r}: dates such as {example!r} fit both day-first and month-first. "
+            "Decide with --date-order dmy or --date-order mdy."
+        )
+    return usual
+
+
+def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
+    for part in table.parts:
+        for batch in Table(part.name, [part]).batches([column]):
+            if not _is_text(batch.frame[column]):
+                break
+            text = _stripped(batch.frame[column]).drop_nulls()
+            if text.head(100).str.contains("^" + _EITHER_ORDER).any():
+                yield text.filter(text.str.contains("^" + _EITHER_ORDER))
+            elif len(text):
+                break
+
+
+def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
+    """Int32 minutes. Empty cells give nulls; a value that is no date is an error."""
+    values = batch.frame[column]
+    if _is_text(values):
+        values = _stripped(values)
+        if _is_numeric_text(values):
+            minutes = _from_numbers(values.cast(pl.Float64, strict=False), zone)
+        else:
+            minutes = _from_text(values, zone, order)
+    elif values.dtype in (pl.Date, pl.Datetime):
+        minutes = _from_instants(values, zone)
+    elif values.dtype.is_numeric():
+        values = values.cast(pl.Float64).fill_nan(None)
+        minutes = _from_numbers(values, zone)
+    else:
+        minutes = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
+    if minutes.null_count() > values.null_count():
+        batch.refuse(
+            column,
+            minutes.is_null() & values.is_not_null(),
+            "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column.",
+        )
+    return minutes
+
+
+def looks_like_dates(text: pl.Series) -> bool:
+    """Whether most of a text column's first values are written as dates."""
+    sample = text.drop_nulls().head(100).to_list()
+    dates = [value for value in sample if _formats(value, None) and (not value.isdigit() or _COMPACT.fullmatch(value))]
+    return 2 * len(dates) > len(sample)
+
+
+def _is_text(values: pl.Series) -> bool:
+    return values.dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
+def _stripped(values: pl.Series) -> pl.Series:
+    return values.cast(pl.String).str.strip_chars().replace("", None)
+
+
+def _is_numeric_text(text: pl.Series) -> bool:
+    sample = text.drop_nulls().head(100)
+    return 2 * sample.str.contains(_NUMBER).sum() > len(sample)
+
+
+def _from_instants(values: pl.Series, zone: str) -> pl.Series:
+    if not isinstance(values.dtype, pl.Datetime):
+        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1)
+    units = _UNITS_A_MINUTE[values.dtype.time_unit]
+    if values.dtype.time_zone and zone != "UTC":
+        values = values.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return _from_ticks(values.cast(pl.Int64), units)
+
+
+def _from_ticks(ticks: pl.Series, ticks_a_minute: int) -> pl.Series:
+    if ticks.null_count():
+        return _from_ticks(ticks.fill_null(0), ticks_a_minute).set(ticks.is_null(), None)
+    values = ticks.to_numpy()
+    values.flags.writeable = False  # One array type means one compilation.
+    return pl.Series(_whole_minutes(values, ticks_a_minute))
+
+
+@kernel
+def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
+    """Floor division, by a product that is then made exact: several times faster than dividing."""
+    minutes, factor = np.empty(len(ticks), np.int32), 1 / ticks_a_minute
+    for row in range(len(ticks)):
+        guess = np.int64(ticks[row] * factor)
+        rest = ticks[row] - guess * ticks_a_minute
+        minutes[row] = min(max(guess + (rest >= ticks_a_minute) - (rest < 0), _FIRST_MINUTE), _LAST_MINUTE)
+    return minutes
+
+
+def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
+    """Digits such as ``20260905``, spreadsheet serials, or time since 1970 in any usual unit."""
+    typical = numbers.drop_nulls().head(1000).median()
+    typical = typical if isinstance(typical, float) else 0.0
+    for digits in 8, 10, 12, 14:
+        if 1900 <= typical / 10 ** (digits - 4) < 2100:
+            text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "0" * (14 - digits)
+            instants = text.str.to_datetime("%Y%m%d%H%M%S", strict=False)
+            # Epoch seconds of the 2030s have ten such digits too, but few of them spell a date.
+            if 2 * instants.count() > numbers.count():
+                return _from_instants(instants, zone)
+    if 20_000 < typical < 80_000:
+        seconds = ((numbers + _SPREADSHEET_EPOCH) * 86_400).round().cast(pl.Int64, strict=False)
+        return _from_ticks(seconds, 60)
+    if typical < 1e8:
+        return pl.repeat(None, len(numbers), dtype=pl.Int32, eager=True)
+    x = pl.lit(numbers)
+    milliseconds = (
+        pl.when(x < 1e11).then(x * 1e3).when(x < 1e14).then(x).when(x < 1e17).then(x / 1e3).otherwise(x / 1e6)
+    )
+    bounded = milliseconds.clip(_FIRST_MINUTE * 6e4, _LAST_MINUTE * 6e4).cast(pl.Int64, strict=False)
+    return _from_instants(pl.select(bounded.cast(pl.Datetime("ms", "UTC"))).to_series(), zone)
+
+
+def _from_text(text: pl.Series, zone: str, order: str | None) -> pl.Series:
+    """Parse in rounds, since the time of day may vary in precision and offset; the date may not vary."""
+    minutes = pl.repeat(None, len(text), dtype=pl.Int32, eager=True)
+    rows = text.is_not_null().arg_true()
+    date_format = None
+    while len(rows):
+        left = text if len(rows) == len(text) else text.gather(rows)
+        formats = _formats(left[0], order)
+        if formats is None or formats[0] != (date_format := date_format or formats[0]):
+            break
+        instants = left.str.to_datetime("".join(formats), time_unit="us", strict=False, cache=not formats[1])
+        if formats[1].endswith(("UTC", "GMT", "Z")):
+            instants = instants.dt.replace_time_zone("UTC")
+        parsed = _from_instants(instants, zone)
+        # %Y also takes two digits, as a year of the first century. The year 1 is a usual placeholder.
+        parsed = parsed.set(parsed.is_between(_FIRST_MINUTE + MINUTES_A_DAY, _SECOND_CENTURY), None)
+        if parsed[0] is None:
+            break
+        if len(rows) == len(text) and not parsed.null_count():
+            return parsed
+        minutes.scatter(rows, parsed)
+        rows = rows.filter(parsed.is_null())
+    return minutes
+
+
+def _formats(value: str, order: str | None) -> tuple[str, str] | None:
+    """The strptime formats of a value's date and of its time of day."""
+    first, second = ("%m", "%d") if order == "mdy" else ("%d", "%m")
+    for pattern, template in _DATES:
+        if not (date := re.match(pattern, value)):
+            continue
+        date_format = date.expand(template).replace("{first}", first).replace("{second}", second)
+        if date.end() == len(value):
+            return date_format, ""
+        if clock := _CLOCK.fullmatch(value, date.end()):
+            return date_format, _clock_format(clock)
+    return None
+
+
+def _clock_format(clock: re.Match[str]) -> str:
+    result = clock["gap"] + ("%I:%M" if clock["half"] else "%H:%M")
+    result += (":%S" if clock["seconds"] else "") + ("%.f" if clock["fraction"] else "")
+    if clock["half"]:
+        result += clock["half"][:-2] + "%p"
+    if clock["zone"]:
+        result += clock["space"] + ("%#z" if clock["zone"][0] in "+-" else clock["zone"])
+    return result

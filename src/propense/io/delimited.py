@@ -1,0 +1,171 @@
+"""CSV and its relatives. Every cell is read as text."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from propense.arrays import Array
+from propense.compiled import kernel
+from propense.errors import InputError
+from propense.io import text
+from propense.io.header import filled, header_index
+from propense.io.table import Batch
+
+SEPARATORS = ",;\t| "
+_SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 16
+_QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
+
+
+class DelimitedFile:
+    """A text table whose separator and header row are found from its first lines."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_ROW_BYTES))
+        self.name = str(path)
+        self._path, self._encoding = path, encoding
+        head = self._head()
+        self._separator = _separator(head)
+        sample = list(islice(_rows(head, self._separator), _SAMPLE_ROWS))
+        at = header_index([row for _, row in sample])
+        self._header_line, header = sample[at]
+        self.columns = [name.strip() for name in header]
+        while not self.columns[-1] and len(self.columns) > 1:
+            self.columns.pop()
+        # Rows may end in separators that the header lacks, or the reverse.
+        self._width = max(len(self.columns), _usual_width([row for _, row in sample[at + 1 :]]))
+
+    def _head(self) -> bytes:
+        head = b""
+        for _, block in text.blocks(self._path, self._encoding):
+            head += block
+            if len(head) > _SAMPLE_BYTES:
+                break
+        if not head.strip(SEPARATORS.encode() + b"\r\n"):
+            raise InputError(f"{self.name} is empty. It needs a header row and rows of data.")
+        return head
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """The given columns of every row below the header."""
+        positions = {name: self.columns.index(name) for name in columns}
+        for line, block in text.blocks(self._path, self._encoding, self._whole_rows):
+            if (above := self._header_line + 1 - line) > 0:
+                skipped = block.splitlines(keepends=True)[:above]
+                line, block = line + len(skipped), block[sum(map(len, skipped)) :]  # noqa: PLW2901
+            if block:
+                yield Batch(self._parse(line, block, positions), partial(self._place, line, block))
+
+    def _whole_rows(self, block: bytes) -> int:
+        if b'"' not in block:
+            return text.whole_lines(block)
+        return _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
+
+    def _parse(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
+        padded_quotes = b'"' in block and f'{self._separator} "'.encode() in block
+        if b'"' in block:
+            self._refuse_open_quote(line, block)
+        if self._separator != " " and not padded_quotes:
+            try:
+                return self._parse_regular(block, positions)
+            except pa.ArrowInvalid:
+                pass  # The rows differ in length: only a row-by-row reading can tell blank from ragged.
+        rows = [row for _, row in self._checked_rows(line, block)]
+        cells = {name: [row[position] for row in rows] for name, position in positions.items()}
+        return pl.DataFrame(cells, schema=dict.fromkeys(positions, pl.String))
+
+    def _parse_regular(self, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
+        spare = range(len(self.columns), self._width)
+        wanted = [str(position) for position in (*positions.values(), *spare)]
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=[str(n) for n in range(self._width)], block_size=1 << 21),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=b'"' in block),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
+            ),
+        )
+        frame = pl.DataFrame(table)
+        if any((frame[str(position)] != "").any() for position in spare):
+            raise pa.ArrowInvalid("A value stands beyond the last named column.")
+        return pl.DataFrame({name: frame[str(position)] for name, position in positions.items()})
+
+    def _refuse_open_quote(self, line: int, block: bytes) -> None:
+        end, is_open = _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))
+        if is_open:
+            line += len(block[:end].splitlines())
+            value = block[end : end + 80].decode(errors="replace").splitlines()[0]
+            raise InputError(f"{self.name}, line {line}: a quote is opened and never closed in {value!r}.")
+
+    def _checked_rows(self, line: int, block: bytes) -> Iterator[tuple[int, list[str]]]:
+        named = len(self.columns)
+        for number, row in _rows(block, self._separator):
+            if len(row) == named or (len(row) > named and not filled(row[named:])):
+                yield line + number - 1, row
+            elif filled(row):
+                if len(row) < named:
+                    problem = f"nothing for column {self.columns[len(row)]!r} after {row[-1][:80]!r}"
+                else:
+                    problem = f"{filled(row[named:])[0][:80]!r} stands after the last column, {self.columns[-1]!r}"
+                raise InputError(
+                    f"{self.name}, line {line + number - 1}: the header has {named} columns "
+                    f"and this row has {len(row)}: {problem}."
+                )
+
+    def _place(self, line: int, block: bytes, row: int) -> str:
+        number, _ = next(islice(self._checked_rows(line, block), row, None))
+        return f"{self.name}, line {number}"
+
+
+def _rows(block: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not an empty line, with the number of the line on which it ends."""
+    lines = io.TextIOWrapper(io.BytesIO(block), "utf-8", newline="")
+    trimmed = (line.strip() + "\n" for line in lines) if separator == " " else lines
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader if row)
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return Counter(len(row) for row in rows if filled(row)).most_common(1)[0][0] if any(map(filled, rows)) else 0
+
+
+def _separator(head: bytes) -> str:
+    """The separator that cuts most of the first rows, header included, into equally many cells."""
+
+    def fit(separator: str) -> tuple[int, int]:
+        rows = [row for _, row in islice(_rows(head, separator), _SAMPLE_ROWS)]
+        width = _usual_width(rows)
+        return (sum(len(row) == width for row in rows), width) if width > 1 else (0, 0)
+
+    # Times and free text hold spaces, so a space separates only where nothing else does.
+    best = max(SEPARATORS[:-1], key=fit)
+    return " " if 2 * fit(best)[0] < fit(" ")[0] else best
+
+
+@kernel
+def _scan_quotes(block: Array, separator: int) -> tuple[int, bool]:
+    """Where the last whole row ends, and whether the block ends inside a quoted cell.
+
+    A quote opens only at the start of a cell, so ``12" ruler`` is plain text.
+    """
+    end, quoted, may_open = 0, False, True
+    for at in range(len(block)):
+        byte = block[at]
+        if quoted:
+            quoted = byte != _QUOTE
+        elif byte == _QUOTE and may_open:
+            quoted = True
+        elif byte == _LINE_FEED or (byte == _RETURN and at + 1 < len(block)):
+            end, may_open = at + 1, True
+        elif byte == separator:
+            may_open = True
+        elif byte != _SPACE:
+            may_open = False
+    return end, quoted

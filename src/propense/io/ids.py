@@ -1,0 +1,93 @@
+"""ID columns. An ID is its text, so 17850, ``17850`` and ``17850.0`` are one, and ``007`` is not ``7``."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import GrowingArray, Ints
+from propense.errors import InputError
+from propense.io.table import Batch
+from propense.io.vocabulary import Vocabulary, look_up
+
+_EXACT_FLOATS: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
+_WIDE_INTEGERS = (pl.UInt64, pl.Int128, pl.UInt128)
+_ROUNDED = re.compile(r"^\d[.,]\d{1,9}E\+\d\d$")
+
+
+def id_text(values: pl.Series) -> pl.Series:
+    """Each value's text as an ID, or null for an empty cell."""
+    if values.dtype.is_integer():
+        return values.cast(pl.String)
+    if values.dtype.is_float():
+        values = values.fill_nan(None)
+        whole = values.cast(pl.Int64, strict=False)
+        return whole.cast(pl.String).zip_with((whole == values).fill_null(value=False), values.cast(pl.String))
+    if values.dtype == pl.Binary:
+        return values.bin.encode("hex")
+    text = values.cast(pl.String)
+    # Nearly all IDs need no tidying, and one search is cheaper than the three steps.
+    if not text.str.contains(r"^$|[^!-~]|[.,]00?$").any():
+        return text
+    text = text.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)[.,]00?$", "${1}")
+    return text.set(text == "", None)
+
+
+def check_ids(batch: Batch, column: str) -> None:
+    """Refuse IDs that lost digits before they got here, since different users may now look alike."""
+    values = batch.frame[column]
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise InputError(f"{batch.place(0)}, column {column!r}: expected single values, found {values.dtype}.")
+    advice = "has been rounded, so different IDs may look alike. Export the column as text or as integers."
+    if values.dtype in _EXACT_FLOATS:
+        batch.refuse(column, values.fill_nan(None).abs() >= _EXACT_FLOATS[values.dtype], advice)
+    elif values.dtype == pl.String and any(_ROUNDED.match(value or "") for value in values.head(200).to_list()):
+        batch.refuse(column, values.str.contains(_ROUNDED.pattern), advice)
+
+
+@dataclass
+class _Spellings:
+    """The distinct raw values of one type, and the code of the ID that each spells."""
+
+    raw: Vocabulary = field(default_factory=Vocabulary)
+    codes: GrowingArray = field(default_factory=lambda: GrowingArray(np.int32))
+    one_to_one: bool = True
+    """Whether each spelling's own number is its ID's code, as it mostly is."""
+
+
+class IdCodes:
+    """Numbers the IDs of a column across batches, tidying each distinct spelling only once."""
+
+    def __init__(self) -> None:
+        self._ids = Vocabulary()
+        self._names: list[pl.Series] = [pl.Series(dtype=pl.String)]
+        self._spellings: defaultdict[pl.DataType, _Spellings] = defaultdict(_Spellings)
+
+    @property
+    def names(self) -> pl.Series:
+        """The ID of each code."""
+        return pl.concat(self._names, rechunk=True)
+
+    def encode(self, values: pl.Series) -> tuple[Ints, pl.Series]:
+        """Each row's code, or -1 for an empty cell; and the IDs that are new, in order of their codes."""
+        if values.dtype.is_integer() and values.dtype not in _WIDE_INTEGERS and not values.null_count():
+            values = values.cast(pl.Int64)
+        elif values.dtype != pl.String or values.null_count():
+            values = (values if values.dtype == pl.String else id_text(values)).fill_null("")
+        spellings = self._spellings[values.dtype]
+        spelling, first_rows = spellings.raw.add(values)
+        new = self._names[0]
+        if len(first_rows):
+            text = id_text(values[first_rows])
+            codes = np.full(len(text), -1, np.int32)
+            present = text.is_not_null().to_numpy() if text.null_count() else slice(None)
+            text = text.drop_nulls() if text.null_count() else text
+            codes[present], first_rows = self._ids.add(text)
+            spellings.one_to_one &= np.array_equal(codes, len(spellings.codes.values) + np.arange(len(codes)))
+            spellings.codes.extend(codes)
+            # Copied through Arrow, so that the names do not keep their whole batch in memory.
+            new = pl.Series(text[first_rows].to_arrow(compat_level=pl.CompatLevel.oldest()))
+            self._names.append(new)
+        return spelling if spellings.one_to_one else look_up(spellings.codes.values, spelling), new

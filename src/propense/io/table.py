@@ -1,0 +1,91 @@
+"""What every reader offers: column names, and the chosen columns in batches."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from propense.errors import InputError
+
+
+def fold(name: str) -> str:
+    """A column name without letter case, spaces or punctuation: ``User ID`` is ``userid``."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one file. Text formats give text, and conversion is left to the caller."""
+
+    frame: pl.DataFrame
+    place: Callable[[int], str]
+    """Where a row of the frame stands in its file, for messages."""
+
+    def refuse(self, column: str, bad: pl.Series, problem: str) -> None:
+        """Raise for the first row where `bad` holds, naming its file, line, column and value."""
+        if bad.any():
+            row = int(bad.arg_true()[0])
+            value = str(self.frame[column][row])[:80]
+            raise InputError(f"{self.place(row)}, column {column!r}: {value!r} {problem}")
+
+    def filter(self, keep: pl.Series) -> "Batch":
+        """The rows where `keep` holds, which still know their places."""
+        if keep.all(ignore_nulls=False):
+            return self
+        return Batch(self.frame.filter(keep), lambda row: self.place(int(keep.arg_true()[row])))
+
+
+class Part(Protocol):
+    """One file, or one frame in memory."""
+
+    name: str
+    columns: list[str]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """The given columns of every row."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """One or more parts, read as a whole. Their headers may differ in order, case and spacing."""
+
+    name: str
+    parts: Sequence[Part]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column, spelled as in the first part that has it."""
+        names: list[str] = []
+        for part in self.parts:
+            known = {fold(name) for name in names}
+            names += [name for name in part.columns if name and fold(name) not in known]
+        return list(dict.fromkeys(names))
+
+    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
+        """The given columns of every row of every part."""
+        for part in self.parts:
+            own = {name: find_column(name, part.columns, part.name) for name in columns}
+            for batch in part.batches(list(dict.fromkeys(own.values()))):
+                if batch.frame.height:
+                    renamed = [batch.frame[theirs].alias(name) for name, theirs in own.items()]
+                    yield Batch(pl.DataFrame(renamed), batch.place)
+
+
+def find_column(wanted: str, columns: Sequence[str], source: str) -> str:
+    """The column called `wanted`, in its exact spelling or else in any letter case and spacing."""
+    found = [name for name in columns if name == wanted]
+    found = found or [name for name in columns if fold(name) == fold(wanted)]
+    if not found:
+        raise InputError(f"{source} has no column {wanted!r}. Its columns are: {listed(columns)}.")
+    if len(found) > 1:
+        raise InputError(f"{source} has {len(found)} columns called {wanted!r}. Rename or remove all but one.")
+    return found[0]
+
+
+def listed(names: Sequence[str], most: int = 30) -> str:
+    """Names for a message."""
+    shown = ", ".join(repr(name[:60]) for name in names[:most] if name)
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,153 @@
+"""Numbers IDs in the order they first appear, with a compiled hash table over fixed-size keys.
+
+A key is two words. Text of up to 12 bytes, and any integer, is its own key. Longer text is keyed by
+96 bits of hash, so that among a hundred million IDs two share a key with a chance below 1e-13.
+"""
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Array, Floats, Ints
+from propense.compiled import inlined, kernel, load_word, prefetch
+from propense.errors import InputError
+
+_INLINE_BYTES, _HASHED, _INTEGER = 12, 13, 14
+"""The low four bits of a key's first word are its length or one of these. The next 28 are free."""
+_CODE_SHIFT, _CODE_BITS = np.uint64(4), np.uint64(0xFFFF_FFF0)
+_LOW_HALF, _HALF = np.uint64(0xFFFF_FFFF), np.uint64(32)
+_MOST_IDS = 1 << 27
+_AHEAD = 16
+
+
+def to_keys(values: pl.Series) -> Array:
+    """``(n, 2)`` keys of text or Int64 values without nulls."""
+    if values.dtype == pl.Int64:
+        keys = np.full((len(values), 2), _INTEGER, np.uint64)
+        keys[:, 1] = values.to_numpy().view(np.uint64)
+    elif len(values):
+        # Arrow's string view: a length, then the bytes themselves or where to find them.
+        array = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+        _, views, *data = array.buffers()
+        keys = np.frombuffer(views, np.uint64, 2 * len(array), 16 * array.offset).reshape(-1, 2)
+        if data:
+            keys = _hash_long_text(keys.copy(), np.array([buffer.address for buffer in data], np.uint64))
+    else:
+        keys = np.empty((0, 2), np.uint64)
+    keys.flags.writeable = False  # One array type means one compilation.
+    return keys
+
+
+def stable_hash(values: pl.Series) -> Array:
+    """A 64-bit hash of each value that is the same in every release and on every machine."""
+    return _hash_keys(to_keys(values))
+
+
+class Vocabulary:
+    """Gives each distinct value a code."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._slots = np.zeros((1 << 10, 2), np.uint64)  # A key, with its code + 1 in the free bits.
+
+    def add(self, values: pl.Series) -> tuple[Ints, Ints]:
+        """Each value's code, and the rows at which new values first appear."""
+        keys = to_keys(values)
+        codes, first_rows = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+        before, row = self._size, 0
+        while True:
+            row, self._size = _add(keys, row, self._slots, self._size, codes, first_rows[self._size - before :])
+            if row == len(keys):
+                return codes, first_rows[: self._size - before]
+            if self._size >= _MOST_IDS:
+                raise InputError(f"A column has more than {_MOST_IDS:,} distinct IDs, which is the limit.")
+            growth = 4 if len(self._slots) < 1 << 20 else 2
+            self._slots = _rehash(self._slots, np.zeros((growth * len(self._slots), 2), np.uint64))
+
+
+@inlined
+def _mix(word: np.uint64) -> np.uint64:
+    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@inlined
+def _hash(first: np.uint64, second: np.uint64) -> np.uint64:
+    return _mix((first ^ (first >> _HALF)) * np.uint64(0x9E3779B97F4A7C15) + second)
+
+
+@kernel
+def _hash_keys(keys: Array) -> Array:
+    hashes = np.empty(len(keys), np.uint64)
+    for row in range(len(keys)):
+        hashes[row] = _hash(keys[row, 0], keys[row, 1])
+    return hashes
+
+
+@kernel
+def _hash_long_text(views: Array, addresses: Array) -> Array:
+    for row in range(len(views)):
+        length = views[row, 0] & _LOW_HALF
+        if length > _INLINE_BYTES:
+            at = addresses[views[row, 1] & _LOW_HALF] + (views[row, 1] >> _HALF)
+            last = at + length - np.uint64(8)
+            one, other = _mix(length), _mix(~length)
+            for _ in range((np.int64(length) + 7) // 8):
+                word = load_word(min(at, last))
+                one, other, at = _mix(one ^ word), _mix(other + word), at + np.uint64(8)
+            views[row, 0], views[row, 1] = (one << _HALF) | np.uint64(_HASHED), other
+    return views
+
+
+@kernel
+def _add(keys: Array, start: int, slots: Array, size: int, codes: Ints, first_rows: Ints) -> tuple[int, int]:
+    """Code the rows from `start` on. Returns early, with the row reached, when the table is half full."""
+    mask, first_size, outgrows_cache = np.uint64(len(slots) - 1), size, len(slots) > 1 << 12
+    for row in range(np.uint64(start), np.uint64(len(keys))):
+        if outgrows_cache and row + np.uint64(_AHEAD) < np.uint64(len(keys)):
+            ahead = row + np.uint64(_AHEAD)
+            prefetch(slots, 2 * np.int64(_hash(keys[ahead, 0], keys[ahead, 1]) & mask))
+        first, second = keys[row, 0], keys[row, 1]
+        slot = _hash(first, second) & mask
+        while ((slots[slot, 0] & ~_CODE_BITS) ^ first) | (slots[slot, 1] ^ second) and slots[slot, 0]:
+            slot = (slot + np.uint64(1)) & mask
+        if not slots[slot, 0]:
+            if 2 * size == len(slots):
+                return np.int64(row), size  # type: ignore[return-value]
+            first_rows[size - first_size] = row
+            size += 1
+            slots[slot, 0], slots[slot, 1] = first | (np.uint64(size) << _CODE_SHIFT), second
+        codes[row] = np.int64((slots[slot, 0] & _CODE_BITS) >> _CODE_SHIFT) - 1
+    return len(keys), size
+
+
+@kernel
+def _rehash(old: Array, new: Array) -> Array:
+    mask = np.uint64(len(new) - 1)
+    for entry in range(len(old)):
+        if old[entry, 0]:
+            slot = _hash(old[entry, 0] & ~_CODE_BITS, old[entry, 1]) & mask
+            while new[slot, 0]:
+                slot = (slot + np.uint64(1)) & mask
+            new[slot, 0], new[slot, 1] = old[entry, 0], old[entry, 1]
+    return new
+
+
+@kernel
+def lots(hashes: Array, seed: int) -> Floats:
+    """A number from 0 up to 1 for each hash: uniform, and as good as independent between seeds."""
+    salt = _mix(np.uint64(seed + 1))
+    out = np.empty(len(hashes))
+    for row in range(len(out)):
+        out[row] = (_mix(hashes[row] ^ salt) >> np.uint64(11)) * 2.0**-53
+    return out
+
+
+@kernel
+def look_up(table: Ints, codes: Ints) -> Ints:
+    """``table[codes]``, without NumPy's conversion of the codes to 64 bits."""
+    out = np.empty(len(codes), np.int32)
+    for row in range(len(codes)):
+        out[row] = table[codes[row]]
+    return out

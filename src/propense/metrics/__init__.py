@@ -1,0 +1,1 @@
+"""Measures of predicted probabilities, and their intervals."""

@@ -1,0 +1,64 @@
+"""A sum of decision trees as flat arrays, and its prediction."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.compiled import kernel
+
+_BLOCK_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Nodes of all trees, numbered together. A leaf is its own left and right child."""
+
+    roots: Ints
+    depths: Ints
+    features: Ints
+    thresholds: Floats
+    children: Ints
+    """``(n_nodes, 2)``: a row goes to the first where its value is at most the threshold."""
+    values: Floats
+    """What a row that ends in the node adds to the log-odds; for inner nodes, the mean of that."""
+
+    def __post_init__(self) -> None:
+        n_nodes = len(self.values)
+        indexes = self.roots, self.depths, self.features, self.children
+        if not (
+            all(array.dtype == np.uint32 for array in indexes)
+            and self.roots.shape == self.depths.shape == (self.roots.size,)
+            and self.features.shape == self.thresholds.shape == self.values.shape == (n_nodes,)
+            and self.children.shape == (n_nodes, 2)
+            and all((array < n_nodes).all() for array in (self.roots, self.depths, self.children))
+        ):
+            raise ValueError("the trees' arrays do not fit together")
+
+    def __len__(self) -> int:
+        return len(self.roots)
+
+    def log_odds(self, x: Floats) -> Floats:
+        """For Float32 ``(n_features, n_rows)``."""
+        return _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values)
+
+
+@kernel
+def _predict(
+    x: Floats, roots: Ints, depths: Ints, features: Ints, thresholds: Floats, children: Ints, values: Floats
+) -> Floats:
+    """A block of rows descends each tree level by level, so no step waits for the one before or branches."""
+    out = np.zeros(x.shape[1])
+    nodes, child = np.empty(_BLOCK_ROWS, np.uint32), children.ravel()
+    for first in range(0, len(out), _BLOCK_ROWS):
+        block, sums = x[:, first : first + _BLOCK_ROWS], out[first : first + _BLOCK_ROWS]
+        for tree in range(len(roots)):
+            nodes[:] = roots[tree]
+            for _ in range(depths[tree]):
+                for row in range(len(sums)):
+                    node = nodes[row]
+                    right = block[features[node], row] > thresholds[node]
+                    nodes[row] = child[np.uint64(2) * node + np.uint64(right)]
+            for row in range(len(sums)):
+                sums[row] += values[nodes[row]]
+    return out

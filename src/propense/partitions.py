@@ -1,0 +1,52 @@
+"""The executor: runs a function over partitions and returns the results in order.
+
+Partitions never depend on the number of threads, and results are combined in partition order, so
+every calculation gives the same bits on any machine size.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from propense.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Threads on this machine. A pool lives for one call, so forking between calls is safe."""
+
+    threads: int
+
+    @classmethod
+    def local(cls, threads: int | None = None) -> "Executor":
+        """Use `threads` threads, or by default every core that this process may run on."""
+        if threads is None:
+            allowed = getattr(os, "sched_getaffinity", None)
+            return cls(len(allowed(0)) if allowed else os.cpu_count() or 1)
+        if threads < 1:
+            raise InputError(f"--threads must be 1 or more, not {threads}.")
+        return cls(threads)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Apply `function` to every item."""
+        if self.threads == 1:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(pool.map(function, items))
+
+    def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Like `map`, but holds only a few items and results at a time."""
+        pending: deque[Future[Result]] = deque()
+        with ThreadPoolExecutor(self.threads) as pool:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > min(self.threads, 8):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()

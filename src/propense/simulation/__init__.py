@@ -1,0 +1,1 @@
+"""Made-up data with known structure, for the demo and for tests."""

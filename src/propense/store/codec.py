@@ -1,0 +1,49 @@
+"""Frozen dataclasses as JSON and arrays, and back. Only the types that the caller names are ever built."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from propense.arrays import Array, Floats
+
+
+def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
+    """`value` as plain JSON values. Each array moves to `arrays`, and its name stands in its place."""
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {name: encode(item, arrays, f"{path}.{name}") for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [encode(item, arrays, f"{path}.{at}") for at, item in enumerate(value)]
+    if isinstance(value, np.ndarray):
+        arrays[path] = value
+        return path
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
+    """The `kind` that `encode` made `value` from. Raises ValueError or KeyError where it does not fit."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):  # Only ever ``X | None``.
+        return None if value is None else decode(arguments[0], value, arrays)
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
+        hints = typing.get_type_hints(kind)
+        return kind(**{f.name: decode(hints[f.name], value[f.name], arrays) for f in dataclasses.fields(kind)})
+    if origin is Mapping and isinstance(value, dict):
+        return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
+    if origin is tuple and isinstance(value, list):
+        return tuple(decode(arguments[0], item, arrays) for item in value)
+    if kind is float and isinstance(value, int | float) and math.isfinite(value):
+        return value
+    if kind in (int, str, bool) and type(value) is kind:
+        return value
+    if isinstance(value, str) and value in arrays and kind not in (int, float, bool):
+        array = arrays[value]
+        if array.dtype.kind in ("f" if kind == Floats else "iu") and np.isfinite(array).all():
+            return array
+    raise ValueError(f"{str(value)[:40]!r} is not of the expected kind")

@@ -1,0 +1,85 @@
+"""One file: a zip of ``manifest.json`` and NumPy arrays, closed by a SHA-256 of all bytes before it."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from propense.arrays import Array
+from propense.errors import InputError
+from propense.io.atomic import replacing
+from propense.store.codec import decode, encode
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_DIGEST_LENGTH = 64
+
+
+def save(path: Path, task: str, model: Any) -> None:
+    """Write the whole model, or leave the earlier file as it was. Equal models give equal bytes."""
+    arrays: dict[str, Array] = {}
+    manifest = {
+        "format": "propense",
+        "format_version": FORMAT_VERSION,
+        "task": task,
+        "model": encode(model, arrays, "model"),
+    }
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+        archive.comment = bytes(_DIGEST_LENGTH)
+    body = buffer.getbuffer()[:-_DIGEST_LENGTH]
+    with replacing(path) as file:
+        file.write(body)
+        file.write(hashlib.sha256(body).hexdigest().encode())
+
+
+def load(path: Path, kinds: Mapping[str, type]) -> Any:
+    """The model in a file, as the type that `kinds` gives for its task."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such model file.")
+    with path.open("rb") as file:
+        if _MANIFEST.encode() not in file.read(64):
+            raise InputError(f"{path} is not a Propense model file. 'propense train' writes one.")
+    content = path.read_bytes()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        manifest = json.loads(_member(archive, _MANIFEST))
+        if (version := manifest["format_version"]) > FORMAT_VERSION:
+            raise _NewerFormatError
+        if hashlib.sha256(memoryview(content)[:-_DIGEST_LENGTH]).hexdigest().encode() != content[-_DIGEST_LENGTH:]:
+            raise ValueError("its checksum does not match")
+        names = [name for name in archive.namelist() if name != _MANIFEST]
+        arrays = {name.removesuffix(".npy"): _array(_member(archive, name)) for name in names}
+        return decode(kinds[manifest["task"]], manifest["model"], arrays)
+    except _NewerFormatError:
+        raise InputError(
+            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release reads. "
+            "Upgrade Propense."
+        ) from None
+    except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.
+        reason = "it is cut short" if isinstance(error, zipfile.BadZipFile) and "not a zip" in str(error) else error
+        raise InputError(f"{path} is damaged or has been edited ({reason}). Restore it or train again.") from None
+
+
+class _NewerFormatError(Exception):
+    pass
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    # Nothing is compressed, so nothing can unpack to more than the file's own size.
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError("it has been repacked")
+    return archive.read(name)
+
+
+def _array(content: bytes) -> Array:
+    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)

@@ -1,0 +1,1 @@
+"""One package a task: short recipes that read like the method."""

@@ -1,0 +1,1 @@
+"""Will this user be back within the horizon?"""

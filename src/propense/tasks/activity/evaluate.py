@@ -1,0 +1,67 @@
+"""Grading a saved model on days that it has not seen."""
+
+import datetime as dt
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from propense.errors import InputError
+from propense.events.history import EventLog
+from propense.features.question import Question
+from propense.io.dates import to_date
+from propense.io.sources import Source
+from propense.metrics.grades import Grades, grade
+from propense.partitions import Executor
+from propense.progress import step
+from propense.splits import Part
+from propense.tasks.activity.fitted import Fitted
+from propense.tasks.activity.inputs import check_history, first_scoring_day, with_model
+from propense.tasks.activity.sampling import draw, take_census
+from propense.tasks.activity.summary import describe_grades
+
+_MAX_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Evaluation(Grades):
+    """Grades on the scoring days from `first_day` to `last_day`."""
+
+    first_day: dt.date
+    last_day: dt.date
+    question: str
+
+    @classmethod
+    def of(cls, grades: Grades, part: Part, question: Question) -> "Evaluation":
+        """The grades of one part's rows."""
+        first_day, last_day = to_date(part.first_day), to_date(part.last_day)
+        return cls(**vars(grades), first_day=first_day, last_day=last_day, question=question.describe())
+
+    def summary(self) -> str:
+        """The figures in plain words."""
+        return f"Scoring days: {self.first_day} to {self.last_day}.\n{describe_grades(self, self.question)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, ready for JSON."""
+        return asdict(self) | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
+
+
+def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Evaluation:
+    """Grade on every scoring day whose horizon lies wholly after the events of training."""
+    horizon, trained_to = model.question.horizon, model.training.last_day
+    last = log.last_day - horizon
+    if last < trained_to:
+        raise InputError(
+            f"The model was trained on events up to {to_date(trained_to)}, so grading it needs a log that runs to "
+            f"{to_date(trained_to + horizon)} or later. This one ends on {to_date(log.last_day)}. "
+            "To hold days back, train with an earlier --as-of."
+        )
+    check_history(log, model, last)
+    part = Part(max(trained_to, first_scoring_day(log, model)), last)
+    snapshots = with_model(log, model, users, executor)
+    step("Grading")
+    census = take_census(snapshots, part.first_day, part.last_day, executor)
+    (drawn,) = draw(snapshots, [census.for_judging(part, _MAX_ROWS)], model.learner.seed, executor)
+    if not len(drawn.sample):
+        raise InputError(f"The log has no user to grade from {to_date(part.first_day)} to {to_date(last)}.")
+    z = model.predictor.log_odds(drawn.sample.x)
+    grades = grade(drawn.sample.y, z, model.rule.log_odds(drawn), drawn.users, model.learner.seed, executor)
+    return Evaluation.of(grades, part, model.question)

@@ -1,0 +1,94 @@
+"""Makes a log ready for snapshots: with a vocabulary of its own, or with a model's."""
+
+import numpy as np
+import polars as pl
+
+from propense.errors import InputError
+from propense.events.history import EventLog, Histories
+from propense.features.actions import commonest_actions, rows_by_action
+from propense.features.attributes import Attribute, fit_attributes, read_users, report_unlisted
+from propense.features.question import Question, among
+from propense.features.snapshots import Snapshots, Vocabulary
+from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.sources import Source
+from propense.io.table import listed
+from propense.partitions import Executor
+from propense.progress import counted, note
+from propense.tasks.activity.fitted import Fitted
+
+
+def with_own_vocabulary(log: EventLog, question: Question, users: Source, until: int, executor: Executor) -> Snapshots:
+    """The default features, chosen from the events up to a day."""
+    actions = commonest_actions(log, rows_by_action(log, until, executor))
+    table = None
+    attributes: tuple[Attribute, ...] = ()
+    if users is not None:
+        table, seen = read_users(users, log.layout, until), _seen_by(log, until)
+        attributes = fit_attributes(table, seen)
+        report_unlisted(table, seen)
+    vocabulary = Vocabulary(log.first_day, actions, log.layout.has_amounts, log.has_clock, attributes)
+    return Snapshots(log, question, vocabulary, table)
+
+
+def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
+    """The model's features. Refuses a log from which they would mean something else than in training."""
+    vocabulary, table = model.vocabulary, None
+    if vocabulary.has_clock and not log.has_clock and _only_midnight(log):
+        raise InputError(
+            f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
+            "Export the times too, or train on a log like this one."
+        )
+    if vocabulary.attributes:
+        if users is None:
+            names = listed([attribute.column for attribute in vocabulary.attributes])
+            raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
+        table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
+        report_unlisted(table, _seen_by(log, log.last_day))
+    elif users is not None:
+        note("The model was trained without user attributes, so --users is not read.")
+    if model.known_actions is not None and log.layout.action:
+        _report_unseen_actions(log, model.known_actions, executor)
+    return Snapshots(log, model.question, vocabulary, table)
+
+
+def first_scoring_day(log: EventLog, model: Fitted) -> int:
+    """The first day with enough history. A log that starts as early as training's has all there is."""
+    if log.first_day <= model.training.first_day:
+        return log.first_day
+    return log.first_day + model.days_needed - 1
+
+
+def check_history(log: EventLog, model: Fitted, day: int) -> None:
+    """Refuse a short export: in it, old customers look new and absent ones do not appear."""
+    if day < first_scoring_day(log, model):
+        raise InputError(
+            f"The log has {counted(max(day + 1 - log.first_day, 0), 'day')} of history up to {to_date(day)}, and the "
+            f"model needs {model.days_needed:,}, having been trained on "
+            f"{model.training.last_day + 1 - model.training.first_day:,}. "
+            f"Export events from {to_date(day + 1 - model.days_needed)} or earlier, or train on a log as short as this."
+        )
+
+
+def _only_midnight(log: EventLog) -> bool:
+    return log.n_events >= 20 and not any((p.events.minutes % MINUTES_A_DAY).any() for p in log.partitions)
+
+
+def _seen_by(log: EventLog, day: int) -> pl.Series:
+    def seen(histories: Histories) -> pl.Series:
+        users = np.flatnonzero(np.diff(histories.starts))
+        return histories.users.gather(users[histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY <= day])
+
+    return pl.concat(map(seen, log.partitions))
+
+
+def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:
+    unseen = ~among(log, known)
+    if not unseen.any():
+        return
+    rows = rows_by_action(log, log.last_day, executor)
+    if rows[unseen].any():
+        names = [log.actions[code] or "(empty)" for code in np.flatnonzero(unseen & (rows > 0))]
+        note(
+            f"{counted(rows[unseen].sum(), 'row')} ({rows[unseen].sum() / rows.sum():.1%}) with an action unseen "
+            f"in training: {listed(names, 5)}. They count as visits."
+        )

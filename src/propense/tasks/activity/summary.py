@@ -1,0 +1,83 @@
+"""A model and its grades in plain words."""
+
+from propense.io.dates import to_date
+from propense.metrics.grades import Estimate, Grades
+from propense.progress import counted
+from propense.splits import Part
+from propense.tasks.activity.fitted import Fitted
+
+_HORIZONS = (7, 14, 30, 60, 90, 180, 365)
+_FEW_OUTCOMES = 30
+
+
+def summarise(model: Fitted) -> str:
+    """What was read, the periods used, the test figures and the verdict."""
+    training, predictor = model.training, model.predictor
+    parts = [f"a linear model on {len(model.features)} features"] if predictor.linear_share else []
+    parts += [counted(len(predictor.trees), "tree")] if len(predictor.trees) else []
+    used = f"{training.snapshots_used:,} of " if training.snapshots_used < training.snapshots else "all "
+    return "\n".join(
+        [
+            f"Read {counted(training.events, 'row')} of {counted(training.users, 'user')}, "
+            f"from {to_date(training.first_day)} to {to_date(training.last_day)}.",
+            f"The model gives each user's chance of being {model.question.describe()}.",
+            _gap(model),
+            "",
+            *_periods(model),
+            "",
+            describe_grades(training.test, model.question.describe()),
+            "",
+            f"The saved model ({' and '.join(parts) or 'a constant'}) was then refitted through "
+            f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
+        ]
+    )
+
+
+def _gap(model: Fitted) -> str:
+    gap, horizon = model.training.typical_gap, model.question.horizon
+    if gap is None:
+        return "No user has come more than once."
+    text = f"Users who come back typically do so every {counted(gap, 'day')}."
+    if round(gap) <= horizon:
+        return text
+    longer = next((days for days in _HORIZONS if days >= round(gap)), _HORIZONS[-1])
+    return f"{text} Being away for {counted(horizon, 'day')} is normal here: consider --horizon {max(longer, horizon)}."
+
+
+def _periods(model: Fitted) -> list[str]:
+    split = model.training.split
+
+    def line(name: str, part: Part) -> str:
+        share = f", {part.high - part.low:.0%} of the users" if part.high - part.low < 1 else ""
+        return f"  {name:<11} {to_date(part.first_day)} to {to_date(part.last_day)}{share}"
+
+    lines = ["Scoring days:", line("training", split.train), line("validation", split.valid), line("test", split.test)]
+    if split.periods == 1:
+        lines.append("The log has too few days or returns to test on a later period, so the figures are optimistic.")
+    return lines
+
+
+def describe_grades(grades: Grades, question: str) -> str:
+    """The figures beside the recency rule's, and what they come to."""
+
+    def shown(estimate: Estimate | None, form: str) -> str:
+        return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})" if estimate else "undefined"
+
+    lines = [
+        f"Tested on {counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, with 95% intervals:",
+        f"  {'':<11} {'model':<27} recency rule",
+        f"  {'ROC-AUC':<11} {shown(grades.auc, '.3f'):<27} {shown(grades.rule_auc, '.3f')}",
+        f"  {'log loss':<11} {shown(grades.log_loss, '.4f'):<27} {shown(grades.rule_log_loss, '.4f')}",
+        f"It expected {grades.predicted.value:.1%} to be {question}; {shown(grades.observed, '.1%')} were.",
+    ]
+    gain, interval = grades.gain, f"{grades.gain.low:.1%} to {grades.gain.high:.1%}"
+    if gain.low > 0:
+        lines.append(f"It beats going by days since the last visit: log loss is {gain.value:.1%} lower ({interval}).")
+    elif gain.high < 0:
+        lines.append(f"It does worse than going by days since the last visit: log loss is {-gain.value:.1%} higher.")
+    else:
+        lines.append(f"It is within noise of going by days since the last visit: a gain in log loss of {interval}.")
+    if (fewest := min(grades.positives, grades.rows - grades.positives)) < _FEW_OUTCOMES:
+        outcome = "a return" if fewest == grades.positives else "no return"
+        lines.append(f"Only {counted(fewest, 'snapshot')} ended in {outcome}, so these figures are rough.")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""From samples to a calibrated predictor: blending, calibration and the refit."""
