@@ -1,0 +1,82 @@
+import dataclasses
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import propense
+from propense import InputError
+from propense.store import modelfile
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "model.propense")
+    return tmp_path / "model.propense"
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
+def test_models_of_every_format_load_and_score_alike(folder):
+    model = propense.load(folder / "activity.propense")
+    scores = model.score(folder / "events.csv", users=folder / "users.csv")
+    expected = pl.read_csv(folder / "scores.csv", try_parse_dates=True)
+    # Float32 logarithms differ in the last bit between processors.
+    assert_frame_equal(scores.sort("user_id"), expected.sort("user_id"), abs_tol=1e-5)
+    assert "Tested on" in model.summary()
+
+
+def test_the_current_format_has_a_fixture():
+    assert (FIXTURES / f"format-{modelfile.FORMAT_VERSION}" / "activity.propense").is_file()
+
+
+def test_a_loaded_model_is_the_saved_one(log, model, path):
+    loaded = propense.load(path)
+    assert_frame_equal(loaded.score(log), model.score(log), check_exact=True)
+    assert (loaded.summary(), loaded.test) == (model.summary(), model.test)
+
+
+def test_it_holds_no_user(log, path):
+    manifest = zipfile.ZipFile(path).read("manifest.json").decode()
+    assert not [user for user in log["user_id"].unique() if user in manifest]
+
+
+def test_any_cut_or_changed_byte_is_refused(path):
+    whole, rng = path.read_bytes(), np.random.default_rng(0)
+    for at in [0, 40, len(whole) - 1, *rng.integers(len(whole), size=150), *(len(whole) - rng.integers(1, 1200, 150))]:
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 0x11]) + whole[at + 1 :]:
+            path.write_bytes(damaged)
+            with pytest.raises(InputError, match=r"damaged|not a Propense model|newer"):
+                propense.load(path)
+
+
+def test_a_newer_format_is_refused_as_such(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"format": "propense", "format_version": 99}))
+    with pytest.raises(InputError, match=r"version 99.*Upgrade"):
+        propense.load(path)
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "change"),
+    [
+        ("trees", "children", lambda array: array + 10_000),
+        ("trees", "features", lambda array: array + 10_000),
+        ("trees", "thresholds", lambda array: array[:-1]),
+        ("trees", "values", lambda array: array * np.nan),
+        ("linear", "coef", lambda array: array.astype("U9")),
+        ("linear", "low", lambda array: array[1:]),
+        ("linear", "intercept", str),
+    ],
+)
+def test_contents_are_checked_even_under_a_valid_checksum(model, path, part, name, change):
+    plain = dataclasses.asdict(model._fitted)
+    plain["predictor"][part][name] = change(plain["predictor"][part][name])
+    modelfile.save(path, "activity", plain)
+    with pytest.raises(InputError, match="damaged"):
+        propense.load(path)

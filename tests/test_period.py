@@ -1,0 +1,61 @@
+"""Which day is the last complete one, and which dates are strays."""
+
+import datetime as dt
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import propense
+from propense.simulation.events import LAST_DAY
+
+DAY = dt.timedelta(1)
+date, hour, weekday = pl.col("timestamp").dt.date(), pl.col("timestamp").dt.hour(), pl.col("timestamp").dt.weekday()
+
+
+def last_day(log, **options):
+    return propense.snapshots(log, features="core", **options)["as_of"].max()
+
+
+@pytest.mark.parametrize("stop", [9, 17])
+def test_an_export_that_stops_early_loses_its_last_day(log, caplog, stop):
+    cut = log.filter((date < LAST_DAY) | (hour < stop))
+    assert last_day(cut) == LAST_DAY - DAY
+    assert f"{LAST_DAY} looks unfinished" in caplog.text
+    assert propense.snapshots(cut, days=LAST_DAY - 7 * DAY)["label"].is_null().all()
+    assert last_day(cut, as_of=LAST_DAY) == LAST_DAY
+
+
+def test_with_dates_alone_the_volume_tells(log):
+    assert last_day(log.filter((date < LAST_DAY) | (hour < 11)).with_columns(date)) == LAST_DAY - DAY
+
+
+def test_stragglers_after_an_unfinished_day_do_not_hide_it(log):
+    straggler = log.tail(1).with_columns(pl.col("timestamp") + 3 * DAY)
+    assert last_day(pl.concat([log.filter((date < LAST_DAY) | (hour < 13)), straggler])) == LAST_DAY - DAY
+
+
+@pytest.mark.parametrize("back", range(14))
+def test_a_shop_closed_on_saturdays_and_early_on_sundays_raises_no_alarm(log, caplog, back):
+    shop = log.filter(weekday != 6, (weekday != 7) | (hour < 13), date <= LAST_DAY - back * DAY)
+    assert last_day(shop) == shop["timestamp"].max().date()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("year", [1, 1970, 2027, 2099, 9999])
+def test_a_stray_date_is_named_and_changes_nothing(log, caplog, year):
+    stray = log.head(1).with_columns(timestamp=pl.lit(dt.datetime(year, 1, 1)))
+    assert_frame_equal(propense.snapshots(pl.concat([log, stray])), propense.snapshots(log))
+    assert "1 row dated " + (f"{year:04}-01-01" if year < 6000 else "after the year 6000") in caplog.text
+
+
+def test_many_placeholder_dates_are_strays_too(log):
+    strays = log.head(log.height // 20).with_columns(timestamp=pl.lit(dt.datetime(1970, 1, 1)))
+    assert_frame_equal(propense.snapshots(pl.concat([log, strays])), propense.snapshots(log))
+
+
+def test_a_long_pause_is_no_stray(log, caplog):
+    earlier = log.with_columns(pl.col("timestamp") - 364 * DAY)
+    table = propense.snapshots(pl.concat([earlier, log]), days=LAST_DAY, features="core")
+    assert table["total_events"].sum() == 2 * log.height
+    assert not caplog.text

@@ -1,0 +1,38 @@
+"""Public logs, as published. These tests skip where the data is absent."""
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import propense
+
+
+def test_the_raw_cdnow_file_equals_the_clean_one(real_data):
+    raw = propense.snapshots(real_data / "raw/CDNOW_master.txt.gz", days="1998-06-01")
+    clean = propense.snapshots(real_data / "events/cdnow.parquet", days="1998-06-01")
+    assert raw["customer_id"].min() == "00001"
+    raw = raw.rename({"customer_id": "user_id"}).cast({"user_id": pl.Int64})
+    assert_frame_equal(raw.sort("user_id"), clean.sort("user_id"))
+
+
+def test_the_raw_retail_file_equals_the_clean_one(real_data):
+    raw = propense.snapshots(real_data / "raw/online_retail_2010-12-01.csv", as_of="2010-12-01")
+    clean = propense.snapshots(real_data / "events/online_retail.parquet", as_of="2010-12-01", action="")
+    raw = raw.rename({"CustomerID": "user_id"}).cast({"user_id": pl.Int64})
+    assert_frame_equal(raw.sort("user_id"), clean.sort("user_id"))
+
+
+@pytest.mark.parametrize(
+    ("name", "last_day"),
+    [("online_retail", "2011-12-08"), ("cdnow", "1998-06-30"), ("grocery", "2007-12-30"), ("kwai", "2000-01-30")],
+)
+def test_only_the_retail_log_stops_in_mid_day(real_data, name, last_day):
+    assert str(propense.snapshots(real_data / f"events/{name}.parquet", features="core")["as_of"].max()) == last_day
+
+
+def test_active_users_of_kwai_are_calibrated_on_later_days(real_data):
+    events, users = real_data / "events/kwai.parquet", real_data / "events/kwai_users.parquet"
+    model = propense.train_activity(events, as_of="2000-01-23", users=users, active_within=7, max_rows=50_000)
+    evaluation = model.evaluate(events, users=users)
+    assert evaluation.predicted.value == pytest.approx(evaluation.observed.value, abs=0.03)
+    assert evaluation.gain.low > 0

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from logs import steady_log
+
+from propense.events.layout import Layout
+from propense.events.reading import read_log
+from propense.features.question import Question
+from propense.features.snapshots import Snapshots
+from propense.models.sample import sampling_rates
+from propense.partitions import Executor
+from propense.splits import Part, time_splits
+from propense.tasks.activity.sampling import draw, take_census
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 7, 30])
+def test_no_label_window_reaches_the_next_period(horizon):
+    for last_day in range(400):
+        for split in time_splits(0, last_day, horizon):
+            assert (split.train.first_day, split.test.last_day) == (0, last_day)
+            for earlier, later in (split.train, split.valid), (split.valid, split.test):
+                assert earlier.first_day <= earlier.last_day
+                assert earlier.last_day + horizon <= later.first_day or earlier.high <= later.low
+            assert split.periods < 3 or split.train.last_day + 1 >= horizon
+
+
+@pytest.mark.parametrize(("log_days", "periods"), [(8, 1), (17, 1), (18, 2), (27, 2), (28, 3), (365, 3)])
+def test_longer_logs_get_more_periods(log_days, periods):
+    assert next(time_splits(0, log_days - 8, 7)).periods == periods
+
+
+def test_rates_are_capped_and_draw_what_was_asked():
+    assert sampling_rates(np.array([100.0, 3, 1]), 10.0, 14).tolist() == pytest.approx([1, 0.3, 0.1])
+    assert sampling_rates(np.array([100.0, 3, 1]), 10.0, 50).tolist() == [1, 1, 1]
+
+
+def test_weights_undo_the_sampling_of_labels():
+    executor = Executor(1)
+    log = read_log(steady_log(0, 20_000, 60, 0.01)[0], Layout(), None, executor)
+    snapshots, part = Snapshots(log, Question()), Part(log.first_day, log.last_day - 7)
+    census = take_census(snapshots, part.first_day, part.last_day, executor)
+    learning, judging = draw(
+        snapshots, [census.for_learning(part, 30_000), census.for_judging(part, 30_000)], 0, executor
+    )
+    rate = census.rows[:, 1].sum() / census.rows.sum()
+
+    assert census.rows.sum() == 20_000 * 53
+    assert [len(learning.sample), len(judging.sample)] == pytest.approx([30_000, 30_000], rel=0.02)
+    assert learning.sample.y.mean() > 2.5 * rate
+    assert np.average(learning.sample.y, weights=learning.sample.weights) == pytest.approx(rate, rel=0.04)
+    assert judging.sample.y.mean() == pytest.approx(rate, rel=0.06)
+    assert np.ptp(judging.sample.weights) == 0
