@@ -1,5 +1,6 @@
-"""Names for the array types in signatures, whose shapes the docstrings give; and an array that grows."""
+"""Names for the array types in signatures, whose shapes the docstrings give; and two ways to hold large ones."""
 
+import mmap
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,16 @@ Array = NDArray[Any]
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+
+
+def returnable(size: int, dtype: np.dtype[Any]) -> Array:
+    """An empty array whose memory, if it is large, goes back to the system with it.
+
+    The C allocator keeps what one thread frees for that thread, which doubled the peak on large logs.
+    """
+    if size * dtype.itemsize < 1 << 21:
+        return np.empty(size, dtype)
+    return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
 
 class GrowingArray:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from propense.arrays import Array, Ints
+from propense.arrays import Array, Ints, returnable
 from propense.compiled import kernel
 from propense.events.history import Events
 from propense.io.dates import MINUTES_A_DAY
@@ -37,7 +37,7 @@ class Buckets:
             pieces, filled = self._pieces[bucket], self._filled[bucket]
             if not pieces or filled + end - start > len(pieces[-1][0]):
                 room = max(end - start, min(3 * filled, _LONGEST_PIECE))
-                pieces[:] = [*self._trimmed(bucket), [np.empty(room * bool(len(c)), c.dtype) for c in columns]]
+                pieces[:] = [*self._trimmed(bucket), [returnable(room * bool(len(c)), c.dtype) for c in columns]]
                 filled = 0
             self._filled[bucket] = filled + end - start
             for column, piece in zip(columns, pieces[-1], strict=True):
@@ -82,8 +82,9 @@ def recoded(events: Events, action_of_code: Ints) -> Events:
 
 
 def _moved(column: Array, places: Ints) -> Array:
-    # Every column has four bytes a value, so one compiled loop serves them all.
-    return _scatter(column.view(np.int32), places).view(column.dtype)
+    out = returnable(len(column), column.dtype)
+    _scatter(column.view(np.int32), places, out.view(np.int32))  # Every column has four bytes a value.
+    return out
 
 
 @kernel
@@ -118,8 +119,6 @@ def _places(keys: Ints, n_keys: int) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _scatter(column: Ints, places: Ints) -> Ints:
-    out = np.empty(len(column), np.int32)
+def _scatter(column: Ints, places: Ints, out: Ints) -> None:
     for row in range(len(column)):
         out[places[row]] = column[row]
-    return out

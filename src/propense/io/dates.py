@@ -3,9 +3,11 @@
 import datetime as dt
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from propense.arrays import Ints
 from propense.compiled import kernel
@@ -131,7 +133,8 @@ def _is_text(values: pl.Series) -> bool:
 
 
 def _stripped(values: pl.Series) -> pl.Series:
-    return values.cast(pl.String).str.strip_chars().replace("", None)
+    text = values.cast(pl.String).str.strip_chars()
+    return text.set(empty, None) if (empty := text == "").any() else text
 
 
 def _is_numeric_text(text: pl.Series) -> bool:
@@ -201,10 +204,7 @@ def _from_text(text: pl.Series, zone: str, order: str | None) -> pl.Series:
         formats = _formats(left[0], order)
         if formats is None or formats[0] != (date_format := date_format or formats[0]):
             break
-        instants = left.str.to_datetime("".join(formats), time_unit="us", strict=False, cache=not formats[1])
-        if formats[1].endswith(("UTC", "GMT", "Z")):
-            instants = instants.dt.replace_time_zone("UTC")
-        parsed = _from_instants(instants, zone)
+        parsed = _from_instants(_parse(left, *formats), zone)
         # %Y also takes two digits, as a year of the first century. The year 1 is a usual placeholder.
         parsed = parsed.set(parsed.is_between(_FIRST_MINUTE + MINUTES_A_DAY, _SECOND_CENTURY), None)
         if parsed[0] is None:
@@ -214,6 +214,18 @@ def _from_text(text: pl.Series, zone: str, order: str | None) -> pl.Series:
         minutes.scatter(rows, parsed)
         rows = rows.filter(parsed.is_null())
     return minutes
+
+
+def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
+    """Datetimes, in UTC if the format has a zone, and null where the format does not fit."""
+    has_zone = clock_format.endswith(("%#z", "UTC", "GMT", "Z"))
+    if date_format == "%Y-%m-%d":
+        with suppress(pa.ArrowInvalid):  # Arrow reads strict ISO 8601 ten times as fast, but all rows or none.
+            plain = text.to_arrow(compat_level=pl.CompatLevel.oldest())
+            return pl.Series(plain.cast(pa.timestamp("us", "UTC" if has_zone else None)))
+    repeats = text.head(1000).n_unique() < 900
+    instants = text.str.to_datetime(date_format + clock_format, time_unit="us", strict=False, cache=repeats)
+    return instants.dt.replace_time_zone("UTC") if has_zone else instants
 
 
 def _formats(value: str, order: str | None) -> tuple[str, str] | None:

@@ -13,7 +13,7 @@ from propense.io.table import Batch
 from propense.io.vocabulary import Vocabulary, look_up
 
 _EXACT_FLOATS: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
-_WIDE_INTEGERS = (pl.UInt64, pl.Int128, pl.UInt128)
+_NO_NUMBER = np.iinfo(np.int64).min
 _ROUNDED = re.compile(r"^\d[.,]\d{1,9}E\+\d\d$")
 
 
@@ -47,6 +47,18 @@ def check_ids(batch: Batch, column: str) -> None:
         batch.refuse(column, values.str.contains(_ROUNDED.pattern), advice)
 
 
+def _as_integers_or_text(values: pl.Series) -> pl.Series:
+    """Int64 where that loses nothing, since it spares writing each row as text. No nulls either way."""
+    if values.dtype.is_integer() or values.dtype.is_float():
+        values = values.fill_nan(None) if values.dtype.is_float() else values
+        whole = values.cast(pl.Int64, strict=False)
+        exact = values.dtype.is_integer() or (whole == values).all()
+        if exact and whole.null_count() == values.null_count() and whole.min() != _NO_NUMBER:
+            return whole.fill_null(_NO_NUMBER) if whole.null_count() else whole
+    text = values if values.dtype == pl.String else id_text(values)
+    return text.fill_null("") if text.null_count() else text
+
+
 @dataclass
 class _Spellings:
     """The distinct raw values of one type, and the code of the ID that each spells."""
@@ -72,15 +84,13 @@ class IdCodes:
 
     def encode(self, values: pl.Series) -> tuple[Ints, pl.Series]:
         """Each row's code, or -1 for an empty cell; and the IDs that are new, in order of their codes."""
-        if values.dtype.is_integer() and values.dtype not in _WIDE_INTEGERS and not values.null_count():
-            values = values.cast(pl.Int64)
-        elif values.dtype != pl.String or values.null_count():
-            values = (values if values.dtype == pl.String else id_text(values)).fill_null("")
+        values = _as_integers_or_text(values)
         spellings = self._spellings[values.dtype]
         spelling, first_rows = spellings.raw.add(values)
         new = self._names[0]
         if len(first_rows):
-            text = id_text(values[first_rows])
+            raw = values[first_rows]
+            text = id_text(raw if raw.dtype == pl.String else raw.set(raw == _NO_NUMBER, None))
             codes = np.full(len(text), -1, np.int32)
             present = text.is_not_null().to_numpy() if text.null_count() else slice(None)
             text = text.drop_nulls() if text.null_count() else text

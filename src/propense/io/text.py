@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import chardet
+import numpy as np
 
 from propense.errors import InputError
 
-BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 23
 LONGEST_ROW_BYTES = 1 << 26
 ENCODINGS = ("utf-8", "utf-16", "gb18030", "big5", "cp1252", "cp932")
 
@@ -30,7 +31,7 @@ def blocks(
         if end := whole_rows(rest):
             block, rest = rest[:end], rest[end:]
             yield line, block
-            line += block.count(b"\n") or block.count(b"\r")
+            line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(b"\r")
         elif len(rest) > LONGEST_ROW_BYTES:
             raise InputError(
                 f"{path}, line {line}: the row is longer than {LONGEST_ROW_BYTES >> 20} MB. Is a quote left open?"
