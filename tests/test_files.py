@@ -199,6 +199,11 @@ def test_a_mostly_empty_id_is_not_chosen_silently(save):
     assert set(read(path, user="user_id")["user_id"]) == {"u3"}
 
 
+def test_pythons_nan_in_json_is_an_empty_cell(save):
+    lines = [json.dumps({"user": "a", "date": "2026-08-01", "amount": amount}) for amount in (float("nan"), 9)]
+    assert read(save("\n".join(lines), "e.jsonl"))["log_amount_last"][0] == pytest.approx(2.302585)
+
+
 def test_rows_without_a_user_are_counted(save, caplog):
     assert_same(save(CLEAN + ",2026-08-03 10:00:00,view,1,1\n" * 3))
     assert "Left out 3 rows with no user" in caplog.text

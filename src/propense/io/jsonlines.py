@@ -1,6 +1,7 @@
 """JSON Lines. Every field is read as text, so long numbers keep all their digits."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +13,9 @@ import polars as pl
 from propense.errors import InputError
 from propense.io import nested, text
 from propense.io.table import Batch
+
+_NOT_FINITE = re.compile(rb'(?<!\\)": ?(NaN|-?Infinity)(?=\s*[,}])')
+"""Python writes these, though JSON has no such numbers. As text they are read like a CSV file's."""
 
 
 class JsonLinesFile:
@@ -42,7 +46,8 @@ class JsonLinesFile:
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         for line, block in text.blocks(self._path, self._encoding):
             if not block.isspace():
-                yield line, block if b"\n" in block else block.replace(b"\r", b"\n")
+                lines = block if b"\n" in block else block.replace(b"\r", b"\n")
+                yield line, _NOT_FINITE.sub(rb'":"\1"', lines) if b"NaN" in lines or b"Infinity" in lines else lines
 
     def _place(self, line: int, block: bytes, row: int) -> str:
         number, _ = next(islice(_numbered(line, block), row, None))
