@@ -73,3 +73,20 @@ def test_dates_and_personal_values_are_left_out(caplog):
 def test_tables_that_cannot_be_joined_are_refused(users, message):
     with pytest.raises(InputError, match=message):
         propense.snapshots(random_log(0), users=pl.DataFrame(users))
+
+
+def test_when_a_record_was_last_touched_is_no_feature():
+    log = random_log(0)
+    touched = log.group_by(id="user_id").agg(
+        updated_at=pl.col("timestamp").max(), size=pl.col("user_id").str.len_chars().first()
+    )
+    users = touched.with_columns(seen=pl.col("updated_at").dt.epoch("s"))
+    assert_frame_equal(propense.snapshots(log, users=users), propense.snapshots(log, users=users.select("id", "size")))
+
+
+def test_unseen_values_are_reported(log, caplog):
+    users = log.select(pl.col("user_id").unique().sort()).with_columns(
+        plan=pl.Series(["a", "b"] * 300).head(log["user_id"].n_unique())
+    )
+    propense.train_activity(log, users=users, model="lr").score(log, users=users.with_columns(plan=pl.lit("c")))
+    assert "100% of the values of 'plan'" in caplog.text

@@ -44,7 +44,7 @@ def test_snapshots_and_simulate(run):
 def test_the_demo_finds_something_and_raises_no_alarm(run):
     result = run("demo")
     assert result.code == 0
-    assert "It beats going by days" in result.out
+    assert "It beats going by recency" in result.out
     assert "Note" not in result.err
     assert pl.read_csv("propense-demo/scores.csv").height > 4000
 

@@ -54,6 +54,14 @@ def test_the_last_nanosecond_belongs_to_its_day():
     assert parsed(ticks) == ["2026-09-25 23:59", "2026-09-26 00:00", "1969-12-31 23:59"]
 
 
+def test_two_digit_years_may_come_first():
+    assert parsed([f"26/05/{day:02}" for day in range(1, 9)])[-1] == "2026-05-08 00:00"
+
+
+def test_leading_zeros_among_epoch_seconds_are_1970():
+    assert parsed([0] * 2000 + [1790348160])[-2:] == ["1970-01-01 00:00", "2026-09-25 14:56"]
+
+
 def test_one_late_value_settles_the_order_for_all():
     assert parsed(["05/09/2026"] * 300_000 + ["25/09/2026"])[0] == "2026-09-05 00:00"
 

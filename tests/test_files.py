@@ -1,5 +1,6 @@
 """A file as people save it gives the same result as the clean one, or an error that names the place."""
 
+import contextlib
 import gzip
 import json
 
@@ -163,7 +164,7 @@ def json_lines(make):
 EXPORTS = {
     "mixpanel": lambda user, _, us, action: {
         "event": action,
-        "properties": {"time": us // 10**6, "distinct_id": user, "$device_id": "d", "tags": ["a"]},
+        "properties": {"time": us // 10**6, "distinct_id": user, "$user_id": None, "count": 0, "tags": ["a"]},
     },
     "ga4": lambda user, time, us, action: {
         "event_date": f"{time:%Y%m%d}",
@@ -197,6 +198,22 @@ def test_a_mostly_empty_id_is_not_chosen_silently(save):
     with pytest.raises(InputError, match=r"'user_id' is empty in 9\d%.*'user_pseudo_id'.*--user"):
         read(path)
     assert set(read(path, user="user_id")["user_id"]) == {"u3"}
+
+
+def test_an_empty_id_gives_way_to_the_other(save):
+    path = save(json_lines(lambda *row: EXPORTS["ga4"](*row) | {"user_id": None}), "events.jsonl")
+    assert read(path).columns[0] == "user_pseudo_id"
+
+
+def test_of_a_date_and_a_clock_time_the_date_is_used(save):
+    assert read(save("user,date,time\na,2026-08-21,08:30\n"))["recency"].to_list() == [0, 20]
+
+
+@pytest.mark.parametrize("column", ["action", "amount", "user_id", "timestamp"])
+@pytest.mark.parametrize("value", [pl.concat_list(1, 2), pl.lit(b"\xff"), pl.duration(days=1), pl.lit(None)])
+def test_a_column_of_any_type_is_read_or_refused(column, value):
+    with contextlib.suppress(InputError):
+        assert read(LOG.with_columns(value.alias(column)))["total_events"].min() >= 1
 
 
 def test_pythons_nan_in_json_is_an_empty_cell(save):

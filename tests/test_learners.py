@@ -22,7 +22,7 @@ def sample(seed, truth, rows=10_000):
     rng = np.random.default_rng(seed)
     x = (rng.normal(size=(4, rows)) * [[1], [1], [50], [0]] + 3).astype(np.float32)
     y = (rng.random(rows) < sigmoid(truth(x - 3))).astype(float)
-    return Sample(x, y, rng.uniform(0.5, 1.5, rows))
+    return Sample(x, y=y, weights=rng.uniform(0.5, 1.5, rows))
 
 
 def slope(x):

@@ -59,3 +59,24 @@ def test_a_long_pause_is_no_stray(log, caplog):
     table = propense.snapshots(pl.concat([earlier, log]), days=LAST_DAY, features="core")
     assert table["total_events"].sum() == 2 * log.height
     assert not caplog.text
+
+
+@pytest.mark.parametrize("after", [2, 5, 9, 15, 27])
+def test_one_row_soon_after_the_end_does_not_set_the_day(log, after):
+    stray = log.tail(1).with_columns(pl.col("timestamp") + after * DAY)
+    assert last_day(pl.concat([log, stray])) == LAST_DAY
+
+
+def test_an_earlier_holiday_does_not_hide_an_unfinished_day(log):
+    cut = log.filter(date != LAST_DAY - 14 * DAY, (date < LAST_DAY) | (hour < 11))
+    assert last_day(cut.with_columns(date)) == LAST_DAY - DAY
+
+
+def test_messages_sent_after_the_last_visit_do_not_extend_the_log(log):
+    mail = log.tail(3000).with_columns(pl.col("timestamp") + 10 * DAY, action=pl.lit("email"))
+    assert last_day(pl.concat([log, mail]), passive_action="email") == LAST_DAY
+
+
+def test_an_outage_is_named(log, caplog):
+    last_day(log.filter(~date.is_between(LAST_DAY - 20 * DAY, LAST_DAY - 12 * DAY)))
+    assert f"no events from {LAST_DAY - 20 * DAY} to {LAST_DAY - 12 * DAY}" in caplog.text

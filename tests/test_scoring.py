@@ -76,3 +76,23 @@ def test_the_model_remembers_its_columns_and_zone(log):
     expected = propense.train_activity(log, model="lr").score(log)
     assert_frame_equal(model.score(renamed).rename({"who": "user_id"}), expected)
     assert_frame_equal(model.score(aware, user="user_id", time="timestamp"), expected)
+
+
+def test_a_few_old_rows_do_not_make_a_short_export_long(log, model):
+    old = log.head(3).with_columns(pl.col("timestamp") + pl.duration(days=20 * pl.int_range(3)))
+    with pytest.raises(InputError, match="10 days of history"):
+        model.score(pl.concat([old, log.filter(date > LAST_DAY - dt.timedelta(10))]))
+
+
+def test_a_rolling_export_stays_calibrated():
+    log = steady_log(0, 3000, 200, 0.05)[0].filter(pl.col("timestamp") > day(0))
+    model = propense.train_activity(log, as_of=day(90), max_rows=40_000)
+    evaluation = model.evaluate(log.filter(pl.col("timestamp") > day(100)))
+    assert evaluation.predicted.value == pytest.approx(evaluation.observed.value, abs=0.015)
+
+
+def test_a_log_without_the_target_or_without_amounts_is_refused(log, model):
+    with pytest.raises(InputError, match="predicts 'buy'"):
+        propense.train_activity(log, target_action="buy", model="lr").score(log.filter(pl.col("action") != "buy"))
+    with pytest.raises(InputError, match="with amounts"):
+        model.score(log.with_columns(amount=None))

@@ -131,3 +131,11 @@ def test_a_short_log_is_called_optimistic(log, model):
 def test_what_cannot_give_a_model_is_explained(users, days, options, message):
     with pytest.raises(InputError, match=message):
         propense.train_activity(pl.DataFrame({"user": users, "date": [day(n) for n in days]}), **options)
+
+
+def test_a_campaign_day_does_not_raise_later_probabilities():
+    log, truth = steady_log(0, 1000, 120, 0.02)
+    campaign = pl.DataFrame({"user_id": range(800), "timestamp": day(110)})
+    log = pl.concat([log, campaign])
+    scores = propense.train_activity(log, max_rows=40_000).score(log)
+    assert scores["probability"].mean() == pytest.approx(truth.mean(), abs=0.03)

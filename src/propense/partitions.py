@@ -1,7 +1,7 @@
 """The executor: runs a function over partitions and returns the results in order.
 
-Partitions never depend on the number of threads, and results are combined in partition order, so
-every calculation gives the same bits on any machine size.
+Whatever is summed is cut into pieces by the data alone, and the pieces are combined in order, so every
+calculation gives the same bits on any number of threads.
 """
 
 import os
@@ -35,7 +35,8 @@ class Executor:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Apply `function` to every item."""
-        if self.threads == 1:
+        items = list(items)
+        if self.threads == 1 or len(items) < 2:
             return [function(item) for item in items]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(function, items))

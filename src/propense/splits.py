@@ -45,12 +45,13 @@ def time_splits(first_day: int, last_day: int, horizon: int) -> Iterator[Split]:
     """The splits that the labelled days allow, best first."""
     held = min(max(round(_HELD_OUT_SHARE * (last_day + 1 - first_day)), 1), max(_MOST_HELD_OUT_DAYS, horizon))
     held -= held % 7 if held > 7 else 0  # Whole weeks, so that no weekday counts twice.
-    for days in dict.fromkeys([held, 1]):
+    lengths = dict.fromkeys([held, 2 * held, 1])
+    for days in lengths:
         test = Part(last_day + 1 - days, last_day)
         valid = Part(test.first_day - horizon + 1 - days, test.first_day - horizon)
         if valid.first_day - horizon + 1 - first_day >= horizon:
             yield Split(Part(first_day, valid.first_day - horizon), valid, test)
-    for days in dict.fromkeys([held, 1]):
+    for days in lengths:
         start = last_day + 1 - days
         if 2 * (start - horizon + 1 - first_day) >= horizon:
             yield Split(Part(first_day, start - horizon), Part(start, last_day, 0, 0.5), Part(start, last_day, 0.5, 1))

@@ -68,7 +68,7 @@ def train_activity(
     if max_rows is not None and max_rows < _FEWEST_ROWS:
         raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
     executor = Executor.local(threads)
-    log = read_log(events, Layout().changed(layout), optional_day(as_of), executor)
+    log = read_log(events, Layout().changed(layout), optional_day(as_of), executor, question.passive_actions)
     return ActivityModel(train(log, question, users, learner, max_rows, executor))
 
 
@@ -103,7 +103,7 @@ def snapshots(
     question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within))
     executor = Executor.local(threads)
     unread = {"amount": "", "price": None, "quantity": None} if features == "core" else {}
-    log = read_log(events, Layout().changed(layout | unread), optional_day(as_of), executor)
+    log = read_log(events, Layout().changed(layout | unread), optional_day(as_of), executor, question.passive_actions)
     question.check(log)
     chosen = wanted if given else default_days(log, question.horizon)
     if features == "core":

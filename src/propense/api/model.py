@@ -93,7 +93,7 @@ class ActivityModel:
         trained = self._fitted.layout
         # How this file writes dates and numbers is read from the file; training only breaks a tie.
         asked = replace(trained, date_order=None, decimal=None).changed(changes)
-        log = read_log(events, asked, optional_day(as_of), executor, trained)
+        log = read_log(events, asked, optional_day(as_of), executor, self._fitted.question.passive_actions, trained)
         for role, was, now in (
             ("action", trained.action, log.layout.action),
             ("amount", trained.has_amounts, log.layout.has_amounts),

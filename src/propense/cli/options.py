@@ -61,7 +61,7 @@ Price = Annotated[str | None, _column("The price of one unit, where there is no 
 UsersTime = Annotated[str | None, _column("From when a row of the --users table holds.")]
 
 Timezone = Annotated[str | None, _form("ZONE", "Whose days count, for times with an offset. By default, UTC.")]
-DateOrder = Annotated[str | None, _form("dmy|mdy", "Where dates such as 05/09/2026 fit both.")]
+DateOrder = Annotated[str | None, _form("dmy|mdy|ymd", "Where dates such as 05/09/2026 fit both.")]
 Decimal = Annotated[str | None, _form(".|,", "The decimal mark, where numbers such as 1,234 fit both.")]
 Encoding = Annotated[str | None, _form("NAME", "Where the text's encoding is not found by itself.")]
 

@@ -19,7 +19,7 @@ class Events(NamedTuple):
     minutes: Ints
     actions: Ints
     counts: Floats
-    """Float32, like `amounts`: their sums in Float64 then come out the same in any row order."""
+    """Float32, like `amounts`: their sums in Float64 are then exact, but for values a billionfold apart."""
     amounts: Floats
 
 
@@ -46,6 +46,8 @@ class EventLog:
     last_day: int
     """The last complete day. Later events may be present, and must not be used."""
     last_event_day: int
+    unusual_days: tuple[int, ...]
+    """Those of outages and of sudden peaks."""
     has_clock: bool
     """Whether events have a time of day."""
     user_dtype: pl.DataType
@@ -55,6 +57,11 @@ class EventLog:
     def n_events(self) -> int:
         """Rows that were kept."""
         return sum(len(partition.events.minutes) for partition in self.partitions)
+
+    @property
+    def has_amounts(self) -> bool:
+        """Whether any event has a value in money."""
+        return any(partition.events.amounts.any() for partition in self.partitions)
 
     @property
     def n_users(self) -> int:

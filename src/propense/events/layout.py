@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import DATE_ORDERS, check_timezone, find_date_order
+from propense.io.dates import DATE_ORDERS, check_timezone, find_date_order, holds_only_clock_times
 from propense.io.table import Table
 
 
@@ -30,7 +30,7 @@ class Layout:
     def __post_init__(self) -> None:
         check_timezone(self.timezone)
         if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order takes dmy or mdy, not {self.date_order!r}.")
+            raise InputError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
 
@@ -42,7 +42,7 @@ class Layout:
         if given.get("amount") and given.get("price"):
             raise InputError("Give --amount, or --price with --quantity, and not both.")
         if given.get("amount") or given.get("price"):
-            given = {"amount": "", "price": "", "quantity": self.quantity or None} | given  # type: ignore[assignment]
+            given = {"amount": "", "price": "", "quantity": self.quantity if given.get("price") else ""} | given  # type: ignore[assignment]
         return replace(self, **given)
 
     @property
@@ -60,6 +60,8 @@ class Layout:
         """This layout with every open choice made from `table`. `usual` decides what the table cannot."""
         taken = list(self.columns.values())
         found: dict[str, str] = {}
+        if self.time is None and len(times := next(iter(roles.candidates(table, "time")), [])) > 1:
+            taken += [name for name in times if holds_only_clock_times(table, name)]
         for role in "user", "time":
             found[role] = roles.require(table, role, getattr(self, role), [*taken, *found.values()])
         for role in "action", "count", "amount":
@@ -70,6 +72,8 @@ class Layout:
             found["price"] = roles.choose(table, "price", self.price, others) or ""
             if found["price"]:
                 found["quantity"] = roles.choose(table, "quantity", self.quantity, others) or ""
+        if self.quantity and not found["price"]:
+            raise InputError("--quantity needs a price to give an amount. Name its column with --price.")
         if found["user"] == found["time"]:
             raise InputError(f"{found['user']!r} cannot be both the user and the time column.")
         order = self.date_order or find_date_order(table, found["time"], usual.date_order)

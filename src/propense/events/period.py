@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Ints
+from propense.arrays import Bools, Ints
 from propense.io.dates import FARTHEST_DAY, to_date
 from propense.progress import counted, note
 
-_SHORTEST_STRAY_GAP = 28
+_STRAY_SHARE, _STRAY_THINNESS, _SHORTEST_STRAY_SPAN = 0.05, 20, 4
 _OLD_HISTORY_DAYS = 3650
 _WEEKS_COMPARED = 8
 
@@ -34,36 +34,67 @@ class Period:
     earliest_day: int
     first_day: int
     last_day: int
+    """Of the last event that is no stray."""
 
 
 def without_strays(volume: Volume, *, end_is_given: bool) -> Period:
-    """Cut off the few events that lie beyond a gap far longer than any in the body of the log."""
+    """Cut off the few events that trail, or lead up to, the days on which the log has its usual volume."""
     days, rows = volume.days, volume.rows
-    edge = max(1, len(days) // 10)
-    gaps = np.diff(days)
-    body = gaps[edge:-edge]
-    limit = max(_SHORTEST_STRAY_GAP, 5 * int(body.max(initial=0)))
-    few = max(2, 0.01 * rows.sum()) if rows.sum() >= 20 else 0
-
-    def is_stray(gap: int, beyond: Ints) -> bool:
-        # Placeholders such as 1970-01-01 may be many, but they fall on a day or two.
-        return bool(beyond.sum() <= few or (gap > _OLD_HISTORY_DAYS and len(beyond) <= edge + 2))
-
-    low, high, middle = 0, len(days), int(np.searchsorted(rows.cumsum(), rows.sum() / 2))
-    for at in np.flatnonzero(gaps > limit).tolist():
-        if at < middle and is_stray(gaps[at], rows[: at + 1]):
-            low = at + 1
-        elif at >= middle and high == len(days) and not end_is_given and is_stray(gaps[at], rows[at + 1 :]):
-            high = at + 1
+    low = _thin_edge(days, rows)
+    high = len(days) - (0 if end_is_given else _thin_edge(-days[low:][::-1], rows[low:][::-1]))
     earliest = int(np.searchsorted(days, days[low] - _OLD_HISTORY_DAYS))
     stray = np.r_[:earliest, high : len(days)]
     if len(stray):
         named = ", ".join(map(_named, days[stray[:5]])) + (" and others" if len(stray) > 5 else "")
         note(
-            f"Left out {counted(rows[stray].sum(), 'row')} dated {named}, far from the rest of the log "
+            f"Left out {counted(rows[stray].sum(), 'row')} dated {named}, apart from the rest of the log "
             f"({to_date(days[low])} to {to_date(days[high - 1])})."
         )
     return Period(int(days[earliest]), int(days[low]), int(days[high - 1]))
+
+
+def _thin_edge(days: Ints, rows: Ints) -> int:
+    """How many of the first days are strays: few rows, over a span in which very many would be expected."""
+    before = np.cumsum(rows) - rows
+    # Placeholders such as 1970-01-01 may be many, but they fall on a day or two.
+    far = np.flatnonzero((np.diff(days[:4]) > _OLD_HISTORY_DAYS) & (2 * before[1:4] < rows.sum()))
+    if len(far):
+        first = int(far[-1]) + 1
+        return first + _thin_edge(days[first:], rows[first:])
+    if rows.sum() < 20:
+        return 0
+    inner = int(np.count_nonzero(before <= max(2, _STRAY_SHARE * rows.sum()))) - 1
+    month = (days >= days[inner]) & (days < days[inner] + 28)
+    rate = (rows[month].sum() - rows[month].max()) / min(28, days[-1] + 1 - days[inner])  # One day sets no norm.
+    spans = days[: inner + 1] - days[0]
+    surprise = np.where(spans >= _SHORTEST_STRAY_SPAN, rate * spans - _STRAY_THINNESS * before[: inner + 1], 0)
+    return int(np.argmax(surprise)) if surprise.max() > 10 else 0
+
+
+def unusual_days(volume: Volume, first_day: int, last_day: int) -> tuple[int, ...]:
+    """The days of outages and of sudden peaks, each against its weekday in the four weeks on either side."""
+    days = np.arange(max(first_day, last_day - _OLD_HISTORY_DAYS), last_day + 1)
+    if len(days) < 28:
+        return ()
+    around = days[:, None] + 7 * np.arange(-4, 5)
+    usual = np.nanmedian(np.where((around >= first_day) & (around <= last_day), volume.on(around), np.nan), axis=1)
+    rows, found = volume.on(days), []
+    for first, end in _runs(rows <= usual / 20):
+        if np.count_nonzero(usual[first:end] >= 10) >= 3:
+            found += days[first:end].tolist()
+            note(
+                f"There are next to no events from {to_date(days[first])} to {to_date(days[end - 1])}, where "
+                f"{usual[first:end].mean():,.0f} a day are usual. If they are missing, users will look less active."
+            )
+    for first, end in _runs(rows > 4 * np.maximum(usual, np.median(rows)) + 50):
+        if first > 0 and end < len(days):  # A peak at either end may be the new level.
+            found += days[first:end].tolist()
+    return tuple(sorted(found))
+
+
+def _runs(flags: Bools) -> list[list[int]]:
+    """The start and end of each run of true values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def _named(day: int) -> str:
@@ -92,16 +123,16 @@ def last_complete_day(volume: Volume, period: Period, by_minute: Callable[[int, 
             f"--as-of {to_date(day)} declares it complete."
         )
         # A few stragglers say nothing of when the export stopped, so the day before is judged too.
-        if rows > 0.02 * np.median(usual) and day - days[-2] < 7:
-            return day - 1
         days = days[:-1]
+        if rows > 0.02 * np.median(usual):
+            break
     return int(days[-1])
 
 
 def _too_few(rows: int, usual: Ints) -> str | None:
     typical = float(np.median(usual))
     beyond_chance = typical - rows > 4 * np.sqrt(typical) and np.log1p(typical) - np.log1p(rows) > 3 * _spread(usual)
-    if rows < min(0.6 * typical, usual.min()) and beyond_chance:
+    if rows < min(0.6 * typical, np.quantile(usual, 0.2)) and beyond_chance:
         return f"it has {counted(rows, 'row')} where {typical:,.0f} are usual"
     return None
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from propense.arrays import Array, Ints, returnable
+from propense.arrays import Array, Bools, Ints, returnable
 from propense.compiled import kernel
 from propense.events.history import Events
 from propense.io.dates import MINUTES_A_DAY
@@ -44,9 +44,11 @@ class Buckets:
                 if len(column):
                     column.take(rows[start:end], out=piece[filled : filled + end - start], mode="wrap")
 
-    def minutes(self) -> list[Ints]:
-        """The times of all events, in pieces."""
-        return [piece[1] for bucket in range(BUCKETS) for piece in self._trimmed(bucket) if len(piece[1])]
+    def minutes(self, is_passive: Bools) -> list[Ints]:
+        """The times of all events whose action is not passive, in pieces."""
+        pieces = (piece for bucket in range(BUCKETS) for piece in self._trimmed(bucket))
+        times = (minutes[~is_passive[actions]] if is_passive.any() else minutes for _, minutes, actions, *_ in pieces)
+        return [minutes for minutes in times if len(minutes)]
 
     def empty(self, buckets: range) -> tuple[Ints, Events]:
         """Take out the users' codes and the events of some buckets."""

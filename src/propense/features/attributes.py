@@ -1,6 +1,7 @@
 """Features from a table of user attributes, which may be dated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,8 @@ class Attribute:
     """The common values, which each get a column of 0 and 1."""
     median: float | None
     """Stands in for a missing number. None if the column holds no numbers."""
+    known_share: float = 1.0
+    """Of the entries in training, those with a number or one of `values`."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,12 @@ def read_users(source: Source, layout: Layout, until: int, known: tuple[Attribut
     """Read the entries up to a day: every column, or those of the `known` attributes."""
     table = open_table(source, layout.encoding)
     same = [name for name in table.columns if fold(name) == fold(layout.user or "")]
-    user = roles.require(table, "user", same[0] if same else None)
+    same = same or [*chain(*roles.candidates(table, "user"))] or [n for n in table.columns if fold(n) == "id"]
+    if not same:
+        raise InputError(
+            f"{table.name} needs a column {layout.user!r}, as in the log. It has: {listed(table.columns)}."
+        )
+    user = same[0]
     time = roles.choose(table, "users-time", layout.users_time, [user])
     if known is None:
         columns = [name for name in table.columns if name not in (user, time)]
@@ -94,11 +102,19 @@ def _index(
 ) -> UserTable:
     minute = pl.col(_MINUTE).fill_null(np.iinfo(np.int32).min)
     frame = frame.with_columns(minute).drop_nulls(_USER).filter(minute < (until + 1) * MINUTES_A_DAY)
+    if time:
+        inform(f"Each row of {table.name} counts from its {time!r} on. With --users-time '' they are constant.")
+        if frame.is_empty():
+            raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
     frame = frame.sort(_USER, _MINUTE)
     if frame.select(_USER, _MINUTE).is_duplicated().any():
         frame = frame.unique(maintain_order=True)
         if len(twice := frame.filter(frame.select(_USER, _MINUTE).is_duplicated())):
-            cure = f"give them different times in {time!r}" if time else "add a 'date' column that says when each holds"
+            cure = (
+                f"give them different times in {time!r}"
+                if time
+                else "name the column that dates them with --users-time"
+            )
             raise InputError(f"{table.name} has differing rows for user {twice[_USER][0]!r}. Keep one, or {cure}.")
     numbers = {}
     for name, reader in readers.items():
@@ -109,21 +125,34 @@ def _index(
     return UserTable(table.name, frame.drop(_USER, _MINUTE), pl.DataFrame(numbers), frame[_USER], days)
 
 
-def fit_attributes(table: UserTable, users: pl.Series) -> tuple[Attribute, ...]:
-    """Choose the features from the entries of `users`."""
+def _entries_of(table: UserTable, users: pl.Series) -> pl.Series:
     ours = table.users.is_in(users.implode())
-    if not ours.any():
+    if not ours.any() and len(users) >= _FEWEST_USERS:
         raise InputError(
             f"{table.name} shares no user with the log: it has {listed(table.users.head(3).to_list())}, "
             f"and the log has {listed(users.head(3).to_list())}."
         )
+    return ours
+
+
+def _known_share(table: UserTable, attribute: Attribute, ours: pl.Series) -> float:
+    if attribute.median is not None:
+        known = table.numbers[attribute.column].is_not_null()
+    else:
+        known = _categories(table.text[attribute.column], None).is_in(attribute.values)
+    return int((known & ours).sum()) / max(int(ours.sum()), 1)
+
+
+def fit_attributes(table: UserTable, users: pl.Series) -> tuple[Attribute, ...]:
+    """Choose the features from the entries of `users`."""
+    ours = _entries_of(table, users)
     attributes, unused = [], []
     for column in table.text:
         text = column.filter(ours)
         numbers = table.numbers[column.name].filter(ours) if column.name in table.numbers else None
         attribute = _fit(text, numbers, table.users.filter(ours))
         if attribute and not looks_like_dates(text):
-            attributes.append(attribute)
+            attributes.append(replace(attribute, known_share=_known_share(table, attribute, ours)))
         else:
             unused.append(column.name)
     inform(f"User attributes: {listed([attribute.column for attribute in attributes]) or 'none'}.")
@@ -166,7 +195,14 @@ def attribute_features(table: UserTable, attributes: tuple[Attribute, ...], entr
     return columns
 
 
-def report_unlisted(table: UserTable, users: pl.Series) -> None:
-    """Say how many of the log's users have no entry."""
+def report_unknown(table: UserTable, attributes: tuple[Attribute, ...], users: pl.Series) -> None:
+    """Say how many of the log's users have no entry, and which attributes have values that training lacked."""
+    ours = _entries_of(table, users)
+    for attribute in attributes:
+        if ours.any() and (share := _known_share(table, attribute, ours)) < attribute.known_share - 0.01:
+            note(
+                f"{1 - share:.0%} of the values of {attribute.column!r} are empty, rare or unseen, "
+                f"against {1 - attribute.known_share:.0%} in training."
+            )
     if unlisted := len(users) - int(users.is_in(table.users.implode()).sum()):
         note(f"{table.name} lacks {counted(unlisted, 'user')} ({unlisted / len(users):.1%}) of the log.")

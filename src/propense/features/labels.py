@@ -3,7 +3,7 @@
 import numpy as np
 
 from propense.arrays import Array, Floats, Ints
-from propense.compiled import kernel
+from propense.compiled import inlined, kernel
 from propense.features.visits import Rows, Visits
 
 _NEVER = 1 << 30
@@ -14,15 +14,21 @@ def label_rows(returns: Visits, rows: Rows, horizon: int) -> Ints:
     return _label(returns.starts, returns.days, rows, horizon)
 
 
+@inlined
+def _look_ahead(days: Ints, at: int, end: int, day: int, horizon: int) -> tuple[int, int]:
+    """Move `at` to the first of `days` after `day`, and give the label."""
+    while at < end and days[at] <= day:
+        at += 1
+    return at, int(at < end and days[at] <= day + horizon)
+
+
 @kernel
 def _label(starts: Ints, days: Ints, rows: Rows, horizon: int) -> Ints:
     labels = np.empty(len(rows.days), np.int8)
     for user in range(len(starts) - 1):
         at, end = starts[user], starts[user + 1]
         for row in range(rows.starts[user], rows.starts[user + 1]):
-            while at < end and days[at] <= rows.days[row]:
-                at += 1
-            labels[row] = at < end and days[at] <= rows.days[row] + horizon
+            at, labels[row] = _look_ahead(days, at, end, rows.days[row], horizon)
     return labels
 
 
@@ -66,9 +72,7 @@ def _draw(
                     visit += 1
                 if day - seen[visit] >= within:
                     continue
-            while back < return_starts[user + 1] and returned[back] <= day:
-                back += 1
-            label = int(back < return_starts[user + 1] and returned[back] <= day + horizon)
+            back, label = _look_ahead(returned, back, return_starts[user + 1], day, horizon)
             census[at, label] += 1
             due += rates[at, label]
             if due >= 1:

@@ -15,7 +15,7 @@ from propense.errors import InputError
 from propense.io.table import Batch, Table
 
 MINUTES_A_DAY = 1440
-DATE_ORDERS = ("dmy", "mdy")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = dt.date(1970, 1, 1)
 FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
 """Later times are moved to this day, so that minutes fit in 32 bits."""
@@ -35,7 +35,9 @@ _DATES = (
     (r"\d{1,2}([-/ ])[A-Za-z]{3,9}([-/ ])\d\d", r"%d\1%B\2%y"),
     (r"[A-Za-z]{3,9} \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
 )
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+_YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|1[2-9]\d{8}(\d{3}){0,3}")
+"""``20260905``, or seconds and finer units since 1970 in the years 2008 to 2033."""
 _CLOCK = re.compile(
     r"(?P<gap>T|,?\s+|:)\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
     r"(?P<half>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
@@ -53,6 +55,8 @@ def to_day(value: dt.date | str, option: str) -> int:
         date = value if isinstance(value, dt.date) else dt.datetime.fromisoformat(str(value).strip())
     except ValueError:
         raise InputError(f"{option} takes a date such as 2026-09-05, not {value!r}.") from None
+    if date.year >= to_date(FARTHEST_DAY).year:
+        raise InputError(f"{option} {value} is too far away. Leave it out to use the whole log.")
     return date.toordinal() - _EPOCH.toordinal()
 
 
@@ -65,13 +69,17 @@ def check_timezone(zone: str) -> None:
 
 
 def find_date_order(table: Table, column: str, usual: str | None = None) -> str | None:
-    """Whether dates like ``05/09/2026`` put the day or the month first; None if there are none.
+    """Whether dates like ``05/09/2026`` put the day, the month or the year first; None if there are none.
 
     Reads on until one value settles it. If none does, `usual` decides, or else the user must.
     """
     example = None
     for text in _dates_in_either_order(table, column):
         first, second = (text.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
+        years = text.str.extract(r"^\d+\D\d+\D(\d\d)\b").drop_nulls()
+        # In 26/05/01 it is the last number that varies from day to day.
+        if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
+            return "ymd"
         day_first, month_first = (first > 12).sum(), (second > 12).sum()
         if day_first or month_first:
             return "dmy" if day_first > month_first else "mdy"
@@ -79,7 +87,7 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
     if example and not usual:
         raise InputError(
             f"{table.name}, column {column!r}: dates such as {example!r} fit both day-first and month-first. "
-            "Decide with --date-order dmy or --date-order mdy."
+            "Decide with --date-order dmy, mdy or ymd."
         )
     return usual
 
@@ -124,8 +132,18 @@ def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Se
 def looks_like_dates(text: pl.Series) -> bool:
     """Whether most of a text column's first values are written as dates."""
     sample = text.drop_nulls().head(100).to_list()
-    dates = [value for value in sample if _formats(value, None) and (not value.isdigit() or _COMPACT.fullmatch(value))]
+    dates = [value for value in sample if (_COMPACT.fullmatch(value) if value.isdigit() else _formats(value, None))]
     return 2 * len(dates) > len(sample)
+
+
+def holds_only_clock_times(table: Table, column: str) -> bool:
+    """Whether a column starts with times of day that have no date."""
+    for batch in table.batches([column]):
+        values = batch.frame[column].head(100)
+        return values.dtype == pl.Time or (
+            _is_text(values) and all(_CLOCK.fullmatch(f" {value}") for value in _stripped(values).drop_nulls())
+        )
+    return False
 
 
 def _is_text(values: pl.Series) -> bool:
@@ -172,8 +190,8 @@ def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
 
 def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
     """Digits such as ``20260905``, spreadsheet serials, or time since 1970 in any usual unit."""
-    typical = numbers.drop_nulls().head(1000).median()
-    typical = typical if isinstance(typical, float) else 0.0
+    typical = numbers.filter(numbers > 1).median()  # 0 and -1 are placeholders, and may fill a whole batch.
+    typical = typical if isinstance(typical, float) else 1e9
     for digits in 8, 10, 12, 14:
         if 1900 <= typical / 10 ** (digits - 4) < 2100:
             text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "0" * (14 - digits)
@@ -231,7 +249,7 @@ def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
 def _formats(value: str, order: str | None) -> tuple[str, str] | None:
     """The strptime formats of a value's date and of its time of day."""
     first, second = ("%m", "%d") if order == "mdy" else ("%d", "%m")
-    for pattern, template in _DATES:
+    for pattern, template in _YEAR_FIRST * (order == "ymd") + _DATES:
         if not (date := re.match(pattern, value)):
             continue
         date_format = date.expand(template).replace("{first}", first).replace("{second}", second)

@@ -25,6 +25,8 @@ def id_text(values: pl.Series) -> pl.Series:
         values = values.fill_nan(None)
         whole = values.cast(pl.Int64, strict=False)
         return whole.cast(pl.String).zip_with((whole == values).fill_null(value=False), values.cast(pl.String))
+    if values.dtype == pl.Duration:
+        return id_text(values.dt.total_seconds(fractional=True))
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     text = values.cast(pl.String)
@@ -35,11 +37,16 @@ def id_text(values: pl.Series) -> pl.Series:
     return text.set(text == "", None)
 
 
+def check_single_values(batch: Batch, column: str) -> None:
+    """Refuse lists and Python objects."""
+    if (dtype := batch.frame[column].dtype).is_nested() or dtype == pl.Object:
+        raise InputError(f"{batch.place(0)}, column {column!r}: expected single values, found {dtype}.")
+
+
 def check_ids(batch: Batch, column: str) -> None:
     """Refuse IDs that lost digits before they got here, since different users may now look alike."""
     values = batch.frame[column]
-    if values.dtype.is_nested() or values.dtype == pl.Object:
-        raise InputError(f"{batch.place(0)}, column {column!r}: expected single values, found {values.dtype}.")
+    check_single_values(batch, column)
     advice = "has been rounded, so different IDs may look alike. Export the column as text or as integers."
     if values.dtype in _EXACT_FLOATS:
         batch.refuse(column, values.fill_nan(None).abs() >= _EXACT_FLOATS[values.dtype], advice)

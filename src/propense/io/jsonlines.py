@@ -62,7 +62,8 @@ class JsonLinesFile:
                 if not _is_object(content):
                     raise InputError(
                         f"{self.name}, line {number}: {content[:80].decode(errors='replace')!r} is not "
-                        "a JSON object. JSON Lines has one whole object on each line."
+                        "a JSON object. JSON Lines has one whole object on each line; "
+                        "'jq -c .[]' turns a JSON array into that."
                     ) from None
             raise InputError(f"{self.name} cannot be read as JSON Lines: {error}") from None
 

@@ -28,7 +28,7 @@ class NumberColumn:
 
     def parse(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:
         """Float64 values with nulls for what is missing or unreadable, and where it is unreadable."""
-        if values.dtype.is_nested():
+        if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration, pl.Object):
             raise InputError(f"{self._table.name}, column {self._name!r}: expected numbers, found {values.dtype}.")
         if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
             numbers = values.cast(pl.Float64).fill_nan(None)

@@ -10,6 +10,7 @@ import polars as pl
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
 from propense.io.sources import Source, files
+from propense.progress import counted, note
 
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
 _SHEET_ROWS = 1_048_575
@@ -63,6 +64,11 @@ def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> Non
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     names = pl.Series(table.columns).str.replace(_FORMULA, "'${1}")
     safe = table.with_columns(pl.selectors.string().str.replace(_FORMULA, "'${1}"))
+    if changed := sum(int((column != safe[column.name]).sum()) for column in table.select(pl.selectors.string())):
+        note(
+            f"An apostrophe was put before {counted(changed, 'value')} that a spreadsheet would run as a formula. "
+            "Parquet and xlsx output keep such values as they are."
+        )
     safe.columns = names.to_list()
     for start in range(0, max(safe.height, 1), 1 << 20):
         buffer = io.BytesIO()

@@ -27,8 +27,7 @@ _NAMES = {
         "event_value_in_usd purchase_revenue total",
     ),
     "users-time": (
-        "as_of valid_from effective_date effective_from snapshot_date updated_at date timestamp time datetime "
-        "日期 时间",
+        "as_of valid_from effective_date effective_from snapshot_date date timestamp time datetime 日期 时间",
         "day dt",
     ),
     "quantity": ("quantity qty 数量", "units"),
@@ -42,7 +41,12 @@ def candidates(table: Table, role: str) -> list[list[str]]:
     columns = table.columns
     whole = [[name for name in columns if fold(name) in tier] for tier in tiers]
     inner = [[name for name in columns if "." in name and fold(name.rpartition(".")[2]) in tier] for tier in tiers]
-    return [group for group in (whole[0], inner[0], whole[1], inner[1]) if group]
+    if role == "count":  # A nested count is a property of the event or the user, and not a number of events.
+        inner = [[], []]
+    # Mixpanel's $user_id and $device_id are the parts from which it makes distinct_id.
+    parts = [name for name in inner[0] if ".$" in name]
+    groups = whole[0], [name for name in inner[0] if name not in parts], whole[1], parts + inner[1]
+    return [group for group in groups if group]
 
 
 def choose(table: Table, role: str, given: str | None, taken: Collection[str | None] = ()) -> str | None:

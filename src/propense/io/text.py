@@ -42,6 +42,7 @@ def blocks(
 
 def _decoded(path: Path, encoding: str | None) -> Iterator[bytes]:
     try:
+        "a".encode(encoding or "utf-8")  # Refuses codecs such as hex, which are not for text.
         decoder = codecs.getincrementaldecoder(encoding)() if encoding else None
         for piece in _pieces(path):
             # ASCII reads the same in every encoding, so the choice waits for the first other byte.

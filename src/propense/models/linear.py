@@ -51,7 +51,7 @@ def fit_linear(sample: Sample, l2: float, executor: Executor, start: Linear | No
         rows = slice(first, first + _CHUNK_ROWS)
         x = np.ones((len(centre) + 1, len(sample.y[rows])), np.float32)
         np.multiply(sample.x[:, rows] - shift, scale, out=x[:-1])
-        return Sample(x, sample.y[rows].astype(np.float32), sample.weights[rows].astype(np.float32))
+        return Sample(x, y=sample.y[rows].astype(np.float32), weights=sample.weights[rows].astype(np.float32))
 
     beta = np.append(np.zeros_like(centre), sample.base_log_odds)
     if start is not None:

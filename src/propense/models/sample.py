@@ -5,14 +5,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.arrays import Floats, Ints
+from propense.metrics.measures import losses
+from propense.models.design import Design
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A weight of 1 stands for one independent observation, and penalties are set against that."""
+class Inputs:
+    """The same rows in the two forms that learners read. A form that no learner in use needs is absent."""
 
-    x: Floats
+    dense: Floats | None = None
     """Float32 ``(n_features, n_rows)``, every value finite."""
+    sparse: Design | None = None
+
+    @property
+    def x(self) -> Floats:
+        """The dense form."""
+        assert self.dense is not None
+        return self.dense
+
+    @property
+    def design(self) -> Design:
+        """The sparse form."""
+        assert self.sparse is not None
+        return self.sparse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Inputs):
+    """Labelled rows. A weight of 1 stands for one independent observation, and penalties are set against that."""
+
     y: Floats
     weights: Floats
 
@@ -25,9 +46,15 @@ class Sample:
         positive = float(np.sum(self.weights * self.y))
         return float(np.log((positive + 0.5) / (np.sum(self.weights) - positive + 0.5)))
 
+    def loss(self, z: Floats) -> float:
+        """The weighted mean log loss of the log-odds `z`."""
+        return float(np.average(losses(self.y, z), weights=self.weights))
+
     def take(self, rows: Ints) -> "Sample":
         """The given rows."""
-        return Sample(self.x.take(rows, axis=1), self.y[rows], self.weights[rows])
+        dense = None if self.dense is None else self.dense.take(rows, axis=1)
+        sparse = None if self.sparse is None else self.sparse.take(rows)
+        return Sample(dense, sparse, y=self.y[rows], weights=self.weights[rows])
 
 
 def sampling_rates(wanted: Floats, rows: Floats | float, most_rows: int) -> Floats:

@@ -21,6 +21,8 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> pl.DataFrame
     log = snapshots.log
     if days[-1] > log.last_day:
         note(f"The log is complete only up to {to_date(log.last_day)}, so later snapshots may lack events.")
+    if days[0] < log.first_day:
+        note(f"The log starts on {to_date(log.first_day)}, so earlier days have few snapshots or none.")
     step("Taking snapshots")
 
     def of_partition(histories: Histories) -> pl.DataFrame:

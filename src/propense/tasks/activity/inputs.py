@@ -1,12 +1,14 @@
 """Makes a log ready for snapshots: with a vocabulary of its own, or with a model's."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from propense.errors import InputError
 from propense.events.history import EventLog, Histories
 from propense.features.actions import commonest_actions, rows_by_action
-from propense.features.attributes import Attribute, fit_attributes, read_users, report_unlisted
+from propense.features.attributes import Attribute, fit_attributes, read_users, report_unknown
 from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots, Vocabulary
 from propense.io.dates import MINUTES_A_DAY, to_date
@@ -15,6 +17,9 @@ from propense.io.table import listed
 from propense.partitions import Executor
 from propense.progress import counted, note
 from propense.tasks.activity.fitted import Fitted
+
+_WHOLE_LOG_USERS = 100
+"""With fewer, what a log lacks may be chance."""
 
 
 def with_own_vocabulary(log: EventLog, question: Question, users: Source, until: int, executor: Executor) -> Snapshots:
@@ -25,8 +30,8 @@ def with_own_vocabulary(log: EventLog, question: Question, users: Source, until:
     if users is not None:
         table, seen = read_users(users, log.layout, until), _seen_by(log, until)
         attributes = fit_attributes(table, seen)
-        report_unlisted(table, seen)
-    vocabulary = Vocabulary(log.first_day, actions, log.layout.has_amounts, log.has_clock, attributes)
+        report_unknown(table, attributes, seen)
+    vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock, attributes)
     return Snapshots(log, question, vocabulary, table)
 
 
@@ -38,12 +43,16 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
             f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
         )
+    if log.n_users >= _WHOLE_LOG_USERS:
+        _check_contents(log, model)
+        # In an export that starts later, the regulars show up at its start and not at training's.
+        vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
     if vocabulary.attributes:
         if users is None:
             names = listed([attribute.column for attribute in vocabulary.attributes])
             raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
         table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
-        report_unlisted(table, _seen_by(log, log.last_day))
+        report_unknown(table, vocabulary.attributes, _seen_by(log, log.last_day))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
     if model.known_actions is not None and log.layout.action:
@@ -67,6 +76,16 @@ def check_history(log: EventLog, model: Fitted, day: int) -> None:
             f"{model.training.last_day + 1 - model.training.first_day:,}. "
             f"Export events from {to_date(day + 1 - model.days_needed)} or earlier, or train on a log as short as this."
         )
+
+
+def _check_contents(log: EventLog, model: Fitted) -> None:
+    targets = model.question.target_actions
+    if targets and not among(log, targets).any():
+        raise InputError(
+            f"The model predicts {listed(targets)}, which this log never has. Its actions are: {listed(log.actions)}."
+        )
+    if model.vocabulary.has_amounts and not log.has_amounts:
+        raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
 
 
 def _only_midnight(log: EventLog) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Array, Floats, Ints
+from propense.arrays import Array, Bools, Floats, Ints
 from propense.events.history import Histories
 from propense.features.scales import to_matrix
 from propense.features.snapshots import PartitionSnapshots, Snapshots
@@ -47,6 +47,12 @@ class Census:
     days: Ints
     rows: Ints
     horizon: int
+    ordinary: Bools
+    """Whether a day's labels are free of outages and peaks, which say nothing of the days to come."""
+
+    def _trust(self, part: Part) -> Floats:
+        ordinary = self.ordinary[part.covers(self.days)]
+        return np.where(ordinary | (not ordinary.any()), 1.0, 1e-3)
 
     def of(self, part: Part) -> Floats:
         """The rows that a part can be expected to have, by day and label."""
@@ -55,7 +61,7 @@ class Census:
     def for_learning(self, part: Part, most_rows: int) -> Draw:
         """Recent days count more, and the rarer label is drawn more often. The weights undo the latter."""
         rows, days = self.of(part), self.days[part.covers(self.days)]
-        importance = 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))
+        importance = self._trust(part) * 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))
         shares = (rows.sum(axis=0) + 1) / (rows.sum() + 2)
         wanted = importance[:, None] / np.sqrt(shares)
         rates = sampling_rates(wanted, rows, most_rows)
@@ -84,7 +90,10 @@ def take_census(snapshots: Snapshots, first_day: int, last_day: int, executor: E
         never = np.zeros((len(days), 2))
         return snapshots.of(histories, detailed=False).draw_rows(days, never, np.zeros(len(histories.users)))[1]
 
-    return Census(days, np.sum(executor.map(count, snapshots.log.partitions), axis=0), snapshots.question.horizon)
+    horizon, unusual = snapshots.question.horizon, snapshots.log.unusual_days
+    ordinary = np.searchsorted(unusual, days, "right") == np.searchsorted(unusual, days + horizon, "right")
+    ordinary |= ordinary.mean() < 0.6  # Where many days are unusual, that is the usual thing.
+    return Census(days, np.sum(executor.map(count, snapshots.log.partitions), axis=0), horizon, ordinary)
 
 
 def draw(snapshots: Snapshots, draws: Sequence[Draw], seed: int, executor: Executor) -> list[Drawn]:
@@ -102,7 +111,7 @@ def draw(snapshots: Snapshots, draws: Sequence[Draw], seed: int, executor: Execu
         for one, own in zip(draws, chosen, strict=True):
             at = np.searchsorted(keys, own)
             weights = one.weights[days[at] - one.days[0], y[at]]
-            sample = Sample(x.take(at, axis=1), y[at].astype(np.float64), weights)
+            sample = Sample(x.take(at, axis=1), y=y[at].astype(np.float64), weights=weights)
             pieces.append(Drawn(sample, tuple(columns), days[at], histories.hashes[users[at]]))
         return pieces
 
@@ -121,4 +130,4 @@ def _choose(partition: PartitionSnapshots, one: Draw, seed: int) -> Ints:
 def _join(pieces: Sequence[Drawn]) -> Drawn:
     columns = zip(*((p.sample.x, p.sample.y, p.sample.weights, p.days, p.users) for p in pieces), strict=True)
     x, y, weights, days, users = (np.concatenate(column, axis=-1) for column in columns)
-    return Drawn(Sample(x, y, weights), pieces[0].features, days, users)
+    return Drawn(Sample(x, y=y, weights=weights), pieces[0].features, days, users)

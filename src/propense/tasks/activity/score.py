@@ -40,6 +40,8 @@ def score(model: Fitted, log: EventLog, users: Source, executor: Executor) -> pl
     if sum(inactive):
         within = counted(model.question.active_within or 0, "day")
         note(f"Left out {counted(sum(inactive), 'user')} with no visit in the last {within}, as in training.")
+    if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(map(len, tables))):
+        note(f"Left out {counted(others, 'user')} with no visit up to {to_date(day)}.")
     table = pl.concat(tables).sort("p", "user")
     inform(f"Scored {counted(table.height, 'user')} as of {to_date(day)}.")
     return log.with_users(

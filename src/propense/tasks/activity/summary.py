@@ -36,7 +36,7 @@ def summarise(model: Fitted) -> str:
 def _gap(model: Fitted) -> str:
     gap, horizon = model.training.typical_gap, model.question.horizon
     if gap is None:
-        return "No user has come more than once."
+        return "No user has been back on more than one day."
     text = f"Users who come back typically do so every {counted(gap, 'day')}."
     if round(gap) <= horizon:
         return text
@@ -70,13 +70,15 @@ def describe_grades(grades: Grades, question: str) -> str:
         f"  {'log loss':<11} {shown(grades.log_loss, '.4f'):<27} {shown(grades.rule_log_loss, '.4f')}",
         f"It expected {grades.predicted.value:.1%} to be {question}; {shown(grades.observed, '.1%')} were.",
     ]
+    if not grades.auc:
+        return "\n".join([*lines[:-1], "Every one of these snapshots has the same outcome, so they tell little."])
     gain, interval = grades.gain, f"{grades.gain.low:.1%} to {grades.gain.high:.1%}"
     if gain.low > 0:
-        lines.append(f"It beats going by days since the last visit: log loss is {gain.value:.1%} lower ({interval}).")
+        lines.append(f"It beats going by recency alone: log loss is {gain.value:.1%} lower ({interval}).")
     elif gain.high < 0:
-        lines.append(f"It does worse than going by days since the last visit: log loss is {-gain.value:.1%} higher.")
+        lines.append(f"It does worse than going by recency alone: log loss is {-gain.value:.1%} higher.")
     else:
-        lines.append(f"It is within noise of going by days since the last visit: a gain in log loss of {interval}.")
+        lines.append(f"It is within noise of going by recency alone: a gain in log loss of {interval}.")
     if (fewest := min(grades.positives, grades.rows - grades.positives)) < _FEW_OUTCOMES:
         outcome = "a return" if fewest == grades.positives else "no return"
         lines.append(f"Only {counted(fewest, 'snapshot')} ended in {outcome}, so these figures are rough.")

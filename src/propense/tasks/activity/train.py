@@ -14,7 +14,7 @@ from propense.io.dates import to_date
 from propense.io.sources import Source
 from propense.metrics.grades import grade
 from propense.partitions import Executor
-from propense.progress import counted, step
+from propense.progress import counted, inform, step
 from propense.splits import Part, Split, time_splits
 from propense.tasks.activity.fitted import Fitted, Training
 from propense.tasks.activity.inputs import with_own_vocabulary
@@ -42,6 +42,8 @@ def train(
     step("Taking snapshots")
     census = take_census(snapshots, whole.first_day, whole.last_day, executor)
     _check_labels(census, question)
+    if unusual := np.count_nonzero(~census.ordinary):
+        inform(f"Scoring days that hardly count, since an outage or a sudden peak follows them: {unusual:,}.")
     max_rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * census.rows.sum(), _ROWS_AT_LEAST, _ROWS_AT_MOST))
     split, (learning, valid, test, everything) = _draw_parts(snapshots, census, whole, max_rows, learner.seed, executor)
 
@@ -97,9 +99,10 @@ def _check_labels(census: Census, question: Question) -> None:
 def _draw_parts(
     snapshots: Snapshots, census: Census, whole: Part, max_rows: int, seed: int, executor: Executor
 ) -> tuple[Split, list[Drawn]]:
-    """The best split whose training has both labels and whose other parts have rows; its parts; and all rows."""
+    """The best split whose periods all have both labels; its parts; and all rows."""
     for split in time_splits(whole.first_day, whole.last_day, census.horizon):
-        if split.periods > 1 and census.of(split.train).sum(axis=0).min() < _FEWEST_OF_A_LABEL:
+        scarcest = min(census.of(part).sum(axis=0).min() for part in (split.train, split.valid, split.test))
+        if split.periods > 1 and scarcest < _FEWEST_OF_A_LABEL:
             continue
         draws = [
             census.for_learning(split.train, max_rows // 2),

@@ -1,0 +1,152 @@
+"""The rows that sparse learners read, with features that many rows have in common stored once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.models.sparse import ONES, Block, multiply, side_by_side, spread_out
+from propense.partitions import Executor
+from propense.vectors import lanes
+
+Result = TypeVar("Result")
+
+_TASK_ENTRIES = 200_000
+_NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), ONES)
+
+
+@dataclass(frozen=True)
+class Design:
+    """A column ``n_features + s`` of `own` stands for all the entries of row ``s`` of `shared`.
+
+    That is the common-feature trick of Gai et al. (2017): a user's features are multiplied once, forward
+    and backward, however many rows the user has. Each row ends in `n_links` such columns.
+    """
+
+    own: Block
+    n_features: int
+    shared: Block = _NO_ROWS
+    n_links: int = 0
+
+    @classmethod
+    def linked(cls, own: Block, n_features: int, sides: Sequence[tuple[Block, Ints]]) -> "Design":
+        """Row ``r`` has its own entries and, for each side ``(block, index)``, those of ``block[index[r]]``."""
+        if not sides:
+            return cls(own, n_features)
+        blocks = [block for block, _ in sides]
+        firsts = np.cumsum([n_features, *(block.n_rows for block in blocks)])
+        links = np.column_stack([index + first for (_, index), first in zip(sides, firsts, strict=False)])
+        lengths = np.concatenate([[0], *(np.diff(block.starts) for block in blocks)])
+        values = ONES
+        if valued := [block.values.dtype for block in blocks if len(block.values)]:
+            values = np.concatenate([b.values if len(b.values) else np.ones(len(b.columns), valued[0]) for b in blocks])
+        shared = Block(np.cumsum(lengths), np.concatenate([block.columns for block in blocks]), values)
+        return cls(side_by_side([own, Block.of_fields(links)]), n_features, shared, len(sides))
+
+    def __len__(self) -> int:
+        return self.own.n_rows
+
+    def take(self, rows: Ints) -> "Design":
+        """The given rows."""
+        return Design(self.own.take(rows), self.n_features, self.shared, self.n_links)
+
+    def unlinked(self) -> tuple[Block, list[tuple[Block, Ints]]]:
+        """The reverse of `linked`."""
+        if not self.n_links:
+            return self.own, []
+        starts, columns, values = self.own
+        keep = columns < self.n_features
+        links = columns[~keep].reshape(-1, self.n_links) - self.n_features
+        own = Block(
+            starts - self.n_links * np.arange(len(starts)), columns[keep], values[keep] if len(values) else values
+        )
+        return own, [(self.shared, index) for index in links.T]
+
+    def joined(self) -> Block:
+        """Every row with its shared entries written out."""
+        own, sides = self.unlinked()
+        return side_by_side([own, *(block.take(index) for block, index in sides)])
+
+    def dense(self, columns: Ints) -> Floats:
+        """The given columns, as Float32 ``(n_columns, n_rows)``."""
+        places = np.full(self.n_features, -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        own, sides = self.unlinked()
+        out, shared = (np.zeros((len(columns), block.n_rows), np.float32) for block in (own, self.shared))
+        spread_out(own, places, out)
+        spread_out(self.shared, places, shared)
+        for _, index in sides:
+            out += shared[:, index]
+        return out
+
+    def mapped(self, change: Callable[[Floats], Floats]) -> "Design":
+        """With `change` applied to the values. It must leave 1 as it is."""
+        own, shared = (block._replace(values=change(block.values)) for block in (self.own, self.shared))
+        return Design(own, self.n_features, shared, self.n_links)
+
+    def forward(
+        self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
+    ) -> tuple[Floats, list[Result]]:
+        """``X @ table[:, :width]``. `then` sees, and may change, each run of rows while it is still in the cache."""
+        if len(table) != self.n_features:
+            raise ValueError(f"expected {len(table)} features, not {self.n_features}")
+        shared, out = np.empty((self.shared.n_rows, width), table.dtype), np.empty((len(self), width), table.dtype)
+        _product(self.shared, 0, table, shared, executor)
+
+        def run(rows: slice) -> Result:
+            multiply(self.own, rows.start, table, shared, lanes(width), False, out[rows])
+            return then(rows, out[rows])
+
+        return out, executor.map(run, _runs(self.own, 0, len(self)))
+
+    def times(self, table: Floats, executor: Executor, width: int | None = None) -> Floats:
+        """``X @ table``, ``(n_rows, width)``."""
+        return self.forward(table, width or table.shape[1], executor, lambda *_: None)[0]
+
+    def backward(self, by_row: Floats, executor: Executor, out: Floats | None = None) -> Floats:
+        """``X.T @ by_row``, ``(n_features, width)``. One thread sums each feature, in row order."""
+        own, shared = self._transposed
+        out = np.empty((self.n_features, by_row.shape[1]), by_row.dtype) if out is None else out
+        _product(own, 0, by_row, out, executor)
+        if self.n_links:
+            by_shared = np.empty((self.shared.n_rows, by_row.shape[1]), by_row.dtype)
+            _product(own, self.n_features, by_row, by_shared, executor)
+            _product(shared, 0, by_shared, out, executor, add=True)
+        return out
+
+    def column_sums(self, weights: Floats, executor: Executor) -> Floats:
+        """The weighted sum of each feature."""
+        return self.backward(np.ascontiguousarray(weights[:, None]), executor)[:, 0]
+
+    @cached_property
+    def squared(self) -> "Design":
+        """With every value squared."""
+        return self.mapped(np.square) if len(self.own.values) or len(self.shared.values) else self
+
+    @cached_property
+    def _transposed(self) -> tuple[Block, Block]:
+        return self.own.transposed(self.n_features + self.shared.n_rows), self.shared.transposed(self.n_features)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that a batch solver needs for the rows."""
+        return sum(block.nbytes for block in (self.own, self.shared, *self._transposed))
+
+
+def _runs(block: Block, first: int, n_rows: int) -> list[slice]:
+    """Runs of about equal work. They depend on the data alone, never on the number of threads."""
+    starts = block.starts[first : first + n_rows + 1]
+    cuts = np.searchsorted(starts, np.arange(starts[0], starts[-1], _TASK_ENTRIES)[1:])
+    return [slice(start, end) for start, end in pairwise([0, *cuts.tolist(), n_rows]) if end > start]
+
+
+def _product(block: Block, first: int, table: Floats, out: Floats, executor: Executor, *, add: bool = False) -> None:
+    width = lanes(out.shape[1])
+    executor.map(
+        lambda rows: multiply(block, first + rows.start, table, table, width, add, out[rows]),
+        _runs(block, first, len(out)),
+    )

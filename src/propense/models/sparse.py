@@ -1,0 +1,149 @@
+"""Sparse rows, and the compiled loops that multiply, transpose, pick and join them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from propense.arrays import Array, Floats, Ints
+from propense.compiled import kernel, prefetch
+from propense.vectors import Lanes, load, store, zeros
+
+ONES = np.empty(0, np.float32)
+"""As `Block.values`: every value is 1."""
+
+_AHEAD = 12
+
+
+class Block(NamedTuple):
+    """Compressed sparse rows: row ``r`` has the entries from ``starts[r]`` up to ``starts[r + 1]``."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+    @classmethod
+    def of_fields(cls, columns: Ints, values: Floats = ONES) -> "Block":
+        """Rows of equally many entries, from ``(n_rows, n_fields)``."""
+        starts = np.arange(len(columns) + 1) * columns.shape[1]
+        return cls(starts, np.ascontiguousarray(columns, np.int32).ravel(), values.ravel())
+
+    @classmethod
+    def of_dense(cls, x: Floats) -> "Block":
+        """The non-zero values of ``(n_rows, n_columns)``."""
+        rows, columns = np.nonzero(x)
+        return cls(np.searchsorted(rows, np.arange(len(x) + 1)), columns.astype(np.int32), x[rows, columns])
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return len(self.starts) - 1
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the arrays take."""
+        return sum(array.nbytes for array in self)
+
+    def take(self, rows: Ints) -> "Block":
+        """The given rows, in the given order."""
+        starts, entries = entries_of(self.starts, rows)
+        return Block(starts, self.columns[entries], self.values[entries] if len(self.values) else self.values)
+
+    def transposed(self, n_columns: int) -> "Block":
+        """The columns as rows."""
+        starts = np.zeros(n_columns + 2, np.int64)
+        out = Block(starts[:-1], np.empty_like(self.columns), np.empty_like(self.values))
+        _transpose(self, starts, out.columns, out.values)
+        return out
+
+
+def entries_of(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The starts of the given rows once they stand together, and where their entries are now."""
+    lengths = starts[rows + 1] - starts[rows]
+    new_starts = np.concatenate([[0], np.cumsum(lengths)])
+    return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[rows] - new_starts[:-1], lengths)
+
+
+def side_by_side(blocks: Sequence[Block]) -> Block:
+    """Each row's entries of all `blocks`, which number their columns alike."""
+    if len(blocks) == 1:
+        return blocks[0]
+    starts = np.sum([block.starts for block in blocks], axis=0)
+    valued = [block.values.dtype for block in blocks if len(block.values)]
+    out = Block(starts, np.empty(starts[-1], np.int32), np.ones(starts[-1], valued[0]) if valued else ONES)
+    cursors = starts[:-1].copy()
+    for block in blocks:
+        _append(block, cursors, out.columns, out.values)
+    return out
+
+
+@kernel
+def _append(block: Block, cursors: Ints, out_columns: Ints, out_values: Floats) -> None:
+    starts, columns, values = block
+    for row in range(len(cursors)):
+        for entry in range(starts[row], starts[row + 1]):
+            out_columns[cursors[row]] = columns[entry]
+            if len(values):
+                out_values[cursors[row]] = values[entry]
+            cursors[row] += 1
+
+
+@kernel
+def _transpose(block: Block, out_starts: Ints, out_columns: Ints, out_values: Floats) -> None:
+    starts, columns, values = block
+    for column in columns:
+        out_starts[column + 2] += 1
+    for column in range(2, len(out_starts)):
+        out_starts[column] += out_starts[column - 1]
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            at = out_starts[columns[entry] + 1]
+            out_starts[columns[entry] + 1] += 1
+            out_columns[at] = row
+            if len(values):
+                out_values[at] = values[entry]
+
+
+@kernel
+def multiply(block: Block, first: int, table: Floats, more: Floats, width: Lanes, add: bool, out: Floats) -> None:
+    """``out = block[first : first + len(out)] @ table``, or with `add`, ``out +=``.
+
+    Columns past the end of `table` go on in `more`. Only the first `width` columns of the tables are read.
+    """
+    starts, columns, values = block
+    last, stride, n_own = np.uint64(len(columns) - 1), table.shape[1], len(table)
+    for row in range(len(out)):
+        sums = load(out, row, 0, width) if add else zeros(out, width)
+        for entry in range(np.uint64(starts[first + row]), np.uint64(starts[first + row + 1])):
+            coming = columns[min(entry + np.uint64(_AHEAD), last)] * stride
+            prefetch(table, coming)
+            if len(width) > 8:
+                prefetch(table, coming + len(width) - 1)
+            column = columns[entry]
+            weights = load(table, column, 0, width) if column < n_own else load(more, column - n_own, 0, width)
+            sums = sums + weights * values[entry] if len(values) else sums + weights
+        store(out, row, 0, sums)
+
+
+@kernel
+def spread_out(block: Block, place_of_column: Ints, out: Floats) -> None:
+    """Add the entries to ``out[place_of_column[column], row]``, but for places below 0."""
+    starts, columns, values = block
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            if columns[entry] < len(place_of_column) and place_of_column[columns[entry]] >= 0:
+                out[place_of_column[columns[entry]], row] += values[entry] if len(values) else 1.0
+
+
+def aligned_zeros(n_rows: int, stride: int) -> Array:
+    """A Float32 table that starts on a cache line, so that each row touches as few lines as it can."""
+    buffer = np.zeros(n_rows * stride + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + n_rows * stride].reshape(n_rows, stride)
+
+
+def grown(table: Floats, n_rows: int) -> Floats:
+    """A copy of `table` to learn in, with rows of zeros up to `n_rows`."""
+    out = aligned_zeros(n_rows, table.shape[1])
+    out[: len(table)] = table
+    return out
