@@ -20,6 +20,18 @@ def model(log):
 
 
 @pytest.fixture(scope="session")
+def impressions():
+    """14 days of ads, of which the last fifth are for judging."""
+    table = propense.simulate_clicks(25_000, seed=1)
+    return SimpleNamespace(early=table[:20_000], late=table[20_000:])
+
+
+@pytest.fixture(scope="session")
+def click_model(impressions):
+    return propense.train_clicks(impressions.early)
+
+
+@pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("PROPENSE_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():

@@ -1,21 +1,26 @@
 """The maths, against scikit-learn and LightGBM."""
 
+from types import SimpleNamespace
+
 import lightgbm
 import numpy as np
 import pytest
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from propense.metrics.measures import losses, sigmoid
+from propense.metrics.measures import sigmoid
 from propense.models.boosting import to_arrays
 from propense.models.linear import fit_linear
 from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.training.calibration import fit_isotonic, fit_line, fit_platt, fit_shift
 from propense.training.drift import recent_shift
-from propense.training.learner import Learner, fit, refit
+from propense.training.learner import blend, fit, refit
+from propense.training.recipes import Context
+from propense.training.settings import Learner
 
 ONE_THREAD = Executor(1)
+CONTEXT, BOTH = Context(Learner(), ONE_THREAD), "linear and trees"
 
 
 def sample(seed, truth, rows=10_000):
@@ -57,26 +62,32 @@ def test_trees_predict_as_lightgbm_does():
 
 def test_trees_find_what_the_linear_model_cannot():
     train, valid, test = (sample(seed, lambda x: 3 * np.sign(x[0] * x[1])) for seed in range(3))
-    loss = {
-        name: losses(test.y, fit(Learner(name), train, valid, ONE_THREAD).log_odds(test.x)).mean()
-        for name in ("auto", "gbdt", "lr")
-    }
-    assert max(loss["auto"], loss["gbdt"]) < 0.4 < 0.68 < loss["lr"]
+    predictors = {name: fit(CONTEXT, [name], train, valid).predictor for name in (BOTH, "trees", "linear")}
+    loss = {name: test.loss(predictor.log_odds(test, ONE_THREAD)) for name, predictor in predictors.items()}
+    assert max(loss[BOTH], loss["trees"]) < 0.4 < 0.68 < loss["linear"]
 
 
 def test_validation_decides_the_linear_models_share():
     train = sample(0, slope)
-    assert fit(Learner(), train, sample(1, slope), ONE_THREAD).linear_share > 0.9
-    assert fit(Learner(), train, sample(1, lambda x: -slope(x)), ONE_THREAD).linear_share < 0.1
+    assert fit(CONTEXT, [BOTH], train, sample(1, slope)).fits[BOTH].choices["share"] > 0.9
+    assert fit(CONTEXT, [BOTH], train, sample(1, lambda x: -slope(x))).fits[BOTH].choices["share"] < 0.1
+
+
+def test_the_blend_finds_planted_shares_and_drops_what_does_not_help():
+    members = [
+        SimpleNamespace(log_odds=lambda rows, _, at=at: 3 * (rows.x[at] - 3) / [1, 1, 50][at]) for at in range(3)
+    ]
+    predictor, kept = blend(CONTEXT, members, sample(0, lambda x: 3 * (0.7 * x[0] + 0.3 * x[1])))
+    assert (kept, predictor.shares) == ([0, 1], pytest.approx((0.7, 0.3), abs=0.03))
 
 
 def test_the_refit_drops_an_intercept_that_corrected_drift():
     later = sample(1, lambda x: slope(x) + 1)
-    chosen = fit(Learner(), sample(0, slope), later, ONE_THREAD)
-    assert chosen.calibration.intercept == pytest.approx(1, abs=0.15)
-    refitted, z = refit(Learner(), chosen, later, ONE_THREAD)
-    assert sigmoid(refitted.log_odds(later.x)).mean() == pytest.approx(later.y.mean(), abs=0.01)
-    assert z == pytest.approx(refitted.log_odds(later.x))
+    chosen = fit(CONTEXT, [BOTH], sample(0, slope), later)
+    assert chosen.predictor.calibration.intercept == pytest.approx(1, abs=0.15)
+    refitted, z = refit(CONTEXT, chosen, later)
+    assert sigmoid(z).mean() == pytest.approx(later.y.mean(), abs=0.01)
+    assert z == pytest.approx(refitted.log_odds(later, ONE_THREAD))
 
 
 def scored(rows, truth):

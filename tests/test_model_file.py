@@ -31,6 +31,14 @@ def test_models_of_every_format_load_and_score_alike(folder):
     assert "Tested on" in model.summary()
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/clicks-*.propense")), ids=lambda path: path.stem)
+def test_click_models_of_every_format_score_alike_and_resume(path):
+    model, table = propense.load(path), path.with_name("impressions.csv")
+    expected = pl.read_csv(path.with_name("click-scores.csv"))[path.stem]
+    assert model.score(table)["probability"].to_list() == pytest.approx(expected.to_list(), abs=1e-5)
+    assert not propense.train_clicks(table, resume=model).score(table).equals(model.score(table))
+
+
 def test_the_current_format_has_a_fixture():
     assert (FIXTURES / f"format-{modelfile.FORMAT_VERSION}" / "activity.propense").is_file()
 
@@ -76,7 +84,8 @@ def test_a_newer_format_is_refused_as_such(path):
 )
 def test_contents_are_checked_even_under_a_valid_checksum(model, path, part, name, change):
     plain = dataclasses.asdict(model._fitted)
-    plain["predictor"][part][name] = change(plain["predictor"][part][name])
+    member = plain["predictor"]["members"][0]
+    member["kind"], member[part][name] = "boosted", change(member[part][name])
     modelfile.save(path, "activity", plain)
     with pytest.raises(InputError, match="damaged"):
         propense.load(path)

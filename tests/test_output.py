@@ -20,18 +20,18 @@ def read_back(path):
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.jsonl"])
 def test_typed_formats_keep_every_value(tmp_path, name):
-    write_table(TABLE, tmp_path / name)
+    write_table([TABLE[:3], TABLE[3:]], tmp_path / name)
     assert read_back(tmp_path / name).equals(TABLE.cast(pl.String))
 
 
 def test_a_workbook_has_no_formula(tmp_path):
-    write_table(TABLE, tmp_path / "t.xlsx")
+    write_table([TABLE[:3], TABLE[3:]], tmp_path / "t.xlsx")
     assert b"<f" not in zipfile.ZipFile(tmp_path / "t.xlsx").read("xl/worksheets/sheet1.xml")
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.csv.gz"])
 def test_text_formats_disarm_formulas(tmp_path, name):
-    write_table(TABLE.rename({"id": "=id"}), tmp_path / name)
+    write_table([TABLE.rename({"id": "=id"})], tmp_path / name)
     table = read_back(tmp_path / name)
     assert table.columns == ["user", "'=id"]
     assert table["user"].to_list() == ["007", "'=1+1", "{=1+1}", "-5", "'+cmd|x", "'@a", "用户"]

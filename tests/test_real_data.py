@@ -36,3 +36,21 @@ def test_active_users_of_kwai_are_calibrated_on_later_days(real_data):
     evaluation = model.evaluate(events, users=users)
     assert evaluation.predicted.value == pytest.approx(evaluation.observed.value, abs=0.03)
     assert evaluation.gain.low > 0
+
+
+def test_unseen_result_pages_of_yandex_get_the_right_number_of_clicks(real_data):
+    table = pl.read_parquet(real_data / "clicks/yandex.parquet")
+    is_new = pl.col("serp_id") % 5 == 0
+    evaluation = propense.train_clicks(table.filter(~is_new), model="lr").evaluate(table.filter(is_new))
+    assert evaluation.predicted.value == pytest.approx(evaluation.observed.value, rel=0.03)
+
+
+def test_the_raw_libsvm_files(real_data):
+    model = propense.train_clicks(real_data / "raw/a9a.libsvm.gz")
+    assert model.evaluate(real_data / "raw/a9a_test.libsvm.gz").auc.value > 0.9
+
+
+def test_very_rare_clicks_give_a_sound_model(real_data):
+    test = propense.train_clicks(real_data / "clicks/open_bandit.parquet").test
+    assert test.gain.high > 0
+    assert test.observed.low < test.predicted.value < test.observed.high

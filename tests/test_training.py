@@ -91,7 +91,8 @@ def test_evaluate_refuses_days_that_were_trained_on(log, model):
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "gbdt"}, {"model": "lr"}, {"calibration": "isotonic"}, {"horizon": 1}, {"horizon": 14},
+    [{"model": "gbdt"}, {"model": "lr"}, {"model": "fm"}, {"model": "gbdt-lr"}, {"model": "mlr"},
+     {"calibration": "isotonic"}, {"horizon": 1}, {"horizon": 14},
      {"passive_action": "review"}, {"set": {"num_leaves": 4, "bagging_fraction": 0.5}}],
 )  # fmt: skip
 def test_options_give_other_sound_models(log, model, options):

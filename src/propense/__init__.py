@@ -10,20 +10,38 @@ from propense.errors import InputError
 
 if TYPE_CHECKING:
     from propense.api.activity import snapshots, train_activity
-    from propense.api.model import ActivityModel, load
+    from propense.api.activity_model import ActivityModel
+    from propense.api.click_model import ClickModel
+    from propense.api.clicks import train_clicks
+    from propense.api.loading import load
+    from propense.simulation.clicks import simulate_clicks
     from propense.simulation.events import simulate_events
     from propense.tasks.activity.evaluate import Evaluation
 
 __version__ = "0.1.0"
-__all__ = ["ActivityModel", "Evaluation", "InputError", "load", "simulate_events", "snapshots", "train_activity"]
+__all__ = [
+    "ActivityModel",
+    "ClickModel",
+    "Evaluation",
+    "InputError",
+    "load",
+    "simulate_clicks",
+    "simulate_events",
+    "snapshots",
+    "train_activity",
+    "train_clicks",
+]
 
 _HOMES = {
-    "ActivityModel": "api.model",
+    "ActivityModel": "api.activity_model",
+    "ClickModel": "api.click_model",
     "Evaluation": "tasks.activity.evaluate",
-    "load": "api.model",
+    "load": "api.loading",
+    "simulate_clicks": "simulation.clicks",
     "simulate_events": "simulation.events",
     "snapshots": "api.activity",
     "train_activity": "api.activity",
+    "train_clicks": "api.clicks",
 }
 
 

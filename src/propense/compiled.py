@@ -15,16 +15,21 @@ from numba.extending import intrinsic
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: bool) -> Function:
     """Compile on first call, release the interpreter lock, and cache the machine code."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         dispatcher.enable_caching()
     return cast("Function", dispatcher)
 
 
+def bare_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays. It counts no references to those it is given, which costs a lock each time."""
+    return kernel(function, _nrt=False)
+
+
 def inlined(function: Function) -> Function:
-    """Compile into each calling kernel, which spares the reference counts of array arguments."""
+    """Compile into each calling kernel."""
     return cast("Function", numba.njit(inline="always", error_model="numpy")(function))
 
 

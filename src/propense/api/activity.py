@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import polars as pl
 
-from propense.api.arguments import Day, Names, names, optional_day, plain
-from propense.api.model import ActivityModel
+from propense.api.activity_model import ActivityModel
+from propense.api.arguments import Day, Names, names, optional_day, plain, to_learner
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.events.reading import read_log
@@ -18,7 +18,6 @@ from propense.partitions import Executor
 from propense.tasks.activity.export import default_days, export
 from propense.tasks.activity.inputs import with_own_vocabulary
 from propense.tasks.activity.train import train
-from propense.training.learner import Learner
 
 _FEWEST_ROWS = 1000
 
@@ -50,7 +49,7 @@ def train_activity(
         target_action: Only these actions count as being back.
         passive_action: Things done to the user, which are never a visit.
         active_within: Ask only about users with a visit in this many days.
-        model: ``auto`` (a linear model and trees), ``gbdt`` or ``lr``.
+        model: ``auto`` (a linear model and trees), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr`` or ``mlr``.
         calibration: ``platt`` or ``isotonic``.
         set: Parameters of the learner, such as ``{"num_leaves": 31}``.
         max_rows: The most snapshots to learn from. By default 2% of them, from 150,000 to 400,000.
@@ -64,7 +63,7 @@ def train_activity(
         InputError: The data or the settings cannot give a true model.
     """
     question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within))
-    learner = Learner(model, calibration, {name: plain(value) for name, value in (set or {}).items()}, plain(seed))
+    learner = to_learner(model, calibration, set, seed)
     if max_rows is not None and max_rows < _FEWEST_ROWS:
         raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
     executor = Executor.local(threads)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import propense
-from propense.cli import demo, evaluate, score, simulate, snapshots, train
+from propense.cli import demo, evaluate, export, score, simulate, snapshots, train
 from propense.cli.terminal import say, showing_progress
 from propense.errors import InputError
 
@@ -16,6 +16,7 @@ app.command()(demo.demo)
 app.command()(score.score)
 app.command()(evaluate.evaluate)
 app.command()(snapshots.snapshots)
+app.command()(export.export)
 app.add_typer(train.app, name="train")
 app.add_typer(simulate.app, name="simulate")
 

@@ -28,7 +28,7 @@ def demo(
     (out / _MARK).touch()
 
     _show("simulate", "events", "--out", events)
-    deliver(propense.simulate_events, events)
+    deliver(lambda: [propense.simulate_events()], events)
 
     _show("train", "activity", events, "--out", model_file)
     model = propense.train_activity(events)
@@ -37,7 +37,7 @@ def demo(
 
     _show("score", model_file, events, "--out", scores_file)
     scores = model.score(events)
-    deliver(lambda: scores, scores_file)
+    deliver(lambda: [scores], scores_file)
     say("Some of the users, from least to most likely to be back:")
     for user, _, probability, _ in scores.gather_every(scores.height // 6).iter_rows():
         say(f"  {user}  {probability:6.1%}")

@@ -12,10 +12,11 @@ from propense.cli.terminal import say
 def evaluate(
     context: typer.Context,
     model: o.Model,
-    events: o.Events,
+    data: o.Data,
     as_json: o.Json = False,
     as_of: o.AsOf = None,
     users: o.Users = None,
+    items: o.Items = None,
     threads: o.Threads = None,
     user: o.User = None,
     time: o.Time = None,
@@ -27,6 +28,7 @@ def evaluate(
     decimal: o.Decimal = None,
     encoding: o.Encoding = None,
 ) -> None:
-    """Grade a saved model on the days after its training."""
-    evaluation = propense.load(model).evaluate(**o.passed_on(context, "model", "as_json"))
+    """Grade a saved model on data from after its training."""
+    loaded = propense.load(model)
+    evaluation = loaded.evaluate(data, **o.for_model(context, loaded, "as_json"))
     say(json.dumps(evaluation.to_dict(), indent=2) if as_json else evaluation.summary())

@@ -1,7 +1,7 @@
 """Where a command's table goes."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,18 +12,20 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def deliver(make: Callable[[], "pl.DataFrame"], out: Path | None, *inputs: str | Path | None) -> None:
+def deliver(make: Callable[[], Iterable["pl.DataFrame"]], out: Path | None, *inputs: str | Path | None) -> None:
     """Check the destination first, so that no long work is lost to a slip in its name."""
     from propense.io.output import check_output, table_format, write_csv, write_table
 
     if out is None:
-        table = make()
-        end_progress()
-        write_csv(table, sys.stdout.buffer)
+        write_csv(map(_between_steps, make()), sys.stdout.buffer)
         return
     check_output(out, *inputs)
     table_format(out)
-    table = make()
+    frames = make()
     step(f"Writing {out}")
-    write_table(table, out)
-    inform(f"Wrote {counted(table.height, 'row')} to {out}.")
+    inform(f"Wrote {counted(write_table(frames, out), 'row')} to {out}.")
+
+
+def _between_steps(frame: "pl.DataFrame") -> "pl.DataFrame":
+    end_progress()
+    return frame

@@ -1,6 +1,6 @@
 """``propense score``."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,11 +12,15 @@ from propense.cli.results import deliver
 def score(
     context: typer.Context,
     model: o.Model,
-    events: o.Events,
+    data: o.Data,
     out: o.TableOut = None,
     top: Annotated[int | None, typer.Option(metavar="K", help="Keep only the first K users.")] = None,
     as_of: o.AsOf = None,
     users: o.Users = None,
+    items: o.Items = None,
+    at_position: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="Score every impression as if it stood there, for ranking.")
+    ] = None,
     threads: o.Threads = None,
     user: o.User = None,
     time: o.Time = None,
@@ -28,5 +32,12 @@ def score(
     decimal: o.Decimal = None,
     encoding: o.Encoding = None,
 ) -> None:
-    """Give every user's chance of coming back, the least likely first."""
-    deliver(lambda: propense.load(model).score(**o.passed_on(context, "model", "out")), out, model, events, users)
+    """Give every user's chance of coming back, or every impression's chance of a click."""
+
+    def frames() -> Any:
+        loaded = propense.load(model)
+        options = o.for_model(context, loaded, "out")
+        is_clicks = isinstance(loaded, propense.ClickModel)
+        return loaded.score_in_batches(data, **options) if is_clicks else [loaded.score(data, **options)]
+
+    deliver(frames, out, model, data, users, items)

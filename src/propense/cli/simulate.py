@@ -19,4 +19,16 @@ def events(
     seed: o.Seed = 0,
 ) -> None:
     """A shop's event log: users with different habits and tastes, some fading."""
-    deliver(lambda: propense.simulate_events(users, days, seed), out)
+    deliver(lambda: [propense.simulate_events(users, days, seed)], out)
+
+
+@app.command()
+def clicks(
+    out: o.TableOut = None,
+    rows: Annotated[int, typer.Option(metavar="N", help="How many impressions.")] = 100_000,
+    seed: o.Seed = 0,
+) -> None:
+    """An ad log: groups of users with different tastes, and position bias."""
+    from propense.simulation.clicks import click_chunks
+
+    deliver(lambda: click_chunks(rows, seed), out)

@@ -44,4 +44,4 @@ def snapshots(
 ) -> None:
     """Export leak-free features and labels, for a model of your own."""
     wanted = [day for text in days for day in text.split(",")] if days else None
-    deliver(lambda: propense.snapshots(days=wanted, **o.passed_on(context, "out", "days")), out, events, users)
+    deliver(lambda: [propense.snapshots(days=wanted, **o.passed_on(context, "out", "days"))], out, events, users)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, fields, replace
 
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import DATE_ORDERS, check_timezone, find_date_order, holds_only_clock_times
+from propense.io.dates import find_date_order, holds_only_clock_times
+from propense.io.notation import Notation
 from propense.io.table import Table
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Notation):
     """A column left as None is looked for by its usual names; ``""`` means that there is none."""
 
     user: str | None = None
@@ -20,19 +21,8 @@ class Layout:
     amount: str | None = None
     quantity: str | None = None
     price: str | None = None
-    timezone: str = "UTC"
-    date_order: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
     users_time: str | None = None
     """The column that dates the entries of a table of user attributes."""
-
-    def __post_init__(self) -> None:
-        check_timezone(self.timezone)
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
 
     def changed(self, changes: Mapping[str, str | None]) -> "Layout":
         """This layout with a caller's keyword arguments. None changes nothing."""

@@ -1,7 +1,6 @@
 """Features from a table of user attributes, which may be dated."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -10,17 +9,15 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.features.scales import Column, Columns, Scale
-from propense.io import roles
-from propense.io.dates import MINUTES_A_DAY, find_date_order, looks_like_dates, to_minutes
-from propense.io.ids import check_ids, id_text
-from propense.io.numbers import NumberColumn
-from propense.io.sources import Source, open_table
-from propense.io.table import Batch, Table, find_column, fold, listed
+from propense.io.dates import MINUTES_A_DAY, looks_like_dates
+from propense.io.ids import id_text
+from propense.io.side_table import SideTable, read_side_table
+from propense.io.sources import Source
+from propense.io.table import listed
 from propense.progress import counted, inform, note
 
 _MOST_VALUES = 16
 _FEWEST_USERS = 10
-_USER, _MINUTE = "\0user", "\0minute"  # No file names a column like this.
 
 
 @dataclass(frozen=True)
@@ -38,91 +35,41 @@ class Attribute:
 
 @dataclass(frozen=True)
 class UserTable:
-    """The entries of a ``--users`` table, sorted by user and time."""
+    """A ``--users`` table, with the columns that hold numbers as such too."""
 
-    name: str
-    text: pl.DataFrame
+    side: SideTable
     numbers: pl.DataFrame
-    """The columns that hold numbers."""
-    users: pl.Series
-    days: Ints
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return self.side.source.name
+
+    @property
+    def text(self) -> pl.DataFrame:
+        """Every column as text."""
+        return self.side.text
+
+    @property
+    def users(self) -> pl.Series:
+        """The user of each entry."""
+        return self.side.keys
 
     def entries(self, users: pl.Series, row_users: Ints, row_days: Ints) -> pl.Series:
         """For each row, the user's latest entry up to the row's day, or null."""
-        first, end = (self.users.search_sorted(users, side).to_numpy().astype(np.int64) for side in ("left", "right"))
-        low, high = first[row_users], end[row_users]
-        while (searching := low < high).any():
-            middle = (low + high) // 2
-            known = self.days.take(middle, mode="clip") <= row_days
-            low, high = np.where(searching & known, middle + 1, low), np.where(searching & ~known, middle, high)
-        return pl.Series(low - 1).set(pl.Series(low == first[row_users]), None)
+        found = pl.Series(self.side.entries(users, row_users, (row_days + 1) * MINUTES_A_DAY - 1))
+        return found.set(found < 0, None)
 
 
 def read_users(source: Source, layout: Layout, until: int, known: tuple[Attribute, ...] | None = None) -> UserTable:
     """Read the entries up to a day: every column, or those of the `known` attributes."""
-    table = open_table(source, layout.encoding)
-    same = [name for name in table.columns if fold(name) == fold(layout.user or "")]
-    same = same or [*chain(*roles.candidates(table, "user"))] or [n for n in table.columns if fold(n) == "id"]
-    if not same:
-        raise InputError(
-            f"{table.name} needs a column {layout.user!r}, as in the log. It has: {listed(table.columns)}."
-        )
-    user = same[0]
-    time = roles.choose(table, "users-time", layout.users_time, [user])
-    if known is None:
-        columns = [name for name in table.columns if name not in (user, time)]
-    else:
-        columns = [attribute.column for attribute in known]
-        for name in columns:
-            find_column(name, table.columns, table.name)
-    order = time and find_date_order(table, time, layout.date_order)
-    readers = {name: NumberColumn(table, name, None, layout.decimal or ".") for name in columns}
-    must_be_numbers = [a.column for a in known or () if a.median is not None]
-    frames = []
-    for batch in table.batches([user, *([time] if time else []), *columns]):
-        check_ids(batch, user)
-        minutes = to_minutes(batch, time, layout.timezone, order) if time else pl.lit(None, pl.Int32)
-        for name in must_be_numbers:
-            readers[name].read(batch)
-        keys = id_text(batch.frame[user]).alias(_USER), minutes.alias(_MINUTE)
-        frames.append(_as_text(batch, columns).with_columns(keys))
-    if not frames:
-        raise InputError(f"{table.name} has no rows. It needs a row for each user.")
-    return _index(table, pl.concat(frames), readers, until, time)
-
-
-def _as_text(batch: Batch, columns: list[str]) -> pl.DataFrame:
-    empty = pl.repeat(None, batch.frame.height, dtype=pl.String, eager=True)
-    text = {name: empty if batch.frame[name].dtype.is_nested() else id_text(batch.frame[name]) for name in columns}
-    return pl.DataFrame({_USER: empty} | text)
-
-
-def _index(
-    table: Table, frame: pl.DataFrame, readers: dict[str, NumberColumn], until: int, time: str | None
-) -> UserTable:
-    minute = pl.col(_MINUTE).fill_null(np.iinfo(np.int32).min)
-    frame = frame.with_columns(minute).drop_nulls(_USER).filter(minute < (until + 1) * MINUTES_A_DAY)
-    if time:
-        inform(f"Each row of {table.name} counts from its {time!r} on. With --users-time '' they are constant.")
-        if frame.is_empty():
-            raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
-    frame = frame.sort(_USER, _MINUTE)
-    if frame.select(_USER, _MINUTE).is_duplicated().any():
-        frame = frame.unique(maintain_order=True)
-        if len(twice := frame.filter(frame.select(_USER, _MINUTE).is_duplicated())):
-            cure = (
-                f"give them different times in {time!r}"
-                if time
-                else "name the column that dates them with --users-time"
-            )
-            raise InputError(f"{table.name} has differing rows for user {twice[_USER][0]!r}. Keep one, or {cure}.")
-    numbers = {}
-    for name, reader in readers.items():
-        values, bad = reader.parse(frame[name])
-        if not bad.any():
-            numbers[name] = values
-    days = frame[_MINUTE].to_numpy() // MINUTES_A_DAY
-    return UserTable(table.name, frame.drop(_USER, _MINUTE), pl.DataFrame(numbers), frame[_USER], days)
+    columns = None if known is None else [attribute.column for attribute in known]
+    numeric = [attribute.column for attribute in known or () if attribute.median is not None]
+    side = read_side_table(
+        source, "user", layout.user or "", layout.users_time, layout, columns, numeric, (until + 1) * MINUTES_A_DAY
+    )
+    parsed = {column.name: side.number_column(column.name).parse(column) for column in side.text}
+    return UserTable(side, pl.DataFrame({name: values for name, (values, bad) in parsed.items() if not bad.any()}))
 
 
 def _entries_of(table: UserTable, users: pl.Series) -> pl.Series:

@@ -26,14 +26,15 @@ _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
 _EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _DATES = (
-    (r"\d{4}(\D)\d{1,2}(\D)\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
+    (r"\d{4}([-/._年])\d{1,2}([-/._月])\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
     (r"\d{8}", "%Y%m%d"),
     (_EITHER_ORDER + r"\d{4}", r"{first}\1{second}\1%Y"),
     (_EITHER_ORDER + r"\d\d", r"{first}\1{second}\1%y"),
-    (r"\d{1,2}([-/ ]?)[A-Za-z]{3,9}(,?[-/ ]?)\d{4}", r"%d\1%B\2%Y"),
-    (r"\d{1,2}([-/ ])[A-Za-z]{3,9}([-/ ])\d\d", r"%d\1%B\2%y"),
-    (r"[A-Za-z]{3,9} \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
+    (r"\d{1,2}([-/ ]?)" + _MONTH + r"(,?[-/ ]?)\d{4}", r"%d\1%B\2%Y"),
+    (r"\d{1,2}([-/ ])" + _MONTH + r"([-/ ])\d\d", r"%d\1%B\2%y"),
+    (_MONTH + r" \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
 )
 _YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|1[2-9]\d{8}(\d{3}){0,3}")
@@ -133,7 +134,7 @@ def looks_like_dates(text: pl.Series) -> bool:
     """Whether most of a text column's first values are written as dates."""
     sample = text.drop_nulls().head(100).to_list()
     dates = [value for value in sample if (_COMPACT.fullmatch(value) if value.isdigit() else _formats(value, None))]
-    return 2 * len(dates) > len(sample)
+    return len(dates) > 0.9 * len(sample)
 
 
 def holds_only_clock_times(table: Table, column: str) -> bool:

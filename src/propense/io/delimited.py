@@ -17,7 +17,7 @@ from propense.arrays import Array
 from propense.compiled import kernel
 from propense.errors import InputError
 from propense.io import text
-from propense.io.header import filled, header_index
+from propense.io.header import filled, header_index, names_if_headless
 from propense.io.table import Batch
 
 SEPARATORS = ",;\t| "
@@ -37,6 +37,8 @@ class DelimitedFile:
         sample = list(islice(_rows(head, self._separator), _SAMPLE_ROWS))
         at = header_index([row for _, row in sample])
         self._header_line, header = sample[at]
+        if names := names_if_headless([row for _, row in sample]):
+            at, self._header_line, header = -1, 0, names
         self.columns = [name.strip() for name in header]
         while not self.columns[-1] and len(self.columns) > 1:
             self.columns.pop()

@@ -2,6 +2,8 @@
 
 import gzip
 import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -9,12 +11,13 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
+from propense.io.ids import id_text
 from propense.io.sources import Source, files
 from propense.progress import counted, note
 
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
-_SHEET_ROWS = 1_048_575
-_FORMULA = r"^([=@\t\r]|[-+].*[^\d.\s].*$)"
+_SHEET_ROWS, _SLICE_ROWS = 1_048_575, 1 << 19
+_FORMULA = r"^([=@\t\r]|[-+].*[^\d.,\seE+-].*$|[-+].*[\d.][-+].*$)"
 
 
 def check_output(path: Path, *inputs: Source) -> None:
@@ -35,47 +38,71 @@ def table_format(path: Path) -> str:
     raise InputError(f"--out {path}: end the name in one of {', '.join(_FORMATS)}.")
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
-    """Write the whole table, or leave the earlier file as it was."""
-    extension = table_format(path)
+def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
+    """Write the frames, of which there is at least one, as one table; or leave the earlier file as it was."""
+    extension, heights = table_format(path), []
+
+    def counting() -> Iterator[pl.DataFrame]:
+        for frame in frames:
+            heights.append(frame.height)
+            yield frame
+
     with replacing(path) as file:
-        try:
-            _write(table, file, extension)
-        except pl.exceptions.ComputeError as error:  # How Polars reports a full disk under Parquet.
-            raise OSError(str(error)) from None
+        _write(counting(), file, extension)
+    return sum(heights)
 
 
-def _write(table: pl.DataFrame, file: IO[bytes], extension: str) -> None:
+def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> None:
     separator = "\t" if extension.startswith(".tsv") else ","
     if extension == ".parquet":
-        table.write_parquet(file)
+        import pyarrow.parquet
+
+        first = next(frames)
+        with pyarrow.parquet.ParquetWriter(file, first.head(0).to_arrow().schema, compression="zstd") as writer:
+            for frame in chain([first], frames):
+                writer.write_table(frame.cast(first.schema).to_arrow())
     elif extension == ".jsonl":
-        table.write_ndjson(file)
+        file.writelines(part.write_ndjson().encode() for frame in frames for part in frame.iter_slices(_SLICE_ROWS))
     elif extension == ".xlsx":
-        file.write(_workbook(table))
+        file.write(_workbook(pl.concat(map(_flat, frames), how="vertical_relaxed")))
     elif extension.endswith(".gz"):
         with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
-            write_csv(table, cast("IO[bytes]", packed), separator)
+            write_csv(frames, cast("IO[bytes]", packed), separator)
     else:
-        write_csv(table, file, separator)
+        write_csv(frames, file, separator)
 
 
-def write_csv(table: pl.DataFrame, file: IO[bytes], separator: str = ",") -> None:
+def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    names = pl.Series(table.columns).str.replace(_FORMULA, "'${1}")
-    safe = table.with_columns(pl.selectors.string().str.replace(_FORMULA, "'${1}"))
-    if changed := sum(int((column != safe[column.name]).sum()) for column in table.select(pl.selectors.string())):
+    changed, is_first = 0, True
+    for frame in map(_flat, frames):
+        risky = frame.select(pl.selectors.string().str.contains(_FORMULA).sum())
+        changed += sum(column.item() for column in risky)
+        safe = frame.with_columns(pl.col(c.name).str.replace(_FORMULA, "'${1}") for c in risky if c.item())
+        safe.columns = pl.Series(frame.columns).str.replace(_FORMULA, "'${1}").to_list()
+        for start in range(0, max(safe.height, 1), _SLICE_ROWS):
+            buffer = io.BytesIO()
+            safe.slice(start, _SLICE_ROWS).write_csv(buffer, separator=separator, include_header=is_first)
+            file.write(buffer.getbuffer())
+            is_first = False
+    if changed:
         note(
             f"An apostrophe was put before {counted(changed, 'value')} that a spreadsheet would run as a formula. "
             "Parquet and xlsx output keep such values as they are."
         )
-    safe.columns = names.to_list()
-    for start in range(0, max(safe.height, 1), 1 << 20):
-        buffer = io.BytesIO()
-        safe.slice(start, 1 << 20).write_csv(
-            buffer, separator=separator, include_header=start == 0, datetime_format="%Y-%m-%d %H:%M:%S"
-        )
-        file.write(buffer.getbuffer())
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    """With only what a cell can hold: lists become ``a|b|c``."""
+    columns = []
+    for column in frame:
+        if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
+            columns.append(column.cast(pl.List(pl.String)).list.join("|"))
+        elif column.dtype.is_nested():
+            columns.append(column.to_frame().to_struct(column.name).struct.json_encode())
+        elif column.dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Duration):
+            columns.append(id_text(column))
+    return frame.with_columns(columns)
 
 
 def _workbook(table: pl.DataFrame) -> bytes:
@@ -85,7 +112,12 @@ def _workbook(table: pl.DataFrame) -> bytes:
         raise InputError(f"{table.height:,} rows do not fit in a sheet's {_SHEET_ROWS:,}. Write CSV or Parquet.")
     # A spreadsheet keeps 15 digits of a number, so longer IDs go in as text.
     long = [c.cast(pl.String) for c in table if c.dtype.is_integer() and (c.cast(pl.Float64).abs() >= 1e15).any()]
-    options: dict[str, Any] = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    options: dict[str, Any] = {
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+        "nan_inf_to_errors": True,
+        "remove_timezone": True,
+    }
     buffer = io.BytesIO()
     with xlsxwriter.Workbook(buffer, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet()

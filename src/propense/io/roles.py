@@ -30,6 +30,14 @@ _NAMES = {
         "as_of valid_from effective_date effective_from snapshot_date date timestamp time datetime 日期 时间",
         "day dt",
     ),
+    "label": ("label click clicked is_click is_clicked 点击 是否点击 标签", "target y converted conversion"),
+    "item": ("item_id item product_id sku ad_id stock_code movie_id 商品ID", "creative_id doc_id video_id"),
+    "position": ("position pos 位置", "slot"),
+    "group": (
+        "serp_id request_id req_id session_id sess_id pv_id page_view_id page_id search_id srch_id auction_id "
+        "impression_id display_id slate_id qid 请求ID 会话ID",
+        "",
+    ),
     "quantity": ("quantity qty 数量", "units"),
     "price": ("unit_price 单价", "price 价格"),
 }

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from propense.errors import InputError
 from propense.io.delimited import DelimitedFile
 from propense.io.jsonlines import JsonLinesFile
+from propense.io.libsvm import LibsvmFile, is_libsvm
 from propense.io.table import Part, Table
 from propense.io.typed import read_frame, read_parquet
 from propense.io.workbook import read_sheets
@@ -19,6 +20,7 @@ _DELIMITED = {".csv", ".tsv", ".txt", ".tab", ".psv"}
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
 _PARQUET = {".parquet", ".pq"}
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls"}
+_SPARSE = {".libsvm", ".svm", ".svmlight", ".libffm", ".ffm"}
 _ARCHIVES = {".zip", ".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
 
 
@@ -68,7 +70,7 @@ def _kind(path: Path) -> str:
 def _is_table(path: Path) -> bool:
     """Leaves out what tools put beside the data: hidden files, ``_SUCCESS``, Excel's lock files."""
     hidden = any(part.startswith((".", "_", "~$")) for part in path.parts)
-    return not hidden and _kind(path) in _DELIMITED | _JSON_LINES | _PARQUET | _WORKBOOKS
+    return not hidden and _kind(path) in _DELIMITED | _JSON_LINES | _PARQUET | _WORKBOOKS | _SPARSE
 
 
 def _open_file(path: Path, encoding: str | None) -> list[Part]:
@@ -79,4 +81,8 @@ def _open_file(path: Path, encoding: str | None) -> list[Part]:
         return [read_parquet(path)]
     if kind in _WORKBOOKS:
         return read_sheets(path)
-    return [JsonLinesFile(path, encoding) if kind in _JSON_LINES else DelimitedFile(path, encoding)]
+    if kind in _JSON_LINES:
+        return [JsonLinesFile(path, encoding)]
+    if kind in _SPARSE or (kind not in (".csv", ".tsv") and is_libsvm(path, encoding)):
+        return [LibsvmFile(path, encoding)]
+    return [DelimitedFile(path, encoding)]

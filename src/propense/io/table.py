@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -36,6 +36,36 @@ class Batch:
         if keep.all(ignore_nulls=False):
             return self
         return Batch(self.frame.filter(keep), lambda row: self.place(int(keep.arg_true()[row])))
+
+    def slice(self, first: int, length: int) -> "Batch":
+        """Consecutive rows, which still know their places."""
+        return Batch(self.frame.slice(first, length), lambda row: self.place(first + row))
+
+    def then(self, other: "Batch") -> "Batch":
+        """These rows and those of `other`, without a copy."""
+        height, frame = self.frame.height, pl.concat([self.frame, other.frame], rechunk=False)
+        mine, theirs = self.place, other.place
+        return Batch(frame, lambda row: mine(row) if row < height else theirs(row - height))
+
+
+def evenly(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
+    """Batches of `rows` each, wherever the files and their blocks end, as long as their types agree."""
+    waiting = None
+    for batch in batches:
+        if waiting and waiting.frame.schema != batch.frame.schema:
+            yield waiting
+            waiting = None
+        first = 0
+        if waiting:
+            first = rows - waiting.frame.height
+            waiting = waiting.then(batch.slice(0, first))
+        while first < batch.frame.height or (waiting and waiting.frame.height == rows):
+            if waiting:
+                yield waiting
+            waiting = batch.slice(first, rows) if first < batch.frame.height else None
+            first += rows
+    if waiting:
+        yield waiting
 
 
 class Part(Protocol):

@@ -4,37 +4,64 @@ A key is two words. Text of up to 12 bytes, and any integer, is its own key. Lon
 96 bits of hash, so that among a hundred million IDs two share a key with a chance below 1e-13.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from propense.arrays import Array, Floats, Ints
-from propense.compiled import inlined, kernel, load_word, prefetch
+from propense.compiled import bare_kernel, inlined, kernel, load_word, prefetch
 from propense.errors import InputError
 
 _INLINE_BYTES, _HASHED, _INTEGER = 12, 13, 14
 """The low four bits of a key's first word are its length or one of these. The next 28 are free."""
 _CODE_SHIFT, _CODE_BITS = np.uint64(4), np.uint64(0xFFFF_FFF0)
 _LOW_HALF, _HALF = np.uint64(0xFFFF_FFFF), np.uint64(32)
+_HIGH_BITS = np.uint64(0x8080_8080_8080_8080)
+_POINT_ZERO, _POINT_ZEROS = np.uint64(0x302E), np.uint64(0x30302E)  # With one bit set, a comma is a point.
 _MOST_IDS = 1 << 27
 _AHEAD = 16
 
 
-def to_keys(values: pl.Series) -> Array:
+def _views(text: pl.Series) -> tuple[Array, Array, object]:
+    """Arrow's string views (a length, then the bytes or their place), its buffers' addresses, and their owner."""
+    array = text.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
+    _, views, *data = array.buffers()
+    words = np.frombuffer(views, np.uint64, 2 * len(array), 16 * array.offset).reshape(-1, 2)
+    words.flags.writeable = False  # One array type means one compilation.
+    return words, np.array([buffer.address for buffer in data], np.uint64), array
+
+
+def to_keys(values: pl.Series | Ints) -> Array:
     """``(n, 2)`` keys of text or Int64 values without nulls."""
-    if values.dtype == pl.Int64:
-        keys = np.full((len(values), 2), _INTEGER, np.uint64)
-        keys[:, 1] = values.to_numpy().view(np.uint64)
-    elif len(values):
-        # Arrow's string view: a length, then the bytes themselves or where to find them.
-        array = values.rechunk().to_arrow(compat_level=pl.CompatLevel.newest())
-        _, views, *data = array.buffers()
-        keys = np.frombuffer(views, np.uint64, 2 * len(array), 16 * array.offset).reshape(-1, 2)
-        if data:
-            keys = _hash_long_text(keys.copy(), np.array([buffer.address for buffer in data], np.uint64))
+    if isinstance(values, pl.Series) and values.dtype == pl.String and len(values):
+        keys, addresses, _owner = _views(values)
+        if len(addresses):
+            keys = _long_keys(keys.copy(), addresses)
     else:
-        keys = np.empty((0, 2), np.uint64)
-    keys.flags.writeable = False  # One array type means one compilation.
+        keys = np.full((len(values), 2), _INTEGER, np.uint64)
+        keys[:, 1] = np.asarray(values, np.int64).view(np.uint64)
+    keys.flags.writeable = False
     return keys
+
+
+def write_fingerprints(text: pl.Series, salt: np.uint64, out: Ints) -> bool:
+    """Write a stable hash of each value, whose two low bits are those of `salt`.
+
+    False if a value may need tidying: one that is not ASCII, has space around it, or ends like ``17850.0``.
+    """
+    first, is_tidy = 0, True
+    for chunk in text.get_chunks():
+        if len(chunk):
+            views, addresses, _owner = _views(chunk)
+            is_tidy &= _fingerprints(views, addresses, salt, out[first : first + len(chunk)])
+            first += len(chunk)
+    return is_tidy
+
+
+def combine(one: Ints, other: Ints) -> Ints:
+    """A fingerprint for each pair, with the two low bits of `other`."""
+    return _combine(np.ascontiguousarray(one, np.int64).view(np.uint64), np.ascontiguousarray(other).view(np.uint64))
 
 
 def stable_hash(values: pl.Series) -> Array:
@@ -49,7 +76,13 @@ class Vocabulary:
         self._size = 0
         self._slots = np.zeros((1 << 10, 2), np.uint64)  # A key, with its code + 1 in the free bits.
 
-    def add(self, values: pl.Series) -> tuple[Ints, Ints]:
+    def find(self, values: pl.Series | Ints) -> Ints:
+        """Each value's code, or -1."""
+        codes = np.empty(len(values), np.int32)
+        _add(to_keys(values), 0, self._slots, -1, codes, codes)
+        return codes
+
+    def add(self, values: pl.Series | Ints) -> tuple[Ints, Ints]:
         """Each value's code, and the rows at which new values first appear."""
         keys = to_keys(values)
         codes, first_rows = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
@@ -85,24 +118,60 @@ def _hash_keys(keys: Array) -> Array:
     return hashes
 
 
-@kernel
-def _hash_long_text(views: Array, addresses: Array) -> Array:
+@inlined
+def _long_key(first: np.uint64, second: np.uint64, addresses: Array) -> tuple[Any, Any, Any, Any]:
+    """The key of a view of long text; its last eight bytes; and all its words merged, for their high bits."""
+    length = first & _LOW_HALF
+    at = addresses[second & _LOW_HALF] + (second >> _HALF)
+    last = at + length - np.uint64(8)
+    one, other, merged = _mix(length), _mix(~length), np.uint64(0)
+    for _ in range((np.int64(length) + 7) // 8):
+        word = load_word(min(at, last))
+        one, other, merged, at = _mix(one ^ word), _mix(other + word), merged | word, at + np.uint64(8)
+    return (one << _HALF) | np.uint64(_HASHED), other, load_word(last), merged
+
+
+@bare_kernel
+def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) -> bool:
+    byte, three, untidy = np.uint64(0xFF), np.uint64(3), False
     for row in range(len(views)):
-        length = views[row, 0] & _LOW_HALF
+        first, second = views[row, 0], views[row, 1]
+        length, head = int(np.int64(first & _LOW_HALF)), (first >> _HALF) & byte
         if length > _INLINE_BYTES:
-            at = addresses[views[row, 1] & _LOW_HALF] + (views[row, 1] >> _HALF)
-            last = at + length - np.uint64(8)
-            one, other = _mix(length), _mix(~length)
-            for _ in range((np.int64(length) + 7) // 8):
-                word = load_word(min(at, last))
-                one, other, at = _mix(one ^ word), _mix(other + word), at + np.uint64(8)
-            views[row, 0], views[row, 1] = (one << _HALF) | np.uint64(_HASHED), other
+            first, second, tail, merged = _long_key(first, second, addresses)
+        else:
+            early = (first >> _HALF) | (second << _HALF)
+            tail = early << np.uint64(64 - 8 * max(length, 1)) if length <= 8 else second << np.uint64(96 - 8 * length)
+            merged = first | second
+        final, zeros = tail >> np.uint64(56), tail >> np.uint64(40)
+        untidy |= ((merged & _HIGH_BITS) != 0) | ((length > 0) & (min(head, final) <= 32))
+        untidy |= ((zeros >> np.uint64(8)) | np.uint64(2) == _POINT_ZERO) | (zeros | np.uint64(2) == _POINT_ZEROS)
+        out[row] = (_hash(first, second ^ salt) & ~three) | (salt & three)
+    return not untidy
+
+
+@kernel
+def _combine(one: Array, other: Array) -> Ints:
+    out, three = np.empty(len(one), np.int64), np.uint64(3)
+    for row in range(len(out)):
+        out[row] = (_hash(one[row], other[row]) & ~three) | (other[row] & three)
+    return out
+
+
+@kernel
+def _long_keys(views: Array, addresses: Array) -> Array:
+    for row in range(len(views)):
+        if views[row, 0] & _LOW_HALF > _INLINE_BYTES:
+            views[row, 0], views[row, 1], _, _ = _long_key(views[row, 0], views[row, 1], addresses)
     return views
 
 
 @kernel
 def _add(keys: Array, start: int, slots: Array, size: int, codes: Ints, first_rows: Ints) -> tuple[int, int]:
-    """Code the rows from `start` on. Returns early, with the row reached, when the table is half full."""
+    """Code the rows from `start` on. Returns early, with the row reached, when the table is half full.
+
+    With a `size` of -1 nothing is added, and new keys get the code -1.
+    """
     mask, first_size, outgrows_cache = np.uint64(len(slots) - 1), size, len(slots) > 1 << 12
     for row in range(np.uint64(start), np.uint64(len(keys))):
         if outgrows_cache and row + np.uint64(_AHEAD) < np.uint64(len(keys)):
@@ -112,7 +181,7 @@ def _add(keys: Array, start: int, slots: Array, size: int, codes: Ints, first_ro
         slot = _hash(first, second) & mask
         while ((slots[slot, 0] & ~_CODE_BITS) ^ first) | (slots[slot, 1] ^ second) and slots[slot, 0]:
             slot = (slot + np.uint64(1)) & mask
-        if not slots[slot, 0]:
+        if not slots[slot, 0] and size >= 0:
             if 2 * size == len(slots):
                 return np.int64(row), size  # type: ignore[return-value]
             first_rows[size - first_size] = row

@@ -20,6 +20,11 @@ class Estimate:
     high: float
 
 
+def shown(estimate: Estimate | None, form: str) -> str:
+    """A figure and its interval in a format such as ``.3f``."""
+    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})" if estimate else "undefined"
+
+
 @dataclass(frozen=True)
 class Grades:
     """An AUC is None where the rows are all of one class."""

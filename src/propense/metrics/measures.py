@@ -11,6 +11,11 @@ def sigmoid(z: Floats) -> Floats:
     return np.reciprocal(1 + np.exp(-np.maximum(z, -80)))  # type: ignore[no-any-return]
 
 
+def probabilities(z: Floats) -> Floats:
+    """What users are given: never quite 0 or 1."""
+    return sigmoid(z).clip(1e-6, 1 - 1e-6)
+
+
 def losses(y: Floats, z: Floats) -> Floats:
     """Each row's log loss, from its log-odds."""
     return np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - y * z  # type: ignore[no-any-return]

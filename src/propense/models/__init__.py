@@ -1,1 +1,23 @@
-"""Learners, and the fitted models that they give. A fitted model is arrays, and needs only Numba."""
+"""Learners, and the fitted models that they give. A fitted model is arrays, and needs only Numba.
+
+The four scikit-learn estimators are imported on first use, since scikit-learn takes a second to load.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from propense.models.estimators.fm import FMClassifier
+    from propense.models.estimators.gbdt_lr import GBDTLRClassifier
+    from propense.models.estimators.lr import LRClassifier
+    from propense.models.estimators.mlr import MLRClassifier
+
+__all__ = ["FMClassifier", "GBDTLRClassifier", "LRClassifier", "MLRClassifier"]
+
+_HOMES = {"FMClassifier": "fm", "GBDTLRClassifier": "gbdt_lr", "LRClassifier": "lr", "MLRClassifier": "mlr"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'propense.models' has no attribute {name!r}")
+    return getattr(import_module(f"propense.models.estimators.{_HOMES[name]}"), name)

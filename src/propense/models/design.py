@@ -40,12 +40,7 @@ class Design:
         blocks = [block for block, _ in sides]
         firsts = np.cumsum([n_features, *(block.n_rows for block in blocks)])
         links = np.column_stack([index + first for (_, index), first in zip(sides, firsts, strict=False)])
-        lengths = np.concatenate([[0], *(np.diff(block.starts) for block in blocks)])
-        values = ONES
-        if valued := [block.values.dtype for block in blocks if len(block.values)]:
-            values = np.concatenate([b.values if len(b.values) else np.ones(len(b.columns), valued[0]) for b in blocks])
-        shared = Block(np.cumsum(lengths), np.concatenate([block.columns for block in blocks]), values)
-        return cls(side_by_side([own, Block.of_fields(links)]), n_features, shared, len(sides))
+        return cls(side_by_side([own, Block.of_fields(links)]), n_features, Block.stacked(blocks), len(sides))
 
     def __len__(self) -> int:
         return self.own.n_rows
@@ -83,10 +78,17 @@ class Design:
             out += shared[:, index]
         return out
 
-    def mapped(self, change: Callable[[Floats], Floats]) -> "Design":
+    def _mapped(self, change: Callable[[Floats], Floats]) -> "Design":
         """With `change` applied to the values. It must leave 1 as it is."""
+        if not len(self.own.values) and not len(self.shared.values):
+            return self
         own, shared = (block._replace(values=change(block.values)) for block in (self.own, self.shared))
         return Design(own, self.n_features, shared, self.n_links)
+
+    @cached_property
+    def present(self) -> "Design":
+        """With 1 for every value but 0."""
+        return self._mapped(lambda values: (values != 0).astype(np.float32))
 
     def forward(
         self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
@@ -125,7 +127,7 @@ class Design:
     @cached_property
     def squared(self) -> "Design":
         """With every value squared."""
-        return self.mapped(np.square) if len(self.own.values) or len(self.shared.values) else self
+        return self._mapped(np.square)
 
     @cached_property
     def _transposed(self) -> tuple[Block, Block]:

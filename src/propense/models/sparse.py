@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.arrays import Array, Floats, Ints
-from propense.compiled import kernel, prefetch
+from propense.compiled import bare_kernel, kernel, prefetch
 from propense.vectors import Lanes, load, store, zeros
 
 ONES = np.empty(0, np.float32)
@@ -33,6 +33,15 @@ class Block(NamedTuple):
         """The non-zero values of ``(n_rows, n_columns)``."""
         rows, columns = np.nonzero(x)
         return cls(np.searchsorted(rows, np.arange(len(x) + 1)), columns.astype(np.int32), x[rows, columns])
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["Block"]) -> "Block":
+        """The rows of all `blocks`."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
+        values = ONES
+        if valued := [block.values.dtype for block in blocks if len(block.values)]:
+            values = np.concatenate([b.values if len(b.values) else np.ones(len(b.columns), valued[0]) for b in blocks])
+        return cls(starts, np.concatenate([block.columns for block in blocks]), values)
 
     @property
     def n_rows(self) -> int:
@@ -104,7 +113,7 @@ def _transpose(block: Block, out_starts: Ints, out_columns: Ints, out_values: Fl
                 out_values[at] = values[entry]
 
 
-@kernel
+@bare_kernel
 def multiply(block: Block, first: int, table: Floats, more: Floats, width: Lanes, add: bool, out: Floats) -> None:
     """``out = block[first : first + len(out)] @ table``, or with `add`, ``out +=``.
 

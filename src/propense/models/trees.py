@@ -40,13 +40,20 @@ class Trees:
 
     def log_odds(self, x: Floats) -> Floats:
         """For Float32 ``(n_features, n_rows)``."""
-        return _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values)
+        return _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values, None)
+
+    def leaves(self, x: Floats) -> Ints:
+        """The node in which each row ends in each tree, ``(n_rows, n_trees)``."""
+        out = np.empty((x.shape[1], len(self)), np.int32)
+        _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values, out)
+        return out
 
 
 @kernel
 def _predict(
-    x: Floats, roots: Ints, depths: Ints, features: Ints, thresholds: Floats, children: Ints, values: Floats
-) -> Floats:
+    x: Floats, roots: Ints, depths: Ints, features: Ints, thresholds: Floats, children: Ints, values: Floats,
+    leaves: Ints | None,
+) -> Floats:  # fmt: skip
     """A block of rows descends each tree level by level, so no step waits for the one before or branches."""
     out = np.zeros(x.shape[1])
     nodes, child = np.empty(_BLOCK_ROWS, np.uint32), children.ravel()
@@ -61,4 +68,6 @@ def _predict(
                     nodes[row] = child[np.uint64(2) * node + np.uint64(right)]
             for row in range(len(sums)):
                 sums[row] += values[nodes[row]]
+                if leaves is not None:
+                    leaves[first + row, tree] = nodes[row]
     return out

@@ -15,7 +15,10 @@ from propense.arrays import Array, Floats
 def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     """`value` as plain JSON values. Each array moves to `arrays`, and its name stands in its place."""
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = fields | ({"kind": kind} if (kind := getattr(value, "KIND", None)) else {})
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, Mapping):
         return {name: encode(item, arrays, f"{path}.{name}") for name, item in value.items()}
     if isinstance(value, tuple):
@@ -29,11 +32,13 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
 def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
     """The `kind` that `encode` made `value` from. Raises ValueError or KeyError where it does not fit."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # Only ever ``X | None``.
-        return None if value is None else decode(arguments[0], value, arrays)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
-        return kind(**{f.name: decode(hints[f.name], value[f.name], arrays) for f in dataclasses.fields(kind)})
+    if origin in (types.UnionType, typing.Union):  # ``X | None``, or classes that each have a KIND.
+        if type(None) in arguments:
+            return None if value is None else decode(arguments[0], value, arrays)
+        return decode({option.KIND: option for option in arguments}[value["kind"]], value, arrays)
+    if isinstance(value, dict) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
+        hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "KIND"}
+        return kind(**{name: decode(hint, value[name], arrays) for name, hint in hints.items()})
     if origin is Mapping and isinstance(value, dict):
         return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
     if origin is tuple and isinstance(value, list):

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ def save(path: Path, task: str, model: Any) -> None:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
-        for name, array in arrays.items():
+        for name, array in _pruned(arrays):
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
         archive.comment = bytes(_DIGEST_LENGTH)
@@ -58,7 +58,7 @@ def load(path: Path, kinds: Mapping[str, type]) -> Any:
         if hashlib.sha256(memoryview(content)[:-_DIGEST_LENGTH]).hexdigest().encode() != content[-_DIGEST_LENGTH:]:
             raise ValueError("its checksum does not match")
         names = [name for name in archive.namelist() if name != _MANIFEST]
-        arrays = {name.removesuffix(".npy"): _array(_member(archive, name)) for name in names}
+        arrays = _restored({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
         return decode(kinds[manifest["task"]], manifest["model"], arrays)
     except _NewerFormatError:
         raise InputError(
@@ -74,6 +74,29 @@ class _NewerFormatError(Exception):
     pass
 
 
+def _pruned(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    """A large table that is mostly zeros is kept as its other values, its shape, and one bit a cell."""
+    for name, array in arrays.items():
+        if array.ndim == 2 and array.size > 4096 and np.count_nonzero(used := array != 0) < 0.8 * array.size:
+            yield from (
+                (name, array[used]),
+                (f"{name}.used", np.packbits(used)),
+                (f"{name}.shape", np.array(array.shape)),
+            )
+        else:
+            yield name, array
+
+
+def _restored(arrays: dict[str, Array]) -> dict[str, Array]:
+    for name in [name.removesuffix(".used") for name in arrays if name.endswith(".used")]:
+        shape, bits = arrays.pop(f"{name}.shape"), np.unpackbits(arrays.pop(f"{name}.used")).view(bool)
+        used = bits[: shape.prod()].reshape(shape)
+        table = np.zeros(used.shape, arrays[name].dtype)
+        table[used] = arrays[name]
+        arrays[name] = table
+    return arrays
+
+
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
     # Nothing is compressed, so nothing can unpack to more than the file's own size.
     if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
@@ -82,4 +105,4 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _array(content: bytes) -> Array:
-    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    return np.ascontiguousarray(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False))

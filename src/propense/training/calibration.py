@@ -94,3 +94,6 @@ def rising_rates(y: Floats, scores: Floats, weights: Floats) -> tuple[tuple[floa
 def fit_isotonic(y: Floats, z: Floats, weights: Floats) -> Calibration:
     """Any rising curve. It needs far more rows than `fit_platt`."""
     return Calibration(1.0, 0.0, *rising_rates(y, z, weights))
+
+
+CALIBRATIONS = {"platt": fit_platt, "isotonic": fit_isotonic}

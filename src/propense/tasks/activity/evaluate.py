@@ -62,6 +62,6 @@ def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) ->
     (drawn,) = draw(snapshots, [census.for_judging(part, _MAX_ROWS)], model.learner.seed, executor)
     if not len(drawn.sample):
         raise InputError(f"The log has no user to grade from {to_date(part.first_day)} to {to_date(last)}.")
-    z = model.predictor.log_odds(drawn.sample.x)
+    z = model.log_odds(drawn.sample.x, executor)
     grades = grade(drawn.sample.y, z, model.rule.log_odds(drawn), drawn.users, model.learner.seed, executor)
     return Evaluation.of(grades, part, model.question)

@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from propense.arrays import Floats
 from propense.events.layout import Layout
 from propense.features.question import Question
 from propense.features.snapshots import Vocabulary
 from propense.metrics.grades import Grades
+from propense.models.sample import Inputs
+from propense.models.scaling import Scaler
+from propense.partitions import Executor
 from propense.splits import Split
 from propense.tasks.activity.rule import RecencyRule
-from propense.training.learner import Learner, Predictor
+from propense.training.predictor import Predictor
+from propense.training.settings import Learner
 
 
 @dataclass(frozen=True)
@@ -41,10 +48,15 @@ class Fitted:
     days_needed: int
     """The shortest log whose features are like those of training."""
     learner: Learner
+    scaler: Scaler | None
+    """For learners that read sparse rows."""
     predictor: Predictor
     rule: RecencyRule
     training: Training
 
     def __post_init__(self) -> None:
-        if len(self.features) != len(self.predictor.linear.coef):
-            raise ValueError("the features and the weights differ in number")
+        self.log_odds(np.zeros((len(self.features), 0), np.float32), Executor(1))  # Raises if the parts do not fit.
+
+    def log_odds(self, x: Floats, executor: Executor) -> Floats:
+        """For the features ``(n_features, n_rows)``."""
+        return self.predictor.log_odds(self.scaler.with_sparse(Inputs(x)) if self.scaler else Inputs(x), executor)

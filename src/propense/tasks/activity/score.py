@@ -8,13 +8,11 @@ from propense.features.labels import rows_on
 from propense.features.scales import to_matrix
 from propense.io.dates import to_date
 from propense.io.sources import Source
-from propense.metrics.measures import sigmoid
+from propense.metrics.measures import probabilities
 from propense.partitions import Executor
 from propense.progress import counted, inform, note, step
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.inputs import check_history, with_model
-
-_SUREST = 1e-6
 
 
 def score(model: Fitted, log: EventLog, users: Source, executor: Executor) -> pl.DataFrame:
@@ -32,7 +30,7 @@ def score(model: Fitted, log: EventLog, users: Source, executor: Executor) -> pl
         partition = snapshots.of(histories)
         rows = partition.rows_on(np.array([day]))
         x = to_matrix(partition.features(rows))
-        p = sigmoid(model.predictor.log_odds(x)).clip(_SUREST, 1 - _SUREST)
+        p = probabilities(model.log_odds(x, Executor(1)))
         seen = len(rows_on(partition.visits, np.array([day]), None).days)
         return pl.DataFrame({"user": histories.users.gather(rows.users), "p": p}), seen - len(p)
 

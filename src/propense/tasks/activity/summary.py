@@ -1,7 +1,7 @@
 """A model and its grades in plain words."""
 
 from propense.io.dates import to_date
-from propense.metrics.grades import Estimate, Grades
+from propense.metrics.grades import Grades, shown
 from propense.progress import counted
 from propense.splits import Part
 from propense.tasks.activity.fitted import Fitted
@@ -12,9 +12,7 @@ _FEW_OUTCOMES = 30
 
 def summarise(model: Fitted) -> str:
     """What was read, the periods used, the test figures and the verdict."""
-    training, predictor = model.training, model.predictor
-    parts = [f"a linear model on {len(model.features)} features"] if predictor.linear_share else []
-    parts += [counted(len(predictor.trees), "tree")] if len(predictor.trees) else []
+    training = model.training
     used = f"{training.snapshots_used:,} of " if training.snapshots_used < training.snapshots else "all "
     return "\n".join(
         [
@@ -27,7 +25,7 @@ def summarise(model: Fitted) -> str:
             "",
             describe_grades(training.test, model.question.describe()),
             "",
-            f"The saved model ({' and '.join(parts) or 'a constant'}) was then refitted through "
+            f"The saved model ({model.predictor.describe()}) was then refitted through "
             f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
         ]
     )
@@ -59,10 +57,6 @@ def _periods(model: Fitted) -> list[str]:
 
 def describe_grades(grades: Grades, question: str) -> str:
     """The figures beside the recency rule's, and what they come to."""
-
-    def shown(estimate: Estimate | None, form: str) -> str:
-        return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})" if estimate else "undefined"
-
     lines = [
         f"Tested on {counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, with 95% intervals:",
         f"  {'':<11} {'model':<27} recency rule",

@@ -13,6 +13,7 @@ from propense.features.snapshots import Snapshots
 from propense.io.dates import to_date
 from propense.io.sources import Source
 from propense.metrics.grades import grade
+from propense.models.scaling import Scaler
 from propense.partitions import Executor
 from propense.progress import counted, inform, step
 from propense.splits import Part, Split, time_splits
@@ -21,10 +22,13 @@ from propense.tasks.activity.inputs import with_own_vocabulary
 from propense.tasks.activity.rule import RecencyRule
 from propense.tasks.activity.sampling import Census, Drawn, draw, take_census
 from propense.training.drift import recent_shift
-from propense.training.learner import Learner, fit, refit
+from propense.training.learner import DENSE_RECIPES, fit, refit
+from propense.training.recipes import Context
+from propense.training.settings import Learner
 
 _SHARE_OF_SNAPSHOTS, _ROWS_AT_LEAST, _ROWS_AT_MOST = 0.02, 150_000, 400_000
 _VALIDATION_ROWS, _TEST_ROWS = 50_000, 100_000
+_RECIPES = {"auto": "linear and trees", "gbdt": "trees", "lr": "linear"}
 _LONGEST_TRAINING_HORIZONS = 104
 _MOST_KNOWN_ACTIONS = 1000
 _FEWEST_OF_A_LABEL = 5
@@ -35,6 +39,8 @@ def train(
 ) -> Fitted:
     """Fit a model on at most `max_rows` of the log's snapshots."""
     question.check(log)
+    if learner.solver == "online":
+        raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
     whole = _labelled_days(log, question.horizon)
     snapshots = with_own_vocabulary(log, question, users, log.last_day, executor)
     assert snapshots.vocabulary
@@ -47,13 +53,20 @@ def train(
     max_rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * census.rows.sum(), _ROWS_AT_LEAST, _ROWS_AT_MOST))
     split, (learning, valid, test, everything) = _draw_parts(snapshots, census, whole, max_rows, learner.seed, executor)
 
-    chosen = fit(learner, learning.sample, valid.sample, executor)
+    recipe, context = _RECIPES.get(learner.model, learner.model), Context(learner, executor)
+    scaler = None if recipe in DENSE_RECIPES else Scaler.fit(learning.sample.x)
+    samples = [
+        scaler.with_sparse(part.sample) if scaler else part.sample for part in (learning, valid, test, everything)
+    ]
+    chosen = fit(context, [recipe], samples[0], samples[1])
     step("Grading on the test period")
     rule_z = RecencyRule.fit(learning).log_odds(test)
-    grades = grade(test.sample.y, chosen.log_odds(test.sample.x), rule_z, test.users, learner.seed, executor)
+    grades = grade(
+        test.sample.y, chosen.predictor.log_odds(samples[2], executor), rule_z, test.users, learner.seed, executor
+    )
 
-    sample = everything.sample
-    predictor, z = refit(learner, chosen, sample, executor)
+    sample = samples[3]
+    predictor, z = refit(Context(learner, executor), chosen, sample)
     predictor = predictor.shifted(recent_shift(everything.days, sample.y, z, sample.weights, question.horizon))
 
     events, n_users, gap = _describe_log(snapshots, executor)
@@ -62,7 +75,7 @@ def train(
     )
     return Fitted(
         log.layout, question, snapshots.vocabulary, everything.features, _known_actions(log, executor),
-        _days_needed(log, everything), learner, predictor, RecencyRule.fit(everything), training,
+        _days_needed(log, everything), learner, scaler, predictor, RecencyRule.fit(everything), training,
     )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""A trained model: score with it, grade it, save it and load it."""
+"""A trained activity model: score with it, grade it and save it."""
 
 import os
 from dataclasses import replace
@@ -101,8 +101,3 @@ class ActivityModel:
             if was and not now:
                 raise InputError(f"The model was trained with an {role} column, and cannot do without it.")
         return log
-
-
-def load(path: str | os.PathLike[str]) -> ActivityModel:
-    """Read a model file. It is checked first, and no code in it can run."""
-    return ActivityModel(modelfile.load(Path(path).expanduser(), {"activity": Fitted}))

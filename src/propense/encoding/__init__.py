@@ -1,0 +1,1 @@
+"""Raw columns of a labelled table into the inputs of learners."""

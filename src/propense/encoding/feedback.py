@@ -1,0 +1,56 @@
+"""Feedback statistics: how often each ID was shown, and its smoothed click rate. No row sees its own label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+
+FOLDS = 10
+_PRIOR_ROWS = 1.0
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """Counts for each number of the vocabulary, then one entry of zeros that serves every later number and -1."""
+
+    shown: Floats
+    clicked: Floats
+    rate: float
+
+    def __post_init__(self) -> None:
+        if not (self.shown.ndim == 1 and self.shown.shape == self.clicked.shape != (0,) and 0 < self.rate < 1):
+            raise ValueError("the feedback counts do not fit together")
+
+    @classmethod
+    def count(cls, numbers: Ints, rows: Ints, y: Floats, size: int) -> "Feedback":
+        """From the number and the row of each occurrence."""
+        known = numbers >= 0
+        shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
+        return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
+
+    def log_shown(self, numbers: Ints, *, counted: bool) -> Floats:
+        """Of how many other rows have the ID. With `counted`, the rows are those that were counted."""
+        return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - counted, 0))
+
+    def lean(self, numbers: Ints) -> Floats:
+        """The log-odds of each ID's smoothed rate, less those of the overall rate. For rows that were not counted."""
+        numbers = np.minimum(numbers, len(self.shown) - 1)
+        return _lean(self.shown[numbers], self.clicked[numbers], self.rate)
+
+    def lean_out_of_fold(self, numbers: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
+        """`lean` for the occurrences that were counted, each from the rows of the other folds."""
+        out, fold_of = np.zeros(len(numbers), np.float32), np.where(numbers >= 0, folds[rows], -1)
+        for fold in range(FOLDS):
+            at = np.flatnonzero(fold_of == fold)
+            own, others = numbers[at], y[folds != fold]
+            inside = Feedback.count(own, rows[at], y, len(self.shown) - 1)
+            rate = (others.sum() + 0.5) / (len(others) + 1)
+            out[at] = _lean(self.shown[own] - inside.shown[own], self.clicked[own] - inside.clicked[own], rate)
+        return out
+
+
+def _lean(shown: Floats, clicked: Floats, rate: float) -> Floats:
+    prior = _PRIOR_ROWS * max(1, 0.1 / min(rate, 1 - rate))  # Rare clicks need more rows to say anything.
+    odds = (clicked + prior * rate) / (shown - clicked + prior * (1 - rate))
+    return np.log(odds * (1 - rate) / rate).astype(np.float32)

@@ -1,0 +1,84 @@
+"""From fingerprints to feature numbers: by a vocabulary, or by their own bits where that would not fit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from propense.arrays import Ints
+from propense.compiled import kernel
+from propense.io.vocabulary import Vocabulary
+
+_MOST_IDS = 1 << 24
+
+
+@dataclass(frozen=True)
+class Index:
+    """Numbers from 0. A fingerprint's two low bits are its field's role, and no number is shared between roles."""
+
+    fingerprints: Ints
+    """The vocabulary. Empty if `hash_bits` is not 0."""
+    hash_bits: int = 0
+    hashed_roles: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        hashed = 8 <= self.hash_bits <= 28 and 0 < len(self.hashed_roles) <= 3 and set(self.hashed_roles) <= {0, 1, 2}
+        if self.fingerprints.dtype != np.int64 or self.fingerprints.ndim != 1 or not (hashed or self.hash_bits == 0):
+            raise ValueError("the vocabulary is malformed")
+
+    def __len__(self) -> int:
+        return self._slots * len(self.hashed_roles) if self.hash_bits else len(self.fingerprints)
+
+    @property
+    def _slots(self) -> int:
+        return (1 << self.hash_bits) // len(self.hashed_roles)
+
+    @property
+    def roles(self) -> Ints:
+        """The role of each number."""
+        if self.hash_bits:
+            return np.repeat(np.array(self.hashed_roles, np.uint8), self._slots)
+        return (self.fingerprints & 3).astype(np.uint8)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        vocabulary = Vocabulary()
+        vocabulary.add(self.fingerprints)
+        return vocabulary
+
+    def find(self, fingerprints: Ints) -> Ints:
+        """Int32 numbers in the shape of `fingerprints`, and -1 for those that the vocabulary lacks."""
+        if not self.hash_bits:
+            return self._vocabulary.find(fingerprints.ravel()).reshape(fingerprints.shape)
+        firsts = np.zeros(4, np.uint64)
+        firsts[list(self.hashed_roles)] = np.arange(len(self.hashed_roles)) * self._slots
+        return _hashed(fingerprints.ravel().view(np.uint64), firsts, np.uint64(self._slots)).reshape(fingerprints.shape)
+
+    def with_ids(self, fingerprints: Ints) -> "Index":
+        """With those of `fingerprints` that are new added at the end, as far as there is room."""
+        if self.hash_bits or len(self) >= _MOST_IDS:
+            return self
+        vocabulary = self._vocabulary
+        new = fingerprints[vocabulary.add(fingerprints)[1]]
+        larger = replace(self, fingerprints=np.concatenate([self.fingerprints, new]))
+        vars(larger)["_vocabulary"] = vars(self).pop("_vocabulary")  # Handed on, since building it anew is slow.
+        return larger
+
+
+def commonest(fingerprints: Ints, needs_two: Ints, most: int) -> Ints:
+    """The vocabulary of at most `most` of the commonest. Those of `needs_two` must occur twice."""
+    everything = np.concatenate([fingerprints, needs_two])
+    codes, firsts = Vocabulary().add(everything)
+    rows = np.bincount(codes)
+    least = max(int(np.partition(rows, -most - 1)[-most - 1]) + 1 if len(rows) > most else 1, 1)
+    return everything[firsts[rows >= np.maximum(least, 1 + (firsts >= len(fingerprints)))]]  # type: ignore[no-any-return]
+
+
+@kernel
+def _hashed(fingerprints: Ints, firsts: Ints, slots: np.uint64) -> Ints:
+    numbers = np.empty(len(fingerprints), np.int32)
+    for at in range(len(numbers)):
+        numbers[at] = firsts[fingerprints[at] & np.uint64(3)] + (
+            (fingerprints[at] >> np.uint64(32)) * slots >> np.uint64(32)
+        )
+    return numbers

@@ -1,0 +1,122 @@
+"""Rows of a table as arrays, before anything is learned from them. IDs are 64-bit fingerprints."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Array, Floats, Ints
+from propense.encoding.fields import COUNTED, ID_KINDS, LIST_KINDS, Field, as_lists
+from propense.io.ids import id_text
+from propense.io.vocabulary import stable_hash, write_fingerprints
+from propense.models.sparse import Block
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One table's rows. Each of its fields is, in order, a column of `ids` or `numbers`, or one of `lists`."""
+
+    ids: Ints
+    numbers: Floats
+    """NaN where missing."""
+    lists: tuple[Block, ...]
+    """With fingerprints for columns."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Ints) -> "Cells":
+        """The given rows."""
+        lists = tuple(block.take(rows) for block in self.lists)
+        return Cells(self.ids.take(rows, axis=0), self.numbers.take(rows, axis=0), lists)
+
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        """The rows of all parts."""
+        lists = tuple(map(Block.stacked, zip(*(part.lists for part in parts), strict=True)))
+        return cls(
+            np.concatenate([part.ids for part in parts]), np.concatenate([part.numbers for part in parts]), lists
+        )
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Rows with their own cells, and each row's place in every side table."""
+
+    own: Cells
+    sides: tuple[Cells, ...]
+    links: Ints
+    """``(n_rows, n_sides)``."""
+
+    def __len__(self) -> int:
+        return len(self.own)
+
+    def take(self, rows: Ints) -> "Raw":
+        """The given rows."""
+        return Raw(self.own.take(rows), self.sides, self.links[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["Raw"]) -> "Raw":
+        """The rows of parts that have the same side tables."""
+        return cls(Cells.join([part.own for part in parts]), parts[0].sides, np.concatenate([p.links for p in parts]))
+
+    def tables(self) -> list[tuple[Cells, Ints | None]]:
+        """The own cells, and then the used rows of each side table with each row's place among them."""
+        used = (np.unique(index, return_inverse=True) for index in self.links.T)
+        return [
+            (self.own, None),
+            *((side.take(rows), index) for side, (rows, index) in zip(self.sides, used, strict=True)),
+        ]
+
+
+@cache
+def salt(field: Field) -> np.uint64:
+    """Keeps one field's IDs apart from another's. Its two low bits are the role, which fingerprints inherit."""
+    mixed = int(stable_hash(pl.Series([f"{field.table} {field.kind} {field.column}"]))[0])
+    return np.uint64(mixed & ~3 | field.role)
+
+
+def to_cells(
+    frame: pl.DataFrame,
+    fields: Sequence[Field],
+    numbers: Callable[[str], pl.Series],
+    minutes: Callable[[str], pl.Series],
+) -> Cells:
+    """`numbers` and `minutes` read a column as such. An empty cell is an ID of its own."""
+    id_fields = [field for field in fields if field.kind in ID_KINDS]
+    ids = np.empty((frame.height, len(id_fields)), np.int64)
+    minutes = cache(minutes)
+    for at, field in enumerate(id_fields):
+        if field.kind == "id":
+            values = frame[field.column]
+        else:
+            time = minutes(field.column)
+            values = time // 60 % 24 if field.kind == "hour" else time // 1440 % 7
+        _write(values, salt(field), ids[:, at])
+    quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
+    lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)
+    return Cells(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
+
+
+def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
+    if values.dtype != pl.String or values.null_count() or not write_fingerprints(values, key, out):
+        write_fingerprints(id_text(values).fill_null(""), key, out)
+
+
+def _to_block(values: pl.Series, field: Field) -> Block:
+    """Counts are on a log scale on which 1 stays 1. A list weighs the same whatever its length, unless it is sparse."""
+    items = pl.DataFrame({"item": as_lists(values)}).with_row_index("row").explode("item").drop_nulls()
+    item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
+    if field.kind != "list":
+        parts = item.str.extract_groups(COUNTED)
+        item, size = parts.struct[0].fill_null(item), parts.struct[1].cast(pl.Float64).fill_null(1).clip(-1e30, 1e30)
+    items = items.select("row", item=item, size=size).filter(pl.col("item") != "", pl.col("size") != 0)
+    rows, sizes = items["row"].to_numpy(), items["size"].to_numpy()
+    sizes = np.copysign(np.log2(1 + np.abs(sizes)), sizes)
+    if field.kind != "sparse":
+        sizes /= np.sqrt(np.bincount(rows, sizes**2))[rows]
+    fingerprints = np.empty(len(rows), np.int64)
+    _write(items["item"], salt(field), fingerprints)
+    return Block(np.searchsorted(rows, np.arange(len(values) + 1)), fingerprints, sizes.astype(np.float32))

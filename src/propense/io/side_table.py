@@ -1,0 +1,100 @@
+"""Tables of user or item attributes. An entry may carry the time from which it holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Ints
+from propense.errors import InputError
+from propense.io import roles
+from propense.io.dates import find_date_order, to_minutes
+from propense.io.ids import check_ids, id_text
+from propense.io.notation import Notation
+from propense.io.numbers import NumberColumn
+from propense.io.sources import Source, open_table
+from propense.io.table import Table, fold, listed
+from propense.progress import inform
+
+_KEY, _MINUTE = "\0key", "\0minute"  # No file names a column like this.
+
+
+@dataclass(frozen=True)
+class SideTable:
+    """The entries, sorted by key and time, with every column as text."""
+
+    source: Table
+    notation: Notation
+    text: pl.DataFrame
+    keys: pl.Series
+    minutes: Ints
+    is_dated: bool
+
+    def number_column(self, name: str) -> NumberColumn:
+        """A reader for one of the columns."""
+        return NumberColumn(self.source, name, None, self.notation.decimal or ".")
+
+    def entries(self, keys: pl.Series, row_keys: Ints, row_minutes: Ints) -> Ints:
+        """For each row, the latest entry of ``keys[row_keys[row]]`` up to the row's minute, or -1."""
+        first, end = (self.keys.search_sorted(keys, side).to_numpy().astype(np.int64) for side in ("left", "right"))
+        low, high = first[row_keys], end[row_keys]
+        while (searching := low < high).any():
+            middle = (low + high) // 2
+            known = self.minutes.take(middle, mode="clip") <= row_minutes
+            low, high = np.where(searching & known, middle + 1, low), np.where(searching & ~known, middle, high)
+        return np.where(low == first[row_keys], -1, low - 1)
+
+
+def read_side_table(
+    source: Source, role: str, key: str, time: str | None, notation: Notation, columns: Sequence[str] | None,
+    numeric: Sequence[str], before_minute: int | None = None,
+) -> SideTable:  # fmt: skip
+    """Read `columns`, or all. `key` is the main table's name for the `role`; `numeric` columns must hold numbers."""
+    table = open_table(source, notation.encoding)
+    named = [[name for name in table.columns if fold(name) == wanted] for wanted in (fold(key), "id")]
+    own_key = next(chain(named[0], *roles.candidates(table, role), named[1]), None)
+    if own_key is None:
+        raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")
+    time = roles.choose(table, "users-time", time, [own_key])
+    columns = [name for name in table.columns if name not in (own_key, time)] if columns is None else columns
+    order = time and find_date_order(table, time, notation.date_order)
+    readers = [NumberColumn(table, name, None, notation.decimal or ".") for name in numeric]
+    frames = []
+    for batch in table.batches([own_key, *([time] if time else []), *columns]):
+        check_ids(batch, own_key)
+        for reader in readers:
+            reader.read(batch)
+        minutes = to_minutes(batch, time, notation.timezone, order) if time else pl.lit(None, pl.Int32)
+        frame = pl.DataFrame({_KEY: id_text(batch.frame[own_key])} | {c: _as_text(batch.frame[c]) for c in columns})
+        frames.append(frame.with_columns(minutes.fill_null(np.iinfo(np.int32).min).alias(_MINUTE)).drop_nulls(_KEY))
+    if not frames:
+        raise InputError(f"{table.name} has no rows. It needs a row for each {role}.")
+    frame = pl.concat(frames)
+    if time:
+        inform(f"Each row of {table.name} counts from its {time!r} on. With --users-time '' they are constant.")
+        frame = frame if before_minute is None else frame.filter(pl.col(_MINUTE) < before_minute)
+        if frame.is_empty():
+            raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
+    frame = _without_repeats(frame.sort(_KEY, _MINUTE), table.name, role, time)
+    return SideTable(table, notation, frame.drop(_KEY, _MINUTE), frame[_KEY], frame[_MINUTE].to_numpy(), bool(time))
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
+        return values.cast(pl.List(pl.String)).list.join("|") + "|"
+    return pl.repeat(None, len(values), dtype=pl.String, eager=True) if values.dtype.is_nested() else id_text(values)
+
+
+def _without_repeats(frame: pl.DataFrame, name: str, role: str, time: str | None) -> pl.DataFrame:
+    if frame.select(_KEY, _MINUTE).is_duplicated().any():
+        frame = frame.unique(maintain_order=True)
+        if len(twice := frame.filter(frame.select(_KEY, _MINUTE).is_duplicated())):
+            cure = (
+                f"give them different times in {time!r}"
+                if time
+                else "name the column that dates them with --users-time"
+            )
+            raise InputError(f"{name} has differing rows for {role} {twice[_KEY][0]!r}. Keep one, or {cure}.")
+    return frame

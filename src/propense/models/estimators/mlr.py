@@ -1,0 +1,148 @@
+"""Mixed logistic regression."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.metrics.measures import sigmoid
+from propense.models.estimators.base import Shared, SparseClassifier
+from propense.models.mixture import Mixture
+from propense.models.mlr import MixtureSettings, Structure, fit_mixture
+from propense.models.sample import Inputs, Sample
+
+
+class MLRClassifier(SparseClassifier):
+    """MLR, or LS-PLM (Gai et al. 2017): ``p = sum over k of softmax(U x)[k] * sigmoid(W x)[k]``.
+
+    The batch solver minimises the summed log loss ``+ l1 * |T|_1 + l21 * sum over features of |T_i|_2``, where
+    ``T_i`` is one feature's gate and expert weights. One region is scikit-learn's L1 logistic regression at
+    ``C = 1 / (l1 + l21)``.
+
+    Args:
+        n_regions: How many gates and experts.
+        l1: Makes single weights zero. By default 0 for the online solver, and 1 for the batch solver, or less
+            where rows far outnumber weights: ``2 * sqrt(weights / rows)``.
+        l21: Makes whole features zero. The same defaults.
+        l2: A ridge on gates and experts, for the batch solver.
+        solver: ``lbfgs`` or ``online``. `partial_fit` is always online.
+        gate_features: The structure prior: gates read only these columns, and experts only the others.
+        pretrain: Train under the structure prior, then free every weight. Online, the first pass is the prior's.
+        bias_features: Columns such as the position, which enter only as a factor ``sigmoid(b . x)``.
+        cascade_features: Columns such as past click rates, read only by a first LR whose output is a feature.
+        n_starts: Starts to warm up, of which the best is kept.
+        max_iter: The batch solver's most iterations.
+        tol: It stops when five iterations lower the objective by less than this share.
+        learning_rate: The online solver's. By default it grows with the regions.
+        passes: The online solver's, in `fit`.
+        random_state: Fixes the start.
+        n_jobs: Threads; by default all cores. The model does not depend on it.
+
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
+    >>> y = np.abs(X).sum(axis=1) < 1
+    >>> MLRClassifier(n_regions=4, random_state=0).fit(X, y).predict([[0.2, -0.3], [0.7, 0.7]])
+    array([ True, False])
+    """
+
+    _at_least: ClassVar = {
+        "n_regions": 1, "l1": 0.0, "l21": 0.0, "l2": 0.0, "n_starts": 1, "max_iter": 0, "tol": 0.0,
+        "learning_rate": 1e-12, "passes": 1,
+    }  # fmt: skip
+
+    def __init__(
+        self, n_regions: int = 12, *, l1: float | None = None, l21: float | None = None, l2: float = 0.0,
+        solver: str = "lbfgs", gate_features: Any = None, pretrain: bool = False, bias_features: Any = None,
+        cascade_features: Any = None, n_starts: int = 3, max_iter: int = 500, tol: float = 1e-8,
+        learning_rate: float | None = None, passes: int = 3, random_state: Any = None, n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self.n_regions, self.l1, self.l21, self.l2, self.solver = n_regions, l1, l21, l2, solver
+        self.gate_features, self.pretrain = gate_features, pretrain
+        self.bias_features, self.cascade_features = bias_features, cascade_features
+        self.n_starts, self.max_iter, self.tol, self.learning_rate = n_starts, max_iter, tol, learning_rate
+        self.passes, self.random_state, self.n_jobs = passes, random_state, n_jobs
+
+    @property
+    def gate_coef_(self) -> Floats:
+        """``(n_regions, n_features)``."""
+        return self._mixture.weights[:, : self._m].T
+
+    @property
+    def expert_coef_(self) -> Floats:
+        """``(n_regions, n_features)``."""
+        return self._mixture.weights[:, self._m : 2 * self._m].T
+
+    @property
+    def gate_intercept_(self) -> Floats:
+        """``(n_regions,)``."""
+        return self._mixture.top[0, : self._m]
+
+    @property
+    def expert_intercept_(self) -> Floats:
+        """``(n_regions,)``."""
+        return self._mixture.top[0, self._m : 2 * self._m]
+
+    def regions(self, X: Any, *, shared: Shared = ()) -> Floats:
+        """How much of each row belongs to each region, ``(n_samples, n_regions)``."""
+        design = self._checked(X, shared)
+        return self._mixture.region_shares(design, self._executor)
+
+    def relevance(self, X: Any, *, shared: Shared = ()) -> Floats:
+        """The probability without the bias factor. It ranks items as if all stood in one position."""
+        design, model = self._checked(X, shared), self._mixture
+        unbiased = replace(model, head=model.head._replace(bias=False), table=model.weights, lazy=False)
+        return sigmoid(unbiased.log_odds(Inputs(sparse=design), self._executor))
+
+    @property
+    def _mixture(self) -> Mixture:
+        return self.model_  # type: ignore[no-any-return]
+
+    @property
+    def _m(self) -> int:
+        return self._mixture.head.regions
+
+    def _settings(self, default_penalty: float) -> MixtureSettings:
+        l1, l21 = (default_penalty if value is None else value for value in (self.l1, self.l21))
+        return MixtureSettings(
+            int(self.n_regions), l1, l21, self.l2, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
+            pretrain=self.pretrain, learning_rate=self.learning_rate,
+        )  # fmt: skip
+
+    def _structure(self, n_features: int) -> Structure:
+        def mask(name: str) -> Any:
+            if (columns := getattr(self, name)) is None:
+                return None
+            chosen = np.zeros(n_features, bool)
+            try:
+                chosen[columns if isinstance(columns, slice) else np.asarray(columns)] = True
+            except IndexError:
+                raise ValueError(f"{name} must pick columns out of {n_features}, by number, mask or slice.") from None
+            return chosen
+
+        cascade = mask("cascade_features")
+        return Structure(mask("gate_features"), mask("bias_features"), cascade, cascade)
+
+    def _roles(self, n_features: int) -> Ints:
+        structure = self._structure(n_features)
+        return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._m)
+
+    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
+        structure = self._structure(sample.design.n_features)
+        n_weights = 2 * self.n_regions * sample.design.n_features
+        model, descent = fit_mixture(
+            sample,
+            self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)),
+            structure,
+            self._seed,
+            self._executor,
+            dtype=dtype,
+        )
+        self.n_iter_, self.objective_curve_ = descent.iterations, np.array(descent.objectives)
+        self.region_shares_ = np.average(model.region_shares(sample.design, self._executor), 0, sample.weights)
+        self.n_collapsed_regions_ = model.collapsed_regions(self.region_shares_)
+        return model
+
+    def _untrained(self, sample: Sample) -> Mixture:
+        n_features = sample.design.n_features
+        head = self._structure(n_features).head(int(self.n_regions))
+        return Mixture.untrained(head, n_features, self._settings(0.0).steps, self._seed)

@@ -1,0 +1,157 @@
+"""Fitting MLR and LR with the batch solver: the objective, a good start, and the descent."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from propense.arrays import Bools, Floats, Ints
+from propense.models.design import Design
+from propense.models.lbfgs import Point, descend
+from propense.models.mixture import Mixture, Role, finish, lane_roles, penalised_width
+from propense.models.mixture_kernels import Head, Steps
+from propense.models.penalty import Penalty
+from propense.models.regions import cluster_gates, common_features
+from propense.models.sample import Sample
+from propense.partitions import Executor
+
+LR = Head(0, cascade=True, bias=False)
+_TOP = 2
+"""The solver's first rows are the intercepts and the cascade output's weights; then comes a row a feature."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The summed log loss, plus ``ridge / 2`` times the squared weights. `ridge` has one value a column."""
+
+    sample: Sample
+    head: Head
+    roles: Ints
+    ridge: Floats
+    executor: Executor
+    dtype: type[np.floating] = np.float32
+
+    def __call__(self, weights: Floats) -> tuple[float, Floats]:
+        """The value and the gradient."""
+        y, row_weights, top = self.sample.y, self.sample.weights, self.centred(weights[:_TOP])
+
+        def of_rows(rows: slice, sums: Floats) -> tuple[float, Floats]:
+            (click, none), top_gradient = finish(sums, y[rows], row_weights[rows], top, self.head)
+            return -float(np.sum(row_weights[rows] * np.log(np.where(y[rows], click, none)))), top_gradient
+
+        design, gradient = self.sample.design, np.empty_like(weights)
+        by_row, parts = design.forward(weights[_TOP:], self.head.width, self.executor, of_rows)
+        design.backward(by_row, self.executor, gradient[_TOP:])
+        gradient[:_TOP] = self.centred(np.sum([part[1] for part in parts], axis=0))
+        loss = sum(part[0] for part in parts)
+        if self.ridge.any():
+            pull = weights[1:] * self.ridge.astype(weights.dtype)
+            gradient[1:] += pull
+            loss += float(np.sum(pull * weights[1:], dtype=np.float64)) / 2
+        if len(self.roles):
+            gradient[_TOP:] *= self.allowed
+        return loss, gradient
+
+    @cached_property
+    def allowed(self) -> Floats:
+        """1 for each weight that a feature has."""
+        by_role = (np.arange(16)[:, None] & lane_roles(self.head) > 0).astype(self.dtype)
+        return by_role.take(self.roles, axis=0) if len(self.roles) else by_role[-1:]
+
+    def centred(self, top: Floats) -> Floats:
+        """The cascade's weights in the experts average 1. Were their scale free, its penalty would have no hold."""
+        m, top = self.head.regions, top.copy()
+        top[1, m : 2 * m] -= top[1, m : 2 * m].sum() / max(m, 1)
+        top[1, 2 * m :] = 0
+        return top
+
+    @cached_property
+    def curvatures(self) -> Floats:
+        """Each row's second derivative if every prediction were the base rate. Also what AdaGrad would have summed."""
+        weights, rate = self.sample.weights.astype(self.dtype), 1 / (1 + np.exp(-self.sample.base_log_odds))
+        sums = self.sample.design.squared.column_sums(weights, self.executor)
+        return rate * (1 - rate) * np.concatenate([[weights.sum()] * _TOP, sums])  # type: ignore[no-any-return]
+
+    def descend(self, start: Floats, l1: float, l21: float, tolerance: float) -> Iterator[Point]:
+        """The solver's points from `start` on."""
+        shares = np.where(lane_roles(self.head) <= Role.EXPERT, 1 / max(self.head.regions, 1), 1.0)
+        ridge = np.where(np.arange(self.head.width) < penalised_width(self.head), self.ridge[0], self.ridge)
+        scale = 1 / (self.curvatures[:, None] * shares + ridge + (l1 + l21) / 2 + 1e-12)
+        penalty = Penalty(l1, l21, _TOP, penalised_width(self.head))
+        return descend(self, penalty, start.astype(self.dtype), scale.astype(self.dtype), tolerance)
+
+    def solve(self, start: Floats, iterations: int) -> Point:
+        """A few iterations without L1 and L2,1."""
+        return deque(islice(self.descend(start, 0.0, 0.0, 1e-4), iterations + 1), maxlen=1)[0]
+
+    def to_model(self, weights: Floats, steps: Steps) -> Mixture:
+        """The model at a point, ready for the online solver to go on from."""
+        weights = np.vstack([self.centred(weights[:_TOP]), weights[_TOP:]])
+        # A new ID's first steps are no larger than the ridge would have allowed.
+        steps = steps._replace(floor=max(steps.floor, float(steps.rate * self.ridge.max()) ** 2))
+        return Mixture.of_weights(self.head, weights, self.curvatures, steps)
+
+    def flat_start(self) -> Floats:
+        """The base rate for every row."""
+        start, roles = np.zeros((_TOP + self.sample.design.n_features, self.head.width)), lane_roles(self.head)
+        start[0, roles == (Role.EXPERT if self.head.regions else Role.CASCADE)] = self.sample.base_log_odds
+        start[0, roles == Role.BIAS] = 1.0
+        return start
+
+
+def good_start(
+    objective: Objective, l2: float, n_starts: int, warm_up: int, seed: int, linear: Floats | None = None
+) -> Floats:
+    """Experts start as one LR, and gates as clusters of the rows. The best of several warmed-up starts is kept.
+
+    From zero, MLR would stay LR for ever, and L1 would erase a small random start. The warm-up has no L1,
+    and moves only common features, since rare ones would be learned by heart.
+    """
+    design, m = objective.sample.design, objective.head.regions
+    if not m:
+        return objective.flat_start()
+    roles = objective.roles if len(objective.roles) else np.full(design.n_features, 15, np.uint8)
+    start = _from_lr(objective, roles, l2, linear)
+    if m == 1:
+        return start
+    common = common_features(design, objective.sample.weights, objective.executor)
+    free = np.where(common, roles, roles & np.uint8(Role.BIAS))
+    warming = replace(objective, roles=free, ridge=np.maximum(objective.ridge, _warm_ridge(design, common, objective)))
+    tries = []
+    for attempt in range(n_starts):
+        rng = np.random.default_rng([seed, attempt])
+        gates = cluster_gates(objective.sample, free & Role.GATE > 0, m, rng, objective.executor)
+        start[0, :m], start[_TOP:, :m] = gates[0], gates[1:]
+        if not warm_up:
+            return start
+        tries.append(warming.solve(start, warm_up))
+    return min(tries, key=lambda point: point.objective).weights
+
+
+def _warm_ridge(design: Design, common: Bools, objective: Objective) -> float:
+    """Slight, and on the scale of the features: just enough to keep separable rows from running away."""
+    weights = objective.sample.weights
+    squares = design.squared.column_sums(weights, objective.executor)[common] / weights.sum()
+    return 0.01 * float(np.median(squares)) if len(squares) else 0.0
+
+
+def _from_lr(objective: Objective, roles: Ints, l2: float, weights: Floats | None) -> Floats:
+    head, m = objective.head, objective.head.regions
+    in_cascade = (roles & Role.CASCADE > 0) & head.cascade
+    linear_roles = np.where(in_cascade | (roles & Role.EXPERT > 0), np.uint8(Role.CASCADE), np.uint8(0))
+    lr_head = LR._replace(bias=head.bias)
+    linear = replace(
+        objective, head=lr_head, roles=linear_roles | roles & np.uint8(Role.BIAS), ridge=np.full(lr_head.width, l2)
+    )
+    weights = linear.solve(linear.flat_start(), 30).weights if weights is None else weights
+    in_cascade = np.concatenate([[False] * _TOP, in_cascade])
+    start = objective.flat_start()
+    start[:, m : 2 * m] = np.where(in_cascade, 0, weights[:, 0])[:, None]
+    if head.cascade:
+        start[:, 2 * m] = np.where(in_cascade, weights[:, 0], 0)
+    if head.bias:
+        start[:, -1] = weights[:, 1]
+    return start

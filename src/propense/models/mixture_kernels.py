@@ -1,0 +1,191 @@
+"""MLR's compiled loops. Prediction and both solvers share one forward and backward pass, `_head`.
+
+A row of weights, like a row of their sums, is ``[gates | experts | cascade | bias]``. `top` holds two more
+rows: the intercepts, and the weights of the cascade's output as a feature.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.compiled import bare_kernel, inlined, kernel, prefetch
+from propense.models.sparse import Block
+from propense.vectors import Lanes, Vector, at_least, at_most, exp, largest, load, store, total, zeros
+
+_SUREST = 40.0
+_AHEAD = 40
+_WARM_UP = 200.0
+"""Penalties wait until the intercepts' squared gradients sum to this, or they would erase the gates' start."""
+
+
+class Head(NamedTuple):
+    """Which parts a row has. Without regions the model is LR, and the cascade is all of it."""
+
+    regions: int
+    cascade: bool
+    bias: bool
+
+    @property
+    def width(self) -> int:
+        """The weights that a feature has."""
+        return 2 * self.regions + self.cascade + self.bias
+
+
+class Steps(NamedTuple):
+    """The online solver's settings. A feature's rate is ``rate / sqrt(floor + its summed squared gradients)``."""
+
+    rate: float
+    floor: float
+    l1: float
+    l21: float
+
+
+@inlined
+def _both_sigmoids(z: Any) -> tuple[Any, Any]:
+    odds = np.exp(min(max(z, -_SUREST), _SUREST))
+    return odds / (1 + odds), 1 / (1 + odds)
+
+
+@inlined
+def _head(
+    sums: Floats, row: int, y: float, weight: float, top: Floats, head: Head, regions: Lanes
+) -> tuple[float, float]:
+    """The chances of a click and of none. Replaces ``sums[row]`` by the gradient of the weighted log loss."""
+    m = head.regions
+    seen, unseen = _both_sigmoids(sums[row, 2 * m + head.cascade]) if head.bias else (1.0, 0.0)
+    fed = sums[row, 2 * m] if head.cascade else sums.dtype.type(0)
+    if m:
+        gates, experts = load(sums, row, 0, regions), load(sums, row, m, regions)
+        if head.cascade:
+            gates, experts = gates + load(top, 1, 0, regions) * fed, experts + load(top, 1, m, regions) * fed + fed
+        shares = exp(at_least(gates - largest(gates), -_SUREST))
+        odds = exp(at_most(at_least(experts, -_SUREST), _SUREST))
+        noes = 1 / (odds + 1)
+        shares, yeses = shares * (1 / total(shares)), odds * noes
+        liked, disliked = np.float64(total(shares * yeses)), np.float64(total(shares * noes))
+    else:
+        liked, disliked = _both_sigmoids(fed)
+    click, none = seen * liked, unseen + seen * disliked
+    slope = weight * ((1 - y) / none - y / click) * seen
+    if m:
+        to_gates = shares * (yeses * disliked - noes * liked) * (slope if m > 1 else 0.0)
+        to_experts = shares * yeses * noes * slope
+        store(sums, row, 0, to_gates)
+        store(sums, row, m, to_experts)
+        if head.cascade:
+            through = to_gates * load(top, 1, 0, regions) + to_experts * (load(top, 1, m, regions) + 1)
+            sums[row, 2 * m] = total(through)
+    else:
+        sums[row, 0] = slope * liked * disliked
+    if head.bias:
+        sums[row, 2 * m + head.cascade] = slope * liked * unseen
+    return click, none
+
+
+@bare_kernel
+def finish_rows(
+    sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
+    chances: Floats, top_gradient: Floats,
+) -> None:  # fmt: skip
+    """From each row's sums to its chances ``(2, n_rows)`` and, in their place, its gradient."""
+    to_intercepts, to_feeds = load(top_gradient, 0, 0, width), load(top_gradient, 1, 0, width)
+    for row in range(len(sums)):
+        store(sums, row, 0, load(sums, row, 0, width) + load(top, 0, 0, width))
+    for row in range(len(sums)):
+        fed = sums[row, 2 * head.regions] if head.cascade else 0.0
+        chances[0, row], chances[1, row] = _head(sums, row, y[row], weights[row], top, head, regions)
+        if head.cascade and head.regions:
+            to_feeds = to_feeds + load(sums, row, 0, width) * fed
+    for row in range(len(sums)):
+        to_intercepts = to_intercepts + load(sums, row, 0, width)
+    store(top_gradient, 0, 0, to_intercepts)
+    store(top_gradient, 1, 0, to_feeds)
+
+
+@inlined
+def _rate(squares: float, steps: Steps) -> float:
+    """The inverse root is read off the float's bits (Lomont 2003): within 4%, and a fifth of a pass faster."""
+    bits = np.float32(np.float32(steps.floor) + squares).view(np.int32)
+    return np.float32(steps.rate) * np.int32(0x5F3759DF - (bits >> 1)).view(np.float32)  # type: ignore[return-value]
+
+
+@kernel
+def rates_of(squares: Floats, steps: Steps) -> Floats:
+    """Each feature's learning rate, from its summed squared gradients."""
+    rates = np.empty(len(squares), np.float32)
+    for feature in range(len(squares)):
+        rates[feature] = _rate(squares[feature], steps)
+    return rates
+
+
+@inlined
+def _excess(lazy: Vector, rate: float, steps: Steps, penalised: Vector) -> Vector:
+    """How much of a feature's lazy weights the penalties take away."""
+    covered, limit = lazy * penalised, rate * np.float32(steps.l1)
+    soft = covered - at_most(at_least(covered, -limit), limit)
+    length = np.sqrt(total(soft * soft)) + np.float32(1e-30)
+    return covered - soft * max(np.float32(1) - rate * np.float32(steps.l21) / length, np.float32(0))
+
+
+@inlined
+def _learn_top(
+    top: Floats, gradient: Vector, sums: Floats, fed: Any, head: Head, regions: Lanes, width: Lanes, steps: Steps
+) -> None:
+    n_lanes, m, square = len(width), len(regions), total(gradient * gradient)
+    top[0, n_lanes] += square
+    store(top, 0, 0, load(top, 0, 0, width) - gradient * _rate(top[0, n_lanes], steps))
+    if head.cascade and head.regions:
+        top[1, n_lanes] += square * fed * fed
+        rate, to_experts = _rate(top[1, n_lanes], steps) * fed, load(sums, 0, m, regions)
+        store(top, 1, 0, load(top, 1, 0, regions) - load(sums, 0, 0, regions) * rate)
+        store(top, 1, m, load(top, 1, m, regions) - (to_experts - total(to_experts) / m) * rate)
+
+
+@bare_kernel
+def learn_online(
+    block: Block, y: Floats, weights: Floats, table: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
+    steps: Steps, gains: Floats, sums: Floats,
+    values: Floats | None, roles: Ints | None, penalised: Floats | None, noise: Floats | None,
+) -> None:  # fmt: skip
+    """One pass of FTRL-Proximal (McMahan et al. 2013) with one rate a feature; without penalties, AdaGrad.
+
+    A row of `table` is a feature's lazy weights, which `_excess` turns into its weights, and then its summed
+    squared gradients. ``gains[roles[feature]]`` scales its gradient, and is 0 for weights that it does not have.
+    `sums` is room for one row. The last four arguments may be None, and their code is then compiled away.
+    """
+    starts, columns, _ = block
+    n_lanes, stride, last = len(width), table.shape[1], np.uint64(len(columns) - 1)
+    for row in range(len(y)):
+        first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        z, is_warm = zeros(table, width), len(regions) == 1 or top[0, n_lanes] > _WARM_UP
+        for entry in range(first, end):
+            coming = columns[min(entry + np.uint64(_AHEAD), last)] * stride
+            prefetch(table, coming)
+            if n_lanes > 15:
+                prefetch(table, coming + n_lanes)
+            feature = np.uint32(columns[entry])
+            own = load(table, feature, 0, width)
+            if penalised is not None and is_warm:
+                own = own - _excess(own, _rate(table[feature, n_lanes], steps), steps, load(penalised, 0, 0, width))
+            z = z + own if values is None else z + own * values[entry]
+        store(sums, 0, 0, z + load(top, 0, 0, width))
+        fed = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
+        _head(sums, 0, y[row], weights[row], top, head, regions)
+        gradient = load(sums, 0, 0, width) * load(gains, len(gains) - 1, 0, width)
+        square = total(gradient * gradient) + np.float32(1e-20)
+        _learn_top(top, gradient, sums, fed, head, regions, width, steps)
+        for entry in range(first, end):
+            feature, x = np.uint32(columns[entry]), np.float32(1) if values is None else np.float32(values[entry])
+            own, before = load(table, feature, 0, width), table[feature, n_lanes]
+            table[feature, n_lanes] = after = before + square * x * x
+            rate = _rate(after, steps)
+            change = gradient * (rate * x)
+            if penalised is not None and is_warm:
+                old_rate = _rate(before, steps)
+                own = own - _excess(own, old_rate, steps, load(penalised, 0, 0, width)) * (1 - rate / old_rate)
+            if noise is not None and before == 0:  # Regions that start alike would stay alike.
+                change = change + load(noise, feature % len(noise), 0, width)
+            if roles is not None:
+                change = change * at_most(load(gains, roles[feature], 0, width), 1)
+            store(table, feature, 0, own - change)

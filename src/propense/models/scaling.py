@@ -1,0 +1,38 @@
+"""Dense features for the sparse learners."""
+
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from propense.arrays import Floats
+from propense.models.design import Design
+from propense.models.sample import Inputs
+from propense.models.sparse import Block
+
+Rows = TypeVar("Rows", bound=Inputs)
+
+_FARTHEST = 6.0
+_SIZE = 0.3
+"""The spread of each feature. A row has many, and they say much the same."""
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardises and bounds each feature."""
+
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def fit(cls, x: Floats) -> "Scaler":
+        """From ``(n_features, n_rows)``."""
+        return cls(x.mean(axis=1), x.std(axis=1).clip(0.01))
+
+    def with_sparse(self, inputs: Rows) -> Rows:
+        """`inputs` with its dense features in sparse form too."""
+        values = np.ascontiguousarray(
+            ((inputs.x.T - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST) * np.float32(_SIZE)
+        )
+        columns = np.broadcast_to(np.arange(len(self.centre)), values.shape)
+        return replace(inputs, sparse=Design(Block.of_fields(columns, values), len(self.centre)))

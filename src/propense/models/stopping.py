@@ -1,0 +1,37 @@
+"""Following a solver for a number of iterations, or for as long as it helps on validation rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from propense.arrays import Floats
+from propense.models.lbfgs import Point
+
+_CHECK_EVERY, _PATIENCE, _LEAST_GAIN = 2, 8, 1e-4
+
+
+class Descent(NamedTuple):
+    """Where a solver was stopped."""
+
+    weights: Floats
+    objectives: list[float]
+    """At the start and after each iteration up to there."""
+
+    @property
+    def iterations(self) -> int:
+        """How many led to `weights`."""
+        return len(self.objectives) - 1
+
+
+def follow(points: Iterator[Point], most_iterations: int, judge: Callable[[Floats], float] | None = None) -> Descent:
+    """The last point or, with `judge`, the one with the least validation loss."""
+    objectives: list[float] = []
+    best, least = None, float("inf")
+    for iteration, point in enumerate(islice(points, most_iterations + 1)):
+        objectives.append(point.objective)
+        if judge and iteration % _CHECK_EVERY == 0:
+            if (loss := judge(point.weights)) < least * (1 - _LEAST_GAIN):
+                best, least = Descent(point.weights, objectives.copy()), loss
+            elif best and iteration - best.iterations >= _PATIENCE:
+                return best
+    return best if best and judge and least < judge(point.weights) else Descent(point.weights, objectives)

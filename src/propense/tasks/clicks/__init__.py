@@ -1,0 +1,1 @@
+"""Will this impression be clicked?"""

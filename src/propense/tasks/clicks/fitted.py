@@ -1,0 +1,79 @@
+"""What training on clicks leaves behind, and so what a model file holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from propense.arrays import Bools, Floats, Ints
+from propense.encoding.encoder import Encoder
+from propense.encoding.fields import POSITION, USER
+from propense.encoding.raw import Raw
+from propense.metrics.grades import Grades
+from propense.models.factors import Factors
+from propense.models.mixture import Mixture
+from propense.models.mlr import Structure
+from propense.partitions import Executor
+from propense.tasks.clicks.schema import Schema
+from propense.training.predictor import Predictor
+from propense.training.settings import Learner
+
+
+@dataclass(frozen=True)
+class Training:
+    """What was read, and how the model did on the test rows before it learned from them."""
+
+    rows: int
+    clicks: int
+    rows_used: int
+    last_minute: int | None
+    split: str
+    """By ``time``, ``group`` or ``row``."""
+    is_online: bool
+    collapsed_regions: int
+    test: Grades | None
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A click model. It holds hashes of IDs, and no rows."""
+
+    schema: Schema
+    learner: Learner
+    keep_negatives: float
+    encoder: Encoder
+    predictor: Predictor
+    has_state: bool
+    """Whether the online solver can go on from here."""
+    training: Training
+
+    def log_odds(self, raw: Raw, executor: Executor) -> Floats:
+        """Each row's log-odds of a click."""
+        inputs = self.encoder.encode(raw, dense=self.predictor.reads_dense, sparse=self.predictor.reads_sparse)
+        return self.predictor.log_odds(inputs, executor)
+
+    def unseen(self, raw: Raw) -> Ints:
+        """For each own ID field, how many rows have an ID that was not learned."""
+        return self.encoder.unseen(raw, self._is_learned)
+
+    @cached_property
+    def _is_learned(self) -> Bools | None:
+        member = self.predictor.members[0]
+        return (
+            np.any(member.table, axis=1)
+            if isinstance(member, Mixture | Factors) and not self.encoder.feedback
+            else None
+        )
+
+
+def structure_of(encoder: Encoder, learner: Learner) -> Structure:
+    """Positions are the bias, user features the gates if the prior is on, and feedback the cascade."""
+    roles = {field.role for field in encoder.fields}
+    gates = encoder.features_of(USER) if learner.parameters.get("structure") else None
+    feedback = encoder.feedback_features if encoder.sparse_feedback else None
+    return Structure(gates, encoder.features_of(POSITION) if POSITION in roles else None, feedback, feedback)
+
+
+def constant_log_odds(clicks: float, rows: float, size: int) -> Floats:
+    """Those of a rate, for each of `size` rows: what a model has to beat."""
+    return np.full(size, np.log((clicks + 0.5) / (rows - clicks + 0.5)))

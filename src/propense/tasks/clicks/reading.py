@@ -1,0 +1,201 @@
+"""Reads a table of impressions in chunks, as the arrays that the encoder takes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Floats, Ints
+from propense.encoding.fields import ITEMS, OWN, POSITION, USERS
+from propense.encoding.raw import Cells, Raw, to_cells
+from propense.errors import InputError
+from propense.io.dates import find_date_order, to_minutes
+from propense.io.ids import check_ids, check_single_values, id_text
+from propense.io.labels import LabelColumn
+from propense.io.notation import Notation
+from propense.io.numbers import NumberColumn
+from propense.io.side_table import SideTable, read_side_table
+from propense.io.sources import Source
+from propense.io.table import Batch, Table, evenly
+from propense.io.vocabulary import stable_hash
+from propense.partitions import Executor
+from propense.progress import counted, note, step
+from propense.tasks.clicks.schema import Schema
+
+CHUNK_ROWS = 65_536
+NO_TIME = np.iinfo(np.int32).min
+_ROLES = {USERS: "user", ITEMS: "item"}
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """Labelled rows."""
+
+    raw: Raw
+    y: Floats
+    groups: Ints
+    """A hash of each row's group, or else the row's number."""
+    minutes: Ints
+    """`NO_TIME` where there is none."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Ints) -> "Impressions":
+        """The given rows."""
+        return Impressions(self.raw.take(rows), self.y[rows], self.groups[rows], self.minutes[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence["Impressions"]) -> "Impressions":
+        """The rows of all parts."""
+        columns = zip(*((part.y, part.groups, part.minutes) for part in parts), strict=True)
+        return (
+            parts[0] if len(parts) == 1 else cls(Raw.join([part.raw for part in parts]), *map(np.concatenate, columns))
+        )
+
+
+def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideTable]:
+    """The side tables that `schema` has keys for: the columns of its fields, or all if it has none yet."""
+    sides = {}
+    for where, role in _ROLES.items():
+        fields = [field for field in schema.fields if field.table == where]
+        if not getattr(schema, role) or (schema.fields and not fields):
+            continue
+        if sources[where] is None:
+            raise InputError(f"The model was trained with a table of {role}s. Give it with --{role}s.")
+        columns = list(dict.fromkeys(field.column for field in fields)) or None
+        numeric = [field.column for field in fields if field.kind == "number"]
+        time = schema.users_time if where == USERS or schema.users_time == "" else None
+        sides[where] = read_side_table(
+            sources[where], role, getattr(schema, role), time, schema.notation, columns, numeric
+        )
+        if sides[where].is_dated and not schema.time:
+            raise InputError(f"The table of {role}s is dated, so the impressions need a time too. Name it with --time.")
+    return sides
+
+
+def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
+    """Batches of one size, however the files are cut, and without the empty rows of text files."""
+
+    def filled(batch: Batch) -> Batch:
+        frame = batch.frame
+        if frame.width < len(table.columns) or set(frame.dtypes) != {pl.String} or table.name == "the table":
+            return batch
+        if not (frame.to_series().fill_null("") == "").any():
+            return batch
+        return batch.filter(frame.select(pl.any_horizontal(pl.all().fill_null("").str.strip_chars() != "")).to_series())
+
+    return evenly((batch for batch in map(filled, table.batches(columns)) if batch.frame.height), CHUNK_ROWS)
+
+
+class Reader:
+    """Converts batches of one table. `given` is what the user said of this table, which overrides the schema's."""
+
+    def __init__(self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation) -> None:
+        self.table, self.schema, self._sides, self._given = table, schema, sides, given
+        self._fields = [field for field in schema.fields if field.table == OWN]
+        numbers = [field.column for field in self._fields if field.kind == "number"]
+        self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
+        self._orders: dict[str, str | None] = {}
+        self._side_cells = tuple(map(self._cells_of_side, sides))
+        self.unlisted = dict.fromkeys(sides, 0)
+
+    def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
+        """Those that are needed."""
+        schema = self.schema
+        dated = labelled or any(side.is_dated for side in self._sides.values())
+        own = [field.column for field in self._fields if positions or field.role != POSITION]
+        keys = [getattr(schema, _ROLES[where]) for where in self._sides]
+        return list(
+            filter(None, dict.fromkeys([*own, *keys, schema.time * dated, *[schema.label, schema.group] * labelled]))
+        )
+
+    def minutes(self, batch: Batch, column: str) -> pl.Series:
+        """A time column."""
+        if column not in self._orders:
+            usual = self.schema.notation.date_order
+            self._orders[column] = self._given.date_order or find_date_order(self.table, column, usual)
+        return to_minutes(batch, column, self.schema.notation.timezone, self._orders[column])
+
+    def times(self, batch: Batch) -> Ints:
+        """Each row's minute."""
+        if not self.schema.time or self.schema.time not in batch.frame.columns:
+            return np.full(batch.frame.height, NO_TIME, np.int32)
+        return self.minutes(batch, self.schema.time).fill_null(NO_TIME).to_numpy()
+
+    def entries(self, batch: Batch, where: int) -> Ints:
+        """Each row's entry in a side table, or -1."""
+        column = getattr(self.schema, _ROLES[where])
+        check_ids(batch, column)
+        keys = id_text(batch.frame[column]).fill_null("")
+        minutes = self.times(batch) if self._sides[where].is_dated else np.zeros(len(keys), np.int32)
+        return self._sides[where].entries(keys, np.arange(len(keys)), minutes)
+
+    def raw(self, batch: Batch) -> Raw:
+        """The features of every row."""
+        for field in self._fields:
+            if field.kind == "id":
+                check_single_values(batch, field.column)
+        own = to_cells(
+            batch.frame,
+            self._fields,
+            lambda name: self._numbers[name].read(batch),
+            lambda name: self.minutes(batch, name),
+        )
+        links = np.array([self.entries(batch, where) for where in self._sides], np.int64).reshape(-1, len(own)).T
+        return Raw(own, self._side_cells, links + 1)
+
+    def labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
+        """The rows that have a label."""
+        label, rows, unlabelled, unlisted = LabelColumn(self.schema.label), 0, 0, np.zeros(len(self._sides), int)
+
+        def convert(pair: tuple[Batch, pl.Series]) -> Impressions:
+            batch, y = pair
+            groups = np.zeros(len(y), np.int64)
+            if self.schema.group:
+                names = id_text(batch.frame[self.schema.group])
+                groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
+            return Impressions(self.raw(batch), y.to_numpy().astype(np.float64), groups, self.times(batch))
+
+        def with_labels() -> Iterator[tuple[Batch, pl.Series]]:
+            nonlocal unlabelled
+            for batch in batches:
+                y = label.read(batch)
+                unlabelled += y.null_count()
+                if y.count():
+                    yield batch.filter(y.is_not_null()), y.drop_nulls()
+
+        for chunk in executor.stream(convert, with_labels()):
+            # A row without a group is a group of its own.
+            yield replace(chunk, groups=np.where(chunk.groups == 0, np.arange(rows, rows + len(chunk)), chunk.groups))
+            rows, unlisted = rows + len(chunk), unlisted + (chunk.raw.links == 0).sum(axis=0)
+            step(f"Reading impressions: {rows:,} so far")
+        if not rows:
+            raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
+        if unlabelled:
+            note(f"Left out {counted(unlabelled, 'row')} with no label.")
+        self.report_unlisted(unlisted, rows)
+
+    def report_unlisted(self, unlisted: Ints, rows: int) -> None:
+        """Say how many rows found no entry in each side table."""
+        for (where, side), missing in zip(self._sides.items(), unlisted, strict=True):
+            if missing == rows >= 100:
+                raise InputError(f"{side.source.name} has no entry for any {_ROLES[where]} of {self.table.name}.")
+            if missing:
+                note(f"{side.source.name} has no entry for {missing / rows:.1%} of the rows.")
+
+    def _cells_of_side(self, where: int) -> Cells:
+        """Row 0 is all missing, for keys that the table lacks."""
+        side, fields = self._sides[where], [field for field in self.schema.fields if field.table == where]
+        text = pl.concat([side.text.clear(1), side.text]) if fields else pl.DataFrame({"": range(len(side.keys) + 1)})
+        return to_cells(text, fields, lambda name: side.number_column(name).parse(text[name])[0], text.get_column)
+
+
+def peek(batches: Iterator[Batch], table: Table) -> tuple[Batch, Iterator[Batch]]:
+    """The first batch, and all of them."""
+    first = next(batches, None)
+    if first is None:
+        raise InputError(f"{table.name} has no rows. It needs a header and rows of impressions.")
+    return first, chain([first], batches)

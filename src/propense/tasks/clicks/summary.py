@@ -1,0 +1,67 @@
+"""A click model and its grades in plain words."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from propense.metrics.grades import Estimate, Grades, shown
+from propense.models.mixture import Mixture
+from propense.progress import counted
+from propense.tasks.clicks.fitted import Fitted
+
+_SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
+
+
+@dataclass(frozen=True)
+class ClickEvaluation(Grades):
+    """The rule is the click rate of training, and `users` counts groups."""
+
+    @property
+    def normalised_entropy(self) -> float:
+        """The log loss over that of always predicting the training rate."""
+        return 1 - self.gain.value
+
+    def summary(self) -> str:
+        """The figures in plain words."""
+        groups = f" in {counted(self.users, 'group')}" if self.users < self.rows else ""
+        entropy = Estimate(self.normalised_entropy, 1 - self.gain.high, 1 - self.gain.low)
+        lines = [
+            f"Tested on {counted(self.rows, 'row')}{groups}, with 95% intervals:",
+            f"  ROC-AUC             {shown(self.auc, '.3f')}",
+            f"  log loss            {shown(self.log_loss, '.4f')}",
+            f"  normalised entropy  {shown(entropy, '.3f')}",
+            f"It expected {self.predicted.value:.2%} to be clicked; {shown(self.observed, '.2%')} were.",
+        ]
+        if self.gain.low <= 0:
+            lines.append("It is no better, beyond noise, than giving every row the average click rate.")
+        return "\n".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, ready for JSON."""
+        return asdict(self) | {"normalised_entropy": self.normalised_entropy}
+
+
+def summarise(model: Fitted) -> str:
+    """What was read, the test figures, and what the model is."""
+    training, encoder = model.training, model.encoder
+    lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
+    if training.test:
+        lines += [
+            f"Validation and test were {_SPLITS[training.split]}.",
+            "",
+            ClickEvaluation(**vars(training.test)).summary(),
+        ]
+    else:
+        lines.append("There were too few rows to test on.")
+    how = "in one pass over" if training.is_online else "on"
+    used = f"{training.rows_used:,} of the" if training.rows_used < training.rows else "all"
+    lines += ["", f"The saved model ({model.predictor.describe()}) has learned {how} {used} rows."]
+    if encoder.crosses:
+        lines.append(f"It also reads {counted(len(encoder.crosses), 'combination')} of columns.")
+    for member in model.predictor.members:
+        if isinstance(member, Mixture) and member.head.regions and not training.is_online:
+            used_weights = member.weights[:, : 2 * member.head.regions] != 0
+            lines.append(
+                f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.0%} of the features and "
+                f"{used_weights.mean():.1%} of the weights; {counted(training.collapsed_regions, 'region')} collapsed."
+            )
+    return "\n".join(lines)

@@ -1,0 +1,46 @@
+"""Learners that take their rows one batch at a time."""
+
+from collections.abc import Sequence
+
+from propense.arrays import Ints
+from propense.models.boosted import Boosted
+from propense.models.factors import Factors
+from propense.models.mixture import NO_ROLES, Mixture
+from propense.models.mlr import MixtureSettings, Structure
+from propense.models.sample import Sample
+from propense.training.predictor import Member
+from propense.training.recipes import Context
+
+
+def untrained(context: Context, name: str, n_features: int) -> Member:
+    """An ``lr``, ``fm`` or ``mlr`` that has seen nothing."""
+    rate = context.get("online_rate", None)
+    if name == "fm":
+        return Factors.untrained(context.get("n_factors", 16), n_features, rate or 0.05)
+    n_regions = context.get("n_regions", 12) if name == "mlr" else 0
+    settings = MixtureSettings(n_regions, context.get("l1", 0.0), context.get("l21", 0.0), 0.0, learning_rate=rate)
+    return Mixture.untrained(context.structure.head(n_regions), n_features, settings.steps, context.learner.seed)
+
+
+def roles_of(member: Member, structure: Structure) -> Ints:
+    """Which weights each feature has in `member`."""
+    if not isinstance(member, Mixture):
+        return NO_ROLES
+    return (
+        structure if member.head.bias else Structure(structure.gates, None, structure.cascade, structure.cascade_only)
+    ).roles(member.head.regions)
+
+
+def learn(context: Context, members: Sequence[Member], roles: Sequence[Ints], sample: Sample) -> list[Member]:
+    """One pass of each member, side by side. Trees stay as they are."""
+
+    def of_member(pair: tuple[Member, Ints]) -> Member:
+        member, own_roles = pair
+        return member if isinstance(member, Boosted) else member.learn(sample, own_roles, context.learner.seed)
+
+    return context.executor.map(of_member, zip(members, roles, strict=True))
+
+
+def reopened(members: Sequence[Member], n_features: int) -> list[Member]:
+    """Copies that can learn, with room for `n_features`."""
+    return [member if isinstance(member, Boosted) else member.reopened(n_features) for member in members]

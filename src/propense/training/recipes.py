@@ -1,0 +1,214 @@
+"""How each learner is fitted: once with validation rows, to make its choices, and again with those choices."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from propense.arrays import Floats
+from propense.metrics.measures import sigmoid
+from propense.models import boosting
+from propense.models.boosted import Boosted
+from propense.models.fm import FactorSettings, fit_factors
+from propense.models.gbdt_lr import LeafModel, grow_leaves
+from propense.models.linear import Linear, fit_linear
+from propense.models.mixture import Mixture
+from propense.models.mlr import MixtureSettings, Structure, fit_mixture
+from propense.models.sample import Sample, sampling_rates
+from propense.partitions import Executor
+from propense.training.calibration import fit_line, fit_shift
+from propense.training.predictor import Member
+from propense.training.settings import Learner
+
+Result = TypeVar("Result")
+
+_FEWEST_TREE_ROWS = 40_000
+
+
+class Fit(NamedTuple):
+    """A fitted learner, and what validation chose for it."""
+
+    member: Member
+    choices: Mapping[str, float]
+
+
+class Ridge(NamedTuple):
+    """A fitted LR, with the solver's rows of it."""
+
+    model: Mixture
+    weights: Floats
+    l2: float
+
+
+@dataclass(frozen=True)
+class Context:
+    """Everything that a recipe needs but the rows."""
+
+    learner: Learner
+    executor: Executor
+    structure: Structure = field(default_factory=Structure)
+    defaults: Mapping[str, float] = field(default_factory=dict)
+    """The task's own, for parameters that the user has not set."""
+    ridges: dict[bool, Ridge] = field(default_factory=dict)
+    """The LRs fitted so far, without and with a bias. So a context serves one sample only."""
+
+    def get(self, name: str, default: Any) -> Any:
+        """A parameter's value."""
+        return {**self.defaults, **self.learner.parameters}.get(name, default)
+
+    def candidates(self, name: str, values: Sequence[float]) -> Sequence[float]:
+        """The value that the user set, or else `values`."""
+        return [self.learner.parameters[name]] if name in self.learner.parameters else values
+
+
+def _walk(values: Sequence[float], attempt: Callable[[float], tuple[float, Result]]) -> tuple[float, Result]:
+    """The value with the least validation loss, and its result. Stops at the first that is worse."""
+    best, (least, result) = values[0], attempt(values[0])
+    for value in values[1:]:
+        loss, other = attempt(value)
+        if loss >= least:
+            break
+        best, least, result = value, loss, other
+    return best, result
+
+
+def boosted(
+    context: Context,
+    sample: Sample,
+    valid: Sample | None,
+    before: Fit | None,
+    *,
+    linear: bool = True,
+    trees: bool = True,
+) -> Fit:
+    """A linear model at the share that validation gives it, and trees that start from it."""
+    zeros, share = np.zeros(len(sample.x)), before.choices["share"] if before else 1.0
+    start = Linear(zeros, zeros, zeros, zeros, sample.base_log_odds)
+    if linear:
+        warm = before.member.linear if before and isinstance(before.member, Boosted) else None
+        warm = warm if warm and len(warm.coef) == len(zeros) else None
+        start = fit_linear(sample, context.get("dense_l2", context.get("l2", 100.0)), context.executor, warm)
+        if valid is not None and trees:
+            share = min(fit_line(valid.y, start.log_odds(valid.x), valid.weights, 0.1, 1.0)[0], 1.0)
+        start = start.shrunk(share, sample.base_log_odds)
+    most_trees = int(before.choices["trees"] if before else context.get("max_trees", 500)) * trees
+    grown = boosting.to_arrays([])
+    if most_trees and sample.y.min() < sample.y.max():
+        watched, rows = None, (sample, start.log_odds(sample.x))
+        if valid is not None:
+            # A change of level between the periods is the calibration's to correct, and must not steer the stopping.
+            z = start.log_odds(valid.x)
+            watched = valid, z + (fit_shift(valid.y, z, valid.weights) if linear else 0)
+        if linear and len(sample) > _FEWEST_TREE_ROWS:
+            rows = _informative_rows(*rows, context.learner.seed)
+        parameters = {name: value for name in boosting.TUNABLE if (value := context.get(name, None)) is not None}
+        grown = boosting.grow_trees(
+            rows, watched, most_trees, parameters, context.learner.seed, context.executor.threads
+        )
+    return Fit(Boosted(start, grown), {"share": share, "trees": len(grown)})
+
+
+def _informative_rows(sample: Sample, z: Floats, seed: int) -> tuple[Sample, Floats]:
+    """Half of the rows, reweighted: mostly those that the linear model is unsure or wrong about."""
+    p = sigmoid(z)
+    wanted = sample.weights * (np.abs(sample.y - p) + np.sqrt(p * (1 - p)) / 2 + 0.01)
+    rates = sampling_rates(wanted, 1.0, max(len(sample) // 2, _FEWEST_TREE_ROWS))
+    rows = np.flatnonzero(np.random.default_rng(seed).random(len(rates)) < rates)
+    return replace(sample, sparse=None, weights=sample.weights / rates).take(rows), z[rows]
+
+
+def _ridge_lr(
+    context: Context, sample: Sample, valid: Sample | None, before: Fit | None, structure: Structure
+) -> Ridge:
+    """LR at a ridge that weakens for as long as that helps. Each fit starts from the one before."""
+    start = None
+
+    def attempt(l2: float) -> tuple[float, Ridge]:
+        nonlocal start
+        l1 = context.get("l1", 0.0) if context.learner.model in ("lr", "gbdt-lr") else 0.0
+        settings = MixtureSettings(
+            0, l1, 0.0, l2, max_iter=100, tol=2e-4, learning_rate=context.get("online_rate", None)
+        )
+        model, descent = fit_mixture(sample, settings, structure, context.learner.seed, context.executor, start=start)
+        start = descent.weights
+        return _loss(model, valid, context), Ridge(model, descent.weights, float(l2))
+
+    return _walk(
+        [before.choices["l2"]] if before else context.candidates("l2", [81 / 3**power for power in range(7)]), attempt
+    )[1]
+
+
+def _shared_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None, *, bias: bool) -> Ridge:
+    """`_ridge_lr` on the plain features, fitted once for all the learners that start from it."""
+    structure = Structure(bias=context.structure.bias if bias else None)
+    key = structure.bias is not None
+    if key not in context.ridges:
+        context.ridges[key] = _ridge_lr(context, sample, valid, before, structure)
+    return context.ridges[key]
+
+
+def _loss(member: Member, valid: Sample | None, context: Context) -> float:
+    return valid.loss(member.log_odds(valid, context.executor)) if valid else 0.0
+
+
+def lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+    """Logistic regression on the sparse features."""
+    ridge = _shared_lr(context, sample, valid, before, bias=True)
+    return Fit(ridge.model, {"l2": ridge.l2})
+
+
+def gbdt_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+    """Trees' leaves beside the sparse features."""
+    learner, executor = context.learner, context.executor
+    leaves, extended = grow_leaves(
+        sample, context.get("max_trees", 50), learner.tree_parameters, learner.seed, executor
+    )
+    watched = valid and replace(valid, sparse=leaves.extend(valid.design, executor))
+    ridge = _ridge_lr(context, extended, watched, before, Structure())
+    return Fit(LeafModel(leaves, ridge.model), {"l2": ridge.l2})
+
+
+def fm(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+    """It starts from LR and keeps its ridge on the weights. Validation chooses the factors' ridge, and when to stop."""
+    ridge = _shared_lr(context, sample, valid, before, bias=False)
+    most = int(before.choices["iterations"] if before else context.get("max_iter", 100))
+    linear = np.delete(ridge.weights[:, 0], 1)
+
+    def attempt(factor_l2: float) -> tuple[float, Fit]:
+        rate = context.get("online_rate", 0.05)
+        settings = FactorSettings(context.get("n_factors", 16), ridge.l2, factor_l2, most, learning_rate=rate)
+        model, descent = fit_factors(sample, settings, context.learner.seed, context.executor, valid, linear)
+        choices = {"l2": ridge.l2, "factor_l2": factor_l2, "iterations": descent.iterations}
+        return _loss(model, valid, context), Fit(model, choices)
+
+    grid = context.candidates("factor_l2", [min(ridge.l2, 3) * times for times in (16, 5, 1.5)])
+    return _walk([before.choices["factor_l2"]] if before else grid, attempt)[1]
+
+
+def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+    """By default the cascade's LR reads every feature, so that regions need only learn how they differ from it."""
+    structure, get = context.structure, context.get
+    ridge = _shared_lr(context, sample, valid, before, bias=True)
+    is_shared = get("shared", structure.gates is None)
+    if is_shared:
+        structure = replace(structure, cascade=np.ones(sample.design.n_features, bool))
+    n_regions, n_starts = get("n_regions", 12), get("n_starts", 1)
+    settings = MixtureSettings(
+        n_regions,
+        l1=get("l1", 0.02),
+        l21=get("l21", 0.5),
+        l2=0.3 * min(ridge.l2, 3) if is_shared else ridge.l2 / n_regions,
+        cascade_l2=ridge.l2,
+        max_iter=int(before.choices["iterations"] if before else get("max_iter", 150)),
+        tol=1e-5,
+        n_starts=n_starts,
+        warm_up=0 if n_starts == 1 else 5,  # The first iterations are often the best ones, so validation sees them.
+        pretrain=bool(get("pretrain", False)),
+        learning_rate=get("online_rate", None),
+    )
+    linear = ridge.weights if structure.gates is None else None
+    model, descent = fit_mixture(
+        sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
+    )
+    return Fit(model, {"l2": ridge.l2, "iterations": descent.iterations})

@@ -1,0 +1,52 @@
+"""Which learner the user asked for, and with which parameters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from propense.errors import InputError
+from propense.models import boosting
+from propense.training.calibration import CALIBRATIONS
+
+MODELS = ("auto", "gbdt", "lr", "fm", "gbdt-lr", "mlr")
+SOLVERS = ("auto", "lbfgs", "online")
+
+# The least value of each parameter, whose type is the parameter's too.
+_LEAST: Mapping[str, float] = {
+    **{name: type(value)(0) for name, value in boosting.TUNABLE.items()},
+    **dict.fromkeys(("max_trees", "n_regions", "n_factors", "n_starts"), 1),
+    **dict.fromkeys(("l1", "l2", "l21", "factor_l2"), 0.0),
+    **dict.fromkeys(("max_iter", "crosses", "structure", "pretrain", "cascade", "shared"), 0),
+    "online_rate": 1e-9,
+    "hash_bits": 8,
+}
+_MOST: Mapping[str, float] = {"n_regions": 256, "n_factors": 256, "hash_bits": 28, "crosses": 200}
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A parameter that is not set has a default, or is chosen on validation rows."""
+
+    model: str = "auto"
+    solver: str = "auto"
+    calibration: str = "platt"
+    parameters: Mapping[str, float] = field(default_factory=dict)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for option, known in ("model", MODELS), ("solver", SOLVERS), ("calibration", tuple(CALIBRATIONS)):
+            if getattr(self, option) not in known:
+                raise InputError(f"--{option} takes {', '.join(known)}; not {getattr(self, option)!r}.")
+        if not (isinstance(self.seed, int) and 0 <= self.seed < 2**31):
+            raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {self.seed!r}.")
+        for name, value in self.parameters.items():
+            if name not in _LEAST:
+                raise InputError(f"--set {name} is not a parameter. They are: solver, {', '.join(_LEAST)}.")
+            least, most, whole = _LEAST[name], _MOST.get(name, 2**31 - 1), isinstance(_LEAST[name], int)
+            if not (isinstance(value, int if whole else int | float) and least <= value <= most):
+                limit = f"up to {most}" if name in _MOST else "on"
+                raise InputError(f"--set {name} takes a {'whole ' * whole}number from {+least} {limit}, not {value!r}.")
+
+    @property
+    def tree_parameters(self) -> dict[str, float]:
+        """Those of LightGBM."""
+        return {name: value for name, value in self.parameters.items() if name in boosting.TUNABLE}
