@@ -20,14 +20,19 @@ def measure(*words):
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
 
 
+def in_another_process(function, *arguments):
+    """For making data, since a command's peak memory starts from that of the process that runs it."""
+    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
+    process.start()
+    process.join()
+
+
 def main(folder):
     totals = []
     for users in 270_000, 270_000, 2_700_000:  # The first round compiles, and is not reported.
         log, model = folder / f"events-{users}.parquet", folder / "scale.propense"
-        if not log.exists():  # In another process, since a child's peak memory starts from its parent's.
-            process = multiprocessing.get_context("spawn").Process(target=simulate, args=(log, users))
-            process.start()
-            process.join()
+        if not log.exists():
+            in_another_process(simulate, log, users)
         train = measure("train", "activity", log, "--out", model)
         score = measure("score", model, log, "--out", folder / "scores.csv")
         if totals:

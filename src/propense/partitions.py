@@ -45,9 +45,10 @@ class Executor:
         """Like `map`, but holds only a few items and results at a time."""
         pending: deque[Future[Result]] = deque()
         with ThreadPoolExecutor(self.threads) as pool:
-            for item in items:
+            for at, item in enumerate(items):
                 pending.append(pool.submit(function, item))
-                if len(pending) > min(self.threads, 8):
+                # The first result comes at once, for callers who only want a look.
+                if at == 0 or len(pending) > min(self.threads, 8):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

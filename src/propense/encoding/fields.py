@@ -86,15 +86,18 @@ def _kinds_of_numbers(numbers: pl.Series, y: Floats | None, *, is_clean: bool) -
     if (x != np.round(x)).any():
         return ("number",)
     distinct, value, rows = np.unique(x, return_inverse=True, return_counts=True)
-    if 2 * len(distinct) > len(x) or y is None:
-        return ("number",) if 2 * len(distinct) > len(x) else ("id", "number")
+    # IDs with millions of values hardly repeat in a sample either, but for a few popular ones.
+    if 2 * len(distinct) > len(x) and np.count_nonzero(rows >= 20) < 5:
+        return ("number",)
+    if y is None or (len(distinct) > 2 and 2 * np.count_nonzero(x == 0) > len(x)):
+        return ("id", "number") if is_clean else ("id",)
     y = y[numbers.is_not_null().to_numpy()]
-    # Each value's lean towards clicks, as a sign: runs of one sign are what order looks like.
-    lean = np.sign(np.bincount(value, y - y.mean())) * np.minimum(np.sqrt(rows), 5)
-    lean -= lean.mean()
+    # Each value's lean towards clicks, with common values held back: runs of one sign are what order looks like.
+    rates, weights = np.bincount(value, y) / rows, np.minimum(rows, 25)
+    lean = (rates - np.average(rates, weights=weights)) * np.sqrt(weights)
     agreement = [lean[:-gap] * lean[gap:] for gap in range(1, min(len(lean), 4))]
     surprise = sum(map(np.sum, agreement)) / np.sqrt(sum(np.sum(pairs**2) for pairs in agreement) + 1e-9)
-    return ("id", "number") if surprise > 3 and is_clean else ("id",)
+    return ("id", "number") if surprise > 3.5 and is_clean else ("id",)
 
 
 def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:

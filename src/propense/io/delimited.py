@@ -19,6 +19,7 @@ from propense.errors import InputError
 from propense.io import text
 from propense.io.header import filled, header_index, names_if_headless
 from propense.io.table import Batch
+from propense.partitions import Executor
 
 SEPARATORS = ",;\t| "
 _SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 16
@@ -58,12 +59,19 @@ class DelimitedFile:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row below the header."""
         positions = {name: self.columns.index(name) for name in columns}
+
+        def parse(numbered: tuple[int, bytes]) -> Batch:
+            return Batch(self._parse(*numbered, positions), partial(self._place, *numbered))
+
+        return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
+
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
         for line, block in text.blocks(self._path, self._encoding, self._whole_rows):
             if (above := self._header_line + 1 - line) > 0:
                 skipped = block.splitlines(keepends=True)[:above]
                 line, block = line + len(skipped), block[sum(map(len, skipped)) :]  # noqa: PLW2901
             if block:
-                yield Batch(self._parse(line, block, positions), partial(self._place, line, block))
+                yield line, block
 
     def _whole_rows(self, block: bytes) -> int:
         if b'"' not in block:
@@ -88,7 +96,9 @@ class DelimitedFile:
         wanted = [str(position) for position in (*positions.values(), *spare)]
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(column_names=[str(n) for n in range(self._width)], block_size=1 << 21),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(n) for n in range(self._width)], block_size=len(block) + 1, use_threads=False
+            ),
             pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=b'"' in block),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False

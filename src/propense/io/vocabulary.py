@@ -141,7 +141,7 @@ def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) ->
             first, second, tail, merged = _long_key(first, second, addresses)
         else:
             early = (first >> _HALF) | (second << _HALF)
-            tail = early << np.uint64(64 - 8 * max(length, 1)) if length <= 8 else second << np.uint64(96 - 8 * length)
+            tail = (early if length <= 8 else second) << np.uint64(((64 if length <= 8 else 96) - 8 * length) & 63)
             merged = first | second
         final, zeros = tail >> np.uint64(56), tail >> np.uint64(40)
         untidy |= ((merged & _HIGH_BITS) != 0) | ((length > 0) & (min(head, final) <= 32))

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from propense.arrays import Floats, Ints
-from propense.models.sparse import ONES, Block, multiply, side_by_side, spread_out
+from propense.models.sparse import ONES, Block, aligned, multiply, side_by_side, spread_out
 from propense.partitions import Executor
 from propense.vectors import lanes
 
@@ -96,7 +96,7 @@ class Design:
         """``X @ table[:, :width]``. `then` sees, and may change, each run of rows while it is still in the cache."""
         if len(table) != self.n_features:
             raise ValueError(f"expected {len(table)} features, not {self.n_features}")
-        shared, out = np.empty((self.shared.n_rows, width), table.dtype), np.empty((len(self), width), table.dtype)
+        shared, out = aligned(self.shared.n_rows, width, table.dtype), aligned(len(self), width, table.dtype)
         _product(self.shared, 0, table, shared, executor)
 
         def run(rows: slice) -> Result:
@@ -115,7 +115,7 @@ class Design:
         out = np.empty((self.n_features, by_row.shape[1]), by_row.dtype) if out is None else out
         _product(own, 0, by_row, out, executor)
         if self.n_links:
-            by_shared = np.empty((self.shared.n_rows, by_row.shape[1]), by_row.dtype)
+            by_shared = aligned(self.shared.n_rows, by_row.shape[1], by_row.dtype)
             _product(own, self.n_features, by_row, by_shared, executor)
             _product(shared, 0, by_shared, out, executor, add=True)
         return out

@@ -40,7 +40,7 @@ class Objective:
 
         def of_rows(rows: slice, sums: Floats) -> tuple[float, Floats]:
             (click, none), top_gradient = finish(sums, y[rows], row_weights[rows], top, self.head)
-            return -float(np.sum(row_weights[rows] * np.log(np.where(y[rows], click, none)))), top_gradient
+            return -float(np.sum(row_weights[rows] * np.log(click * y[rows] + none * (1 - y[rows])))), top_gradient
 
         design, gradient = self.sample.design, np.empty_like(weights)
         by_row, parts = design.forward(weights[_TOP:], self.head.width, self.executor, of_rows)

@@ -67,7 +67,7 @@ def _head(
     else:
         liked, disliked = _both_sigmoids(fed)
     click, none = seen * liked, unseen + seen * disliked
-    slope = weight * ((1 - y) / none - y / click) * seen
+    slope = weight * seen / (-click if y else none)
     if m:
         to_gates = shares * (yeses * disliked - noes * liked) * (slope if m > 1 else 0.0)
         to_experts = shares * yeses * noes * slope

@@ -66,6 +66,8 @@ class MixtureSettings:
     pretrain: bool = False
     """Train under the structure prior, and then with every gate and expert weight free."""
     learning_rate: float | None = None
+    pretrain_iter: int | None = None
+    """The most iterations under the prior, if not `max_iter`."""
 
     @property
     def steps(self) -> Steps:
@@ -90,14 +92,16 @@ def fit_mixture(
         assert valid is not None
         return valid.loss(log_odds(valid.design, weights[2:], objective.centred(weights[:2]), head, executor))
 
-    def run(objective: Objective, start: Floats, watched: bool) -> Descent:
+    def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
         points = objective.descend(start, settings.l1, settings.l21, settings.tol)
-        return follow(points, settings.max_iter, judge if watched else None)
+        return follow(points, most_iterations, judge if valid else None)
 
     if start is None:
         start = good_start(objective, settings.cascade_l2, settings.n_starts, settings.warm_up, seed, linear)
+    pretraining = 0
     if settings.pretrain and structure.gates is not None:
-        start = run(objective, start, valid is not None).weights
+        first = run(objective, start, settings.max_iter if settings.pretrain_iter is None else settings.pretrain_iter)
+        start, pretraining = first.weights, first.iterations
         objective = replace(objective, roles=replace(structure, gates=None).roles(settings.n_regions))
-    descent = run(objective, start, valid is not None)
+    descent = run(objective, start, settings.max_iter)._replace(pretraining=pretraining)
     return objective.to_model(descent.weights, settings.steps), descent

@@ -1,7 +1,7 @@
 """Sparse rows, and the compiled loops that multiply, transpose, pick and join them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from propense.vectors import Lanes, load, store, zeros
 ONES = np.empty(0, np.float32)
 """As `Block.values`: every value is 1."""
 
-_AHEAD = 12
+_AHEAD = 24
 
 
 class Block(NamedTuple):
@@ -145,9 +145,14 @@ def spread_out(block: Block, place_of_column: Ints, out: Floats) -> None:
 
 
 def aligned_zeros(n_rows: int, stride: int) -> Array:
-    """A Float32 table that starts on a cache line, so that each row touches as few lines as it can."""
-    buffer = np.zeros(n_rows * stride + 16, np.float32)
-    start = -buffer.ctypes.data % 64 // 4
+    """A Float32 table of zeros; see `aligned`."""
+    return aligned(n_rows, stride, np.dtype(np.float32), np.zeros)
+
+
+def aligned(n_rows: int, stride: int, dtype: np.dtype[Any], make: Callable[..., Array] = np.empty) -> Array:
+    """A table that starts on a cache line, so that each row touches as few lines as it can."""
+    buffer = make(n_rows * stride + 16, dtype)
+    start = -buffer.ctypes.data % 64 // dtype.itemsize
     return buffer[start : start + n_rows * stride].reshape(n_rows, stride)
 
 

@@ -16,6 +16,8 @@ class Descent(NamedTuple):
     weights: Floats
     objectives: list[float]
     """At the start and after each iteration up to there."""
+    pretraining: int = 0
+    """The iterations of an earlier stage."""
 
     @property
     def iterations(self) -> int:

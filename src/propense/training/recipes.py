@@ -206,9 +206,10 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
         warm_up=0 if n_starts == 1 else 5,  # The first iterations are often the best ones, so validation sees them.
         pretrain=bool(get("pretrain", False)),
         learning_rate=get("online_rate", None),
+        pretrain_iter=int(before.choices["pretraining"]) if before else None,
     )
     linear = ridge.weights if structure.gates is None else None
     model, descent = fit_mixture(
         sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
     )
-    return Fit(model, {"l2": ridge.l2, "iterations": descent.iterations})
+    return Fit(model, {"l2": ridge.l2, "iterations": descent.iterations, "pretraining": descent.pretraining})

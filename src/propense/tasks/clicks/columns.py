@@ -131,14 +131,8 @@ def settle_fields(
         if where == OWN and values.name == "features" and all(isinstance(part, LibsvmFile) for part in table.parts):
             kinds = ("sparse",)
         kinds = kinds or ((list_kind(values),) if name in wanted["lists"] else kinds_of(values, numbers, own_y))
-        if not kinds or (
-            kinds == ("id",)
-            and name not in wanted["ids"]
-            and len(values) > 50
-            and values.n_unique() == len(values)
-            and len(values) < 20_000
-            and where == OWN
-        ):
+        is_guess = kinds == ("id",) and where == OWN and name not in wanted["ids"]
+        if not kinds or (is_guess and _is_row_name(values)):
             unused.append(values.name)
         else:
             fields.extend(Field(values.name, kind, where, role) for kind in kinds)
@@ -159,5 +153,10 @@ def settle_fields(
     for kind, names in describe(tuple(fields)).items():
         inform(f"Read as {kind}: {listed(names)}.")
     if unused:
-        inform(f"Left out, as nested values, dates of a side table, or IDs that never repeat: {listed(unused)}.")
+        inform(f"Left out, as nested values, dates of a side table, or row numbers: {listed(unused)}.")
     return tuple(fields)
+
+
+def _is_row_name(values: pl.Series) -> bool:
+    """A column like ``id``. User IDs may also be all different in the first rows of a large table, and are kept."""
+    return fold(values.name) in ("id", "rowid", "index", "uuid", "eventid") and values.n_unique() == len(values)

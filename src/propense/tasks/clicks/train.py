@@ -25,6 +25,7 @@ from propense.tasks.clicks.stream import train_online, untrained
 from propense.training.settings import Learner
 
 MAX_ROWS = 1_000_000
+_JUDGED_ROWS = 20_000
 
 
 def train(
@@ -80,8 +81,9 @@ def _open(
         order = notation.date_order or find_date_order(table, schema.time)
         schema = replace(schema, notation=replace(notation, date_order=order))
     sides = read_sides(schema, sources)
-    y = LabelColumn(schema.label).read(first)
-    head = first.filter(y.is_not_null())
+    head = first.slice(0, _JUDGED_ROWS)
+    y = LabelColumn(schema.label).read(head)
+    head = head.filter(y.is_not_null())
     joining = Reader(table, schema, sides, notation)
     entries = {where: (side, joining.entries(head, where)) for where, side in sides.items()}
     fields = settle_fields(table, head.frame, y.drop_nulls().to_numpy().astype(float), asked, notation, entries)
