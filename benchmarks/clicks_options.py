@@ -13,12 +13,14 @@ from sklearn.metrics import log_loss
 import propense
 from propense.models.boosting import grow_trees
 from propense.models.gbdt_lr import TREE_DEFAULTS
-from propense.training import learner, recipes
+from propense.training import learner
+from propense.training.context import Fit
 
 USER_FEATURES = {
     "simulated": "user_id,age,device,interests",
     "avazu_15k": "device_id,device_model,device_type,device_conn_type",
-    "amazon_access": "MGR_ID,ROLE_DEPTNAME,ROLE_TITLE,ROLE_FAMILY_DESC,ROLE_FAMILY,ROLE_CODE,ROLE_ROLLUP_1,ROLE_ROLLUP_2",
+    "amazon_access": "MGR_ID,ROLE_DEPTNAME,ROLE_TITLE,ROLE_FAMILY_DESC,ROLE_FAMILY,ROLE_CODE,"
+    "ROLE_ROLLUP_1,ROLE_ROLLUP_2",
     "movielens_likes": "user_id",
     "adult": "age,race,sex,marital_status,relationship,native_country",
 }
@@ -58,7 +60,7 @@ def trees_alone(train, test):
             for part in (sample, valid)
         ]
         trees = grow_trees(*parts, int(before.choices["trees"]) if before else 500, TREE_DEFAULTS, 0, 2)
-        return recipes.Fit(TreesAlone(columns, trees, sample.base_log_odds), {"trees": len(trees)})
+        return Fit(TreesAlone(columns, trees, sample.base_log_odds), {"trees": len(trees)})
 
     own, learner._RECIPES["gbdt-lr"] = learner._RECIPES["gbdt-lr"], recipe
     try:

@@ -38,7 +38,8 @@ def compare(n_features):
     fast, slow = map(statistics.median, zip(*(map(seconds, objectives) for _ in range(9)), strict=True))
     small, large = (design.nbytes / 1e6 for design in designs)
     print(
-        f"| {n_features:,} | {slow * 1e3:.0f} ms, {large:.0f} MB | {fast * 1e3:.1f} ms, {small:.0f} MB | {slow / fast:.1f} |"
+        f"| {n_features:,} | {slow * 1e3:.0f} ms, {large:.0f} MB "
+        f"| {fast * 1e3:.1f} ms, {small:.0f} MB | {slow / fast:.1f} |"
     )
 
 

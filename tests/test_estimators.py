@@ -115,11 +115,11 @@ def test_online_lr_equals_ftrl_written_out():
     z, squares = np.zeros(235), np.zeros(235)
 
     def weights():
-        return -np.sign(z) * np.maximum(np.abs(z) - l1, 0) * 0.1 / np.sqrt(1 + squares)
+        return -np.sign(z) * np.maximum(np.abs(z) - l1, 0) * 0.1 / np.sqrt(3 + squares)
 
     for row, label in zip(x, y, strict=True):
         gradient = (sigmoid(row @ weights()) - label) * row
-        z += gradient - (np.sqrt(1 + squares + gradient**2) - np.sqrt(1 + squares)) / 0.1 * weights()
+        z += gradient - (np.sqrt(3 + squares + gradient**2) - np.sqrt(3 + squares)) / 0.1 * weights()
         squares += gradient**2
     ours = LRClassifier(l1=0.8, learning_rate=0.1).partial_fit(x[:, :-1], y, classes=[0, 1]).coef_[0]
     # Our rates come from an inverse root that is good to 4%.

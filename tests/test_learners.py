@@ -14,9 +14,9 @@ from propense.models.linear import fit_linear
 from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.training.calibration import fit_isotonic, fit_line, fit_platt, fit_shift
+from propense.training.context import Context
 from propense.training.drift import recent_shift
 from propense.training.learner import blend, fit, refit
-from propense.training.recipes import Context
 from propense.training.settings import Learner
 
 ONE_THREAD = Executor(1)

@@ -110,3 +110,10 @@ def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
     for column, own in kinds.items():
         groups.setdefault(names.get(" ".join(sorted(own)), "lists"), []).append(column)
     return groups
+
+
+def holds_dates(values: pl.Series) -> bool:
+    """Whether a column starts with dates."""
+    return values.dtype in (pl.Date, pl.Datetime) or (
+        not values.dtype.is_nested() and looks_like_dates(id_text(values.head(200)))
+    )

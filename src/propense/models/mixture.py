@@ -159,8 +159,9 @@ class Mixture:
         gains = ((np.arange(16)[:, None] & lane > 0) * np.where(lane == Role.GATE, _GATE_GAIN, 1.0)).astype(np.float32)
         noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, head.width)) * (lane == Role.GATE)
         learn_online(
-            block, sample.y, sample.weights, self.table, self.top, head, lanes(head.regions or 1), lanes(head.width),
-            self.steps, gains, np.empty((1, head.width), np.float32),
+            block, sample.y, sample.weights, self.table.reshape(1, -1), self.top, head, lanes(head.regions or 1),
+            lanes(head.width), lanes(self.table.shape[1]), self.steps,
+            gains, np.empty((1, head.width), np.float32),
             block.values if len(block.values) else None, roles if len(roles) else None,
             covered.astype(np.float32) if self._penalty else None,
             noise.astype(np.float32) if head.regions > 1 else None,

@@ -77,7 +77,7 @@ def _head(
             through = to_gates * load(top, 1, 0, regions) + to_experts * (load(top, 1, m, regions) + 1)
             sums[row, 2 * m] = total(through)
     else:
-        sums[row, 0] = slope * liked * disliked
+        sums[row, 0] = slope * liked * disliked if head.bias else weight * (liked - y)
     if head.bias:
         sums[row, 2 * m + head.cascade] = slope * liked * unseen
     return click, none
@@ -104,10 +104,15 @@ def finish_rows(
 
 
 @inlined
-def _rate(squares: float, steps: Steps) -> float:
+def _damping(squares: Any, steps: Steps) -> Any:
     """The inverse root is read off the float's bits (Lomont 2003): within 4%, and a fifth of a pass faster."""
-    bits = np.float32(np.float32(steps.floor) + squares).view(np.int32)
-    return np.float32(steps.rate) * np.int32(0x5F3759DF - (bits >> 1)).view(np.float32)  # type: ignore[return-value]
+    bits = np.float32(np.float32(steps.floor) + squares).view(np.uint32)
+    return np.uint32(np.uint32(0x5F3759DF) - (bits >> np.uint32(1))).view(np.float32)
+
+
+@inlined
+def _rate(squares: Any, steps: Steps) -> Any:
+    return np.float32(steps.rate) * _damping(squares, steps)
 
 
 @kernel
@@ -145,47 +150,49 @@ def _learn_top(
 @bare_kernel
 def learn_online(
     block: Block, y: Floats, weights: Floats, table: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
-    steps: Steps, gains: Floats, sums: Floats,
+    spacing: Lanes, steps: Steps, gains: Floats, sums: Floats,
     values: Floats | None, roles: Ints | None, penalised: Floats | None, noise: Floats | None,
 ) -> None:  # fmt: skip
     """One pass of FTRL-Proximal (McMahan et al. 2013) with one rate a feature; without penalties, AdaGrad.
 
     A row of `table` is a feature's lazy weights, which `_excess` turns into its weights, and then its summed
     squared gradients. ``gains[roles[feature]]`` scales its gradient, and is 0 for weights that it does not have.
+    The table comes as one line, with its rows `spacing` apart, so that finding a row takes no multiplication.
     `sums` is room for one row. The last four arguments may be None, and their code is then compiled away.
     """
     starts, columns, _ = block
-    n_lanes, stride, last = len(width), table.shape[1], np.uint64(len(columns) - 1)
+    n_lanes, stride = np.uint64(len(width)), np.uint64(len(spacing))
     for row in range(len(y)):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
+        ahead = np.uint64(min(_AHEAD, len(columns) - starts[row + 1]))
         z, is_warm = zeros(table, width), len(regions) == 1 or top[0, n_lanes] > _WARM_UP
         for entry in range(first, end):
-            coming = columns[min(entry + np.uint64(_AHEAD), last)] * stride
+            coming, at = np.uint32(columns[entry + ahead]) * stride, np.uint32(columns[entry]) * stride
             prefetch(table, coming)
-            if n_lanes > 15:
+            if len(width) > 15:
                 prefetch(table, coming + n_lanes)
-            feature = np.uint32(columns[entry])
-            own = load(table, feature, 0, width)
+            own = load(table, 0, at, width)
             if penalised is not None and is_warm:
-                own = own - _excess(own, _rate(table[feature, n_lanes], steps), steps, load(penalised, 0, 0, width))
+                own = own - _excess(own, _rate(table[0, at + n_lanes], steps), steps, load(penalised, 0, 0, width))
             z = z + own if values is None else z + own * values[entry]
         store(sums, 0, 0, z + load(top, 0, 0, width))
         fed = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
         _head(sums, 0, y[row], weights[row], top, head, regions)
         gradient = load(sums, 0, 0, width) * load(gains, len(gains) - 1, 0, width)
-        square = total(gradient * gradient) + np.float32(1e-20)
+        square, step = total(gradient * gradient) + np.float32(1e-20), gradient * steps.rate
         _learn_top(top, gradient, sums, fed, head, regions, width, steps)
+
         for entry in range(first, end):
             feature, x = np.uint32(columns[entry]), np.float32(1) if values is None else np.float32(values[entry])
-            own, before = load(table, feature, 0, width), table[feature, n_lanes]
-            table[feature, n_lanes] = after = before + square * x * x
-            rate = _rate(after, steps)
-            change = gradient * (rate * x)
+            at = feature * stride
+            own, before = load(table, 0, at, width), table[0, at + n_lanes]
+            table[0, at + n_lanes] = after = before + square * x * x
+            change = step * (_damping(after, steps) * x)
             if penalised is not None and is_warm:
-                old_rate = _rate(before, steps)
+                rate, old_rate = _rate(after, steps), _rate(before, steps)
                 own = own - _excess(own, old_rate, steps, load(penalised, 0, 0, width)) * (1 - rate / old_rate)
             if noise is not None and before == 0:  # Regions that start alike would stay alike.
                 change = change + load(noise, feature % len(noise), 0, width)
             if roles is not None:
                 change = change * at_most(load(gains, roles[feature], 0, width), 1)
-            store(table, feature, 0, own - change)
+            store(table, 0, at, own - change)

@@ -72,8 +72,8 @@ class MixtureSettings:
     @property
     def steps(self) -> Steps:
         """The online solver's settings. Regions share each step, so more of them need a higher rate."""
-        rate = self.learning_rate or 0.07 * max(self.n_regions, 1) ** 0.75
-        return Steps(float(rate), 1 / max(self.n_regions, 1), float(self.l1), float(self.l21))
+        rate = self.learning_rate or 0.053 * max(self.n_regions, 1) ** 0.85
+        return Steps(float(rate), 3.0, float(self.l1), float(self.l21))
 
 
 def fit_mixture(

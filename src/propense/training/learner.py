@@ -10,20 +10,21 @@ from propense.arrays import Floats
 from propense.metrics.measures import sigmoid
 from propense.models.sample import Sample
 from propense.progress import step
-from propense.training import recipes
+from propense.training import sparse_recipes
 from propense.training.calibration import CALIBRATIONS, fit_shift
+from propense.training.context import Context, Fit
+from propense.training.dense_recipe import boosted
 from propense.training.predictor import Member, Predictor
-from propense.training.recipes import Context, Fit
 
 DENSE_RECIPES = ("linear and trees", "linear", "trees")
 _RECIPES: Mapping[str, Callable[[Context, Sample, Sample | None, Fit | None], Fit]] = {
-    "linear and trees": recipes.boosted,
-    "linear": partial(recipes.boosted, trees=False),
-    "trees": partial(recipes.boosted, linear=False),
-    "lr": recipes.lr,
-    "fm": recipes.fm,
-    "gbdt-lr": recipes.gbdt_lr,
-    "mlr": recipes.mlr,
+    "linear and trees": boosted,
+    "linear": partial(boosted, trees=False),
+    "trees": partial(boosted, linear=False),
+    "lr": sparse_recipes.lr,
+    "fm": sparse_recipes.fm,
+    "gbdt-lr": sparse_recipes.gbdt_lr,
+    "mlr": sparse_recipes.mlr,
 }
 _EVENNESS = 2.0
 """How hard the shares are pulled towards being equal, against the summed validation loss."""

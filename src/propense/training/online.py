@@ -8,8 +8,8 @@ from propense.models.factors import Factors
 from propense.models.mixture import NO_ROLES, Mixture
 from propense.models.mlr import MixtureSettings, Structure
 from propense.models.sample import Sample
+from propense.training.context import Context
 from propense.training.predictor import Member
-from propense.training.recipes import Context
 
 
 def untrained(context: Context, name: str, n_features: int) -> Member:

@@ -21,9 +21,9 @@ from propense.tasks.activity.fitted import Fitted, Training
 from propense.tasks.activity.inputs import with_own_vocabulary
 from propense.tasks.activity.rule import RecencyRule
 from propense.tasks.activity.sampling import Census, Drawn, draw, take_census
+from propense.training.context import Context
 from propense.training.drift import recent_shift
 from propense.training.learner import DENSE_RECIPES, fit, refit
-from propense.training.recipes import Context
 from propense.training.settings import Learner
 
 _SHARE_OF_SNAPSHOTS, _ROWS_AT_LEAST, _ROWS_AT_MOST = 0.02, 150_000, 400_000

@@ -16,8 +16,8 @@ from propense.tasks.clicks.fitted import Fitted, Training, constant_log_odds, st
 from propense.tasks.clicks.holdout import lots_of, split
 from propense.tasks.clicks.reading import NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
+from propense.training.context import Context
 from propense.training.learner import DENSE_RECIPES, fit, refit
-from propense.training.recipes import Context
 from propense.training.settings import Learner
 
 _RECIPES = {"auto": ("linear and trees", "lr", "fm", "mlr"), "gbdt": ("linear and trees",)}

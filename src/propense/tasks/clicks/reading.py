@@ -100,7 +100,6 @@ class Reader:
         self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
         self._orders: dict[str, str | None] = {}
         self._side_cells = tuple(map(self._cells_of_side, sides))
-        self.unlisted = dict.fromkeys(sides, 0)
 
     def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
         """Those that are needed."""

@@ -21,9 +21,9 @@ from propense.tasks.clicks.reading import CHUNK_ROWS, NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.training import online
 from propense.training.calibration import Calibration, fit_shift
+from propense.training.context import Context
 from propense.training.learner import blend
 from propense.training.predictor import Member, Predictor
-from propense.training.recipes import Context
 from propense.training.settings import Learner
 
 _HELD_ROWS = 50_000

@@ -16,10 +16,11 @@ from propense.io.table import Table
 from propense.partitions import Executor
 from propense.progress import inform, step
 from propense.tasks.clicks.batch import train_in_memory
-from propense.tasks.clicks.columns import settle_fields, settle_roles
+from propense.tasks.clicks.columns import settle_fields
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.holdout import lots_of
 from propense.tasks.clicks.reading import Impressions, Reader, chunks, peek, read_sides
+from propense.tasks.clicks.roles import settle_roles
 from propense.tasks.clicks.schema import Asked
 from propense.tasks.clicks.stream import train_online, untrained
 from propense.training.settings import Learner

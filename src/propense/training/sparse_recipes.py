@@ -1,65 +1,19 @@
-"""How each learner is fitted: once with validation rows, to make its choices, and again with those choices."""
+"""Fitting LR, FM, GBDT+LR and MLR: with validation rows to make the choices, or with choices made `before`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.metrics.measures import sigmoid
-from propense.models import boosting
-from propense.models.boosted import Boosted
 from propense.models.fm import FactorSettings, fit_factors
 from propense.models.gbdt_lr import LeafModel, grow_leaves
-from propense.models.linear import Linear, fit_linear
-from propense.models.mixture import Mixture
 from propense.models.mlr import MixtureSettings, Structure, fit_mixture
-from propense.models.sample import Sample, sampling_rates
-from propense.partitions import Executor
-from propense.training.calibration import fit_line, fit_shift
+from propense.models.sample import Sample
+from propense.training.context import Context, Fit, Ridge
 from propense.training.predictor import Member
-from propense.training.settings import Learner
 
 Result = TypeVar("Result")
-
-_FEWEST_TREE_ROWS = 40_000
-
-
-class Fit(NamedTuple):
-    """A fitted learner, and what validation chose for it."""
-
-    member: Member
-    choices: Mapping[str, float]
-
-
-class Ridge(NamedTuple):
-    """A fitted LR, with the solver's rows of it."""
-
-    model: Mixture
-    weights: Floats
-    l2: float
-
-
-@dataclass(frozen=True)
-class Context:
-    """Everything that a recipe needs but the rows."""
-
-    learner: Learner
-    executor: Executor
-    structure: Structure = field(default_factory=Structure)
-    defaults: Mapping[str, float] = field(default_factory=dict)
-    """The task's own, for parameters that the user has not set."""
-    ridges: dict[bool, Ridge] = field(default_factory=dict)
-    """The LRs fitted so far, without and with a bias. So a context serves one sample only."""
-
-    def get(self, name: str, default: Any) -> Any:
-        """A parameter's value."""
-        return {**self.defaults, **self.learner.parameters}.get(name, default)
-
-    def candidates(self, name: str, values: Sequence[float]) -> Sequence[float]:
-        """The value that the user set, or else `values`."""
-        return [self.learner.parameters[name]] if name in self.learner.parameters else values
 
 
 def _walk(values: Sequence[float], attempt: Callable[[float], tuple[float, Result]]) -> tuple[float, Result]:
@@ -71,51 +25,6 @@ def _walk(values: Sequence[float], attempt: Callable[[float], tuple[float, Resul
             break
         best, least, result = value, loss, other
     return best, result
-
-
-def boosted(
-    context: Context,
-    sample: Sample,
-    valid: Sample | None,
-    before: Fit | None,
-    *,
-    linear: bool = True,
-    trees: bool = True,
-) -> Fit:
-    """A linear model at the share that validation gives it, and trees that start from it."""
-    zeros, share = np.zeros(len(sample.x)), before.choices["share"] if before else 1.0
-    start = Linear(zeros, zeros, zeros, zeros, sample.base_log_odds)
-    if linear:
-        warm = before.member.linear if before and isinstance(before.member, Boosted) else None
-        warm = warm if warm and len(warm.coef) == len(zeros) else None
-        start = fit_linear(sample, context.get("dense_l2", context.get("l2", 100.0)), context.executor, warm)
-        if valid is not None and trees:
-            share = min(fit_line(valid.y, start.log_odds(valid.x), valid.weights, 0.1, 1.0)[0], 1.0)
-        start = start.shrunk(share, sample.base_log_odds)
-    most_trees = int(before.choices["trees"] if before else context.get("max_trees", 500)) * trees
-    grown = boosting.to_arrays([])
-    if most_trees and sample.y.min() < sample.y.max():
-        watched, rows = None, (sample, start.log_odds(sample.x))
-        if valid is not None:
-            # A change of level between the periods is the calibration's to correct, and must not steer the stopping.
-            z = start.log_odds(valid.x)
-            watched = valid, z + (fit_shift(valid.y, z, valid.weights) if linear else 0)
-        if linear and len(sample) > _FEWEST_TREE_ROWS:
-            rows = _informative_rows(*rows, context.learner.seed)
-        parameters = {name: value for name in boosting.TUNABLE if (value := context.get(name, None)) is not None}
-        grown = boosting.grow_trees(
-            rows, watched, most_trees, parameters, context.learner.seed, context.executor.threads
-        )
-    return Fit(Boosted(start, grown), {"share": share, "trees": len(grown)})
-
-
-def _informative_rows(sample: Sample, z: Floats, seed: int) -> tuple[Sample, Floats]:
-    """Half of the rows, reweighted: mostly those that the linear model is unsure or wrong about."""
-    p = sigmoid(z)
-    wanted = sample.weights * (np.abs(sample.y - p) + np.sqrt(p * (1 - p)) / 2 + 0.01)
-    rates = sampling_rates(wanted, 1.0, max(len(sample) // 2, _FEWEST_TREE_ROWS))
-    rows = np.flatnonzero(np.random.default_rng(seed).random(len(rates)) < rates)
-    return replace(sample, sparse=None, weights=sample.weights / rates).take(rows), z[rows]
 
 
 def _ridge_lr(
