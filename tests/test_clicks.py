@@ -150,6 +150,7 @@ def test_what_cannot_be_resumed_says_so(impressions, model, tmp_path):
         (propense.train_clicks(impressions.early, model="gbdt"), {}, "trees alone"),
         (model, {}, "activity model"),
         (online, {"model": "fm"}, "--model differs"),
+        (online, {"ignore": "price"}, "--ignore differs"),
     ):
         with pytest.raises(InputError, match=message):
             propense.train_clicks(impressions.late, resume=earlier, **options)
@@ -244,6 +245,34 @@ def test_whole_numbers_are_told_apart_and_can_be_overridden(caplog):
     )
     propense.train_clicks(table, model="lr", ids="age", numbers="shop")
     assert {"Read as IDs: 'age'.", "Read as numbers: 'shop', 'income'."} <= set(caplog.messages)
+
+
+def test_columns_that_start_empty_or_are_spelled_otherwise(impressions, caplog):
+    caplog.set_level(logging.INFO, "propense")
+    table = (
+        impressions.early.head(6000)
+        .with_columns(
+            price=pl.when(pl.int_range(pl.len()) > 3000).then("price"),
+            on_phone=pl.col("device") == "phone",
+            interests='["' + pl.col("interests").str.replace("|", '", "', literal=True) + '"]',
+            hour=pl.col("timestamp").dt.strftime("%y%m%d%H"),
+        )
+        .drop("timestamp")
+    )
+    model = propense.train_clicks(table, model="lr")
+    assert {"Read as numbers: 'price'.", "Read as lists: 'interests'.", "Read as times: 'hour'."} <= set(
+        caplog.messages
+    )
+    assert "the latest rows" in model.summary()
+    respelled = table.with_columns(pl.col("on_phone").cast(pl.String).str.to_titlecase())
+    assert np.array_equal(chances(model, respelled), chances(model, table))
+    assert "Rows with an empty number: 'price' 50.0%." in caplog.messages
+
+
+def test_a_stray_date_does_not_block_later_grading(impressions, caplog):
+    table = impressions.early.with_columns(pl.col("timestamp").shift(fill_value=pl.datetime(2099, 1, 1)))
+    assert propense.train_clicks(table, model="lr").evaluate(impressions.late).rows > 4900
+    assert "2099-01-01" in caplog.text
 
 
 def test_the_commands(run, impressions):

@@ -7,11 +7,13 @@ from typing import Any
 from propense.api.arguments import Names, column_names, to_learner, to_notation
 from propense.api.click_model import ClickModel
 from propense.api.loading import load
-from propense.encoding.fields import ITEMS, USERS
+from propense.encoding.fields import ITEMS, LIST_KINDS, POSITION, USER, USERS
 from propense.errors import InputError
 from propense.io.sources import Source, open_table
+from propense.io.table import fold
 from propense.partitions import Executor
 from propense.tasks.clicks import train as training
+from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.schema import Asked
 from propense.training.settings import Learner
 
@@ -82,25 +84,43 @@ def train_clicks(
     if max_rows is not None and max_rows < _FEWEST_ROWS:
         raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
     sides, executor = {USERS: users, ITEMS: items}, Executor.local(threads)
+    positions = None if position is None else column_names(position)
+    listed = map(column_names, (user_features, ignore, ids, numbers, lists))
+    asked = Asked(label, time, group, user, item, users_time, positions, *listed)
     if resume is not None:
         earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
         if not isinstance(earlier, ClickModel):
             raise InputError("--resume takes a click model, and this is an activity model.")
         fitted = earlier._fitted
-        _check_unchanged(learner, keep_negatives, fitted.learner, fitted.keep_negatives)
+        _check_unchanged(learner, asked, keep_negatives, fitted)
         opened = open_table(table, written.encoding or fitted.schema.notation.encoding)
         return ClickModel(training.resume(fitted, opened, sides, written, executor))
-    positions = None if position is None else column_names(position)
-    listed = map(column_names, (user_features, ignore, ids, numbers, lists))
-    asked = Asked(label, time, group, user, item, users_time, positions, *listed)
     opened, most = open_table(table, written.encoding), max_rows or training.MAX_ROWS
     return ClickModel(training.train(opened, sides, asked, written, learner, float(keep_negatives), most, executor))
 
 
-def _check_unchanged(asked: Learner, keep_negatives: float, trained: Learner, trained_keep: float) -> None:
+def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trained: Fitted) -> None:
     """Options may be repeated, as in a daily script, but not changed."""
-    changed = [f"--set {name}" for name, value in asked.parameters.items() if trained.parameters.get(name) != value]
-    changed += ["--model"] * (asked.model not in ("auto", trained.model))
-    changed += ["--keep-negatives"] * (keep_negatives not in (1, trained_keep))
+    before, schema = trained.learner, trained.schema
+    changed = [f"set {name}" for name, value in learner.parameters.items() if before.parameters.get(name) != value]
+    changed += ["model"] * (learner.model not in ("auto", before.model))
+    changed += ["calibration"] * (learner.calibration not in ("platt", before.calibration))
+    changed += ["keep-negatives"] * (keep_negatives not in (1, trained.keep_negatives))
+    for role in "label", "time", "group":
+        changed += [role] * (fold(getattr(asked, role) or getattr(schema, role)) != fold(getattr(schema, role)))
+    for option, holds in (
+        ("ignore", lambda fields: not fields),
+        ("ids", lambda fields: any(field.kind == "id" for field in fields)),
+        ("numbers", lambda fields: any(field.kind == "number" for field in fields)),
+        ("lists", lambda fields: any(field.kind in LIST_KINDS for field in fields)),
+        ("position", lambda fields: any(field.role == POSITION for field in fields)),
+        ("user_features", lambda fields: any(field.role == USER for field in fields)),
+    ):
+        for name in getattr(asked, option) or ():
+            if not holds([field for field in schema.fields if fold(field.column) == fold(name)]):  # type: ignore[no-untyped-call]
+                changed.append(option.replace("_", "-"))
     if changed:
-        raise InputError(f"A resumed model keeps its settings, and {changed[0]} differs from them. Leave it out.")
+        raise InputError(
+            f"A resumed model keeps its columns and settings, and --{changed[0]} differs from them. "
+            "Leave it out, or train afresh."
+        )

@@ -15,7 +15,7 @@ OWN, USERS, ITEMS = 0, 1, 2
 """Which table a field is in."""
 OTHER, USER, POSITION = 0, 1, 2
 """What a field describes."""
-ID_KINDS, LIST_KINDS = ("id", "hour", "weekday"), ("list", "counts", "sparse")
+ID_KINDS, LIST_KINDS = ("id", "flag", "hour", "weekday"), ("list", "counts", "commas", "sparse")
 
 COUNTED = r"^(.+):(-?\d+\.?\d*(?:[eE][-+]?\d+)?)$"
 _ID_NAME = r"(?i)(^|[\W_])(id|uid|code|key|zip|postcode|sku|hash)$|(?-i)[a-z](Id|ID)$"
@@ -25,7 +25,8 @@ _ID_NAME = r"(?i)(^|[\W_])(id|uid|code|key|zip|postcode|sku|hash)$|(?-i)[a-z](Id
 class Field:
     """One reading of one column. A time has two readings, and whole numbers may have two.
 
-    A ``list`` is ``a|b|c``, ``counts`` are ``a:3|b:1``, and ``sparse`` is counts that are not scaled by their number.
+    A ``flag`` is true or false in any letter case. A ``list`` is ``a|b|c``, ``commas`` are ``a,b`` or ``["a", "b"]``,
+    ``counts`` are ``a:3|b:1``, and ``sparse`` is counts that are not scaled by their number.
     """
 
     column: str
@@ -38,11 +39,12 @@ class Field:
             raise ValueError(f"the field {self.column!r} is of no known kind")
 
 
-def as_lists(values: pl.Series) -> pl.Series:
+def as_lists(values: pl.Series, *, commas: bool = False) -> pl.Series:
     """Lists of text, from lists of anything or from ``a|b|c``."""
     if isinstance(values.dtype, pl.List | pl.Array):
         return values.cast(pl.List(pl.String))
-    return id_text(values).str.split("|")
+    text = id_text(values)
+    return (text.str.replace_all(r"""[\[\]"']""", "").str.replace_all("[,;]", "|") if commas else text).str.split("|")
 
 
 def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:
@@ -53,13 +55,15 @@ def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tupl
         return () if values.dtype.inner.is_nested() else (list_kind(values),)
     if values.dtype == pl.Object:
         return ()
-    text = id_text(values.head(2000)).drop_nulls()
+    text = _some(values)
     if not len(text):
-        return ("id",)
-    if _share(text.str.contains("|", literal=True)) >= 0.02:
+        return ("number",) if values.dtype.is_float() else ("id",)
+    if text.str.to_lowercase().is_in(["true", "false"]).all():
+        return ("flag",)
+    if _share(text.str.contains(r"\||^\[.*,.*\]$")) >= 0.02:
         return (list_kind(values),)
     named_id = pl.Series([values.name]).str.contains(_ID_NAME)[0]
-    if looks_like_dates(text) and not named_id:
+    if holds_dates(values) and not named_id:
         return "hour", "weekday"
     codes = named_id or values.dtype in (pl.Boolean, pl.Time, pl.Binary) or text.str.contains(r"^0\d|^\d{16,}$").any()
     if not codes and _share(text.str.contains(r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$")) > 0.5:
@@ -71,9 +75,20 @@ def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tupl
 
 
 def list_kind(values: pl.Series) -> str:
-    """Whether the items carry counts."""
+    """What parts the items, and whether they carry counts."""
+    if not values.dtype.is_nested():
+        values = _some(values)
+        if not values.str.contains("|", literal=True).any() and values.str.contains("[,;]").any():
+            return "commas"
     items = as_lists(values.head(2000)).explode().drop_nulls()
     return "counts" if len(items) and _share(items.str.strip_chars().str.contains(COUNTED)) > 0.9 else "list"
+
+
+def _some(values: pl.Series) -> pl.Series:
+    """Filled cells from all over a column, as text."""
+    filled = values.drop_nulls()
+    filled = filled.filter(filled != "") if filled.dtype == pl.String else filled
+    return id_text(filled.gather_every(len(filled) // 2000 + 1)).drop_nulls()
 
 
 def _share(flags: pl.Series) -> float:
@@ -105,7 +120,13 @@ def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
     kinds: dict[str, set[str]] = {}
     for field in fields:
         kinds.setdefault(field.column, set()).add(field.kind)
-    names = {"id": "IDs", "number": "numbers", "id number": "both IDs and numbers", "hour weekday": "times"}
+    names = {
+        "id": "IDs",
+        "flag": "IDs",
+        "number": "numbers",
+        "id number": "both IDs and numbers",
+        "hour weekday": "times",
+    }
     groups: dict[str, list[str]] = {}
     for column, own in kinds.items():
         groups.setdefault(names.get(" ".join(sorted(own)), "lists"), []).append(column)
@@ -113,7 +134,8 @@ def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
 
 
 def holds_dates(values: pl.Series) -> bool:
-    """Whether a column starts with dates."""
-    return values.dtype in (pl.Date, pl.Datetime) or (
-        not values.dtype.is_nested() and looks_like_dates(id_text(values.head(200)))
-    )
+    """Whether a column holds dates. Eight digits are Avazu's ``14102100`` only under its name, ``hour``."""
+    if values.dtype in (pl.Date, pl.Datetime) or values.dtype.is_nested():
+        return not values.dtype.is_nested()
+    text = _some(values.drop_nulls().head(20_000))
+    return looks_like_dates(text) or (values.name == "hour" and len(text) > 0 and text.str.contains(r"^\d{8}$").all())

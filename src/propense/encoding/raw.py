@@ -91,6 +91,8 @@ def to_cells(
     for at, field in enumerate(id_fields):
         if field.kind == "id":
             values = frame[field.column]
+        elif field.kind == "flag":
+            values = id_text(frame[field.column]).str.to_lowercase().replace({"1": "true", "0": "false"})
         else:
             time = minutes(field.column)
             values = time // 60 % 24 if field.kind == "hour" else time // 1440 % 7
@@ -107,9 +109,14 @@ def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
 
 def _to_block(values: pl.Series, field: Field) -> Block:
     """Counts are on a log scale on which 1 stays 1. A list weighs the same whatever its length, unless it is sparse."""
-    items = pl.DataFrame({"item": as_lists(values)}).with_row_index("row").explode("item").drop_nulls()
+    items = (
+        pl.DataFrame({"item": as_lists(values, commas=field.kind == "commas")})
+        .with_row_index("row")
+        .explode("item")
+        .drop_nulls()
+    )
     item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
-    if field.kind != "list":
+    if field.kind in ("counts", "sparse"):
         parts = item.str.extract_groups(COUNTED)
         item, size = parts.struct[0].fill_null(item), parts.struct[1].cast(pl.Float64).fill_null(1).clip(-1e30, 1e30)
     items = items.select("row", item=item, size=size).filter(pl.col("item") != "", pl.col("size") != 0)

@@ -37,7 +37,7 @@ _DATES = (
     (_MONTH + r" \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
 )
 _YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d|1[2-9]\d{8}(\d{3}){0,3}")
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?|1[2-9]\d{8}(\d{3}){0,3}")
 """``20260905``, or seconds and finer units since 1970 in the years 2008 to 2033."""
 _CLOCK = re.compile(
     r"(?P<gap>T|,?\s+|:)\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
@@ -200,6 +200,9 @@ def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
             # Epoch seconds of the 2030s have ten such digits too, but few of them spell a date.
             if 2 * instants.count() > numbers.count():
                 return _from_instants(instants, zone)
+    if 1e7 <= typical < 1e8:  # Avazu's two-digit year, month, day and hour.
+        text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "00"
+        return _from_instants(text.str.to_datetime("%y%m%d%H%M", strict=False), zone)
     if 20_000 < typical < 80_000:
         seconds = ((numbers + _SPREADSHEET_EPOCH) * 86_400).round().cast(pl.Int64, strict=False)
         return _from_ticks(seconds, 60)

@@ -12,7 +12,7 @@ from propense.io import text
 from propense.io.table import Batch
 
 _PAIR = r"[^\s:,;]+(?::[^\s:,;]+)?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_LINE = rf"^[-+]?[\d.]+(?:\s+{_PAIR})*$"
+_LINE = rf"^(?:[-+]?[\d.]+|{_PAIR})(?:\s+{_PAIR})*$"
 
 
 def is_libsvm(path: Path, encoding: str | None) -> bool:
@@ -40,11 +40,11 @@ class LibsvmFile:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every line that is not empty or a comment."""
         content = pl.col("line").str.replace("#.*", "").str.strip_chars()
-        words = pl.col("line").str.replace(r"\sqid:\S+", "").str.extract_all(r"\S+")
+        words = pl.col("line").str.replace(r"\sqid:\S+", "").str.extract_all(r"\S+:\S+")
         parts = {
-            "label": words.list.first(),
+            "label": pl.col("line").str.extract(r"^([^\s:]+)(\s|$)"),
             "qid": pl.col("line").str.extract(r"\sqid:(\S+)"),
-            "features": words.list.slice(1).list.join("|"),
+            "features": words.list.join("|"),
         }
         for first, block in text.blocks(self._path, self._encoding):
             lines = pl.DataFrame({"line": block.decode().splitlines()}).with_row_index("number", first)

@@ -15,7 +15,7 @@ _NAMES = {
     "time": (
         "timestamp time date datetime ts event_time event_timestamp invoice_date order_date purchase_date "
         "transaction_date occurred_at 时间 日期 时间戳 事件时间 行为时间",
-        "event_date day dt created_at created order_time visit_date visit_time client_event_time 下单时间",
+        "event_date day dt created_at created order_time visit_date visit_time client_event_time hour 下单时间",
     ),
     "action": (
         "action event event_name event_type action_type behavior behaviour behavior_type 行为 行为类型 事件 动作",

@@ -53,7 +53,9 @@ class Predictor:
         """The members in words."""
         if len(self.members) == 1:
             return _describe(self.members[0])
-        return "; ".join(f"{share:.0%} {_describe(m)}" for m, share in zip(self.members, self.shares, strict=True))
+        return "; ".join(
+            f"{share:.0%} {_describe(m)}" for m, share in zip(self.members, self.shares, strict=True) if share
+        )
 
 
 def _describe(member: Member) -> str:

@@ -35,7 +35,8 @@ class Learner:
     def __post_init__(self) -> None:
         for option, known in ("model", MODELS), ("solver", SOLVERS), ("calibration", tuple(CALIBRATIONS)):
             if getattr(self, option) not in known:
-                raise InputError(f"--{option} takes {', '.join(known)}; not {getattr(self, option)!r}.")
+                flag = "set solver" if option == "solver" else option
+                raise InputError(f"--{flag} takes {', '.join(known)}; not {getattr(self, option)!r}.")
         if not (isinstance(self.seed, int) and 0 <= self.seed < 2**31):
             raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {self.seed!r}.")
         for name, value in self.parameters.items():

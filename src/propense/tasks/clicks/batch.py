@@ -13,7 +13,7 @@ from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.progress import step
 from propense.tasks.clicks.fitted import Fitted, Training, constant_log_odds, structure_of
-from propense.tasks.clicks.holdout import lots_of, split
+from propense.tasks.clicks.holdout import latest_minute, lots_of, split
 from propense.tasks.clicks.reading import NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.training.context import Context
@@ -96,7 +96,7 @@ def train_in_memory(
         predictor = replace(predictor, calibration=chosen.predictor.calibration)
     mixtures = [member for member in predictor.members if isinstance(member, Mixture) and member.head.regions]
     collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
-    last = int(rows.minutes.max())
+    last = latest_minute(rows.minutes)
     training = Training(
         len(rows),
         int(rows.y.sum()),

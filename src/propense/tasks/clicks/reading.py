@@ -62,6 +62,8 @@ def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideT
     for where, role in _ROLES.items():
         fields = [field for field in schema.fields if field.table == where]
         if not getattr(schema, role) or (schema.fields and not fields):
+            if schema.fields and sources[where] is not None:
+                note(f"The model reads nothing from a table of {role}s, so --{role}s is not used.")
             continue
         if sources[where] is None:
             raise InputError(f"The model was trained with a table of {role}s. Give it with --{role}s.")
@@ -181,7 +183,12 @@ class Reader:
         """Say how many rows found no entry in each side table."""
         for (where, side), missing in zip(self._sides.items(), unlisted, strict=True):
             if missing == rows >= 100:
-                raise InputError(f"{side.source.name} has no entry for any {_ROLES[where]} of {self.table.name}.")
+                raise InputError(
+                    f"{side.source.name} has no entry for any {_ROLES[where]} of {self.table.name}"
+                    + " up to the row's time. Training with --users-time '' takes side tables as constant"
+                    * side.is_dated
+                    + "."
+                )
             if missing:
                 note(f"{side.source.name} has no entry for {missing / rows:.1%} of the rows.")
 

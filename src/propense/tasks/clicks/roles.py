@@ -71,7 +71,7 @@ def _groups(table: Table, head: pl.DataFrame, columns: list[str], positions: lis
         distinct = values.n_unique()
         runs = int((values != values.shift()).sum()) + 1
         # A site's pages are a feature: few of them, seen again and again throughout the table.
-        is_named = name in named and (runs <= 1.1 * distinct or len(values) <= 30 * distinct)
+        is_named = name in named and distinct >= 20 and (runs <= 1.1 * distinct or len(values) <= 30 * distinct)
         is_page = (
             runs == distinct
             and 20 <= distinct <= len(values) / 1.5

@@ -55,7 +55,8 @@ def score(
             Batch(needed.with_columns(**{name: pl.lit(value) for name, value in fixed.items()}), batch.place)
         )
         p = probabilities(model.log_odds(raw, Executor(1)))
-        return batch.frame.with_columns(probability=p), model.unseen(raw), (raw.links == 0).sum(axis=0)
+        unknown = np.concatenate([model.unseen(raw), np.isnan(raw.own.numbers).sum(axis=0)])
+        return batch.frame.with_columns(probability=p), unknown, (raw.links == 0).sum(axis=0)
 
     rows, unseen, unlisted = 0, 0, 0
     for frame, own_unseen, own_unlisted in executor.stream(of_batch, peek(chunks(table, table.columns), table)[1]):
@@ -63,10 +64,21 @@ def score(
         step(f"Scoring impressions: {rows:,} so far")
         yield frame
     reader.report_unlisted(np.atleast_1d(unlisted), rows)
-    fields = [field for field in model.schema.fields if field.table == OWN and field.kind in ID_KINDS]
-    shares = sorted(zip(np.atleast_1d(unseen) / rows, (field.column for field in fields), strict=True), reverse=True)
-    if shown := [f"{name!r} {share:.1%}" for share, name in shares if share]:
-        note(f"Rows with an ID that was unseen in training: {', '.join(shown[:8])}{' and others' * (len(shown) > 8)}.")
+    _report_unknown(model, np.atleast_1d(unseen) / rows)
+
+
+def _report_unknown(model: Fitted, shares: Floats) -> None:
+    """`shares` are those of unseen values in each ID field, and then of empty cells in each number field."""
+    own = [field for field in model.schema.fields if field.table == OWN]
+    ids, numbers = ([field.column for field in own if field.kind in kinds] for kinds in (ID_KINDS, ("number",)))
+    for what, pairs in (
+        ("a value that was unseen in training", zip(shares[: len(ids)], ids, strict=True)),
+        ("an empty number", zip(shares[len(ids) :], numbers, strict=True)),
+    ):
+        if shown := list(
+            dict.fromkeys(f"{name!r} {share:.1%}" for share, name in sorted(pairs, reverse=True) if share)
+        ):
+            note(f"Rows with {what}: {', '.join(shown[:8])}{' and others' * (len(shown) > 8)}.")
 
 
 def evaluate(
@@ -89,6 +101,8 @@ def evaluate(
         *executor.stream(of_chunk, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)), strict=True
     )
     y, z, groups = map(np.concatenate, columns)
+    if training.last_minute is None:
+        inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
     if sum(earlier):
         until = f"{to_date((training.last_minute or 0) // MINUTES_A_DAY)}"
         if not len(y):

@@ -13,10 +13,10 @@ from propense.metrics.grades import Grades, grade
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
 from propense.partitions import Executor
-from propense.progress import counted, step
+from propense.progress import counted, note, step
 from propense.tasks.clicks.batch import kept_rows
 from propense.tasks.clicks.fitted import Fitted, Training, constant_log_odds, structure_of
-from propense.tasks.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir
+from propense.tasks.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir, latest_minute
 from propense.tasks.clicks.reading import CHUNK_ROWS, NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.training import online
@@ -97,15 +97,22 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, executor: Executo
     by_time = len(np.unique(first.minutes)) > 10
     stream = _Stream(model, executor, is_resumed=model.training.rows > 0)
     reservoir, tallies = Reservoir(_HELD_ROWS, model.learner.seed, by_time=by_time), []
+    repeats: list[int] = []
 
     def passed() -> Iterator[tuple[Impressions, Ints]]:
         for chunk in chain([first], chunks):
-            tallies.append((len(chunk), int(chunk.y.sum()), int(chunk.minutes.max())))
+            tallies.append((len(chunk), int(chunk.y.sum()), latest_minute(chunk.minutes)))
+            repeats.append(int(np.sum(chunk.minutes < (model.training.last_minute or NO_TIME))))
             yield from reservoir.offer(chunk)
 
     stream.learn_all(passed())
     _check_labels(np.array(tallies), is_resumed=model.training.rows > 0)
     rows, clicks, _ = np.sum(tallies, axis=0).tolist()
+    if sum(repeats):
+        note(
+            f"{counted(sum(repeats), 'row')} lie in the time that the model was trained on. "
+            "If it has seen them, they now count twice and the test figures are too good."
+        )
     rest, held, rank = reservoir.close()
     stream.learn_all([rest])
     is_test = rank <= np.quantile(rank, TEST_SHARE / HELD_SHARE, method="lower") if len(held) else np.zeros(0, bool)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+import polars as pl
 
 from propense.encoding.fields import ITEMS, USER, USERS
 from propense.errors import InputError
@@ -82,7 +83,7 @@ def _open(
         order = notation.date_order or find_date_order(table, schema.time)
         schema = replace(schema, notation=replace(notation, date_order=order))
     sides = read_sides(schema, sources)
-    head = first.slice(0, _JUDGED_ROWS)
+    head = first.filter(pl.Series(np.arange(first.frame.height) % (first.frame.height // _JUDGED_ROWS + 1) == 0))
     y = LabelColumn(schema.label).read(head)
     head = head.filter(y.is_not_null())
     joining = Reader(table, schema, sides, notation)
