@@ -92,7 +92,9 @@ def train_in_memory(
 
     encoder, context, sample = prepare(everything)
     predictor, _ = refit(context, chosen, sample)
-    if parts.how != "time":  # Nothing has drifted, and held-out rows tell the level better than rows learned by heart.
+    # Rows drawn within each label have exactly the table's rate, and tell the level better than rows learned by heart.
+    # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
+    if parts.how == "row":
         predictor = replace(predictor, calibration=chosen.predictor.calibration)
     mixtures = [member for member in predictor.members if isinstance(member, Mixture) and member.head.regions]
     collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
