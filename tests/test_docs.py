@@ -31,4 +31,4 @@ def test_examples_run(page, run):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.]+\.md)#?([\w-]*)\)", text_of(page)):
         headings = re.findall(r"^#+ (.*)", text_of(page.parent / target), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", name.lower()).replace(" ", "-") for name in headings]
