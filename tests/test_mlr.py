@@ -153,7 +153,7 @@ def test_position_bias_and_the_true_item_order_are_recovered(solver):
 def test_the_structure_prior_holds_until_pretraining_frees_it(solver):
     x, y = two_groups(3000)
     y ^= x[:, 0] < -1.5
-    options = {"gate_features": [0], "solver": solver, "random_state": 0}
+    options = {"gate_features": [0], "solver": solver, "passes": 10, "random_state": 0}
     prior, freed = (MLRClassifier(2, pretrain=pretrain, **options).fit(x, y) for pretrain in (False, True))
     assert not prior.gate_coef_[:, 1:].any()
     assert not prior.expert_coef_[:, 0].any()

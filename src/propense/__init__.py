@@ -9,21 +9,33 @@ from typing import TYPE_CHECKING, Any
 from propense.errors import InputError
 
 if TYPE_CHECKING:
-    from propense.api.activity import snapshots, train_activity
+    from propense.api.activity import check_activity, compare_activity, snapshots, train_activity
     from propense.api.activity_model import ActivityModel
     from propense.api.click_model import ClickModel
-    from propense.api.clicks import train_clicks
+    from propense.api.clicks import check_clicks, compare_clicks, train_clicks
     from propense.api.loading import load
+    from propense.health.findings import Health
     from propense.simulation.clicks import simulate_clicks
     from propense.simulation.events import simulate_events
+    from propense.tasks.activity.contacts import ContactEffect
     from propense.tasks.activity.evaluate import Evaluation
+    from propense.tasks.comparison import Comparison
+    from propense.tasks.explanation import Explanation
 
 __version__ = "0.1.0"
 __all__ = [
     "ActivityModel",
     "ClickModel",
+    "Comparison",
+    "ContactEffect",
     "Evaluation",
+    "Explanation",
+    "Health",
     "InputError",
+    "check_activity",
+    "check_clicks",
+    "compare_activity",
+    "compare_clicks",
     "load",
     "simulate_clicks",
     "simulate_events",
@@ -35,7 +47,15 @@ __all__ = [
 _HOMES = {
     "ActivityModel": "api.activity_model",
     "ClickModel": "api.click_model",
+    "Comparison": "tasks.comparison",
+    "ContactEffect": "tasks.activity.contacts",
     "Evaluation": "tasks.activity.evaluate",
+    "Explanation": "tasks.explanation",
+    "Health": "health.findings",
+    "check_activity": "api.activity",
+    "check_clicks": "api.clicks",
+    "compare_activity": "api.activity",
+    "compare_clicks": "api.clicks",
     "load": "api.loading",
     "simulate_clicks": "simulation.clicks",
     "simulate_events": "simulation.events",

@@ -1,25 +1,46 @@
-"""Training activity models, and exporting their snapshots."""
+"""Training activity models, checking and comparing on their logs, and exporting their snapshots."""
 
+import os
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from propense.api.activity_model import ActivityModel
-from propense.api.arguments import Day, Names, names, optional_day, plain, to_learner
+from propense.api.arguments import (
+    Day,
+    Names,
+    checked_max_rows,
+    column_names,
+    names,
+    optional_day,
+    plain,
+    to_learner,
+    to_learners,
+)
+from propense.api.loading import load
 from propense.errors import InputError
+from propense.events.history import EventLog
 from propense.events.layout import Layout
 from propense.events.reading import read_log
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots
+from propense.health.findings import Health
 from propense.io.dates import to_day
 from propense.io.sources import Source
+from propense.metrics.scorecard import Decision
 from propense.partitions import Executor
+from propense.resampling import Plan
+from propense.tasks.activity import health
+from propense.tasks.activity.contest import contest
 from propense.tasks.activity.export import default_days, export
 from propense.tasks.activity.inputs import with_own_vocabulary
+from propense.tasks.activity.prepare import Labelled
+from propense.tasks.activity.segments import Wanted
 from propense.tasks.activity.train import train
-
-_FEWEST_ROWS = 1000
+from propense.tasks.comparing import compare
+from propense.tasks.comparison import Comparison
 
 
 def train_activity(
@@ -28,12 +49,18 @@ def train_activity(
     horizon: int = 7,
     as_of: Day | None = None,
     users: Source = None,
+    target: str = "return",
     target_action: Names = None,
     passive_action: Names = None,
     active_within: int | None = None,
     model: str = "auto",
+    members: Names = None,
+    tune: bool = False,
     calibration: str = "platt",
     set: Mapping[str, float] | None = None,  # noqa: A002
+    segments: int | None = None,
+    previous: ActivityModel | str | os.PathLike[str] | None = None,
+    trust: Names = None,
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
@@ -46,12 +73,19 @@ def train_activity(
         horizon: The days after the scoring day in which a visit counts.
         as_of: The last day to use, declared complete. By default, the log's last complete day.
         users: A table of user attributes, given like `events`.
+        target: ``return``; or ``events`` or ``amount``, for their expected total over the horizon.
         target_action: Only these actions count as being back.
         passive_action: Things done to the user, which are never a visit.
         active_within: Ask only about users with a visit in this many days.
-        model: ``auto`` (a linear model and trees), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr`` or ``mlr``.
+        model: ``auto`` (a linear model and trees), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr``, ``mlr``, ``tree``,
+            ``forest``, ``mlp``, ``average`` or ``stack``.
+        members: The learners that ``average`` and ``stack`` combine.
+        tune: Search a grid of parameters on the validation rows.
         calibration: ``platt`` or ``isotonic``.
         set: Parameters of the learner, such as ``{"num_leaves": 31}``.
+        segments: The number of behaviour segments. By default it is chosen.
+        previous: The model that this one replaces. Its segments keep their names.
+        trust: User attributes that look like a leak, and are none.
         max_rows: The most snapshots to learn from. By default 2% of them, from 150,000 to 400,000.
         seed: Fixes the sample and the trees.
         threads: By default, all cores. The result does not depend on it.
@@ -62,13 +96,72 @@ def train_activity(
     Raises:
         InputError: The data or the settings cannot give a true model.
     """
-    question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within))
-    learner = to_learner(model, calibration, set, seed)
-    if max_rows is not None and max_rows < _FEWEST_ROWS:
-        raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
+    learner, executor = to_learner(model, calibration, set, seed, members, tune=tune), Executor.local(threads)
+    earlier = load(previous) if isinstance(previous, str | os.PathLike) else previous
+    if earlier is not None and not isinstance(earlier, ActivityModel):
+        raise InputError("--previous takes an activity model.")
+    wanted, max_rows = Wanted(plain(segments), earlier and earlier._fitted.segments), checked_max_rows(max_rows)
+    asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
+    return ActivityModel(
+        train(Labelled.of(*asked, users, max_rows, executor), learner, wanted, column_names(trust), executor)
+    )
+
+
+def check_activity(
+    events: Source,
+    *,
+    users: Source = None,
+    trust: Names = None,
+    seed: int = 0,
+    threads: int | None = None,
+    **question: Any,
+) -> Health:
+    """The health check that training runs. `question` takes the question and the layout of `train_activity`."""
     executor = Executor.local(threads)
-    log = read_log(events, Layout().changed(layout), optional_day(as_of), executor, question.passive_actions)
-    return ActivityModel(train(log, question, users, learner, max_rows, executor))
+    labelled = Labelled.of(*_read(events, executor, **question), users, None, executor)
+    learning, _, test = labelled.periods(labelled.whole.last_day, plain(seed), executor)[1]
+    return health.check(labelled, learning, test, column_names(trust), executor, health.THOROUGH_CELLS)
+
+
+def compare_activity(
+    events: Source,
+    *,
+    models: Names = "auto,gbdt,lr,tree,forest,mlp",
+    split: str = "holdout",
+    folds: int = 5,
+    seeds: int = 1,
+    bias_variance: bool = False,
+    threshold: float = 0.5,
+    beta: float = 1.0,
+    members: Names = None,
+    set: Mapping[str, float] | None = None,  # noqa: A002
+    users: Source = None,
+    trust: Names = None,
+    max_rows: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    **question: Any,
+) -> Comparison:
+    """Learners and simple rules on the same splits.
+
+    Args:
+        events: As for `train_activity`, like `members`, `set`, `users`, `trust`, `max_rows`, `seed` and `threads`.
+        models: The learners.
+        split: ``holdout``, ``kfold``, ``bootstrap`` or ``rolling``.
+        folds: The number of folds, draws or rolling periods.
+        seeds: Fit each learner so many times, and give the spread of its loss.
+        bias_variance: Part the Brier score into variance and the rest, by `folds` bootstrap refits.
+        threshold: For accuracy, precision, recall and F-beta.
+        beta: How much more recall counts than precision in F-beta.
+        **question: The question and the layout of `train_activity`.
+    """  # noqa: D417
+    learners, executor = to_learners(models, set, seed, members), Executor.local(threads)
+    plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
+    labelled = Labelled.of(*_read(events, executor, **question), users, checked_max_rows(max_rows), executor)
+    if users is not None:
+        learning, _, test = labelled.periods(labelled.whole.last_day, seed, executor)[1]
+        health.check(labelled, learning, test, column_names(trust), executor).enforce()
+    return compare(contest(labelled, plan, seed, executor), learners, plan, decision, executor)
 
 
 def snapshots(
@@ -76,20 +169,15 @@ def snapshots(
     *,
     days: Day | Iterable[Day] | None = None,
     features: str = "default",
-    horizon: int = 7,
-    as_of: Day | None = None,
     users: Source = None,
-    target_action: Names = None,
-    passive_action: Names = None,
-    active_within: int | None = None,
     threads: int | None = None,
-    **layout: str | None,
+    **question: Any,
 ) -> pl.DataFrame:
     """One row a user and scoring day: the user, ``as_of``, the features and ``label``.
 
-    `days` are the scoring days: by default, the last complete day and every `horizon` days before it.
+    `days` are the scoring days: by default, the last complete day and every horizon before it.
     `features` is ``core`` for the core ten, or ``default`` for all that a model uses.
-    The other arguments are those of `train_activity`.
+    `question` takes the question and the layout of `train_activity`.
     """
     if features not in ("core", "default"):
         raise InputError(f"--features takes core or default, not {features!r}.")
@@ -98,13 +186,20 @@ def snapshots(
     given = [] if days is None else [days] if isinstance(days, Day) else list(days)
     if days is not None and not given:
         raise InputError("days is empty. Give at least one scoring day, or leave it out.")
-    wanted = np.unique([to_day(day, "--day") for day in given])
-    question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within))
-    executor = Executor.local(threads)
-    unread = {"amount": "", "price": None, "quantity": None} if features == "core" else {}
-    log = read_log(events, Layout().changed(layout | unread), optional_day(as_of), executor, question.passive_actions)
-    question.check(log)
-    chosen = wanted if given else default_days(log, question.horizon)
+    wanted, executor = np.unique([to_day(day, "--day") for day in given]), Executor.local(threads)
+    if features == "core" and question.get("target") != "amount":
+        question |= {"amount": "", "price": None, "quantity": None}
+    log, asked = _read(events, executor, **question)
+    asked.check(log)
+    chosen = wanted if given else default_days(log, asked.horizon)
     if features == "core":
-        return export(Snapshots(log, question), chosen, executor)
-    return export(with_own_vocabulary(log, question, users, int(chosen[-1]), executor), chosen, executor)
+        return export(Snapshots(log, asked), chosen, executor)
+    return export(with_own_vocabulary(log, asked, users, int(chosen[-1]), executor), chosen, executor)
+
+
+def _read(
+    events: Source, executor: Executor, horizon: int = 7, as_of: Day | None = None, target: str = "return",
+    target_action: Names = None, passive_action: Names = None, active_within: int | None = None, **layout: str | None,
+) -> tuple[EventLog, Question]:  # fmt: skip
+    question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within), target)
+    return read_log(events, Layout().changed(layout), optional_day(as_of), executor, question.passive_actions), question

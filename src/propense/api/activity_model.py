@@ -6,20 +6,26 @@ from pathlib import Path
 
 import polars as pl
 
-from propense.api.arguments import Day, optional_day
+from propense.api.arguments import Day, optional_day, plain
+from propense.api.model import Model
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.events.reading import read_log
 from propense.io.sources import Source
 from propense.partitions import Executor
+from propense.report import content
 from propense.store import modelfile
+from propense.tasks.activity.contacts import ContactEffect, contact_effect, with_holdout
 from propense.tasks.activity.evaluate import Evaluation, evaluate
+from propense.tasks.activity.explain import explain
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.score import score
 from propense.tasks.activity.summary import summarise
+from propense.tasks.explanation import Explanation
+from propense.tasks.reasons import check_number
 
 
-class ActivityModel:
+class ActivityModel(Model):
     """Gives each user's chance of being back. Made by `propense.train_activity` or `propense.load`.
 
     It remembers the columns and settings of training. `score` and `evaluate` take the same
@@ -43,10 +49,15 @@ class ActivityModel:
         return self._fitted.features
 
     @property
+    def segments(self) -> tuple[str, ...]:
+        """The names of the behaviour segments."""
+        return self._fitted.segments.names
+
+    @property
     def test(self) -> Evaluation:
         """The figures of the test period, from before the refit."""
         training = self._fitted.training
-        return Evaluation.of(training.test, training.split.test, self._fitted.question)
+        return Evaluation.of(training.test, training.test_totals, training.split.test, self._fitted.question)
 
     def summary(self) -> str:
         """What was read, the periods used and the test figures, in plain words."""
@@ -58,19 +69,33 @@ class ActivityModel:
         *,
         as_of: Day | None = None,
         top: int | None = None,
+        holdout: float | None = None,
+        seed: int = 0,
+        reasons: int = 3,
         users: Source = None,
         threads: int | None = None,
         **layout: str | None,
     ) -> pl.DataFrame:
-        """The user, ``as_of``, ``probability`` and ``score`` of every user seen, the least likely first.
+        """Every user's probability, status, value at risk, segment and `reasons`, the most at risk first.
 
-        `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows.
+        `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows. `holdout` marks
+        that share of the users as a control group, by their IDs and the `seed`.
         """
         if top is not None and top < 1:
             raise InputError(f"--top must be 1 or more, not {top}.")
+        check_number(reasons := plain(reasons))
         executor = Executor.local(threads)
-        scores = score(self._fitted, self._read(events, as_of, layout, executor), users, executor)
-        return scores if top is None else scores.head(top)
+        scores = score(self._fitted, self._read(events, as_of, layout, executor), users, reasons, executor)
+        scores = scores if top is None else scores.head(top)
+        return scores if holdout is None else with_holdout(scores, holdout, seed)
+
+    def explain(
+        self, events: Source, id: str | int, *, as_of: Day | None = None, users: Source = None,  # noqa: A002
+        threads: int | None = None, **layout: str | None,
+    ) -> Explanation:  # fmt: skip
+        """One user's timeline, the contributions to their score, and how it moves as trees are added."""
+        executor = Executor.local(threads)
+        return explain(self._fitted, self._read(events, as_of, layout, executor), users, str(id), executor)
 
     def evaluate(
         self,
@@ -85,9 +110,20 @@ class ActivityModel:
         executor = Executor.local(threads)
         return evaluate(self._fitted, self._read(events, as_of, layout, executor), users, executor)
 
+    def evaluate_list(
+        self, events: Source, contacts: Source, *, as_of: Day | None = None, threads: int | None = None,
+        **layout: str | None,
+    ) -> ContactEffect:  # fmt: skip
+        """Whether contacting helped. `contacts` came from `score` with a `holdout`, and `events` cover its horizon."""
+        executor = Executor.local(threads)
+        return contact_effect(contacts, self._read(events, as_of, layout, executor), self._fitted.question, executor)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
         modelfile.save(Path(path).expanduser(), "activity", self._fitted)
+
+    def _content(self) -> content.Content:
+        return content.of_activity(self._fitted)
 
     def _read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
         trained = self._fitted.layout

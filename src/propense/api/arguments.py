@@ -5,12 +5,14 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from propense.errors import InputError
 from propense.io.dates import to_day
 from propense.io.notation import Notation
-from propense.training.settings import Learner
+from propense.training.settings import ENSEMBLES, MODELS, Learner
 
 Day: TypeAlias = dt.date | str
 Names: TypeAlias = str | Iterable[str] | None
+_FEWEST_ROWS = 1000
 
 
 def optional_day(value: Day | None) -> int | None:
@@ -30,10 +32,27 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
 
 
-def to_learner(model: str, calibration: str, parameters: Mapping[str, Any] | None, seed: int) -> Learner:
+def to_learner(
+    model: str, calibration: str, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, tune: bool = False
+) -> Learner:
     """The learner that the arguments ask for."""
     own = {name: plain(value) for name, value in (parameters or {}).items()}
-    return Learner(model, own.pop("solver", "auto"), calibration, own, plain(seed))
+    return Learner(model, own.pop("solver", "auto"), calibration, own, plain(seed), column_names(members), bool(tune))
+
+
+def to_learners(models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names) -> list[Learner]:
+    """Those of a comparison."""
+    wanted = list(dict.fromkeys(column_names(models)))
+    if not wanted or not {*wanted} <= {*MODELS}:
+        raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(wanted)!r}.")
+    return [to_learner(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in wanted]
+
+
+def checked_max_rows(max_rows: int | None) -> int | None:
+    """Too few would give a poor model without a word."""
+    if max_rows is not None and max_rows < _FEWEST_ROWS:
+        raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
+    return max_rows
 
 
 def column_names(value: Names) -> tuple[str, ...]:

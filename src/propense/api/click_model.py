@@ -7,20 +7,25 @@ from pathlib import Path
 
 import polars as pl
 
-from propense.api.arguments import to_notation
+from propense.api.arguments import plain, to_notation
+from propense.api.model import Model
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.notation import Notation
 from propense.io.sources import Source, open_table
 from propense.io.table import Table
-from propense.models.boosted import Boosted
 from propense.partitions import Executor
+from propense.report import content
 from propense.store import modelfile
+from propense.tasks.clicks.evaluate import evaluate
 from propense.tasks.clicks.fitted import Fitted
-from propense.tasks.clicks.score import evaluate, score
+from propense.tasks.clicks.score import Scorer
 from propense.tasks.clicks.summary import ClickEvaluation, summarise
+from propense.tasks.explanation import Explanation
+from propense.tasks.reasons import check_number
+from propense.training.predictor import DenseMember
 
 
-class ClickModel:
+class ClickModel(Model):
     """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -41,25 +46,31 @@ class ClickModel:
 
     def score(
         self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        threads: int | None = None, **notation: str | None,
+        reasons: int = 0, threads: int | None = None, **notation: str | None,
     ) -> pl.DataFrame:  # fmt: skip
-        """The table's columns and then ``probability``, in the table's order.
+        """The table's columns and then ``probability`` and any `reasons`, in the table's order.
 
         With `at_position`, every row is scored as if it stood there, which is how to rank candidates.
         """
         frames = self.score_in_batches(
-            table, users=users, items=items, at_position=at_position, threads=threads, **notation
+            table, users=users, items=items, at_position=at_position, reasons=reasons, threads=threads, **notation
         )
         return pl.concat(frames, how="vertical_relaxed")
 
     def score_in_batches(
         self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        threads: int | None = None, **notation: str | None,
+        reasons: int = 0, threads: int | None = None, **notation: str | None,
     ) -> Iterator[pl.DataFrame]:  # fmt: skip
         """`score`, for tables larger than memory."""
-        opened, written = self._open(table, notation)
-        position = None if at_position is None else str(at_position)
-        return score(self._fitted, opened, {USERS: users, ITEMS: items}, written, position, Executor.local(threads))
+        check_number(reasons := plain(reasons))
+        return self._scorer(table, users, items, at_position, notation).score(reasons, Executor.local(threads))
+
+    def explain(
+        self, table: Source, id: str | int, *, users: Source = None, items: Source = None,  # noqa: A002
+        at_position: str | int | None = None, **notation: str | None,
+    ) -> Explanation:  # fmt: skip
+        """What each column adds to the score of the row whose number, from 1, is `id`."""
+        return self._scorer(table, users, items, at_position, notation).explain(int(id) if str(id).isdecimal() else 0)
 
     def evaluate(
         self,
@@ -78,12 +89,23 @@ class ClickModel:
     def without_state(self) -> "ClickModel":
         """The same model without its optimiser's state: smaller, and not to be resumed."""
         predictor = self._fitted.predictor
-        members = tuple(m if isinstance(m, Boosted) else m.without_state() for m in predictor.members)
+        members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
         return ClickModel(replace(self._fitted, predictor=replace(predictor, members=members), has_state=False))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
         modelfile.save(Path(path).expanduser(), "clicks", self._fitted)
+
+    def _content(self) -> content.Content:
+        return content.of_clicks(self._fitted)
+
+    def _scorer(
+        self, table: Source, users: Source, items: Source, position: str | int | None, notation: dict[str, str | None]
+    ) -> Scorer:
+        opened, written = self._open(table, notation)
+        return Scorer(
+            self._fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
+        )
 
     def _open(self, table: Source, notation: dict[str, str | None]) -> tuple[Table, Notation]:
         written = to_notation(notation)

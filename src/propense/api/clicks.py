@@ -1,23 +1,35 @@
-"""Training click models."""
+"""Training click models, and checking and comparing on their tables."""
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from propense.api.arguments import Names, column_names, to_learner, to_notation
+from propense.api.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners, to_notation
 from propense.api.click_model import ClickModel
 from propense.api.loading import load
 from propense.encoding.fields import ITEMS, LIST_KINDS, POSITION, USER, USERS
 from propense.errors import InputError
+from propense.health.findings import Health
+from propense.io.notation import Notation
 from propense.io.sources import Source, open_table
 from propense.io.table import fold
+from propense.metrics.scorecard import Decision
 from propense.partitions import Executor
+from propense.progress import inform
+from propense.resampling import Plan
 from propense.tasks.clicks import train as training
+from propense.tasks.clicks.contest import contest
 from propense.tasks.clicks.fitted import Fitted
+from propense.tasks.clicks.health import study
+from propense.tasks.clicks.opening import MAX_ROWS, open_labelled, sample_of, with_structure
+from propense.tasks.clicks.reading import chunks
 from propense.tasks.clicks.schema import Asked
+from propense.tasks.comparing import compare
+from propense.tasks.comparison import Comparison
 from propense.training.settings import Learner
 
-_FEWEST_ROWS = 1000
+_CHECKED_ROWS = 20_000_000
 
 
 def train_clicks(
@@ -38,6 +50,9 @@ def train_clicks(
     ids: Names = None,
     numbers: Names = None,
     lists: Names = None,
+    trust: Names = None,
+    members: Names = None,
+    tune: bool = False,
     resume: ClickModel | str | os.PathLike[str] | None = None,
     keep_negatives: float = 1.0,
     calibration: str = "platt",
@@ -52,7 +67,8 @@ def train_clicks(
     Args:
         table: A path, glob or folder, or a Polars, pandas or Arrow table.
         label: The column of 0 and 1. Like `time`, `group` and `position`, it is found by its usual names.
-        model: ``auto`` (a blend), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr`` or ``mlr``.
+        model: ``auto`` (a blend), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr``, ``mlr``, ``tree``, ``forest``, ``mlp``,
+            ``average`` or ``stack``.
         time: Splits follow this column.
         group: The page, request or session. Its rows stay together, and it is never a feature.
         position: Columns that enter LR and MLR only as a bias factor.
@@ -66,6 +82,9 @@ def train_clicks(
         ids: Columns to read as IDs, whatever they look like.
         numbers: Columns to read as quantities.
         lists: Columns to read as ``a|b|c`` or ``a:3|b:1``.
+        trust: Columns that look like a leak, and are none.
+        members: The learners that ``average`` and ``stack`` combine.
+        tune: Search a grid of parameters on the validation rows.
         resume: A model to go on from, with its own columns and settings. It is left as it is.
         keep_negatives: The share of misses to learn from. The probabilities are corrected for it.
         calibration: ``platt`` or ``isotonic``.
@@ -78,25 +97,101 @@ def train_clicks(
     Raises:
         InputError: The data or the settings cannot give a true model.
     """
-    learner, written = to_learner(model, calibration, set, seed), to_notation(notation)
+    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), to_notation(notation)
     if not 0 < keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
-    if max_rows is not None and max_rows < _FEWEST_ROWS:
-        raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
-    sides, executor = {USERS: users, ITEMS: items}, Executor.local(threads)
-    positions = None if position is None else column_names(position)
-    listed = map(column_names, (user_features, ignore, ids, numbers, lists))
-    asked = Asked(label, time, group, user, item, users_time, positions, *listed)
+    sides, executor, most = (
+        {USERS: users, ITEMS: items},
+        Executor.local(threads),
+        checked_max_rows(max_rows) or MAX_ROWS,
+    )
+    asked = _asked(
+        label, time, group, user, item, users_time, position, user_features, ignore, ids, numbers, lists, trust
+    )[0]
     if resume is not None:
         earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
         if not isinstance(earlier, ClickModel):
             raise InputError("--resume takes a click model, and this is an activity model.")
         fitted = earlier._fitted
         _check_unchanged(learner, asked, keep_negatives, fitted)
-        opened = open_table(table, written.encoding or fitted.schema.notation.encoding)
-        return ClickModel(training.resume(fitted, opened, sides, written, executor))
-    opened, most = open_table(table, written.encoding), max_rows or training.MAX_ROWS
-    return ClickModel(training.train(opened, sides, asked, written, learner, float(keep_negatives), most, executor))
+        fitted = replace(
+            fitted, schema=replace(fitted.schema, trusted=tuple(sorted({*fitted.schema.trusted, *asked.trust})))
+        )
+        today = open_table(table, written.encoding or fitted.schema.notation.encoding)
+        return ClickModel(training.resume(fitted, today, sides, written, executor))
+    opened = open_labelled(open_table(table, written.encoding), sides, asked, written, executor)
+    return ClickModel(
+        training.train(opened, with_structure(learner, asked, opened.schema), float(keep_negatives), most, executor)
+    )
+
+
+def check_clicks(
+    table: Source,
+    *,
+    users: Source = None,
+    items: Source = None,
+    seed: int = 0,
+    threads: int | None = None,
+    **columns: Any,
+) -> Health:
+    """The health check that training runs, over the whole table. `columns` takes the column options of `train_clicks`."""
+    (asked, written), executor = _asked(**columns), Executor.local(threads)
+    source = open_table(table, written.encoding)
+    schema, _, rows = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
+    sample, seen, _ = sample_of(rows, MAX_ROWS, plain(seed))
+    frames = (batch.frame for batch in chunks(source, source.columns))
+    return study(sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed)).health
+
+
+def compare_clicks(
+    table: Source,
+    *,
+    models: Names = "auto,gbdt,lr,fm,gbdt-lr,mlr",
+    split: str = "holdout",
+    folds: int = 5,
+    seeds: int = 1,
+    bias_variance: bool = False,
+    threshold: float = 0.5,
+    beta: float = 1.0,
+    members: Names = None,
+    set: Mapping[str, Any] | None = None,  # noqa: A002
+    users: Source = None,
+    items: Source = None,
+    max_rows: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    **columns: Any,
+) -> Comparison:
+    """Learners and simple rules on the same splits of at most `max_rows`.
+
+    The arguments are those of `propense.compare_activity`, and `columns` takes the column options of `train_clicks`.
+    """
+    learners, (asked, written), executor = (
+        to_learners(models, set, seed, members),
+        _asked(**columns),
+        Executor.local(threads),
+    )
+    plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
+    schema, head, chunked = open_labelled(
+        open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor
+    )
+    rows, seen, _ = sample_of(chunked, checked_max_rows(max_rows) or MAX_ROWS, seed)
+    if len(rows) < seen:
+        inform(f"Comparing on a sample of {len(rows):,} of the {seen:,} rows (--max-rows).")
+    study(rows, "", [head], head.height, schema, seed).health.enforce()
+    learners = [with_structure(learner, asked, schema) for learner in learners]
+    return compare(contest(rows, schema, learners, plan, executor), learners, plan, decision, executor)
+
+
+def _asked(
+    label: str | None = None, time: str | None = None, group: str | None = None, user: str | None = None,
+    item: str | None = None, users_time: str | None = None, position: Names = None, user_features: Names = None,
+    ignore: Names = None, ids: Names = None, numbers: Names = None, lists: Names = None, trust: Names = None,
+    **notation: str | None,
+) -> tuple[Asked, Notation]:  # fmt: skip
+    positions = None if position is None else column_names(position)
+    listed = map(column_names, (user_features, ignore, ids, numbers, lists, trust))
+    return Asked(label, time, group, user, item, users_time, positions, *listed), to_notation(notation)
 
 
 def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trained: Fitted) -> None:
@@ -104,6 +199,7 @@ def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trai
     before, schema = trained.learner, trained.schema
     changed = [f"set {name}" for name, value in learner.parameters.items() if before.parameters.get(name) != value]
     changed += ["model"] * (learner.model not in ("auto", before.model))
+    changed += ["members"] * (learner.members not in ((), before.members)) + ["tune"] * (learner.tune > before.tune)
     changed += ["calibration"] * (learner.calibration not in ("platt", before.calibration))
     changed += ["keep-negatives"] * (keep_negatives not in (1, trained.keep_negatives))
     for role in "label", "time", "group":

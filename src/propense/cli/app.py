@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import propense
-from propense.cli import demo, evaluate, export, score, simulate, snapshots, train
+from propense.cli import check, compare, demo, evaluate, explain, export, report, score, simulate, snapshots, train
 from propense.cli.terminal import say, showing_progress
 from propense.errors import InputError
 
@@ -15,9 +15,13 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(demo.demo)
 app.command()(score.score)
 app.command()(evaluate.evaluate)
+app.command()(explain.explain)
+app.command()(report.report)
 app.command()(snapshots.snapshots)
 app.command()(export.export)
 app.add_typer(train.app, name="train")
+app.add_typer(check.app, name="check")
+app.add_typer(compare.app, name="compare")
 app.add_typer(simulate.app, name="simulate")
 
 

@@ -1,34 +1,23 @@
 """``propense evaluate``."""
 
-import json
+from typing import Annotated, Any
 
 import typer
 
 import propense
 from propense.cli import options as o
-from propense.cli.terminal import say
+from propense.cli.results import tell
+
+Contacts = Annotated[
+    str | None, typer.Option("--list", metavar="FILE", help="A list from 'score --holdout': did contacting it help?")
+]
 
 
-def evaluate(
-    context: typer.Context,
-    model: o.Model,
-    data: o.Data,
-    as_json: o.Json = False,
-    as_of: o.AsOf = None,
-    users: o.Users = None,
-    items: o.Items = None,
-    threads: o.Threads = None,
-    user: o.User = None,
-    time: o.Time = None,
-    action: o.Action = None,
-    count: o.Count = None,
-    amount: o.Amount = None,
-    users_time: o.UsersTime = None,
-    date_order: o.DateOrder = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = None,
-) -> None:
-    """Grade a saved model on data from after its training."""
+@o.taking({"contacts": (Contacts, None)}, o.FOR_MODEL)
+def evaluate(model: o.Model, data: o.Data, as_json: o.Json = False, **options: Any) -> None:
+    """Grade a saved model on data from after its training, or a contact list on what followed it."""
     loaded = propense.load(model)
-    evaluation = loaded.evaluate(data, **o.for_model(context, loaded, "as_json"))
-    say(json.dumps(evaluation.to_dict(), indent=2) if as_json else evaluation.summary())
+    given = o.for_model(options, loaded)
+    if "contacts" in given:
+        given.pop("users", None)
+    tell((loaded.evaluate_list if "contacts" in given else loaded.evaluate)(data, **given), as_json=as_json)

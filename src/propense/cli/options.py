@@ -1,13 +1,43 @@
-"""The options that several commands share. Each has the name of the API's keyword argument."""
+"""The options that several commands share, in groups. Each has the name of the API's keyword argument."""
 
+import ast
+import inspect
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
 import propense
 from propense.errors import InputError
+
+Group: TypeAlias = Mapping[str, tuple[Any, Any]]
+"""Each option's annotation and default."""
+
+
+def option(kind: Any, metavar: str | None, text: str, panel: str | None = None, default: Any = None) -> tuple[Any, Any]:
+    """One entry of a `Group`."""
+    return Annotated[kind | None, typer.Option(metavar=metavar, help=text, rich_help_panel=panel)], default
+
+
+def flag(name: str, text: str, panel: str | None = None) -> tuple[Any, Any]:
+    """An option without a value."""
+    return Annotated[bool, typer.Option(name, help=text, rich_help_panel=panel)], False
+
+
+def taking(*groups: Group) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options of `groups`, in place of its ``**options``."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        for name, (annotation, default) in (pair for group in groups for pair in group.items()):
+            own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+        command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+        return command
+
+    return decorate
 
 
 def _limit_threads(threads: int | None) -> int | None:
@@ -16,78 +46,116 @@ def _limit_threads(threads: int | None) -> int | None:
     return threads
 
 
-def _question(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="The question")
+def _column(text: str, metavar: str = "COL") -> tuple[Any, Any]:
+    return option(str, metavar, text, "Columns (usual names are found; '' means none)")
 
 
-def column(text: str, metavar: str = "COL") -> Any:
-    """An option that names columns."""
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Columns (usual names are found; '' means none)")
-
-
-def _form(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="How the file is written")
-
+_QUESTION, _FORM, LEARNER = "The question", "How the file is written", "The learner"
 
 Events = Annotated[
     str, typer.Argument(metavar="EVENTS", help="A CSV, TSV, Parquet, JSON Lines or xlsx file, a folder or a glob.")
 ]
+Table = Annotated[str, typer.Argument(metavar="TABLE", help="A table of impressions, or a libsvm or libffm file.")]
 Data = Annotated[str, typer.Argument(metavar="DATA", help="Events or impressions: a file, a folder or a glob.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'propense train'.")]
 TableOut = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A .csv, .parquet or .xlsx file. By default, CSV on standard output."),
 ]
-AsOf = Annotated[
-    str | None,
-    typer.Option(
-        metavar="DAY", help="Declare this day complete and ignore later events. By default, the last complete day."
-    ),
-]
-Users = Annotated[str | None, typer.Option(metavar="FILE", help="A table of user attributes.")]
-Items = Annotated[str | None, typer.Option(metavar="FILE", help="A table of item attributes, for a click model.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random choice.")]
-Threads = Annotated[
-    int | None, typer.Option(metavar="N", min=1, callback=_limit_threads, help="By default, all cores.")
-]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON document.")]
 
-Horizon = Annotated[int, _question("DAYS", "Back within how many days?")]
-TargetAction = Annotated[list[str] | None, _question("NAME", "Only this action counts as being back. May be repeated.")]
-PassiveAction = Annotated[list[str] | None, _question("NAME", "Done to the user, and never a visit. May be repeated.")]
-ActiveWithin = Annotated[int | None, _question("DAYS", "Ask only about users with a visit in so many days.")]
-
-User = Annotated[str | None, column("Who.")]
-Time = Annotated[str | None, column("When.")]
-Action = Annotated[str | None, column("What they did.")]
-Count = Annotated[str | None, column("How many events the row stands for.")]
-Amount = Annotated[str | None, column("Its value in money.")]
-Quantity = Annotated[str | None, column("With --price, gives the amount.")]
-Price = Annotated[str | None, column("The price of one unit, where there is no amount.")]
-UsersTime = Annotated[str | None, column("From when a row of the --users table holds.")]
-
-Timezone = Annotated[str | None, _form("ZONE", "Whose days count, for times with an offset. By default, UTC.")]
-DateOrder = Annotated[str | None, _form("dmy|mdy|ymd", "Where dates such as 05/09/2026 fit both.")]
-Decimal = Annotated[str | None, _form(".|,", "The decimal mark, where numbers such as 1,234 fit both.")]
-Encoding = Annotated[str | None, _form("NAME", "Where the text's encoding is not found by itself.")]
-
-
-def passed_on(context: typer.Context, *own: str) -> dict[str, Any]:
-    """The command's options as keyword arguments for the API, but for those it handles itself."""
-    return {name: value for name, value in context.params.items() if name not in own}
-
-
-def for_model(context: typer.Context, model: Any, *own: str) -> dict[str, Any]:
-    """The options that were given, as keyword arguments for `model`. One that is for the other task is an error."""
-    given = {name: value for name, value in passed_on(context, "model", "data", *own).items() if value is not None}
-    is_clicks = isinstance(model, propense.ClickModel)
-    others = (
-        ("as_of", "top", "user", "time", "action", "count", "amount", "users_time")
-        if is_clicks
-        else ("items", "at_position")
+_AS_OF = {
+    "as_of": option(str, "DAY", "Declare this day complete and ignore later events. By default, the last complete day.")
+}
+_USERS = {
+    "users": option(str, "FILE", "A table of user attributes."),
+    "users_time": _column("From when a row of the --users table holds."),
+}
+_ITEMS = {"items": option(str, "FILE", "A table of item attributes, for a click model.")}
+_THREADS = {
+    "threads": (
+        Annotated[int | None, typer.Option(metavar="N", min=1, callback=_limit_threads, help="By default, all cores.")],
+        None,
     )
-    if wrong := [name for name in given if name in others]:
-        raise InputError(
-            f"--{wrong[0].replace('_', '-')} does not apply to {'a click' if is_clicks else 'an activity'} model."
-        )
+}
+_EVENT_COLUMNS = {
+    "user": _column("Who."),
+    "time": _column("When."),
+    "action": _column("What they did."),
+    "count": _column("How many events the row stands for."),
+    "amount": _column("Its value in money."),
+}
+_TIMEZONE = {"timezone": option(str, "ZONE", "Whose days count, for times with an offset. By default, UTC.", _FORM)}
+_NOTATION = {
+    "date_order": option(str, "dmy|mdy|ymd", "Where dates such as 05/09/2026 fit both.", _FORM),
+    "decimal": option(str, ".|,", "The decimal mark, where numbers such as 1,234 fit both.", _FORM),
+    "encoding": option(str, "NAME", "Where the text's encoding is not found by itself.", _FORM),
+}
+
+LOG: Group = {
+    **_AS_OF, **_THREADS,
+    "horizon": option(int, "DAYS", "Back within how many days?", _QUESTION, 7),
+    "target": option(str, "return|events|amount", "A return, or a total over the horizon.", _QUESTION, "return"),
+    "target_action": option(list[str], "NAME", "Only this action counts as being back. May be repeated.", _QUESTION),
+    "passive_action": option(list[str], "NAME", "Done to the user, and never a visit. May be repeated.", _QUESTION),
+    "active_within": option(int, "DAYS", "Ask only about users with a visit in so many days.", _QUESTION),
+    **_EVENT_COLUMNS,
+    "quantity": _column("With --price, gives the amount."),
+    "price": _column("The price of one unit, where there is no amount."),
+    **_USERS, **_TIMEZONE, **_NOTATION,
+}  # fmt: skip
+"""For an event log that no model has seen."""
+IMPRESSIONS: Group = {
+    "label": _column("Whether the row was clicked."),
+    "time": _column("When. Splits follow it."),
+    "group": _column("The page, request or session. Never a feature."),
+    "position": _column("Where the item was shown.", "COLS"),
+    "user_features": _column("What MLR's gates read: the structure prior.", "COLS"),
+    "user": _column("Leads into --users."),
+    "item": _column("Leads into --items."),
+    "ignore": _column("Leave these out.", "COLS"),
+    "ids": _column("Read these as IDs.", "COLS"),
+    "numbers": _column("Read these as quantities.", "COLS"),
+    "lists": _column("Read these as a|b|c or a:3|b:1.", "COLS"),
+    **_USERS, **_ITEMS, **_THREADS, **_TIMEZONE, **_NOTATION,
+}  # fmt: skip
+"""Likewise for a labelled table."""
+CHECKED: Group = {"trust": _column("These look like a leak, and are known beforehand.", "COLS"), "seed": (Seed, 0)}
+PARAMETERS: Group = {
+    "members": option(str, "NAMES", "What average and stack combine. By default, gbdt,lr,forest,mlp.", LEARNER),
+    "set": option(list[str], "NAME=VALUE", "A parameter, such as num_leaves=31 or n_regions=6.", LEARNER),
+    "max_rows": option(
+        int, "N", "The most rows to hold: by default, up to 400,000 snapshots or a million impressions.", LEARNER
+    ),
+}
+FOR_MODEL: Group = {**_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_EVENT_COLUMNS, **_NOTATION}
+"""For data that a saved model reads."""
+AT_POSITION: Group = {"at_position": option(str, "VALUE", "Score every impression as if it stood there, for ranking.")}
+
+_OF_ACTIVITY = (*_AS_OF, *_EVENT_COLUMNS, "users_time", "top", "holdout", "seed", "contacts")
+
+
+def for_model(options: Mapping[str, Any], model: Any) -> dict[str, Any]:
+    """The options that were given, as keyword arguments for `model`. One that is for the other task is an error."""
+    given = {name: value for name, value in options.items() if value is not None}
+    is_clicks = isinstance(model, propense.ClickModel)
+    if wrong := [name for name in given if name in (_OF_ACTIVITY if is_clicks else (*_ITEMS, *AT_POSITION))]:
+        name = "list" if wrong[0] == "contacts" else wrong[0].replace("_", "-")
+        raise InputError(f"--{name} does not apply to {'a click' if is_clicks else 'an activity'} model.")
     return given
+
+
+def with_parameters(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With ``--set`` as the API takes it."""
+    return {**options, "set": dict(map(_setting, options["set"] or ()))}
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if name.strip() == "solver":
+        return "solver", value.strip()
+    try:
+        return name.strip(), ast.literal_eval(value.strip().capitalize())
+    except (ValueError, SyntaxError):
+        raise InputError(f"--set takes a name and a number, such as num_leaves=31, not {text!r}.") from None

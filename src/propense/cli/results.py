@@ -1,11 +1,12 @@
-"""Where a command's table goes."""
+"""Where a command's table or findings go."""
 
+import json
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from propense.cli.terminal import end_progress
+from propense.cli.terminal import end_progress, say
 from propense.progress import counted, inform, step
 
 if TYPE_CHECKING:
@@ -24,6 +25,11 @@ def deliver(make: Callable[[], Iterable["pl.DataFrame"]], out: Path | None, *inp
     frames = make()
     step(f"Writing {out}")
     inform(f"Wrote {counted(write_table(frames, out), 'row')} to {out}.")
+
+
+def tell(result: Any, *, as_json: bool) -> None:
+    """Print a result that has a ``summary`` and a ``to_dict``."""
+    say(json.dumps(result.to_dict(), indent=2) if as_json else result.summary())
 
 
 def _between_steps(frame: "pl.DataFrame") -> "pl.DataFrame":

@@ -1,43 +1,27 @@
 """``propense score``."""
 
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import propense
 from propense.cli import options as o
 from propense.cli.results import deliver
 
+_SCORING = {
+    "top": o.option(int, "K", "Keep only the first K users."),
+    "holdout": o.option(float, "SHARE", "Mark this share of the users as a control group, to be left alone."),
+    "seed": o.option(int, "N", "Draws another control group."),
+    "reasons": o.option(int, "N", "How many reasons a row. By default, 3 for users and none for impressions."),
+}
 
-def score(
-    context: typer.Context,
-    model: o.Model,
-    data: o.Data,
-    out: o.TableOut = None,
-    top: Annotated[int | None, typer.Option(metavar="K", help="Keep only the first K users.")] = None,
-    as_of: o.AsOf = None,
-    users: o.Users = None,
-    items: o.Items = None,
-    at_position: Annotated[
-        str | None, typer.Option(metavar="VALUE", help="Score every impression as if it stood there, for ranking.")
-    ] = None,
-    threads: o.Threads = None,
-    user: o.User = None,
-    time: o.Time = None,
-    action: o.Action = None,
-    count: o.Count = None,
-    amount: o.Amount = None,
-    users_time: o.UsersTime = None,
-    date_order: o.DateOrder = None,
-    decimal: o.Decimal = None,
-    encoding: o.Encoding = None,
-) -> None:
+
+@o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL)
+def score(model: o.Model, data: o.Data, out: o.TableOut = None, **options: Any) -> None:
     """Give every user's chance of coming back, or every impression's chance of a click."""
 
     def frames() -> Any:
         loaded = propense.load(model)
-        options = o.for_model(context, loaded, "out")
+        given = o.for_model(options, loaded)
         is_clicks = isinstance(loaded, propense.ClickModel)
-        return loaded.score_in_batches(data, **options) if is_clicks else [loaded.score(data, **options)]
+        return loaded.score_in_batches(data, **given) if is_clicks else [loaded.score(data, **given)]
 
-    deliver(frames, out, model, data, users, items)
+    deliver(frames, out, model, data, options["users"], options["items"])

@@ -14,7 +14,7 @@ import numpy as np
 from propense.arrays import Array, Bools, Floats, Ints
 from propense.encoding.crosses import choose_crosses, crossed
 from propense.encoding.feedback import Feedback
-from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, USER, Field
+from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, Field
 from propense.encoding.index import Index, commonest
 from propense.encoding.numbers import NumberScale
 from propense.encoding.raw import Cells, Raw, salt
@@ -63,6 +63,8 @@ class Encoder:
     dense_items: Ints
     """The numbers of the commonest list items, which trees get as columns."""
     sparse_feedback: bool
+    first_sources: Ints
+    """For each number that the index had when it was fitted, its place in `sources`."""
 
     def __post_init__(self) -> None:
         if len(self.scales) != sum(field.kind == "number" for field in self.fields):
@@ -72,10 +74,9 @@ class Encoder:
     def hashing(cls, fields: tuple[Field, ...], raw: Raw, hash_bits: int) -> "Encoder":
         """For a stream, of which `raw` is the start. It has no vocabulary and no statistics."""
         numbers = [column for cells, _ in raw.tables() for column in cells.numbers.T]
-        index = Index(
-            np.empty(0, np.int64), hash_bits, tuple(sorted({field.role for field in fields})) * bool(hash_bits)
-        )
-        return cls(fields, tuple(map(NumberScale.fit, numbers)), (), index, None, np.empty(0, np.int64), False)
+        none = np.empty(0, np.int64)
+        index = Index(none, hash_bits, tuple(sorted({field.role for field in fields})) * bool(hash_bits))
+        return cls(fields, tuple(map(NumberScale.fit, numbers)), (), index, None, none, False, none)
 
     @classmethod
     def fit(
@@ -95,7 +96,9 @@ class Encoder:
         feedback = Feedback.count(numbers, rows, counted.y, len(encoder.index))
         items = np.unique(np.concatenate([[-1], *(block.columns for table in tables for block in table.lists)]))[1:]
         items = items[np.argsort(-feedback.shown[items], kind="stable")[:_DENSE_ITEMS]]
-        return replace(encoder, feedback=feedback, dense_items=items.astype(np.int64))
+        return replace(
+            encoder, feedback=feedback, dense_items=items.astype(np.int64), first_sources=encoder._sources_in(tables)
+        )
 
     @classmethod
     def useful_crosses(
@@ -151,11 +154,35 @@ class Encoder:
         return sorted(singles, key=lambda field: (field.table, field.kind not in ID_KINDS))
 
     @cached_property
+    def id_columns(self) -> list[tuple[Field, ...]]:
+        """The field of each column of all tables' `ids`, or the fields that it combines."""
+        singles: list[tuple[Field, ...]] = [(field,) for field in self._id_fields]
+        n_own = sum(field.table == OWN for field in self._id_fields)
+        crosses = [tuple(self._id_fields[at] for at in cross) for cross in self.crosses]
+        return singles[:n_own] + crosses + singles[n_own:]
+
+    @property
+    def sources(self) -> list[tuple[Field, ...]]:
+        """Where an ID can come from: `id_columns`, and then the lists."""
+        return self.id_columns + [(field,) for field in self.fields if field.kind in LIST_KINDS]
+
+    def sources_of_numbers(self, raw: Raw) -> Ints:
+        """For each number of the index that training or `raw` has, its place in `sources`."""
+        if len(self.first_sources) == len(self.index):
+            return self.first_sources
+        return self._sources_in(self._numbered(self._fingerprints(raw)))
+
+    def _sources_in(self, tables: list[_Table]) -> Ints:
+        sources = np.zeros(len(self.index) + 1, np.int32)  # The last takes the number -1.
+        ids = [column for table in tables for column in table.ids.T]
+        for source, numbers in enumerate(ids + [block.columns for table in tables for block in table.lists]):
+            sources[numbers] = source
+        sources[: len(self.first_sources)] = self.first_sources
+        return sources[:-1]
+
+    @cached_property
     def _column_roles(self) -> list[int]:
-        """The role of each column of all tables' `ids`."""
-        own = [field.role for field in self._id_fields if field.table == OWN]
-        crosses = [USER if all(self._id_fields[at].role == USER for at in cross) else OTHER for cross in self.crosses]
-        return own + crosses + [field.role for field in self._id_fields[len(own) :]]
+        return [own[0].role if len({field.role for field in own}) == 1 else OTHER for own in self.id_columns]
 
     @cached_property
     def _fixed_roles(self) -> Ints:

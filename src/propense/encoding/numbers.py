@@ -41,6 +41,11 @@ class NumberScale:
         bounded = scaled.clip(-_FARTHEST, _FARTHEST)
         return np.nan_to_num(bounded + 0.1 * signed_log(scaled - bounded)).astype(np.float32)  # type: ignore[no-any-return]
 
+    def unscaled(self, scaled: float) -> float:
+        """The value that `scaled` stands for, within the bounds."""
+        log = np.clip(scaled, -_FARTHEST, _FARTHEST) * self.spread + self.centre
+        return float(np.copysign(np.expm1(abs(log)), log) * self.unit)
+
     def bins(self, values: Floats) -> Ints:
         """-1 where missing."""
         return np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))

@@ -10,7 +10,9 @@ import polars as pl
 from propense.arrays import Array, Floats, Ints
 from propense.errors import InputError
 from propense.events.layout import Layout
+from propense.events.period import Volume
 from propense.io.ids import id_text
+from propense.io.table import Table
 
 
 class Events(NamedTuple):
@@ -33,11 +35,18 @@ class Histories:
     """User ``u`` has the events from ``starts[u]`` up to ``starts[u + 1]``, by day."""
     events: Events
 
+    def between(self, first: int, end: int) -> "Histories":
+        """Some consecutive users."""
+        starts = self.starts[first : end + 1]
+        events = Events._make(column[starts[0] : starts[-1]] for column in self.events)
+        return Histories(self.users[first:end], self.hashes[first:end], starts - starts[0], events)
+
 
 @dataclass(frozen=True)
 class EventLog:
     """A whole log, and what was learned of it in reading."""
 
+    table: Table
     partitions: tuple[Histories, ...]
     layout: Layout
     actions: tuple[str, ...]
@@ -46,6 +55,7 @@ class EventLog:
     last_day: int
     """The last complete day. Later events may be present, and must not be used."""
     last_event_day: int
+    volume: Volume
     unusual_days: tuple[int, ...]
     """Those of outages and of sudden peaks."""
     has_clock: bool
@@ -67,6 +77,13 @@ class EventLog:
     def n_users(self) -> int:
         """Users with at least one kept row."""
         return sum(int(np.count_nonzero(np.diff(partition.starts))) for partition in self.partitions)
+
+    def some_users(self, most: int) -> list[Histories]:
+        """A random sample, which is the same for any order of rows and any number of partitions."""
+        firsts = np.cumsum([0, *(len(partition.users) for partition in self.partitions)]).tolist()
+        return [
+            own.between(0, most - first) for own, first in zip(self.partitions, firsts, strict=False) if first < most
+        ]
 
     def action_codes(self, names: Sequence[str]) -> Ints:
         """The code of each name, or -1 where the log has no such action."""

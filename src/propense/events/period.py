@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Bools, Ints
+from propense.arrays import Bools, Floats, Ints
 from propense.io.dates import FARTHEST_DAY, to_date
 from propense.progress import counted, note
 
@@ -25,6 +25,11 @@ class Volume:
         """The rows on each of `days`."""
         at = np.searchsorted(self.days, days).clip(max=len(self.days) - 1)
         return np.where(self.days[at] == days, self.rows[at], 0)
+
+    def around(self, days: Ints, first_day: int, last_day: int) -> Floats:
+        """The rows on each day's weekday from four weeks before to four after, ``(n_days, 9)``, or NaN outside."""
+        like = days[:, None] + 7 * np.arange(-4, 5)
+        return np.where((like >= first_day) & (like <= last_day), self.on(like), np.nan)
 
 
 @dataclass(frozen=True)
@@ -76,23 +81,22 @@ def unusual_days(volume: Volume, first_day: int, last_day: int) -> tuple[int, ..
     days = np.arange(max(first_day, last_day - _OLD_HISTORY_DAYS), last_day + 1)
     if len(days) < 28:
         return ()
-    around = days[:, None] + 7 * np.arange(-4, 5)
-    usual = np.nanmedian(np.where((around >= first_day) & (around <= last_day), volume.on(around), np.nan), axis=1)
+    usual = np.nanmedian(volume.around(days, first_day, last_day), axis=1)
     rows, found = volume.on(days), []
-    for first, end in _runs(rows <= usual / 20):
+    for first, end in runs(rows <= usual / 20):
         if np.count_nonzero(usual[first:end] >= 10) >= 3:
             found += days[first:end].tolist()
             note(
                 f"There are next to no events from {to_date(days[first])} to {to_date(days[end - 1])}, where "
                 f"{usual[first:end].mean():,.0f} a day are usual. If they are missing, users will look less active."
             )
-    for first, end in _runs(rows > 4 * np.maximum(usual, np.median(rows)) + 50):
+    for first, end in runs(rows > 4 * np.maximum(usual, np.median(rows)) + 50):
         if first > 0 and end < len(days):  # A peak at either end may be the new level.
             found += days[first:end].tolist()
     return tuple(sorted(found))
 
 
-def _runs(flags: Bools) -> list[list[int]]:
+def runs(flags: Bools) -> list[list[int]]:
     """The start and end of each run of true values."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 

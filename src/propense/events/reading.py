@@ -14,7 +14,7 @@ from propense.arrays import Floats, GrowingArray, Ints
 from propense.errors import InputError
 from propense.events.history import EventLog, Events, Histories, action_keys
 from propense.events.layout import Layout
-from propense.events.period import Period
+from propense.events.period import Period, unusual_days
 from propense.events.sorting import BUCKETS, Buckets, bucket_of, recoded, sort_by_user
 from propense.events.survey import survey
 from propense.io import roles
@@ -88,12 +88,14 @@ def read_log(
     if not minutes:
         until = "" if as_of is None else f" up to {to_date(as_of)}"
         raise InputError(f"{table.name} has no events{until}. It needs rows of visits, with a user and a time.")
-    period, last_day, unusual, has_clock = survey(minutes, as_of, executor)
+    volume, period, last_day, has_clock = survey(minutes, as_of, executor)
+    unusual = unusual_days(volume, period.first_day, last_day)
     del minutes
     step("Sorting events by user")
     actions, partitions = _arrange(collector, period, executor)
     dtype = _common_dtype(collector.user_dtypes, collector.users)
-    return EventLog(partitions, layout, actions, period.first_day, last_day, period.last_day, unusual, has_clock, dtype)
+    days = period.first_day, last_day, period.last_day
+    return EventLog(table, partitions, layout, actions, *days, volume, unusual, has_clock, dtype)
 
 
 def _collect(table: Table, layout: Layout, usual: Layout, as_of: int | None, executor: Executor) -> _Collector:

@@ -4,15 +4,15 @@ import numpy as np
 
 from propense.arrays import Ints
 from propense.compiled import kernel
-from propense.events.period import Period, Volume, last_complete_day, unusual_days, without_strays
+from propense.events.period import Period, Volume, last_complete_day, without_strays
 from propense.io.dates import MINUTES_A_DAY
 from propense.partitions import Executor
 
 _CLOCK_DAYS = 56
 
 
-def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Period, int, tuple[int, ...], bool]:
-    """The period covered, its last complete day, its unusual days, and whether there are times of day."""
+def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Volume, Period, int, bool]:
+    """The rows of each day, the period covered, its last complete day, and whether there are times of day."""
     shares = [minutes[start :: executor.threads] for start in range(min(executor.threads, len(minutes)))]
 
     def tally(first_day: int, n_days: int, bins_a_day: int) -> Ints:
@@ -36,7 +36,7 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     has_clock = bool(np.count_nonzero(by_minute(period.last_day + 1 - _CLOCK_DAYS, _CLOCK_DAYS).sum(axis=0)) > 2)
     if as_of is None:
         as_of = last_complete_day(volume, period, by_minute if has_clock else None)
-    return period, as_of, unusual_days(volume, period.first_day, as_of), has_clock
+    return volume, period, as_of, has_clock
 
 
 @kernel

@@ -32,6 +32,14 @@ class Attribute:
     known_share: float = 1.0
     """Of the entries in training, those with a number or one of `values`."""
 
+    @property
+    def features(self) -> list[str]:
+        """The names of its number, of its values' flags, and of the flag for a missing value."""
+        name = f"user:{self.column}"
+        return (
+            [name] * (self.median is not None) + [f"{name}={value}" for value in self.values] + [f"{name} is missing"]
+        )
+
 
 @dataclass(frozen=True)
 class UserTable:
@@ -131,14 +139,14 @@ def attribute_features(table: UserTable, attributes: tuple[Attribute, ...], entr
     """The features of each row, given its entry in `table`."""
     columns: Columns = {}
     for attribute in attributes:
-        name, numbers = f"user:{attribute.column}", None
+        own, numbers = [], None
         if attribute.median is not None:
             numbers = table.numbers[attribute.column].gather(entries)
-            columns[name] = Column(numbers.fill_null(attribute.median).to_numpy(), Scale.LOG)
+            own.append(Column(numbers.fill_null(attribute.median).to_numpy(), Scale.LOG))
         text = _categories(table.text[attribute.column].gather(entries), numbers)
-        flags = {f"{name}={value}": text.eq_missing(value) for value in attribute.values}
-        flags[f"{name} is missing"] = text.is_null()
-        columns |= {flag: Column(is_set.to_numpy().astype(np.float64), Scale.PLAIN) for flag, is_set in flags.items()}
+        flags = [*map(text.eq_missing, attribute.values), text.is_null()]
+        own += [Column(is_set.to_numpy().astype(np.float64), Scale.PLAIN) for is_set in flags]
+        columns |= zip(attribute.features, own, strict=True)
     return columns
 
 

@@ -10,6 +10,7 @@ from propense.features.visits import Rows, Visits
 HALF_LIVES = (1, 3, 7, 14, 30, 60, 180)
 _LEVEL_HALF_LIVES = (1, 7, 30)
 _COVER_HALF_LIVES = (14, 60)
+_VALUE_HALF_LIVES = (7, 30, 180)
 _LEVELS = dict.fromkeys(("first", "last", "mean", "max"), Scale.PLAIN)
 
 
@@ -20,6 +21,7 @@ def fading(half_lives: tuple[int, ...]) -> Floats:
 
 
 _FADING, _LEVEL_FADING, _COVER_FADING = fading(HALF_LIVES), fading(_LEVEL_HALF_LIVES), fading(_COVER_HALF_LIVES)
+_VALUE_FADING = fading(_VALUE_HALF_LIVES)
 
 
 def _weight(table: Floats, days: Floats) -> Floats:
@@ -63,6 +65,18 @@ def level_features(name: str, values: Array, visits: Visits, rows: Rows, age: Fl
     columns = named({f"h{h}": Scale.LOG for h in _LEVEL_HALF_LIVES}, sums, f"log_{name}_")
     columns |= named({f"rate_h{h}": Scale.LOG for h in _LEVEL_HALF_LIVES}, rates, f"log_{name}_")
     return columns | named(_LEVELS, levels, f"log_{name}_")
+
+
+def value_features(returns: Visits, values: Floats, rows: Rows, age: Floats, recency: Floats, horizon: int) -> Columns:
+    """For a numeric target, and in its unit: the total of a usual horizon, and of a usual visit."""
+    sums, counts = np.empty((2, len(_VALUE_HALF_LIVES), len(age)))
+    _decayed_sums(returns, values, rows, _VALUE_FADING, sums)
+    _decayed_sums(returns, np.ones(len(values)), rows, _VALUE_FADING, counts)
+    pace = sums * _weight(_VALUE_FADING, recency) * horizon / np.maximum(_exposure(_VALUE_FADING, age), horizon)
+    columns = named({f"value_pace_h{h}": Scale.LOG for h in _VALUE_HALF_LIVES}, pace)
+    columns |= named({f"value_visit_h{h}": Scale.LOG for h in _VALUE_HALF_LIVES}, sums / (counts + 1))
+    # The weight that is left for the mean of all users, beside that of the user's own visits.
+    return columns | {"value_doubt": Column(1 / (counts[-1] + 1), Scale.LOG)}
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 
 from propense.arrays import Array, Floats, Ints
 from propense.compiled import inlined, kernel
-from propense.features.visits import Rows, Visits
+from propense.features.visits import Rows, Visits, totals_between
 
 _NEVER = 1 << 30
 
@@ -12,6 +12,11 @@ _NEVER = 1 << 30
 def label_rows(returns: Visits, rows: Rows, horizon: int) -> Ints:
     """1 where the user has one of `returns` in the `horizon` days after the row's day, else 0."""
     return _label(returns.starts, returns.days, rows, horizon)
+
+
+def totals_ahead(returns: Visits, values: Floats, rows: Rows, horizon: int) -> Floats:
+    """The sum of one value a visit over the same days."""
+    return totals_between(returns, values, rows, 0, horizon)
 
 
 @inlined

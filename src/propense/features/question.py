@@ -24,8 +24,12 @@ class Question:
     """Things done to the user, such as a message sent. They are never a visit."""
     active_within: int | None = None
     """If given, only users with a visit in this many days up to the scoring day are asked about."""
+    target: str = "return"
+    """With ``events`` or ``amount``, their total over the horizon is asked too."""
 
     def __post_init__(self) -> None:
+        if self.target not in ("return", "events", "amount"):
+            raise InputError(f"--target takes return, events or amount, not {self.target!r}.")
         for option, days in ("--horizon", self.horizon), ("--active-within", self.active_within):
             if days is not None and not (isinstance(days, int) and 1 <= days <= _LONGEST_DAYS):
                 raise InputError(f"{option} takes a whole number of days from 1 to {_LONGEST_DAYS:,}, not {days!r}.")
@@ -38,8 +42,21 @@ class Question:
             for name, code in zip(names, log.action_codes(names), strict=True):
                 if code < 0:
                     raise InputError(f"{option} {name!r} is not in the log. Its actions are: {listed(log.actions)}.")
+        if self.target == "amount" and not log.has_amounts:
+            raise InputError("--target amount needs amounts, and the log has none. Name their column with --amount.")
         if (among(log, self.target_actions) & among(log, self.passive_actions)).any():
             raise InputError("An action cannot be both a --target-action and a --passive-action.")
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether a total is asked for."""
+        return self.target != "return"
+
+    def describe_total(self) -> str:
+        """As in "each user's expected ..."."""
+        kind = "number of events" if self.target == "events" else "amount"
+        actions = f" of {' or '.join(map(repr, self.target_actions))}" if self.target_actions else ""
+        return f"{kind}{actions} over the next {counted(self.horizon, 'day')}"
 
     def describe(self) -> str:
         """As in "the chance of being ..."."""

@@ -43,6 +43,17 @@ def signed_log(values: Floats) -> Floats:
     return np.copysign(np.log(np.abs(values) + 1), values)  # type: ignore[no-any-return]
 
 
+def unscaled(value: float, scale: Scale) -> float:
+    """A value of `to_matrix`, in its natural unit."""
+    if scale is Scale.LOG:
+        return float(np.copysign(np.expm1(abs(value)), value))
+    if scale is Scale.RATE:
+        return float(np.exp(value))
+    if scale is Scale.CHANCE:
+        return float(1 / (1 + np.exp(-value)))
+    return value**2 if scale is Scale.SHARE else value
+
+
 def to_matrix(columns: Columns) -> Floats:
     """What learners read: Float32 ``(n_features, n_rows)``, every value finite."""
     matrix = np.empty((len(columns), len(next(iter(columns.values())).values)), np.float32)

@@ -10,7 +10,7 @@ from propense.features import labels
 from propense.features.actions import action_features
 from propense.features.attributes import Attribute, UserTable, attribute_features
 from propense.features.core import core_features
-from propense.features.decay import frequency_features, level_features
+from propense.features.decay import frequency_features, level_features, value_features
 from propense.features.question import Question, among
 from propense.features.rhythm import history_of, rhythm_features
 from propense.features.scales import Column, Columns, Scale
@@ -47,8 +47,9 @@ class Snapshots:
 
     def of(self, histories: Histories, *, detailed: bool = True) -> "PartitionSnapshots":
         """Prepare one partition. Without `detailed` it serves only to choose and label rows."""
-        visits = visits_of(histories, ~self.is_passive, detailed=detailed and self.vocabulary is not None)
-        returns = visits_of(histories, self.is_target) if self.question.target_actions else visits
+        detailed = detailed and (self.vocabulary is not None or self.question.target == "amount")
+        visits = visits_of(histories, ~self.is_passive, detailed=detailed)
+        returns = visits_of(histories, self.is_target, detailed=detailed) if self.question.target_actions else visits
         return PartitionSnapshots(self, histories, visits, returns)
 
 
@@ -77,6 +78,14 @@ class PartitionSnapshots:
         """Meaningful only for days whose horizon ends within the log."""
         return labels.label_rows(self.returns, rows, self.whole.question.horizon)
 
+    def totals(self, rows: Rows) -> Floats:
+        """The numeric target, for the same days as `labels`."""
+        return labels.totals_ahead(self.returns, self._values, rows, self.whole.question.horizon)
+
+    @property
+    def _values(self) -> Floats:
+        return self.returns.amounts if self.whole.question.target == "amount" else self.returns.events
+
     def features(self, rows: Rows) -> Columns:
         """The features of `rows`, from events up to each row's day."""
         whole = self.whole
@@ -87,6 +96,9 @@ class PartitionSnapshots:
         columns |= self._habits(rows, age, recency, whole.vocabulary)
         if whole.question.target_actions:
             columns |= self._of_some_actions("target_", self.returns, rows, age)
+        if whole.question.is_numeric:
+            since = history_of(self.returns, rows)[1]
+            columns |= value_features(self.returns, self._values, rows, age, since, whole.question.horizon)
         if whole.question.passive_actions:
             columns |= self._of_some_actions("passive_", visits_of(self.histories, whole.is_passive), rows, age)
         if whole.vocabulary.actions:

@@ -48,6 +48,22 @@ def visits_of(histories: Histories, counts_as_visit: Bools, *, detailed: bool = 
 
 
 @kernel
+def totals_between(visits: Visits, values: Floats, rows: Rows, after: int, until: int) -> Floats:
+    """For each row on a day D, the sum of one value a visit over the days after ``D + after``, up to ``D + until``."""
+    out = np.zeros(len(rows.days))
+    for user in range(len(rows.starts) - 1):
+        first, end = visits.starts[user], visits.starts[user + 1]
+        for row in range(rows.starts[user], rows.starts[user + 1]):
+            while first < end and visits.days[first] <= rows.days[row] + after:
+                first += 1
+            for visit in range(first, end):
+                if visits.days[visit] > rows.days[row] + until:
+                    break
+                out[row] += values[visit]
+    return out
+
+
+@kernel
 def _gather_days(starts: Ints, events: Events, counts_as_visit: Bools, out: Visits) -> None:
     minutes, actions, counts, amounts = events
     day_starts, days, volumes, net_amounts, opened, closed = out

@@ -64,7 +64,7 @@ def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> N
     elif extension == ".jsonl":
         file.writelines(part.write_ndjson().encode() for frame in frames for part in frame.iter_slices(_SLICE_ROWS))
     elif extension == ".xlsx":
-        file.write(_workbook(pl.concat(map(_flat, frames), how="vertical_relaxed")))
+        file.write(_workbook(pl.concat(map(flat, frames), how="vertical_relaxed")))
     elif extension.endswith(".gz"):
         with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
             write_csv(frames, cast("IO[bytes]", packed), separator)
@@ -75,7 +75,7 @@ def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> N
 def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     changed, is_first = 0, True
-    for frame in map(_flat, frames):
+    for frame in map(flat, frames):
         risky = frame.select(pl.selectors.string().str.contains(_FORMULA).sum())
         changed += sum(column.item() for column in risky)
         safe = frame.with_columns(pl.col(c.name).str.replace(_FORMULA, "'${1}") for c in risky if c.item())
@@ -92,7 +92,7 @@ def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = 
         )
 
 
-def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+def flat(frame: pl.DataFrame) -> pl.DataFrame:
     """With only what a cell can hold: lists become ``a|b|c``."""
     columns = []
     for column in frame:

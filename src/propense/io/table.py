@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -93,6 +94,17 @@ class Table:
             known = {fold(name) for name in names}
             names += [name for name in part.columns if name and fold(name) not in known]
         return list(dict.fromkeys(names))
+
+    @property
+    def common_columns(self) -> list[str]:
+        """Those that every part has, once."""
+        folded = [Counter(map(fold, part.columns)) for part in self.parts]
+        once = [{name for name, times in Counter(part.columns).items() if times == 1} for part in self.parts]
+        return [
+            name
+            for name in self.columns
+            if all(name in own or f[fold(name)] == 1 for own, f in zip(once, folded, strict=True))
+        ]
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row of every part."""

@@ -1,33 +1,19 @@
-"""A model's figures beside a simple rule's, with intervals from resampling whole users."""
+"""A model's figures beside a simple rule's."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
-from propense.metrics.measures import Ranking, losses, sigmoid
+from propense.metrics.intervals import Estimate, estimate
+from propense.metrics.scorecard import Decision, Outcomes, measure_probabilities, measure_values
 from propense.partitions import Executor
-
-_DRAWS = 200
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-
-def shown(estimate: Estimate | None, form: str) -> str:
-    """A figure and its interval in a format such as ``.3f``."""
-    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})" if estimate else "undefined"
 
 
 @dataclass(frozen=True)
 class Grades:
-    """An AUC is None where the rows are all of one class."""
+    """A measure is None where it is undefined, as an AUC is on rows of one class."""
 
     rows: int
     users: int
@@ -35,37 +21,52 @@ class Grades:
     observed: Estimate
     predicted: Estimate
     log_loss: Estimate
+    normalised_entropy: Estimate
     brier: Estimate
+    predicted_over_observed: Estimate | None
+    calibration_error: Estimate
     auc: Estimate | None
+    gauc: Estimate | None
+    pr_auc: Estimate | None
+    pr_auc_negative: Estimate | None
+    break_even: Estimate | None
+    lift: Estimate | None
+    accuracy: Estimate
+    precision: Estimate | None
+    recall: Estimate | None
+    f_beta: Estimate | None
     rule_log_loss: Estimate
     rule_auc: Estimate | None
     gain: Estimate
     """The share by which the model's log loss is below the rule's, on the same draws."""
 
 
-def grade(y: Floats, z: Floats, rule_z: Floats, users: Ints, seed: int, executor: Executor) -> Grades:
-    """Grade the log-odds `z` and `rule_z`. A user's rows are alike, so they are drawn together."""
-    ids, groups = np.unique(users, return_inverse=True)
-    p = sigmoid(z)
-    terms = np.ones_like(p), y, p, losses(y, z), (p - y) ** 2, losses(y, rule_z)
-    sums = np.array([np.bincount(groups, term) for term in terms])
-    rankings = Ranking(y, z, groups), Ranking(y, rule_z, groups)
+@dataclass(frozen=True)
+class ValueGrades:
+    """For a numeric target."""
 
-    def measure(weights: Floats) -> list[float]:
-        rows, *totals = np.einsum("mg,g->m", sums, weights)
-        observed, predicted, loss, brier, rule_loss = np.array(totals) / rows
-        auc, rule_auc = (ranking.auc(weights) for ranking in rankings)
-        return [observed, predicted, loss, brier, auc, rule_loss, rule_auc, 1 - loss / rule_loss]
+    mean_value: Estimate
+    mean_expected: Estimate
+    mse: Estimate
+    mae: Estimate
+    rule_mse: Estimate
+    rule_mae: Estimate
 
-    def resample(draw: int) -> list[float]:
-        drawn = np.random.default_rng([seed, draw]).integers(len(ids), size=len(ids))
-        return measure(np.bincount(drawn, minlength=len(ids)).astype(np.float64))
 
-    values, draws = measure(np.ones(len(ids))), np.array(executor.map(resample, range(_DRAWS))).T
+def grade(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: int, executor: Executor) -> Grades:
+    """Grade the log-odds `z` and `rule_z`."""
+    own, rule = measure_probabilities(outcomes, [z, rule_z], Decision(), seed, executor)
+    own |= {"rule_log_loss": rule["log_loss"], "rule_auc": rule["auc"], "gain": 1 - own["log_loss"] / rule["log_loss"]}
+    return Grades(len(z), len(np.unique(outcomes.groups)), int(outcomes.y.sum()), **_estimates(own))
 
-    def estimate(at: int) -> Estimate:
-        low, high = np.nanquantile(np.append(draws[at], values[at]), [0.025, 0.975])
-        return Estimate(float(values[at]), float(low), float(high))
 
-    auc, rule_auc = (None, None) if np.isnan(values[4]) else (estimate(4), estimate(6))
-    return Grades(len(y), len(ids), int(y.sum()), *map(estimate, range(4)), auc, estimate(5), rule_auc, estimate(7))  # type: ignore[call-arg]
+def grade_values(
+    values: Floats, users: Ints, expected: Floats, by_rule: Floats, seed: int, executor: Executor
+) -> ValueGrades:
+    """Grade the numbers `expected` and `by_rule`."""
+    own, rule = measure_values(values, users, [expected, by_rule], seed, executor)
+    return ValueGrades(**_estimates(own | {"rule_mse": rule["mse"], "rule_mae": rule["mae"]}))
+
+
+def _estimates(draws: dict[str, Floats]) -> dict[str, Any]:
+    return {name: estimate(own) for name, own in draws.items()}

@@ -11,8 +11,6 @@ from propense.models.sample import Inputs
 from propense.models.trees import Trees
 from propense.partitions import Executor
 
-_CHUNK_ROWS = 16_384
-
 
 @dataclass(frozen=True)
 class Boosted:
@@ -28,11 +26,10 @@ class Boosted:
 
     def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's log-odds."""
-        if len(inputs.x) != len(self.linear.coef):
-            raise ValueError(f"expected {len(self.linear.coef)} features, not {len(inputs.x)}")
+        return inputs.by_chunks(
+            lambda x: self.linear.log_odds(x) + self.trees.log_odds(x), len(self.linear.coef), executor
+        )
 
-        def of_rows(first: int) -> Floats:
-            x = np.ascontiguousarray(inputs.x[:, first : first + _CHUNK_ROWS])
-            return self.linear.log_odds(x) + self.trees.log_odds(x)
-
-        return np.concatenate(executor.map(of_rows, range(0, max(inputs.x.shape[1], 1), _CHUNK_ROWS)))
+    def staged(self, x: Floats) -> Floats:
+        """The log-odds with 0, 1, 2, ... trees, ``(n_rows, n_trees + 1)``."""
+        return self.linear.log_odds(x)[:, None] + np.pad(self.trees.staged(x), ((0, 0), (1, 0)))

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees, grown by LightGBM from given starting log-odds."""
+"""Trees grown by LightGBM: boosted from a given start, alone, or as a forest."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -25,7 +25,6 @@ TUNABLE: Mapping[str, float] = {
     "extra_trees": True,
 }
 _FIXED = {
-    "objective": "binary",
     "boost_from_average": False,
     "use_missing": False,
     "bagging_freq": 1,
@@ -42,32 +41,37 @@ _PATIENCE, _LEAST_GAIN = 15, 3e-4
 
 
 def grow_trees(
-    train: tuple[Sample, Floats],
+    train: tuple[Sample, Floats | None],
     valid: tuple[Sample, Floats] | None,
     most_trees: int,
-    parameters: Mapping[str, float],
+    parameters: Mapping[str, float | str],
     seed: int,
     threads: int,
 ) -> Trees:
-    """Each sample comes with its starting log-odds. With `valid`, stop when its loss no longer falls."""
-    lightgbm = _import_lightgbm()
+    """Each sample comes with its starting predictions. With `valid`, stop when its loss no longer falls."""
+    lightgbm = import_lightgbm()
     n_features, n_rows = train[0].x.shape
     for_small_tables = {
         "min_data_in_leaf": min(TUNABLE["min_data_in_leaf"], max(5, n_rows // 50)),
         "feature_fraction": max(TUNABLE["feature_fraction"], min(12 / n_features, 1)),
     }
-    chosen = {**TUNABLE, **for_small_tables, **parameters}
+    chosen = {"objective": "binary", **TUNABLE, **for_small_tables, **parameters}
     settings = {**chosen, **_FIXED, "seed": seed, "num_threads": threads}
     if chosen["bagging_fraction"] == 1:
         settings["bagging_freq"] = 0
 
-    def dataset(sample: Sample, start: Floats, reference: Any = None) -> Any:
+    def dataset(sample: Sample, start: Floats | None, reference: Any = None) -> Any:
         return lightgbm.Dataset(sample.x.T, sample.y, reference, sample.weights, init_score=start, params=settings)
 
     learning = dataset(*train)
     watched = [dataset(*valid, learning)] if valid else []
-    least_gain = _LEAST_GAIN * float(np.mean(losses(valid[0].y, valid[1]))) if valid else 0.0
-    stopping = [lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=least_gain)] if valid else []
+    stopping = []
+    if valid:
+        y, start = valid[0].y, valid[1]
+        loss = np.average(
+            losses(y, start) if chosen["objective"] == "binary" else (y - start) ** 2, 0, valid[0].weights
+        )
+        stopping.append(lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN * float(loss)))
     try:
         booster = lightgbm.train(
             settings, learning, most_trees, watched, callbacks=stopping, keep_training_booster=True
@@ -77,7 +81,7 @@ def grow_trees(
     return to_arrays([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
 
 
-def _import_lightgbm() -> Any:
+def import_lightgbm() -> Any:
     """Late, since it takes seconds and scoring does without it."""
     try:
         import lightgbm

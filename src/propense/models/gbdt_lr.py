@@ -17,7 +17,7 @@ from propense.partitions import Executor
 
 _MOST_COLUMNS, _MOST_CELLS = 300, 5e7
 _CHUNK_ROWS = 16_384
-_LEAF_VALUE = 0.3
+LEAF_VALUE = 0.3
 """There are many leaves to a row and they say much the same, so each is held back more than a raw feature."""
 TREE_DEFAULTS = {
     "num_leaves": 12,
@@ -57,11 +57,11 @@ class Leaves:
         one, other = (np.concatenate(leaves) for leaves in zip(*chunks, strict=True))
         nodes = np.hstack([one, other + len(self.halves[0].values)])
         if grown_on is None:
-            leaves = Block.of_fields(nodes, np.full(nodes.shape, _LEAF_VALUE / 2, np.float32))
+            leaves = Block.of_fields(nodes, np.full(nodes.shape, LEAF_VALUE / 2, np.float32))
         else:
             keep = grown_on[:, None] != (np.arange(nodes.shape[1]) >= one.shape[1])
             starts = np.append(0, keep.sum(axis=1).cumsum())
-            leaves = Block(starts, nodes[keep].astype(np.int32), np.full(starts[-1], _LEAF_VALUE, np.float32))
+            leaves = Block(starts, nodes[keep].astype(np.int32), np.full(starts[-1], LEAF_VALUE, np.float32))
         own, shared = (
             block._replace(columns=block.columns + np.int32(self.n_nodes)) for block in (design.own, design.shared)
         )

@@ -32,6 +32,12 @@ class Linear:
         if not self.coef.shape == self.centre.shape == self.low.shape == self.high.shape == (self.coef.size,):
             raise ValueError("the linear model's arrays differ in length")
 
+    @classmethod
+    def constant(cls, n_features: int, value: float) -> "Linear":
+        """The model that reads nothing."""
+        zeros = np.zeros(n_features)
+        return cls(zeros, zeros, zeros, zeros, value)
+
     def log_odds(self, x: Floats) -> Floats:
         """For Float32 ``(n_features, n_rows)``."""
         return _predict(x, self.coef, self.centre, self.low, self.high, self.intercept)

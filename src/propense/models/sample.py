@@ -1,12 +1,16 @@
 """Rows to learn from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.metrics.measures import losses
 from propense.models.design import Design
+from propense.partitions import Executor
+
+_CHUNK_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,13 @@ class Inputs:
         """The sparse form."""
         assert self.sparse is not None
         return self.sparse
+
+    def by_chunks(self, predict: Callable[[Floats], Floats], n_features: int, executor: Executor) -> Floats:
+        """`predict` of the dense form, on runs of rows that fit the cache."""
+        if len(self.x) != n_features:
+            raise ValueError(f"expected {n_features} features, not {len(self.x)}")
+        runs = (self.x[:, first : first + _CHUNK_ROWS] for first in range(0, max(self.x.shape[1], 1), _CHUNK_ROWS))
+        return np.concatenate(executor.map(lambda x: predict(np.ascontiguousarray(x)), runs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +66,12 @@ class Sample(Inputs):
         dense = None if self.dense is None else self.dense.take(rows, axis=1)
         sparse = None if self.sparse is None else self.sparse.take(rows)
         return Sample(dense, sparse, y=self.y[rows], weights=self.weights[rows])
+
+    def evened(self, most_rows: int) -> "Sample":
+        """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
+        size, ends = min(most_rows, len(self)), np.cumsum(self.weights)
+        taken = self.take(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
+        return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))
 
 
 def sampling_rates(wanted: Floats, rows: Floats | float, most_rows: int) -> Floats:

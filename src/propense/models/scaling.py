@@ -1,4 +1,4 @@
-"""Dense features for the sparse learners."""
+"""Dense features, standardised for the learners that need it."""
 
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -29,10 +29,13 @@ class Scaler:
         """From ``(n_features, n_rows)``."""
         return cls(x.mean(axis=1), x.std(axis=1).clip(0.01))
 
+    def standardised(self, x: Floats) -> Floats:
+        """Float32 ``(n_features, n_rows)``."""
+        scaled = (x - self.centre[:, None]) / self.spread[:, None]
+        return np.ascontiguousarray(scaled.clip(-_FARTHEST, _FARTHEST, out=scaled), np.float32)
+
     def with_sparse(self, inputs: Rows) -> Rows:
         """`inputs` with its dense features in sparse form too."""
-        values = np.ascontiguousarray(
-            ((inputs.x.T - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST) * np.float32(_SIZE)
-        )
+        values = np.multiply(self.standardised(inputs.x).T, np.float32(_SIZE), order="C")
         columns = np.broadcast_to(np.arange(len(self.centre)), values.shape)
         return replace(inputs, sparse=Design(Block.of_fields(columns, values), len(self.centre)))

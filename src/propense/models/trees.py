@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
+from propense.arrays import Bools, Floats, Ints
 from propense.compiled import kernel
 
 _BLOCK_ROWS = 256
@@ -12,7 +12,7 @@ _BLOCK_ROWS = 256
 
 @dataclass(frozen=True)
 class Trees:
-    """Nodes of all trees, numbered together. A leaf is its own left and right child."""
+    """Nodes of all trees, numbered together, parents first. A leaf is its own left and right child."""
 
     roots: Ints
     depths: Ints
@@ -47,6 +47,22 @@ class Trees:
         out = np.empty((x.shape[1], len(self)), np.int32)
         _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values, out)
         return out
+
+    def staged(self, x: Floats) -> Floats:
+        """The sum of the first 1, 2, 3, ... trees, ``(n_rows, n_trees)``."""
+        return self.values[self.leaves(x)].cumsum(axis=1)
+
+    @property
+    def is_leaf(self) -> Bools:
+        """For each node."""
+        return self.children[:, 0] == np.arange(len(self.values))  # type: ignore[no-any-return]
+
+    def totals(self, x: Floats, weights: Floats) -> Floats:
+        """The weight of the rows that pass through each node."""
+        totals = np.bincount(self.leaves(x).ravel(), np.repeat(weights, len(self)), len(self.values))
+        for node in np.flatnonzero(~self.is_leaf)[::-1]:
+            totals[node] = totals[self.children[node]].sum()
+        return totals
 
 
 @kernel

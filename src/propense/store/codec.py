@@ -1,4 +1,4 @@
-"""Frozen dataclasses as JSON and arrays, and back. Only the types that the caller names are ever built."""
+"""Frozen dataclasses and small tables as JSON and arrays, and back. Only the types that the caller names are ever built."""
 
 import dataclasses
 import math
@@ -8,12 +8,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from propense.arrays import Array, Floats
+
+_COLUMN_TYPES = {
+    str(dtype): dtype for dtype in (pl.String, pl.Boolean, pl.Int64, pl.UInt32, pl.Float32, pl.Float64, pl.Null)
+}
 
 
 def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     """`value` as plain JSON values. Each array moves to `arrays`, and its name stands in its place."""
+    if isinstance(value, pl.DataFrame):
+        return [{"name": column.name, "type": str(column.dtype), "values": _plain(column)} for column in value]
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         value = fields | ({"kind": kind} if (kind := getattr(value, "KIND", None)) else {})
@@ -29,6 +36,10 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _plain(column: pl.Series) -> list[Any]:
+    return (column.set(~column.is_finite().fill_null(True), None) if column.dtype.is_float() else column).to_list()
+
+
 def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
     """The `kind` that `encode` made `value` from. Raises ValueError or KeyError where it does not fit."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
@@ -36,6 +47,8 @@ def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
         if type(None) in arguments:
             return None if value is None else decode(arguments[0], value, arrays)
         return decode({option.KIND: option for option in arguments}[value["kind"]], value, arrays)
+    if kind is pl.DataFrame:
+        return pl.DataFrame([pl.Series(own["name"], own["values"], _COLUMN_TYPES[own["type"]]) for own in value])
     if isinstance(value, dict) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
         hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "KIND"}
         return kind(**{name: decode(hint, value[name], arrays) for name, hint in hints.items()})

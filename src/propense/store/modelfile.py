@@ -22,6 +22,19 @@ _DIGEST_LENGTH = 64
 
 def save(path: Path, task: str, model: Any) -> None:
     """Write the whole model, or leave the earlier file as it was. Equal models give equal bytes."""
+    body = _packed(task, model)
+    with replacing(path) as file:
+        file.write(body)
+        file.write(hashlib.sha256(body).hexdigest().encode())
+
+
+def size_of(part: Any) -> int:
+    """The bytes that a part of a model takes in its file."""
+    return len(_packed("", part))
+
+
+def _packed(task: str, model: Any) -> memoryview:
+    """All but the checksum."""
     arrays: dict[str, Array] = {}
     manifest = {
         "format": "propense",
@@ -36,10 +49,7 @@ def save(path: Path, task: str, model: Any) -> None:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
         archive.comment = bytes(_DIGEST_LENGTH)
-    body = buffer.getbuffer()[:-_DIGEST_LENGTH]
-    with replacing(path) as file:
-        file.write(body)
-        file.write(hashlib.sha256(body).hexdigest().encode())
+    return buffer.getbuffer()[:-_DIGEST_LENGTH]
 
 
 def load(path: Path, kinds: Mapping[str, type]) -> Any:

@@ -1,12 +1,14 @@
 """What a recipe is given, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
-from propense.arrays import Floats
+from propense.arrays import Floats, Ints
 from propense.models.mixture import Mixture
 from propense.models.mlr import Structure
+from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.training.predictor import Member
 from propense.training.settings import Learner
@@ -17,6 +19,9 @@ class Fit(NamedTuple):
 
     member: Member
     choices: Mapping[str, float]
+    judged: tuple[tuple[int, float], ...] = ()
+    """The validation loss at some of its solver's iterations."""
+    tuned: Mapping[str, float] = MappingProxyType({})
 
 
 class Ridge(NamedTuple):
@@ -36,6 +41,8 @@ class Context:
     structure: Structure = field(default_factory=Structure)
     defaults: Mapping[str, float] = field(default_factory=dict)
     """The task's own, for parameters that the user has not set."""
+    readable: Ints | None = None
+    """The dense features that rules may use, if not all."""
     ridges: dict[bool, Ridge] = field(default_factory=dict)
     """The LRs fitted so far, without and with a bias. So a context serves one sample only."""
 
@@ -46,3 +53,7 @@ class Context:
     def candidates(self, name: str, values: Sequence[float]) -> Sequence[float]:
         """The value that the user set, or else `values`."""
         return [self.learner.parameters[name]] if name in self.learner.parameters else values
+
+
+Recipe: TypeAlias = Callable[[Context, Sample, Sample | None, Fit | None], Fit]
+"""From rows to learn, and either validation rows or an earlier fit whose choices stand."""

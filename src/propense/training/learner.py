@@ -1,6 +1,6 @@
 """The table learner: fit some learners, blend and calibrate them on validation rows, then refit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,19 +8,24 @@ import numpy as np
 
 from propense.arrays import Floats
 from propense.metrics.measures import sigmoid
+from propense.models.linear import fit_linear
 from propense.models.sample import Sample
 from propense.progress import step
 from propense.training import sparse_recipes
 from propense.training.calibration import CALIBRATIONS, fit_shift
-from propense.training.context import Context, Fit
-from propense.training.dense_recipe import boosted
+from propense.training.context import Context, Fit, Recipe
+from propense.training.dense_recipes import boosted, forest, mlp, tree
 from propense.training.predictor import Member, Predictor
+from propense.training.tuning import Trial, tune, with_parameters
 
-DENSE_RECIPES = ("linear and trees", "linear", "trees")
-_RECIPES: Mapping[str, Callable[[Context, Sample, Sample | None, Fit | None], Fit]] = {
+DENSE_RECIPES = ("linear and trees", "linear", "trees", "tree", "forest", "mlp")
+_RECIPES: Mapping[str, Recipe] = {
     "linear and trees": boosted,
     "linear": partial(boosted, trees=False),
     "trees": partial(boosted, linear=False),
+    "tree": tree,
+    "forest": forest,
+    "mlp": mlp,
     "lr": sparse_recipes.lr,
     "fm": sparse_recipes.fm,
     "gbdt-lr": sparse_recipes.gbdt_lr,
@@ -29,6 +34,7 @@ _RECIPES: Mapping[str, Callable[[Context, Sample, Sample | None, Fit | None], Fi
 _EVENNESS = 2.0
 """How hard the shares are pulled towards being equal, against the summed validation loss."""
 _LEAST_SHARE = 0.03
+_STACK_L2 = 10.0
 
 
 @dataclass(frozen=True)
@@ -37,25 +43,42 @@ class Chosen:
 
     predictor: Predictor
     fits: Mapping[str, Fit]
+    trials: tuple[Trial, ...]
 
 
 def fit(context: Context, names: Sequence[str], train: Sample, valid: Sample) -> Chosen:
     """Learn from `train`. Every choice comes from `valid`."""
-    fits = []
+    fits, trials = [], []
     for name in names:
         step(f"Fitting {name} on {len(train):,} rows")
-        fits.append(_RECIPES[name](context, train, valid, None))
+        own = _RECIPES[name](context, train, valid, None)
+        if context.learner.tune:
+            own, tried = tune(name, _RECIPES[name], own, context, train, valid)
+            trials += tried
+        fits.append(own)
     predictor, kept = blend(context, [fit.member for fit in fits], valid)
-    return Chosen(predictor, {names[at]: fits[at] for at in kept})
+    return Chosen(predictor, {names[at]: fits[at] for at in kept}, tuple(trials))
 
 
 def blend(context: Context, members: Sequence[Member], valid: Sample) -> tuple[Predictor, list[int]]:
-    """The calibrated blend of the members that help, and which those are."""
+    """The calibrated blend, and which members are in it.
+
+    ``average`` gives them equal shares, and ``stack`` the weights of an LR on their log-odds. Otherwise the shares are
+    positive and sum to 1, and members that do not help are dropped.
+    """
     z = np.array([member.log_odds(valid, context.executor) for member in members])
     # Each is judged at the right level, since the calibration will correct that.
-    shares = _shares(np.array([own + fit_shift(valid.y, own, valid.weights) for own in z]), valid)
-    kept = np.flatnonzero(shares >= _LEAST_SHARE).tolist()
-    shares = shares[kept] / shares[kept].sum()
+    levelled = np.array([own + fit_shift(valid.y, own, valid.weights) for own in z])
+    kept = list(range(len(z)))
+    if context.learner.model == "average":
+        shares = np.full(len(z), 1 / len(z))
+    elif context.learner.model == "stack":
+        held_out = Sample(levelled.astype(np.float32), y=valid.y, weights=valid.weights)
+        shares = fit_linear(held_out, _STACK_L2, context.executor).coef + 1e-9
+    else:
+        shares = _shares(levelled, valid)
+        kept = np.flatnonzero(shares >= _LEAST_SHARE).tolist()
+        shares = shares[kept] / shares[kept].sum()
     calibration = CALIBRATIONS[context.learner.calibration](
         valid.y, (shares[:, None] * z[kept]).sum(axis=0), valid.weights
     )
@@ -86,7 +109,7 @@ def refit(context: Context, chosen: Chosen, sample: Sample) -> tuple[Predictor, 
     members = []
     for name, before in chosen.fits.items():
         step(f"Refitting {name} on {len(sample):,} rows")
-        members.append(_RECIPES[name](context, sample, None, before).member)
+        members.append(_RECIPES[name](with_parameters(context, before.tuned), sample, None, before).member)
     predictor = Predictor(tuple(members), chosen.predictor.shares, chosen.predictor.calibration)
     z = predictor.log_odds(sample, context.executor)
     shift = fit_shift(sample.y, z, sample.weights)

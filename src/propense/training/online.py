@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from propense.arrays import Ints
-from propense.models.boosted import Boosted
 from propense.models.factors import Factors
 from propense.models.mixture import NO_ROLES, Mixture
 from propense.models.mlr import MixtureSettings, Structure
 from propense.models.sample import Sample
 from propense.training.context import Context
-from propense.training.predictor import Member
+from propense.training.predictor import DenseMember, Member
 
 
 def untrained(context: Context, name: str, n_features: int) -> Member:
@@ -36,11 +35,11 @@ def learn(context: Context, members: Sequence[Member], roles: Sequence[Ints], sa
 
     def of_member(pair: tuple[Member, Ints]) -> Member:
         member, own_roles = pair
-        return member if isinstance(member, Boosted) else member.learn(sample, own_roles, context.learner.seed)
+        return member if isinstance(member, DenseMember) else member.learn(sample, own_roles, context.learner.seed)
 
     return context.executor.map(of_member, zip(members, roles, strict=True))
 
 
 def reopened(members: Sequence[Member], n_features: int) -> list[Member]:
     """Copies that can learn, with room for `n_features`."""
-    return [member if isinstance(member, Boosted) else member.reopened(n_features) for member in members]
+    return [member if isinstance(member, DenseMember) else member.reopened(n_features) for member in members]

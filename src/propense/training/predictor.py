@@ -7,15 +7,20 @@ import numpy as np
 
 from propense.arrays import Floats
 from propense.models.boosted import Boosted
+from propense.models.contributions import Parts, Topics, contributions
 from propense.models.factors import Factors
+from propense.models.forest import Forest
 from propense.models.gbdt_lr import LeafModel
 from propense.models.mixture import Mixture
+from propense.models.network import Network
 from propense.models.sample import Inputs
 from propense.partitions import Executor
 from propense.progress import counted
 from propense.training.calibration import Calibration
 
-Member: TypeAlias = Boosted | Mixture | Factors | LeafModel
+DenseMember: TypeAlias = Boosted | Forest | Network
+"""These cannot go on learning from new rows."""
+Member: TypeAlias = DenseMember | Mixture | Factors | LeafModel
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,43 @@ class Predictor:
     @property
     def reads_dense(self) -> bool:
         """Whether a member needs the dense form of its input."""
-        return any(isinstance(member, Boosted) for member in self.members)
+        return any(isinstance(member, DenseMember) for member in self.members)
 
     @property
     def reads_sparse(self) -> bool:
         """Whether a member needs the sparse form."""
-        return not all(isinstance(member, Boosted) for member in self.members)
+        return not all(isinstance(member, DenseMember) for member in self.members)
 
     def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's calibrated log-odds."""
-        pairs = ((member, share) for member, share in zip(self.members, self.shares, strict=True) if share)
-        return self.calibration(np.sum([share * member.log_odds(inputs, executor) for member, share in pairs], axis=0))
+        return self.calibration(self.blended(inputs, executor))
+
+    @property
+    def used(self) -> list[tuple[Member, float]]:
+        """The members that have a share, with it."""
+        return [(member, share) for member, share in zip(self.members, self.shares, strict=True) if share]
+
+    def blended(self, inputs: Inputs, executor: Executor) -> Floats:
+        """Each row's log-odds before the calibration."""
+        return np.sum([share * member.log_odds(inputs, executor) for member, share in self.used], axis=0)  # type: ignore[no-any-return]
+
+    def staged(self, inputs: Inputs) -> Floats:
+        """Calibrated log-odds as trees join the first member that has any: ``(n_rows, n_trees + 1)``, or no columns."""
+        blended = self.blended(inputs, Executor(1))[:, None]
+        for member, share in self.used:
+            if isinstance(member, Boosted | Forest) and len(member.trees):
+                stages = member.staged(np.ascontiguousarray(inputs.x))
+                return self.calibration(blended + share * (stages - stages[:, -1:]))
+        return blended[:, :0]
+
+    def parts(self, inputs: Inputs, topics: Topics) -> Parts:
+        """What each topic adds to each row's calibrated log-odds."""
+        own = [(contributions(member, inputs, topics), share) for member, share in self.used]
+        blend = Parts(
+            sum(share * parts.base for parts, share in own), np.sum([share * p.values for p, share in own], 0)
+        )
+        base = float(self.calibration(np.array(blend.base)))
+        return blend.through(base, self.calibration(blend.base + blend.values.sum(axis=1)))
 
     def shifted(self, by: float) -> "Predictor":
         """The same, with every log-odds higher by `by`."""
@@ -53,15 +84,17 @@ class Predictor:
         """The members in words."""
         if len(self.members) == 1:
             return _describe(self.members[0])
-        return "; ".join(
-            f"{share:.0%} {_describe(m)}" for m, share in zip(self.members, self.shares, strict=True) if share
-        )
+        return "; ".join(f"{share:.0%} {_describe(member)}" for member, share in self.used)
 
 
 def _describe(member: Member) -> str:
     if isinstance(member, Boosted):
         parts = [f"a linear model on {len(member.linear.coef)} features"] * bool(member.linear.coef.any())
         return " and ".join(parts + [counted(len(member.trees), "tree")] * bool(len(member.trees))) or "a constant"
+    if isinstance(member, Forest):
+        return f"a forest of {counted(len(member.trees), 'tree')}"
+    if isinstance(member, Network):
+        return f"an MLP with {counted(member.n_parameters, 'parameter')}"
     if isinstance(member, Factors):
         return f"FM with {counted(member.n_factors, 'factor')}"
     if isinstance(member, LeafModel):

@@ -89,7 +89,7 @@ def fm(context: Context, sample: Sample, valid: Sample | None, before: Fit | Non
         settings = FactorSettings(context.get("n_factors", 16), ridge.l2, factor_l2, most, learning_rate=rate)
         model, descent = fit_factors(sample, settings, context.learner.seed, context.executor, valid, linear)
         choices = {"l2": ridge.l2, "factor_l2": factor_l2, "iterations": descent.iterations}
-        return _loss(model, valid, context), Fit(model, choices)
+        return _loss(model, valid, context), Fit(model, choices, descent.judged)
 
     grid = context.candidates("factor_l2", [min(ridge.l2, 3) * times for times in (16, 5, 1.5)])
     return _walk([before.choices["factor_l2"]] if before else grid, attempt)[1]
@@ -121,4 +121,5 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
     model, descent = fit_mixture(
         sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
     )
-    return Fit(model, {"l2": ridge.l2, "iterations": descent.iterations, "pretraining": descent.pretraining})
+    choices = {"l2": ridge.l2, "iterations": descent.iterations, "pretraining": descent.pretraining}
+    return Fit(model, choices, descent.judged)

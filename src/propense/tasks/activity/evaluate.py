@@ -9,12 +9,13 @@ from propense.events.history import EventLog
 from propense.features.question import Question
 from propense.io.dates import to_date
 from propense.io.sources import Source
-from propense.metrics.grades import Grades, grade
+from propense.metrics.grades import Grades, ValueGrades
 from propense.partitions import Executor
 from propense.progress import step
 from propense.splits import Part
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.inputs import check_history, first_scoring_day, with_model
+from propense.tasks.activity.judging import judge
 from propense.tasks.activity.sampling import draw, take_census
 from propense.tasks.activity.summary import describe_grades
 
@@ -28,20 +29,25 @@ class Evaluation(Grades):
     first_day: dt.date
     last_day: dt.date
     question: str
+    totals: ValueGrades | None
+    """For a numeric target."""
 
     @classmethod
-    def of(cls, grades: Grades, part: Part, question: Question) -> "Evaluation":
+    def of(cls, grades: Grades, totals: ValueGrades | None, part: Part, question: Question) -> "Evaluation":
         """The grades of one part's rows."""
         first_day, last_day = to_date(part.first_day), to_date(part.last_day)
-        return cls(**vars(grades), first_day=first_day, last_day=last_day, question=question.describe())
+        return cls(**vars(grades), first_day=first_day, last_day=last_day, question=question.describe(), totals=totals)
 
     def summary(self) -> str:
         """The figures in plain words."""
-        return f"Scoring days: {self.first_day} to {self.last_day}.\n{describe_grades(self, self.question)}"
+        return (
+            f"Scoring days: {self.first_day} to {self.last_day}.\n{describe_grades(self, self.totals, self.question)}"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain values, ready for JSON."""
-        return asdict(self) | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
+        plain = asdict(self) | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
+        return plain | (plain.pop("totals") or {})
 
 
 def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Evaluation:
@@ -62,6 +68,5 @@ def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) ->
     (drawn,) = draw(snapshots, [census.for_judging(part, _MAX_ROWS)], model.learner.seed, executor)
     if not len(drawn.sample):
         raise InputError(f"The log has no user to grade from {to_date(part.first_day)} to {to_date(last)}.")
-    z = model.log_odds(drawn.sample.x, executor)
-    grades = grade(drawn.sample.y, z, model.rule.log_odds(drawn), drawn.users, model.learner.seed, executor)
-    return Evaluation.of(grades, part, model.question)
+    judged = judge(model.forecaster, model.rule, model.training.rate, drawn, model.learner.seed, executor)
+    return Evaluation.of(judged.grades, judged.totals, part, model.question)

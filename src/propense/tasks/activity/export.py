@@ -29,7 +29,7 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> pl.DataFrame
         partition = snapshots.of(histories)
         rows = partition.rows_on(days)
         features = {name: column.values for name, column in partition.features(rows).items()}
-        label = pl.Series(partition.labels(rows))
+        label = pl.Series(partition.totals(rows) if snapshots.question.is_numeric else partition.labels(rows))
         if days[-1] + snapshots.question.horizon > log.last_day:
             label = label.set(pl.Series(rows.days + snapshots.question.horizon > log.last_day), None)
         table = pl.DataFrame({"as_of": pl.Series(rows.days).cast(pl.Date), **features, "label": label})

@@ -1,20 +1,21 @@
 """What training leaves behind, and so what a model file holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
-from propense.arrays import Floats
 from propense.events.layout import Layout
 from propense.features.question import Question
 from propense.features.snapshots import Vocabulary
-from propense.metrics.grades import Grades
-from propense.models.sample import Inputs
-from propense.models.scaling import Scaler
+from propense.health.findings import Health
+from propense.metrics.grades import Grades, ValueGrades
 from propense.partitions import Executor
 from propense.splits import Split
+from propense.tasks.activity.forecaster import Forecaster
 from propense.tasks.activity.rule import RecencyRule
-from propense.training.predictor import Predictor
+from propense.tasks.activity.segments import Segments
 from propense.training.settings import Learner
 
 
@@ -32,7 +33,10 @@ class Training:
     snapshots: int
     """Labelled snapshots in the log."""
     snapshots_used: int
+    rate: float
+    """The share of those that end in a return."""
     test: Grades
+    test_totals: ValueGrades | None
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,18 @@ class Fitted:
     days_needed: int
     """The shortest log whose features are like those of training."""
     learner: Learner
-    scaler: Scaler | None
-    """For learners that read sparse rows."""
-    predictor: Predictor
+    forecaster: Forecaster
     rule: RecencyRule
+    segments: Segments
+    usual_parts: tuple[float, ...]
+    """Each topic's mean contribution among active users, which reasons are measured from."""
     training: Training
+    health: Health
+    tables: Mapping[str, pl.DataFrame]
 
     def __post_init__(self) -> None:
-        self.log_odds(np.zeros((len(self.features), 0), np.float32), Executor(1))  # Raises if the parts do not fit.
-
-    def log_odds(self, x: Floats, executor: Executor) -> Floats:
-        """For the features ``(n_features, n_rows)``."""
-        return self.predictor.log_odds(self.scaler.with_sparse(Inputs(x)) if self.scaler else Inputs(x), executor)
+        nobody = np.zeros((len(self.features), 0), np.float32)  # These raise if the parts do not fit.
+        z = self.forecaster.log_odds(nobody, Executor(1))
+        self.segments.assign(nobody, self.features)
+        if self.question.is_numeric:
+            self.forecaster.expected(nobody, z, Executor(1))

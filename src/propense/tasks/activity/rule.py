@@ -32,9 +32,11 @@ class RecencyRule:
 
 
 def _freshness(drawn: Drawn) -> Floats:
-    def feature(name: str) -> Floats:
-        return drawn.sample.x[drawn.features.index(name)].astype(np.float64)  # type: ignore[no-any-return]
-
     if "target_recency" in drawn.features:
-        return np.where(feature("target_never") > 0, -20.0, -feature("target_recency"))
-    return -feature("recency")
+        return np.where(drawn.feature("target_never") > 0, -20.0, -drawn.feature("target_recency"))
+    return -drawn.feature("recency")
+
+
+def own_pace(drawn: Drawn) -> Floats:
+    """The rule for a numeric target: each user goes on as in about the last month."""
+    return np.expm1(drawn.feature("value_pace_h30").clip(0))

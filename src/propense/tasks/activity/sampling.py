@@ -1,16 +1,17 @@
 """Draws the snapshots to learn from and to test on. A log has far more than a model needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from propense.arrays import Array, Bools, Floats, Ints
 from propense.events.history import Histories
-from propense.features.scales import to_matrix
+from propense.features.scales import Scale, to_matrix
 from propense.features.snapshots import PartitionSnapshots, Snapshots
 from propense.features.visits import Rows
 from propense.io.vocabulary import lots
+from propense.metrics.scorecard import Outcomes
 from propense.models.sample import Sample, sampling_rates
 from propense.partitions import Executor
 from propense.splits import Part
@@ -34,10 +35,30 @@ class Drawn:
     """Labelled snapshots."""
 
     sample: Sample
-    features: tuple[str, ...]
+    scales: Mapping[str, Scale]
+    """Under the name of each feature, in order."""
     days: Ints
     users: Array
     """The hash of each row's user."""
+    totals: Floats
+    """The numeric target, or else the label again."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Their names."""
+        return tuple(self.scales)
+
+    def feature(self, name: str) -> Floats:
+        """As learners read it."""
+        return self.sample.x[self.features.index(name)].astype(np.float64)  # type: ignore[no-any-return]
+
+    def take(self, rows: Ints) -> "Drawn":
+        """The given rows."""
+        return Drawn(self.sample.take(rows), self.scales, self.days[rows], self.users[rows], self.totals[rows])
+
+    def outcomes(self, training_rate: float) -> Outcomes:
+        """What predictions of these rows are judged against."""
+        return Outcomes(self.sample.y, self.users, self.users, training_rate)
 
 
 @dataclass(frozen=True)
@@ -106,13 +127,14 @@ def draw(snapshots: Snapshots, draws: Sequence[Draw], seed: int, executor: Execu
         users, days = (keys >> 32).astype(np.int32), ((keys & 0xFFFF_FFFF) - 2**31).astype(np.int32)
         rows = Rows(np.searchsorted(users, np.arange(len(histories.users) + 1)), days)
         columns, y = partition.features(rows), partition.labels(rows)
-        x = to_matrix(columns)
+        x, scales = to_matrix(columns), {name: column.scale for name, column in columns.items()}
+        totals = partition.totals(rows) if snapshots.question.is_numeric else y
         pieces = []
         for one, own in zip(draws, chosen, strict=True):
             at = np.searchsorted(keys, own)
             weights = one.weights[days[at] - one.days[0], y[at]]
             sample = Sample(x.take(at, axis=1), y=y[at].astype(np.float64), weights=weights)
-            pieces.append(Drawn(sample, tuple(columns), days[at], histories.hashes[users[at]]))
+            pieces.append(Drawn(sample, scales, days[at], histories.hashes[users[at]], totals[at]))
         return pieces
 
     return executor.map(_join, zip(*executor.map(of_partition, snapshots.log.partitions), strict=True))
@@ -124,10 +146,15 @@ def _choose(partition: PartitionSnapshots, one: Draw, seed: int) -> Ints:
     rows, _ = partition.draw_rows(one.days, one.rates, lots(hashes, 2 * seed))
     users = rows.users
     keys = (users.astype(np.int64) << 32) + rows.days + 2**31
-    return keys[one.part.holds(rows.days, lots(hashes, 2 * seed + 1)[users])]
+    return keys[one.part.holds(rows.days, user_lots(hashes, seed)[users])]
+
+
+def user_lots(hashes: Array, seed: int) -> Floats:
+    """What decides a user's part, where a split is by user."""
+    return lots(hashes, 2 * seed + 1)
 
 
 def _join(pieces: Sequence[Drawn]) -> Drawn:
-    columns = zip(*((p.sample.x, p.sample.y, p.sample.weights, p.days, p.users) for p in pieces), strict=True)
-    x, y, weights, days, users = (np.concatenate(column, axis=-1) for column in columns)
-    return Drawn(Sample(x, y=y, weights=weights), pieces[0].features, days, users)
+    columns = zip(*((p.sample.x, p.sample.y, p.sample.weights, p.days, p.users, p.totals) for p in pieces), strict=True)
+    x, y, weights, *others = (np.concatenate(column, axis=-1) for column in columns)
+    return Drawn(Sample(x, y=y, weights=weights), pieces[0].scales, *others)

@@ -1,38 +1,88 @@
-"""Scoring: every user's chance of being back, as of one day."""
+"""Scoring: every user's chance of being back as of one day, what is at risk, and why."""
+
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from propense.arrays import Floats, Ints
 from propense.events.history import EventLog, Histories
 from propense.features.labels import rows_on
 from propense.features.scales import to_matrix
+from propense.features.snapshots import PartitionSnapshots, Snapshots
+from propense.features.standing import GONE, STATUSES, Standing
 from propense.io.dates import to_date
 from propense.io.sources import Source
 from propense.metrics.measures import probabilities
+from propense.models.contributions import Parts
 from propense.partitions import Executor
 from propense.progress import counted, inform, note, step
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.inputs import check_history, with_model
+from propense.tasks.activity.phrases import phrases
+from propense.tasks.activity.topics import topics_of
+from propense.tasks.reasons import LEAST_LOG_ODDS, top_reasons
 
 
-def score(model: Fitted, log: EventLog, users: Source, executor: Executor) -> pl.DataFrame:
-    """One row a user on the log's last complete day, the least likely to return first."""
-    day = log.last_day
-    check_history(log, model, day)
-    if day - log.last_event_day > 2:
+class Outlook:
+    """Some users on the log's last complete day."""
+
+    def __init__(self, model: Fitted, partition: PartitionSnapshots) -> None:
+        self.model, self.partition = model, partition
+        self.rows = partition.rows_on(np.array([partition.whole.log.last_day]))
+        self.columns = partition.features(self.rows)
+        self.x = to_matrix(self.columns)
+        self.topics, self._topics = topics_of(model.features, model.vocabulary.attributes, model.question.target)
+
+    @cached_property
+    def parts(self) -> Parts:
+        """What each topic adds, against the average active user of training."""
+        return self.model.forecaster.parts(self.x, self._topics).centred(self.model.usual_parts)
+
+    def say(self, topic: int, rows: Ints) -> tuple[pl.Series, Ints]:
+        """See `phrases`."""
+        return phrases(self.partition, self.rows, self.columns, self.topics[topic], rows)
+
+    def table(self, n_reasons: int) -> pl.DataFrame:
+        """With statuses and segments as numbers."""
+        model, rows, forecaster = self.model, self.rows, self.model.forecaster
+        z = forecaster.log_odds(self.x, Executor(1))
+        standing = Standing.of(self.partition, rows, model.training.typical_gap)
+        table = pl.DataFrame({
+            "user": self.partition.histories.users.gather(rows.users),
+            "probability": probabilities(z),
+            "last_seen": pl.Series(rows.days - self.columns["recency"].values).cast(pl.Date),
+            "status": standing.status.astype(np.uint8),
+            "at_risk": standing.at_risk(probabilities(z)).round(4),
+            "segment": model.segments.assign(self.x, model.features).astype(np.uint8),
+        })  # fmt: skip
+        least: Floats | float = LEAST_LOG_ODDS
+        if forecaster.size:
+            table = table.with_columns(expected=(expected := forecaster.expected(self.x, z, Executor(1))))
+            least = LEAST_LOG_ODDS * np.maximum(np.abs(expected), abs(self.parts.base) if n_reasons else 0)
+        return table.hstack(top_reasons(self.parts.values, n_reasons, least, self.say)) if n_reasons else table
+
+
+def for_scoring(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Snapshots:
+    """The model's snapshots of a log that has enough history."""
+    check_history(log, model, log.last_day)
+    if log.last_day - log.last_event_day > 2:
         note(
-            f"The last event is on {to_date(log.last_event_day)}. Everyone counts as away from then to {to_date(day)}."
+            f"The last event is on {to_date(log.last_event_day)}. "
+            f"Everyone counts as away from then to {to_date(log.last_day)}."
         )
-    snapshots = with_model(log, model, users, executor)
+    return with_model(log, model, users, executor)
+
+
+def score(model: Fitted, log: EventLog, users: Source, n_reasons: int, executor: Executor) -> pl.DataFrame:
+    """One row a user on the log's last complete day, the most at risk first."""
+    day, snapshots = log.last_day, for_scoring(model, log, users, executor)
     step("Scoring users")
 
     def of_partition(histories: Histories) -> tuple[pl.DataFrame, int]:
         partition = snapshots.of(histories)
-        rows = partition.rows_on(np.array([day]))
-        x = to_matrix(partition.features(rows))
-        p = probabilities(model.log_odds(x, Executor(1)))
-        seen = len(rows_on(partition.visits, np.array([day]), None).days)
-        return pl.DataFrame({"user": histories.users.gather(rows.users), "p": p}), seen - len(p)
+        table = Outlook(model, partition).table(n_reasons)
+        return table, len(rows_on(partition.visits, np.array([day]), None).days) - table.height
 
     tables, inactive = zip(*executor.map(of_partition, log.partitions), strict=True)
     if sum(inactive):
@@ -40,9 +90,32 @@ def score(model: Fitted, log: EventLog, users: Source, executor: Executor) -> pl
         note(f"Left out {counted(sum(inactive), 'user')} with no visit in the last {within}, as in training.")
     if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(map(len, tables))):
         note(f"Left out {counted(others, 'user')} with no visit up to {to_date(day)}.")
-    table = pl.concat(tables).sort("p", "user")
+    table = most_at_risk_first(pl.concat(tables))
     inform(f"Scored {counted(table.height, 'user')} as of {to_date(day)}.")
-    return log.with_users(
-        table["user"],
-        table.select(as_of=pl.lit(to_date(day)), probability="p", score=(100 * pl.col("p")).round().cast(pl.Int64)),
+    return as_given(table, model, log)
+
+
+def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:
+    """Where nothing is at risk, the least likely to return come first, but for those who are gone."""
+    # One key sorts several times as fast as three.
+    key = (
+        pl.when(pl.col("at_risk") > 0)
+        .then(-pl.col("at_risk"))
+        .otherwise(pl.col("probability") + (pl.col("status") == GONE))
     )
+    return table.sort(key, "user")
+
+
+def as_given(table: pl.DataFrame, model: Fitted, log: EventLog) -> pl.DataFrame:
+    """An `Outlook`'s table as users get it."""
+    chance = pl.col("probability"), (100 * pl.col("probability")).round().cast(pl.Int64).alias("score")
+    shown = table.select(
+        pl.lit(to_date(log.last_day)).alias("as_of"),
+        *([pl.col("expected")] if model.question.is_numeric else chance),
+        "last_seen",
+        pl.Series("status", STATUSES).gather(table["status"]),
+        "at_risk",
+        pl.Series("segment", model.segments.names).gather(table["segment"]),
+        pl.selectors.starts_with("reason_"),
+    )
+    return log.with_users(table["user"], shown if table.height else shown.clear())

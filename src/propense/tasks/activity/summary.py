@@ -1,10 +1,13 @@
 """A model and its grades in plain words."""
 
+from propense.features.question import Question
 from propense.io.dates import to_date
-from propense.metrics.grades import Grades, shown
+from propense.metrics.grades import Grades, ValueGrades
+from propense.metrics.intervals import shown
 from propense.progress import counted
 from propense.splits import Part
 from propense.tasks.activity.fitted import Fitted
+from propense.training.insights import rules_in_words, tuning_in_words
 
 _HORIZONS = (7, 14, 30, 60, 90, 180, 365)
 _FEW_OUTCOMES = 30
@@ -18,20 +21,38 @@ def summarise(model: Fitted) -> str:
         [
             f"Read {counted(training.events, 'row')} of {counted(training.users, 'user')}, "
             f"from {to_date(training.first_day)} to {to_date(training.last_day)}.",
-            f"The model gives each user's chance of being {model.question.describe()}.",
-            _gap(model),
+            f"The model gives each user's {answer(model.question)}.",
+            gap_in_words(model),
             "",
             *_periods(model),
             "",
-            describe_grades(training.test, model.question.describe()),
+            describe_grades(training.test, training.test_totals, model.question.describe()),
             "",
-            f"The saved model ({model.predictor.describe()}) was then refitted through "
+            f"The saved model ({model.forecaster.predictor.describe()}) was then refitted through "
             f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
+            *[rules_in_words(model.tables["rules"], "back")] * (model.learner.model == "tree"),
+            *tuning_in_words(model.tables),
+            "",
+            _segments(model),
+            model.health.brief(),
         ]
     )
 
 
-def _gap(model: Fitted) -> str:
+def answer(question: Question) -> str:
+    """As in "each user's ..."."""
+    return f"expected {question.describe_total()}" if question.is_numeric else f"chance of being {question.describe()}"
+
+
+def _segments(model: Fitted) -> str:
+    rows = model.tables["segments"].select("segment", "share", "probability", "slipping").rows()
+    width = max([7, *(len(row[0]) for row in rows)])
+    lines = [f"  {name:<{width}}  {share:5.0%}  {p:11.0%}  {slipping:8.0%}" for name, share, p, slipping in rows]
+    return "\n".join([f"{'Segments:':<{width + 2}}  users  probability  slipping", *lines])
+
+
+def gap_in_words(model: Fitted) -> str:
+    """The typical gap between visits, and a longer horizon if that is needed."""
     gap, horizon = model.training.typical_gap, model.question.horizon
     if gap is None:
         return "No user has been back on more than one day."
@@ -55,7 +76,7 @@ def _periods(model: Fitted) -> list[str]:
     return lines
 
 
-def describe_grades(grades: Grades, question: str) -> str:
+def describe_grades(grades: Grades, totals: ValueGrades | None, question: str) -> str:
     """The figures beside the recency rule's, and what they come to."""
     lines = [
         f"Tested on {counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, with 95% intervals:",
@@ -64,6 +85,13 @@ def describe_grades(grades: Grades, question: str) -> str:
         f"  {'log loss':<11} {shown(grades.log_loss, '.4f'):<27} {shown(grades.rule_log_loss, '.4f')}",
         f"It expected {grades.predicted.value:.1%} to be {question}; {shown(grades.observed, '.1%')} were.",
     ]
+    if totals:
+        lines[-1:-1] = [
+            f"  {'the total':<11} {'model':<27} each user's own pace",
+            f"  {'MSE':<11} {shown(totals.mse, '.4g'):<27} {shown(totals.rule_mse, '.4g')}",
+            f"  {'MAE':<11} {shown(totals.mae, '.4g'):<27} {shown(totals.rule_mae, '.4g')}",
+            f"It expected a mean total of {totals.mean_expected.value:.4g}; it was {shown(totals.mean_value, '.4g')}.",
+        ]
     if not grades.auc:
         return "\n".join([*lines[:-1], "Every one of these snapshots has the same outcome, so they tell little."])
     gain, interval = grades.gain, f"{grades.gain.low:.1%} to {grades.gain.high:.1%}"

@@ -1,18 +1,26 @@
 """What training on clicks leaves behind, and so what a model file holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from propense.arrays import Bools, Floats, Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import POSITION, USER
+from propense.encoding.legend import Legend
 from propense.encoding.raw import Raw
-from propense.metrics.grades import Grades
+from propense.health.findings import Health
+from propense.metrics.grades import Grades, grade
+from propense.metrics.measures import logit
+from propense.metrics.scorecard import Outcomes
+from propense.models.contributions import Parts
 from propense.models.factors import Factors
 from propense.models.mixture import Mixture
 from propense.models.mlr import Structure
+from propense.models.sample import Inputs
 from propense.partitions import Executor
 from propense.tasks.clicks.schema import Schema
 from propense.training.predictor import Predictor
@@ -45,12 +53,29 @@ class Fitted:
     predictor: Predictor
     has_state: bool
     """Whether the online solver can go on from here."""
+    usual_parts: tuple[float, ...]
+    """Each column's mean contribution, which reasons are measured from."""
     training: Training
+    health: Health
+    tables: Mapping[str, pl.DataFrame]
+
+    def inputs(self, raw: Raw) -> Inputs:
+        """What the predictor reads."""
+        return self.encoder.encode(raw, dense=self.predictor.reads_dense, sparse=self.predictor.reads_sparse)
 
     def log_odds(self, raw: Raw, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        inputs = self.encoder.encode(raw, dense=self.predictor.reads_dense, sparse=self.predictor.reads_sparse)
-        return self.predictor.log_odds(inputs, executor)
+        return self.predictor.log_odds(self.inputs(raw), executor)
+
+    def parts(self, raw: Raw) -> Parts:
+        """What each of `legend`'s columns adds to them, against the average row of training."""
+        base, values = self.predictor.parts(self.inputs(raw), self.legend.topics(raw))
+        return Parts(base, self.legend.by_column(values)).centred(self.usual_parts)
+
+    @cached_property
+    def legend(self) -> Legend:
+        """Of the encoder."""
+        return Legend(self.encoder)
 
     def unseen(self, raw: Raw) -> Ints:
         """For each own ID field, how many rows have an ID that was not learned."""
@@ -74,6 +99,9 @@ def structure_of(encoder: Encoder, learner: Learner) -> Structure:
     return Structure(gates, encoder.features_of(POSITION) if POSITION in roles else None, feedback, feedback)
 
 
-def constant_log_odds(clicks: float, rows: float, size: int) -> Floats:
-    """Those of a rate, for each of `size` rows: what a model has to beat."""
-    return np.full(size, np.log((clicks + 0.5) / (rows - clicks + 0.5)))
+def graded(
+    y: Floats, z: Floats, groups: Ints, users: Ints, clicks: float, rows: float, seed: int, executor: Executor
+) -> Grades:
+    """Beside the rate of training, which had `clicks` in `rows`."""
+    rate = (clicks + 0.5) / (rows + 1)
+    return grade(Outcomes(y, groups, users, rate), z, logit(np.full(len(y), rate)), seed, executor)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from propense.arrays import Floats, Ints
-from propense.encoding.fields import ITEMS, OWN, POSITION, USERS
+from propense.encoding.fields import ID_KINDS, ITEMS, OWN, POSITION, USERS
 from propense.encoding.raw import Cells, Raw, to_cells
 from propense.errors import InputError
 from propense.io.dates import find_date_order, to_minutes
@@ -46,6 +46,11 @@ class Impressions:
     def take(self, rows: Ints) -> "Impressions":
         """The given rows."""
         return Impressions(self.raw.take(rows), self.y[rows], self.groups[rows], self.minutes[rows])
+
+    def users(self, schema: Schema) -> Ints:
+        """A hash of each row's user or, where that is not known, of its group."""
+        ids = [field.column for field in schema.fields if field.table == OWN and field.kind in ID_KINDS]
+        return self.raw.own.ids[:, ids.index(schema.viewer)].copy() if schema.viewer else self.groups
 
     @classmethod
     def join(cls, parts: Sequence["Impressions"]) -> "Impressions":

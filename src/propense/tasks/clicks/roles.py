@@ -6,9 +6,7 @@ from itertools import chain
 
 import polars as pl
 
-from propense.encoding.fields import (
-    holds_dates,
-)
+from propense.encoding.fields import holds_dates
 from propense.io import roles
 from propense.io.notation import Notation
 from propense.io.table import Table, find_column, fold, listed
@@ -47,7 +45,8 @@ def settle_roles(
     asked = replace(
         asked, position=tuple(positions), ignore=(*asked.ignore, label, *groups), user_features=user_features
     )
-    return Schema(label, time, group, *side_keys, asked.users_time, (), notation), asked
+    viewer = user or next(chain(*roles.candidates(table, "user")[:1]), "")
+    return Schema(label, time, group, *side_keys, asked.users_time, (), notation, viewer, asked.trust), asked
 
 
 def _among(columns: Sequence[str], names: Sequence[str]) -> list[str]:

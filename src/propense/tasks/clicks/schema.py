@@ -22,6 +22,7 @@ class Asked:
     ids: tuple[str, ...] = ()
     numbers: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -38,3 +39,7 @@ class Schema:
     users_time: str | None
     fields: tuple[Field, ...]
     notation: Notation
+    viewer: str
+    """The column of user IDs, if one is among the features."""
+    trusted: tuple[str, ...]
+    """Columns that are known to be no leak."""

@@ -6,27 +6,31 @@ from itertools import chain
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
+from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
+from propense.encoding.legend import Legend
 from propense.errors import InputError
-from propense.metrics.grades import Grades, grade
+from propense.metrics.grades import Grades
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.progress import counted, note, step
 from propense.tasks.clicks.batch import kept_rows
-from propense.tasks.clicks.fitted import Fitted, Training, constant_log_odds, structure_of
+from propense.tasks.clicks.fitted import Fitted, Training, graded, structure_of
+from propense.tasks.clicks.health import Study
 from propense.tasks.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir, latest_minute
+from propense.tasks.clicks.portrait import portray
 from propense.tasks.clicks.reading import CHUNK_ROWS, NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
-from propense.training import online
+from propense.training import insights, online
 from propense.training.calibration import Calibration, fit_shift
 from propense.training.context import Context
 from propense.training.learner import blend
 from propense.training.predictor import Member, Predictor
 from propense.training.settings import Learner
 
-_HELD_ROWS = 50_000
+_ONLINE = ("lr", "fm", "mlr")
+_HELD_ROWS, _PORTRAYED_ROWS = 50_000, 2000
 _FEWEST_HELD_OF_A_LABEL = 10
 
 
@@ -74,24 +78,30 @@ class _Stream:
         list(Executor(1).stream(lambda pair: self.learn(*pair), self.shuffled(passed)))
 
 
+def can_stream(learner: Learner) -> bool:
+    """Whether the online solver can train it."""
+    return {*learner.recipes({"auto": _ONLINE})} <= {*_ONLINE} and not (
+        learner.tune or learner.parameters.get("cascade")
+    )
+
+
 def untrained(
-    first: Impressions, schema: Schema, learner: Learner, keep_negatives: float, executor: Executor
+    first: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float, executor: Executor
 ) -> Fitted:
     """A model that hashes its IDs and has seen nothing. `first` sets the scales of numbers."""
-    if learner.model in ("gbdt", "gbdt-lr") or learner.parameters.get("cascade"):
-        raise InputError("The online solver trains lr, fm and mlr, and has no feedback statistics for a cascade.")
-    names = ("lr", "fm", "mlr") if learner.model == "auto" else (learner.model,)
+    if not can_stream(learner):
+        raise InputError("The online solver trains lr, fm and mlr, with no --tune and no feedback for a cascade.")
+    names = learner.recipes({"auto": _ONLINE})
     hash_bits = int(learner.parameters.get("hash_bits", 22 if names == ("lr",) else 21))
     encoder = Encoder.hashing(schema.fields, first.raw, hash_bits)
     context = Context(learner, executor, structure_of(encoder, learner))
     members: tuple[Member, ...] = tuple(online.untrained(context, name, encoder.n_features) for name in names)
     predictor = Predictor(members, (1 / len(names),) * len(names), Calibration().shifted(float(np.log(keep_negatives))))
-    return Fitted(
-        schema, learner, keep_negatives, encoder, predictor, True, Training(0, 0, 0, None, "row", True, 0, None)
-    )
+    training = Training(0, 0, 0, None, "row", True, 0, None)
+    return Fitted(schema, learner, keep_negatives, encoder, predictor, True, (), training, study.health, {})
 
 
-def train_online(chunks: Iterator[Impressions], model: Fitted, executor: Executor) -> Fitted:
+def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, executor: Executor) -> Fitted:
     """Go on from `model`, which stays as it is if it has been trained. Held-out rows are learned last."""
     first = next(chunks)
     by_time = len(np.unique(first.minutes)) > 10
@@ -117,7 +127,7 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, executor: Executo
     stream.learn_all([rest])
     is_test = rank <= np.quantile(rank, TEST_SHARE / HELD_SHARE, method="lower") if len(held) else np.zeros(0, bool)
     valid, test = held.take(np.flatnonzero(~is_test)), held.take(np.flatnonzero(is_test))
-    predictor, grades = _judge(stream, valid, test, constant_log_odds(clicks, rows, len(test)))
+    predictor, grades, tables = _judge(stream, valid, test, clicks, rows)
 
     step("Learning from the held-out rows")
     stream.learn_all([(held, np.argsort(-rank, kind="stable"))])
@@ -128,14 +138,22 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, executor: Executo
     last = max(*(tally[2] for tally in tallies), model.training.last_minute or NO_TIME)
     how = "time" if by_time else "group" if model.schema.group else "row"
     training = Training(rows, clicks, stream.rows_used, None if last == NO_TIME else last, how, True, 0, grades)
-    return replace(model, encoder=stream.encoder, predictor=predictor, training=training)
+    some = first.take(np.arange(0, len(first), len(first) // _PORTRAYED_ROWS + 1))
+    sample = stream.sample(some, dense=predictor.reads_dense)
+    usual_parts, more = portray(predictor, Legend(stream.encoder), sample, some.raw, executor)
+    return replace(
+        model, encoder=stream.encoder, predictor=predictor, usual_parts=usual_parts, training=training,
+        health=study.health, tables=tables | more | {"rules": study.rules()},
+    )  # fmt: skip
 
 
-def _judge(stream: _Stream, valid: Impressions, test: Impressions, base: Floats) -> tuple[Predictor, Grades | None]:
+def _judge(
+    stream: _Stream, valid: Impressions, test: Impressions, clicks: int, rows: int
+) -> tuple[Predictor, Grades | None, insights.Tables]:
     """Blend, calibrate and grade. With too few held-out rows, the earlier blend and calibration stand."""
     model, executor = stream.model, stream.context.executor
     if min(min(part.y.sum(), len(part) - part.y.sum()) for part in (valid, test)) < _FEWEST_HELD_OF_A_LABEL:
-        return model.predictor, None
+        return model.predictor, None, {}
     step("Grading on the test rows")
     dense = model.predictor.reads_dense
     blended, kept = blend(stream.context, stream.members, stream.sample(valid, model.keep_negatives, dense=dense))
@@ -143,9 +161,8 @@ def _judge(stream: _Stream, valid: Impressions, test: Impressions, base: Floats)
     z = blended.log_odds(stream.sample(test, dense=dense), executor)
     # Every member stays, since one that does not help today may tomorrow.
     shares = tuple(dict(zip(kept, blended.shares, strict=True)).get(at, 0.0) for at in range(len(stream.members)))
-    return Predictor(tuple(stream.members), shares, blended.calibration), grade(
-        test.y, z, base, test.groups, model.learner.seed, executor
-    )
+    grades = graded(test.y, z, test.groups, test.users(model.schema), clicks, rows, model.learner.seed, executor)
+    return Predictor(tuple(stream.members), shares, blended.calibration), grades, insights.of_test(test.y, z)
 
 
 def _check_labels(tallies: Ints, *, is_resumed: bool) -> None:

@@ -3,32 +3,28 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from propense.metrics.grades import Estimate, Grades, shown
+from propense.metrics.grades import Grades
+from propense.metrics.intervals import shown
 from propense.models.mixture import Mixture
 from propense.progress import counted
 from propense.tasks.clicks.fitted import Fitted
+from propense.training.insights import rules_in_words, tuning_in_words
 
-_SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
+SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
 
 
 @dataclass(frozen=True)
 class ClickEvaluation(Grades):
     """The rule is the click rate of training, and `users` counts groups."""
 
-    @property
-    def normalised_entropy(self) -> float:
-        """The log loss over that of always predicting the training rate."""
-        return 1 - self.gain.value
-
     def summary(self) -> str:
         """The figures in plain words."""
         groups = f" in {counted(self.users, 'group')}" if self.users < self.rows else ""
-        entropy = Estimate(self.normalised_entropy, 1 - self.gain.high, 1 - self.gain.low)
         lines = [
             f"Tested on {counted(self.rows, 'row')}{groups}, with 95% intervals:",
             f"  ROC-AUC             {shown(self.auc, '.3f')}",
             f"  log loss            {shown(self.log_loss, '.4f')}",
-            f"  normalised entropy  {shown(entropy, '.3f')}",
+            f"  normalised entropy  {shown(self.normalised_entropy, '.3f')}",
             f"It expected {self.predicted.value:.2%} to be clicked; {shown(self.observed, '.2%')} were.",
         ]
         if self.gain.low <= 0:
@@ -37,7 +33,7 @@ class ClickEvaluation(Grades):
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain values, ready for JSON."""
-        return asdict(self) | {"normalised_entropy": self.normalised_entropy}
+        return asdict(self)
 
 
 def summarise(model: Fitted) -> str:
@@ -46,7 +42,7 @@ def summarise(model: Fitted) -> str:
     lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
     if training.test:
         lines += [
-            f"Validation and test were {_SPLITS[training.split]}.",
+            f"Validation and test were {SPLITS[training.split]}.",
             "",
             ClickEvaluation(**vars(training.test)).summary(),
         ]
@@ -64,4 +60,5 @@ def summarise(model: Fitted) -> str:
                 f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.0%} of the features and "
                 f"{used_weights.mean():.1%} of the weights; {counted(training.collapsed_regions, 'region')} collapsed."
             )
-    return "\n".join(lines)
+    lines += [rules_in_words(model.tables["rules"], "clicked")] * (model.learner.model == "tree")
+    return "\n".join([*lines, *tuning_in_words(model.tables), model.health.brief()])

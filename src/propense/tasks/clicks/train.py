@@ -1,63 +1,44 @@
-"""Training a click model: settle the columns, then learn in memory or in one pass."""
+"""Training a click model: check the rows, then learn in memory or in one pass."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
-import polars as pl
-
-from propense.encoding.fields import ITEMS, USER, USERS
 from propense.errors import InputError
-from propense.io.dates import find_date_order
-from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.sources import Source
 from propense.io.table import Table
 from propense.partitions import Executor
-from propense.progress import inform, step
+from propense.progress import inform
 from propense.tasks.clicks.batch import train_in_memory
-from propense.tasks.clicks.columns import settle_fields
 from propense.tasks.clicks.fitted import Fitted
-from propense.tasks.clicks.holdout import lots_of
-from propense.tasks.clicks.reading import Impressions, Reader, chunks, peek, read_sides
-from propense.tasks.clicks.roles import settle_roles
-from propense.tasks.clicks.schema import Asked
-from propense.tasks.clicks.stream import train_online, untrained
+from propense.tasks.clicks.health import Study, study
+from propense.tasks.clicks.opening import Opened, sample_of
+from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
+from propense.tasks.clicks.stream import can_stream, train_online, untrained
 from propense.training.settings import Learner
 
-MAX_ROWS = 1_000_000
-_JUDGED_ROWS = 20_000
 
-
-def train(
-    table: Table, sides: Mapping[int, Source], asked: Asked, notation: Notation, learner: Learner,
-    keep_negatives: float, max_rows: int, executor: Executor,
-) -> Fitted:  # fmt: skip
+def train(opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, executor: Executor) -> Fitted:
     """Up to `max_rows` are learned in memory. More are streamed, or sampled for learners that cannot stream."""
-    if asked.user_features and "structure" not in learner.parameters:
-        learner = replace(learner, parameters={**learner.parameters, "structure": True})
-    reader, rows = _open(table, sides, asked, notation, executor)
-    schema = reader.schema
-    if learner.parameters.get("structure") and not any(field.role == USER for field in schema.fields):
-        raise InputError("The structure prior needs user features. Name them with --user-features, or give --users.")
-    if learner.parameters.get("pretrain") and not learner.parameters.get("structure"):
-        raise InputError("Pre-training starts from the structure prior. Give --user-features or --set structure=true.")
+    schema, _, rows = opened
     held, size = [], 0
     for chunk in rows:
         held.append(chunk)
         if (size := size + len(chunk)) > max_rows or learner.solver == "online":
             break
     else:
-        return train_in_memory(Impressions.join(held), schema, learner, keep_negatives, executor)
-    can_stream = learner.model not in ("gbdt", "gbdt-lr") and not learner.parameters.get("cascade")
-    if learner.solver == "online" or (learner.solver == "auto" and can_stream):
+        whole = Impressions.join(list(_emptying(held)))
+        return train_in_memory(whole, schema, _checked(opened, whole, "", learner), learner, keep_negatives, executor)
+    if learner.solver == "online" or (learner.solver == "auto" and can_stream(learner)):
         if learner.solver == "auto":
             inform(f"The table has more than {max_rows:,} rows (--max-rows), so it is learned in one pass.")
-        start = untrained(held[0], schema, learner, keep_negatives, executor)
-        return train_online(chain(_emptying(held), rows), start, executor)
-    sample, seen, clicks = _sample(chain(_emptying(held), rows), max_rows, learner.seed)
-    model = train_in_memory(sample, schema, learner, keep_negatives, executor)
+        checked = _checked(opened, held[0], "The first ", learner)
+        start = untrained(held[0], schema, checked, learner, keep_negatives, executor)
+        return train_online(chain(_emptying(held), rows), start, checked, executor)
+    sample, seen, clicks = sample_of(chain(_emptying(held), rows), max_rows, learner.seed)
+    checked = _checked(opened, sample, "A sample of ", learner)
+    model = train_in_memory(sample, schema, checked, learner, keep_negatives, executor)
     return replace(model, training=replace(model.training, rows=seen, clicks=clicks))
 
 
@@ -69,49 +50,18 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
             "Resume from the file that training wrote, of --model lr, fm, mlr or gbdt-lr."
         )
     reader = Reader(table, model.schema, read_sides(model.schema, sides), notation)
-    return train_online(reader.labelled(chunks(table, reader.columns(labelled=True)), executor), model, executor)
+    head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
+    first = next(rows := reader.labelled(batches, executor))
+    checked = _checked(Opened(model.schema, head.frame, rows), first, "The first ", model.learner)
+    return train_online(chain([first], rows), model, checked, executor)
 
 
-def _open(
-    table: Table, sources: Mapping[int, Source], asked: Asked, notation: Notation, executor: Executor
-) -> tuple[Reader, Iterator[Impressions]]:
-    step("Reading impressions")
-    first, batches = peek(chunks(table, table.columns), table)
-    keys = [role for role, where in (("user", USERS), ("item", ITEMS)) if sources[where] is not None]
-    schema, asked = settle_roles(table, first.frame, asked, notation, keys)
-    if schema.time:
-        order = notation.date_order or find_date_order(table, schema.time)
-        schema = replace(schema, notation=replace(notation, date_order=order))
-    sides = read_sides(schema, sources)
-    head = first.filter(pl.Series(np.arange(first.frame.height) % (first.frame.height // _JUDGED_ROWS + 1) == 0))
-    y = LabelColumn(schema.label).read(head)
-    head = head.filter(y.is_not_null())
-    joining = Reader(table, schema, sides, notation)
-    entries = {where: (side, joining.entries(head, where)) for where, side in sides.items()}
-    fields = settle_fields(table, head.frame, y.drop_nulls().to_numpy().astype(float), asked, notation, entries)
-    schema = replace(schema, fields=fields)
-    used = {where: side for where, side in sides.items() if any(field.table == where for field in fields)}
-    reader = Reader(table, schema, used, notation)
-    return reader, reader.labelled(batches, executor)
+def _checked(opened: Opened, rows: Impressions, scope: str, learner: Learner) -> Study:
+    checked = study(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed)
+    checked.health.enforce()
+    return checked
 
 
 def _emptying(chunks: list[Impressions]) -> Iterator[Impressions]:
     while chunks:
         yield chunks.pop(0)
-
-
-def _sample(chunks: Iterator[Impressions], size: int, seed: int) -> tuple[Impressions, int, int]:
-    """About `size` rows in whole groups; and how many rows and clicks there were."""
-    held, limit, seen, clicks = [], 1.0, 0, 0
-
-    def thinned(rows: Impressions) -> Impressions:
-        return rows.take(np.flatnonzero(lots_of(rows.groups, seed, 2) < limit))
-
-    for chunk in chunks:
-        seen, clicks = seen + len(chunk), clicks + int(chunk.y.sum())
-        held.append(thinned(chunk))
-        if sum(map(len, held)) > 1.2 * size:
-            limit = size / seen
-            held = list(map(thinned, held))
-    limit = size / seen
-    return thinned(Impressions.join(held)), seen, clicks

@@ -1,4 +1,4 @@
-"""Fitting a linear model and trees: with validation rows to make the choices, or with choices made `before`."""
+"""Fitting the learners of dense features: with validation rows to make the choices, or with choices made `before`."""
 
 from dataclasses import replace
 
@@ -8,7 +8,9 @@ from propense.arrays import Floats
 from propense.metrics.measures import sigmoid
 from propense.models import boosting
 from propense.models.boosted import Boosted
+from propense.models.forest import grow_forest, grow_tree
 from propense.models.linear import Linear, fit_linear
+from propense.models.network import fit_network
 from propense.models.sample import Sample, sampling_rates
 from propense.training.calibration import fit_line, fit_shift
 from propense.training.context import Context, Fit
@@ -26,11 +28,11 @@ def boosted(
     trees: bool = True,
 ) -> Fit:
     """A linear model at the share that validation gives it, and trees that start from it."""
-    zeros, share = np.zeros(len(sample.x)), before.choices["share"] if before else 1.0
-    start = Linear(zeros, zeros, zeros, zeros, sample.base_log_odds)
+    share = before.choices["share"] if before else 1.0
+    start = Linear.constant(len(sample.x), sample.base_log_odds)
     if linear:
         warm = before.member.linear if before and isinstance(before.member, Boosted) else None
-        warm = warm if warm and len(warm.coef) == len(zeros) else None
+        warm = warm if warm and len(warm.coef) == len(sample.x) else None
         start = fit_linear(sample, context.get("dense_l2", context.get("l2", 100.0)), context.executor, warm)
         if valid is not None and trees:
             share = min(fit_line(valid.y, start.log_odds(valid.x), valid.weights, 0.1, 1.0)[0], 1.0)
@@ -50,6 +52,27 @@ def boosted(
             rows, watched, most_trees, parameters, context.learner.seed, context.executor.threads
         )
     return Fit(Boosted(start, grown), {"share": share, "trees": len(grown)})
+
+
+def tree(context: Context, sample: Sample, _valid: Sample | None, _before: Fit | None) -> Fit:
+    """One shallow tree over the features that make readable rules."""
+    learner = context.learner
+    grown = grow_tree(sample, context.readable, learner.tree_parameters, learner.seed)
+    return Fit(Boosted(Linear.constant(len(sample.x), 0.0), grown), {})
+
+
+def forest(context: Context, sample: Sample, _valid: Sample | None, _before: Fit | None) -> Fit:
+    """Deep trees, each on its own draw of the rows."""
+    learner, n_trees = context.learner, context.get("max_trees", 100)
+    return Fit(grow_forest(sample, n_trees, learner.tree_parameters, learner.seed, context.executor.threads), {})
+
+
+def mlp(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+    """A small neural network. Validation says when to stop."""
+    hidden = tuple(filter(None, (context.get("hidden_1", 32), context.get("hidden_2", 16))))
+    most = int(before.choices["iterations"] if before else context.get("max_iter", 200))
+    network, descent = fit_network(sample, hidden, context.get("weight_decay", 0.3), most, context.learner.seed, valid)
+    return Fit(network, {"iterations": descent.iterations}, descent.judged)
 
 
 def _informative_rows(sample: Sample, z: Floats, seed: int) -> tuple[Sample, Floats]:

@@ -1,0 +1,47 @@
+"""What trained models of every task have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import polars as pl
+
+from propense.health.findings import Health
+from propense.io.atomic import replacing
+from propense.report.content import Content
+
+
+class Model(ABC):
+    """A model describes itself from what it has kept of its training, and needs no data for that."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """What was read and how the model did, in plain words."""
+
+    @abstractmethod
+    def _content(self) -> Content:
+        """What its report says."""
+
+    @property
+    def health(self) -> Health:
+        """What the health check found at training."""
+        return self._content().health
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Each table of the report, by name."""
+        content = self._content()
+        tables = {**content.tables, "health": content.health.table(), "features": content.health.features}
+        return {name: table.clone() for name, table in tables.items()}
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report, as one HTML file that needs no network."""
+        from propense.report.render import page
+
+        with replacing(Path(path).expanduser()) as file:
+            file.write(page(self._content()).encode())
+
+    def _repr_html_(self) -> str:
+        from propense.report.render import notebook
+
+        return notebook(self._content(), self.summary())

@@ -1,0 +1,36 @@
+"""``propense report``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import propense
+from propense.cli import options as o
+from propense.errors import InputError
+from propense.progress import inform
+
+
+def report(
+    model: o.Model,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="By default, beside the model.")] = None,
+) -> None:
+    """Write a model's report, as one HTML file that needs no network."""
+    out = out or report_beside(model)
+    check_report(out, model)
+    propense.load(model).report(out)
+    inform(f"Wrote the report to {out}.")
+
+
+def report_beside(model: Path) -> Path:
+    """``return.propense`` has ``return.report.html``."""
+    return model.with_name(f"{model.name.removesuffix('.propense')}.report.html")
+
+
+def check_report(path: Path, model: Path, *inputs: str | None) -> None:
+    """Refuse a name that would cost the user another file."""
+    from propense.io.output import check_output
+
+    if path.suffix.lower() not in (".html", ".htm") or path.resolve() == model.resolve():
+        raise InputError(f"{path}: give the report a name of its own that ends in .html.")
+    check_output(path, *inputs)

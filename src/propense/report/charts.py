@@ -1,0 +1,121 @@
+"""The report's charts, as Plotly figures. They hold none of the user's text, which Plotly would read as markup."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from propense.metrics.grades import Grades
+from propense.report.content import Content
+
+_BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#9aa4b1"
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`figure` is what ``Plotly.newPlot`` takes."""
+
+    title: str
+    caption: str
+    figure: dict[str, Any]
+
+
+def _line(x: Any, y: Any, name: str, colour: str = _BLUE, mode: str = "lines") -> Trace:
+    x, y = (pl.Series(own, dtype=pl.Float64).round_sig_figs(5).fill_nan(None).to_list() for own in (x, y))
+    line = {"color": colour, "width": 1.2, "dash": "dot"} if colour == _GREY else {"color": colour, "width": 2.2}
+    return {"x": x, "y": y, "name": name, "mode": mode, "line": line, "marker": {"color": colour, "size": 8}}
+
+
+def _axis(title: str, form: str = ".0%", **more: Any) -> dict[str, Any]:
+    return {
+        "title": {"text": title},
+        "tickformat": form,
+        "gridcolor": "#edf0f4",
+        "zeroline": False,
+        "fixedrange": True,
+        "automargin": True,
+        **more,
+    }
+
+
+def _chart(title: str, caption: str, traces: list[Trace], x: dict[str, Any], y: dict[str, Any]) -> Chart:
+    layout = {
+        "xaxis": x,
+        "yaxis": y,
+        "margin": {"l": 56, "r": 14, "t": 30, "b": 44},
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#46505e"},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+    }
+    return Chart(
+        title, caption, {"data": traces, "layout": layout, "config": {"displayModeBar": False, "responsive": True}}
+    )
+
+
+def accuracy_charts(content: Content) -> list[Chart]:
+    """Calibration, ROC, precision and recall, and costs."""
+    grades, tables = content.grades, content.tables
+    if not (grades and grades.auc and grades.pr_auc and grades.break_even):
+        return []
+    points, costs, even = tables["thresholds"], tables["costs"], grades.break_even.value
+    whole = {"range": [-0.02, 1.02]}
+    return [
+        _calibration(tables["calibration"], grades, content.outcome),
+        _chart(
+            "ROC curve",
+            f"The nearer the top left corner, the better the ranking. The area under it is {grades.auc.value:.3f}.",
+            [_line(points["false_positive_rate"], points["recall"], "Model"), _line([0, 1], [0, 1], "Chance", _GREY)],
+            _axis("False positive rate", **whole), _axis("True positive rate", **whole),
+        ),
+        _chart(
+            "Precision and recall",
+            f"For those who were {content.outcome}. Average precision is {grades.pr_auc.value:.3f}, and the two break even at {even:.1%}.",
+            [
+                _line(points["recall"], points["precision"], "Model"),
+                _line([0, 1], [grades.observed.value] * 2, "Chance", _GREY),
+                _line([even], [even], "Break-even", _ORANGE, "markers"),
+            ],
+            _axis("Recall", **whole), _axis("Precision", **whole),
+        ),
+        _chart(
+            "Cost curve",
+            "The least cost under any balance of the two mistakes. To the right, missing a positive costs more.",
+            [_line(costs["probability_cost"], costs["normalised_cost"], "Model"), _line([0, 0.5, 1], [0, 0.5, 0], "No model", _GREY)],
+            _axis("Probability cost", ".1f", **whole), _axis("Normalised expected cost", ".1f"),
+        ),
+    ]  # fmt: skip
+
+
+def _calibration(bins: pl.DataFrame, grades: Grades, outcome: str) -> Chart:
+    top = min(1.05 * float(np.max(bins.select("predicted", "observed").to_numpy())), 1)
+    form = ".0%" if top > 0.06 else ".1%"
+    return _chart(
+        "Calibration",
+        f"Each point is a tenth of the test rows. On average they lie {100 * grades.calibration_error.value:.1f} points off the line.",
+        [_line(bins["predicted"], bins["observed"], "Model", mode="lines+markers"), _line([0, top], [0, top], "Perfect", _GREY)],
+        _axis("Predicted", form), _axis(f"Really {outcome}", form),
+    )  # fmt: skip
+
+
+def learning_charts(content: Content) -> list[Chart]:
+    """The loss by trees, by iterations and by rows."""
+    charts, loss = [], _axis("Log loss", ".3~f")
+    for curve in content.tables["learning"].partition_by("learner") if "learning" in content.tables else []:
+        learner, unit = curve["learner"][0], curve["unit"][0]
+        parts = [name for name in ("validation", "training") if name in curve and curve[name].count()]
+        traces = [
+            _line(curve["step"], curve[name], name.title(), colour)
+            for name, colour in zip(parts, (_BLUE, _ORANGE), strict=False)
+        ]
+        caption = "Training stops where validation no longer gains."
+        caption += " The two parts differ in level, so compare their slopes." * (len(parts) > 1)
+        title = "As trees are added" if unit == "trees" else f"As {learner.upper()} iterates"
+        charts.append(_chart(title, caption, traces, _axis(unit.title(), ",d"), loss))
+    if (curve := content.tables.get("learning_by_rows")) is not None:  # type: ignore[assignment]
+        traces = [_line(curve["rows"], curve["validation"], "Validation", mode="lines+markers")]
+        rows = _axis("Snapshots learned from", ",d", type="log", tickvals=curve["rows"].to_list())
+        charts.append(
+            _chart("As users are added", "While the line still falls, more data would help.", traces, rows, loss)
+        )
+    return charts

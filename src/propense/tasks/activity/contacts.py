@@ -1,0 +1,162 @@
+"""Contact lists: a control group to leave alone, and afterwards whether contacting the others helped."""
+
+import datetime as dt
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Floats
+from propense.errors import InputError
+from propense.events.history import EventLog, Histories
+from propense.features.labels import totals_ahead
+from propense.features.question import Question, among
+from propense.features.visits import Rows, visits_of
+from propense.io import roles
+from propense.io.dates import MINUTES_A_DAY, find_date_order, to_date, to_minutes
+from propense.io.ids import check_ids, id_text
+from propense.io.labels import LabelColumn
+from propense.io.sources import Source, open_table
+from propense.io.table import fold
+from propense.io.vocabulary import lots, stable_hash
+from propense.metrics.differences import difference_of_means, difference_of_rates
+from propense.metrics.intervals import Estimate
+from propense.partitions import Executor
+from propense.progress import counted, note
+
+_HOLDOUT_SALT = 1 << 40
+"""Keeps the control group independent of every draw of training."""
+
+
+def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
+    """With ``holdout``, which depends only on the user's ID and the seed, and so stays the same from day to day."""
+    if not 0 < share < 1 or not 0 <= seed < 2**31:
+        raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1, and --seed 0 or more; not {share}.")
+    return scores.with_columns(holdout=lots(stable_hash(id_text(scores.to_series())), _HOLDOUT_SALT + seed) < share)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The mean of both groups, and that of the contacted less that of the control."""
+
+    contacted: float
+    control: float
+    difference: Estimate
+
+
+@dataclass(frozen=True)
+class ContactEffect:
+    """What the users of a list did in the horizon after it."""
+
+    question: str
+    as_of: dt.date
+    contacted: int
+    control: int
+    returns: Effect
+    spend: Effect | None
+
+    def summary(self) -> str:
+        """The figures in plain words."""
+        returns, spend = self.returns.difference, self.spend
+        lines = [
+            f"The list of {self.as_of}: {counted(self.contacted, 'user')} contacted, {self.control:,} left alone.",
+            f"{self.returns.contacted:.1%} of the contacted were {self.question}, and {self.returns.control:.1%} of the "
+            f"others: {100 * returns.value:+.1f} points (95% interval: {100 * returns.low:+.1f} to {100 * returns.high:+.1f}).",
+        ]
+        if spend:
+            lines.append(
+                f"The contacted spent {spend.contacted:,.2f} each, and the others {spend.control:,.2f}: "
+                f"{spend.difference.value:+,.2f} ({spend.difference.low:+,.2f} to {spend.difference.high:+,.2f})."
+            )
+        if returns.low > 0:
+            lines.append(f"Contacting helped: about {counted(returns.value * self.contacted, 'more user')} came back.")
+        elif returns.high < 0:
+            lines.append("Contacting did harm: fewer came back.")
+        else:
+            lines.append(
+                "The difference in returns is within noise. A longer list or a larger holdout would tell more."
+            )
+        return "\n".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, ready for JSON."""
+        return asdict(self) | {"as_of": str(self.as_of)}
+
+
+def contact_effect(source: Source, log: EventLog, question: Question, executor: Executor) -> ContactEffect:
+    """The log needs only the days after the list. A user whom it lacks did not come back."""
+    listed, day = _read_list(source, log)
+    if log.first_day > day + 1 or log.last_day < day + question.horizon:
+        raise InputError(
+            f"Grading the list of {to_date(day)} needs the events from {to_date(day + 1)} to "
+            f"{to_date(day + question.horizon)}. The log runs from {to_date(log.first_day)} to {to_date(log.last_day)}."
+        )
+    is_visit = ~among(log, question.passive_actions)
+
+    def of_partition(histories: Histories) -> pl.DataFrame:
+        visits = visits_of(histories, is_visit, detailed=True)
+        returns = visits_of(histories, among(log, question.target_actions)) if question.target_actions else visits
+        rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
+        back = totals_ahead(returns, returns.events, rows, question.horizon) > 0
+        return pl.DataFrame(
+            {
+                "user": histories.users,
+                "back": back,
+                "spend": totals_ahead(visits, visits.amounts, rows, question.horizon),
+            }
+        )
+
+    outcomes = pl.concat(executor.map(of_partition, log.partitions))
+    # CSV output puts an apostrophe before an ID that a spreadsheet would run.
+    user = pl.col("user")
+    listed = listed.with_columns(
+        pl.when(user.is_in(outcomes["user"].implode())).then(user).otherwise(user.str.strip_prefix("'"))
+    )
+    listed = listed.join(outcomes, "user", "left").sort("user")
+    if (unknown := listed["back"].null_count()) and log.first_day < day:
+        if unknown == listed.height:
+            raise InputError(f"No user of the list is in the log. The list has {listed['user'][0]!r}, for one.")
+        note(f"The log lacks {counted(unknown, 'user')} of the list. They count as not back.")
+
+    def both(column: str) -> list[Floats]:
+        return [listed.filter(holdout=own)[column].cast(pl.Float64).fill_null(0).to_numpy() for own in (False, True)]
+
+    (back, back_alone), (spend, spend_alone) = both("back"), both("spend")
+    returns = Effect(float(back.mean()), float(back_alone.mean()), difference_of_rates(back, back_alone))
+    spent = Effect(float(spend.mean()), float(spend_alone.mean()), difference_of_means(spend, spend_alone))
+    return ContactEffect(
+        question.describe(), to_date(day), len(back), len(back_alone), returns, spent if log.has_amounts else None
+    )
+
+
+def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
+    """Its ``user`` and ``holdout``, and its day."""
+    table = open_table(source, log.layout.encoding)
+    names = {fold(name): name for name in table.columns}
+    if "holdout" not in names or "asof" not in names:
+        raise InputError(f"{table.name} needs the columns 'as_of' and 'holdout', as 'score --holdout 0.1' writes them.")
+    user = names.get(fold(log.layout.user or "")) or roles.require(table, "user", None)
+    holdout, order, frames = (
+        LabelColumn(names["holdout"]),
+        find_date_order(table, names["asof"], log.layout.date_order),
+        [],
+    )
+    for batch in table.batches([user, names["asof"], names["holdout"]]):
+        check_ids(batch, user)
+        own = {
+            "user": id_text(batch.frame[user]),
+            "day": to_minutes(batch, names["asof"], "UTC", order) // MINUTES_A_DAY,
+        }
+        frame = pl.DataFrame(own | {"holdout": holdout.read(batch)})
+        for column, name in ("day", names["asof"]), ("holdout", names["holdout"]):
+            batch.refuse(
+                name, frame[column].is_null() & frame["user"].is_not_null(), "is empty, and every user needs it."
+            )
+        frames.append(frame.drop_nulls())
+    listed = pl.concat(frames).unique() if frames else pl.DataFrame({"user": [], "day": [], "holdout": []})
+    if min(listed["holdout"].sum() or 0, listed.height - (listed["holdout"].sum() or 0)) < 2:
+        raise InputError(f"{table.name} needs at least two users in the holdout and two outside it.")
+    if listed["day"].n_unique() > 1 or listed["user"].is_duplicated().any():
+        raise InputError(f"{table.name} must be one day's list, with each user once. Grade several lists one by one.")
+    return listed, listed["day"][0]

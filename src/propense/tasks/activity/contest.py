@@ -1,0 +1,83 @@
+"""The splits and simple rules on which activity learners are compared."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from propense.errors import InputError
+from propense.metrics.measures import logit
+from propense.partitions import Executor
+from propense.progress import note
+from propense.resampling import Plan, bootstrap, drawn_again, k_fold
+from propense.tasks.activity import learning as learn
+from propense.tasks.activity.prepare import Labelled
+from propense.tasks.activity.rule import RecencyRule, own_pace
+from propense.tasks.activity.sampling import Drawn, draw
+from propense.tasks.comparing import Attempt, Contest, Round, require_both_labels
+from propense.training.settings import Learner
+
+_DESCRIBED = {
+    "holdout": "Tested on the latest scoring days",
+    "rolling": "Tested on consecutive periods, each after learning from the days before it",
+    "kfold": "Tested on folds of the users, over the days of training, which flatters every learner",
+    "bootstrap": "Tested on the users that each draw left out, over the days of training, which flatters every learner",
+}
+
+
+def contest(labelled: Labelled, plan: Plan, seed: int, executor: Executor) -> Contest:
+    """Rounds are made one at a time, as they are needed."""
+    question = labelled.snapshots.question
+
+    def round_of(learning: Drawn, valid: Drawn, test: Drawn, rate: float) -> Round:
+        require_both_labels(learning.sample.y, valid.sample.y)
+
+        def attempt(learner: Learner) -> Attempt:
+            forecaster, x = learn.fit(learner, question, learning, valid, executor).forecaster, test.sample.x
+            z = forecaster.log_odds(x, executor)
+            return Attempt(forecaster.expected(x, z, executor) if question.is_numeric else z, forecaster)
+
+        if question.is_numeric:
+            rules = {"own pace": own_pace(test), "average": np.full(len(test.days), valid.totals.mean())}
+            return Round(test.outcomes(rate)._replace(y=test.totals), rules, attempt)
+        rules = {
+            "recency rule": RecencyRule.fit(learning).log_odds(test),
+            "average": logit(np.full(len(test.days), rate)),
+        }
+        return Round(test.outcomes(rate), rules, attempt)
+
+    def by_time(origins: int) -> Iterator[Round]:
+        last_day = labelled.whole.last_day
+        for origin in range(origins):
+            split, parts = (
+                labelled.periods(last_day, seed, executor) if last_day >= labelled.whole.first_day else (None, [])
+            )
+            if split is None or (split.periods == 1 and origin):
+                note(f"The log has room for only {origin} of the {origins} periods.")
+                return
+            if split.periods == 1:
+                if origins > 1:
+                    raise InputError("The log is too short for rolling periods. Use --split kfold.")
+                note(
+                    "The log is too short to test on later days, so it is split by user and the figures are optimistic."
+                )
+            yield round_of(*parts, rate=labelled.rate(split.train))  # type: ignore[misc]
+            last_day = split.test.first_day - 1
+
+    def by_user() -> Iterator[Round]:
+        (rows,) = draw(
+            labelled.snapshots, [labelled.census.for_judging(labelled.whole, labelled.max_rows // 2)], seed, executor
+        )
+        for fold in (k_fold if plan.split == "kfold" else bootstrap)(rows.sample.y, rows.users, plan.folds, seed):
+            learning, valid, test = map(rows.take, fold)
+            yield round_of(learning, valid, test, (learning.sample.y.sum() + 0.5) / (len(fold.train) + 1))
+
+    def refits() -> Iterator[Round]:
+        split, (learning, valid, test) = labelled.periods(labelled.whole.last_day, seed, executor)
+        rng = np.random.default_rng(seed)
+        for _ in range(plan.folds):
+            yield round_of(learning.take(drawn_again(learning.users, rng)), valid, test, labelled.rate(split.train))
+
+    rounds = (
+        by_user() if plan.split in ("kfold", "bootstrap") else by_time(plan.folds if plan.split == "rolling" else 1)
+    )
+    return Contest(_DESCRIBED[plan.split], rounds, refits(), question.is_numeric)

@@ -1,0 +1,30 @@
+"""A forecaster's grades on labelled snapshots, beside the simple rules'."""
+
+from typing import NamedTuple
+
+from propense.arrays import Floats
+from propense.metrics.grades import Grades, ValueGrades, grade, grade_values
+from propense.partitions import Executor
+from propense.tasks.activity.forecaster import Forecaster
+from propense.tasks.activity.rule import RecencyRule, own_pace
+from propense.tasks.activity.sampling import Drawn
+
+
+class Judged(NamedTuple):
+    """The log-odds, their grades, and those of a numeric target."""
+
+    z: Floats
+    grades: Grades
+    totals: ValueGrades | None
+
+
+def judge(
+    forecaster: Forecaster, rule: RecencyRule, rate: float, drawn: Drawn, seed: int, executor: Executor
+) -> Judged:
+    """`rate` is the return rate of training."""
+    z = forecaster.log_odds(drawn.sample.x, executor)
+    grades = grade(drawn.outcomes(rate), z, rule.log_odds(drawn), seed, executor)
+    if not forecaster.size:
+        return Judged(z, grades, None)
+    expected = forecaster.expected(drawn.sample.x, z, executor)
+    return Judged(z, grades, grade_values(drawn.totals, drawn.users, expected, own_pace(drawn), seed, executor))

@@ -1,0 +1,121 @@
+"""The table learner, applied to snapshots."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Floats
+from propense.errors import InputError
+from propense.features.question import Question
+from propense.io.vocabulary import lots
+from propense.models.mixture import Mixture
+from propense.models.sample import Sample
+from propense.models.scaling import Scaler
+from propense.partitions import Executor
+from propense.progress import step
+from propense.tasks.activity.forecaster import Forecaster
+from propense.tasks.activity.sampling import Drawn
+from propense.tasks.activity.topics import Reader
+from propense.training import insights
+from propense.training import learner as table_learner
+from propense.training.calibration import fit_shift
+from propense.training.context import Context
+from propense.training.drift import recent_shift
+from propense.training.learner import DENSE_RECIPES, Chosen
+from propense.training.settings import Learner
+from propense.training.sizes import Size, fit_size
+
+_RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
+_CURVE_ROWS = 9000
+"""The most rows of a further fit for the learning curve."""
+
+
+@dataclass(frozen=True)
+class FirstFit:
+    """The forecaster that the test grades, and what the refit needs."""
+
+    forecaster: Forecaster
+    chosen: Chosen
+    context: Context
+
+
+def fit(learner: Learner, question: Question, learning: Drawn, valid: Drawn, executor: Executor) -> FirstFit:
+    """Learn from `learning`. Every choice comes from `valid`."""
+    if learner.solver == "online":
+        raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
+    recipes = learner.recipes(_RECIPES)
+    context = Context(learner, executor, readable=Reader(learning.scales).readable)
+    scaler = None if {*recipes} <= {*DENSE_RECIPES} else Scaler.fit(learning.sample.x)
+    chosen = table_learner.fit(context, recipes, _scaled(learning.sample, scaler), _scaled(valid.sample, scaler))
+    size = _fit_size(context, learning, valid, None) if question.is_numeric else None
+    return FirstFit(Forecaster(scaler, chosen.predictor, size), chosen, context)
+
+
+def refit(first: FirstFit, everything: Drawn, horizon: int) -> Forecaster:
+    """Learn from all rows with the choices made, and follow the level of the latest days."""
+    before, context = first.forecaster, replace(first.context, ridges={})
+    sample = _scaled(everything.sample, before.scaler)
+    predictor, z = table_learner.refit(context, first.chosen, sample)
+    predictor = predictor.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
+    return Forecaster(before.scaler, predictor, before.size and _fit_size(context, everything, None, before.size))
+
+
+def _scaled(sample: Sample, scaler: Scaler | None) -> Sample:
+    return scaler.with_sparse(sample) if scaler else sample
+
+
+def _fit_size(context: Context, drawn: Drawn, valid: Drawn | None, before: Size | None) -> Size:
+    def of_returns(own: Drawn) -> Sample:
+        back = own.take(np.flatnonzero(own.sample.y))
+        return replace(back.sample, y=back.totals)
+
+    if not drawn.sample.y.any():
+        raise InputError("No user of the training period comes back, so there are no totals to learn from.")
+    step("Fitting the size of a return")
+    in_units = np.flatnonzero([name.startswith("value_") for name in drawn.features])
+    return fit_size(context, of_returns(drawn), in_units, valid and of_returns(valid), before)
+
+
+def curves(first: FirstFit, learning: Drawn, valid: Drawn) -> insights.Tables:
+    """The loss as trees or iterations are added, and as the users to learn from are."""
+    scaler, executor = first.forecaster.scaler, first.context.executor
+    judged = _scaled(valid.sample.evened(insights.STUDIED_ROWS), scaler)
+
+    def loss(z: Floats) -> float:
+        return judged.loss(z + fit_shift(judged.y, z, judged.weights))
+
+    points, user_lots = (
+        [(len(learning.sample), loss(first.chosen.predictor.log_odds(judged, executor)))],
+        lots(learning.users, 0x5A),
+    )
+    largest = min(1 / 3, _CURVE_ROWS / len(user_lots))
+    for share in largest, largest / 4:
+        own = _scaled(learning.sample.take(np.flatnonzero(user_lots < share)), scaler)
+        if min(own.y.sum(), len(own) - own.y.sum()) >= 10:
+            predictor = table_learner.refit(replace(first.context, ridges={}), first.chosen, own)[0]
+            points.append((len(own), loss(predictor.log_odds(judged, executor))))
+    by_rows = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
+    tables = insights.of_fit(first.chosen, _scaled(learning.sample.evened(insights.STUDIED_ROWS), scaler), judged)
+    return tables | ({"learning_by_rows": by_rows} if len(points) > 1 else {})
+
+
+def regions(forecaster: Forecaster, drawn: Drawn, executor: Executor) -> insights.Tables:
+    """MLR's regions, each with the features in which it differs most from all users."""
+    if not forecaster.scaler:
+        return {}
+    sample, reader = forecaster.scaler.with_sparse(drawn.sample.evened(insights.STUDIED_ROWS)), Reader(drawn.scales)
+    x = forecaster.scaler.standardised(sample.x)[reader.readable]
+
+    def describe(_: Mixture, shares: Floats) -> list[str]:
+        leans = np.einsum("fn,nk->kf", x - x.mean(axis=1, keepdims=True), shares) / shares.sum(axis=0)[:, None]
+        return [
+            "; ".join(
+                f"{reader.name(reader.readable[at])}: {'high' if own[at] > 0 else 'low'}"
+                for at in np.argsort(-np.abs(own))[:2]
+                if abs(own[at]) > 0.15
+            )
+            for own in leans
+        ]
+
+    return insights.regions(forecaster.predictor, sample, sample.y, describe, executor)

@@ -1,0 +1,59 @@
+"""Grading a saved model on labelled impressions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.errors import InputError
+from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.notation import Notation
+from propense.io.sources import Source
+from propense.io.table import Table, fold
+from propense.metrics.grades import Grades
+from propense.partitions import Executor
+from propense.progress import counted, inform
+from propense.tasks.clicks.fitted import Fitted, graded
+from propense.tasks.clicks.holdout import lots_of
+from propense.tasks.clicks.reading import Impressions, Reader, chunks, read_sides
+
+_MOST_GRADED_ROWS = 1_000_000
+
+
+def evaluate(
+    model: Fitted, table: Table, sides: Mapping[int, Source], notation: Notation, executor: Executor
+) -> Grades:
+    """Grade on the rows after the time of training, or on all if there are no times."""
+    schema, training, seed = model.schema, model.training, model.learner.seed
+    if fold(schema.group) not in map(fold, table.columns):
+        schema = replace(schema, group="")
+    reader = Reader(table, schema, read_sides(schema, sides), notation)
+
+    def of_chunk(chunk: Impressions) -> tuple[Floats, Floats, Ints, Ints, int]:
+        later = (
+            chunk if training.last_minute is None else chunk.take(np.flatnonzero(chunk.minutes > training.last_minute))
+        )
+        z = model.log_odds(later.raw, Executor(1)) if len(later) else np.empty(0)
+        return (
+            later.y.astype(np.float32),
+            z.astype(np.float32),
+            later.groups,
+            later.users(schema),
+            len(chunk) - len(later),
+        )
+
+    *columns, earlier = zip(
+        *executor.stream(of_chunk, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)), strict=True
+    )
+    y, z, groups, users = map(np.concatenate, columns)
+    if training.last_minute is None:
+        inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
+    if sum(earlier):
+        until = f"{to_date((training.last_minute or 0) // MINUTES_A_DAY)}"
+        if not len(y):
+            raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
+        inform(f"Left out {counted(sum(earlier), 'row')} from the time that the model was trained on, up to {until}.")
+    kept = lots_of(groups, seed, 2) < _MOST_GRADED_ROWS / len(y)
+    y, z = y[kept].astype(float), z[kept].astype(float)
+    return graded(y, z, groups[kept], users[kept], training.clicks, training.rows, seed, executor)

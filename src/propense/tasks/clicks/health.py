@@ -1,0 +1,97 @@
+"""The health check of a table of impressions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Bools, Floats
+from propense.encoding.legend import NUMBER, ROWS, Legend
+from propense.events.period import Volume
+from propense.health import features, rows
+from propense.health.findings import Finding, Health
+from propense.health.volume import missing_days_and_breaks
+from propense.io.dates import MINUTES_A_DAY
+from propense.metrics.separation import BestSplit, best_splits
+from propense.progress import counted, step
+from propense.tasks.clicks.encoded import Encoded
+from propense.tasks.clicks.holdout import TEST_SHARE, lots_of, ranks
+from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.tasks.clicks.schema import Schema
+from propense.training import insights
+from propense.training.settings import Learner
+
+_STUDIED_CELLS, _FEWEST_STUDIED_ROWS = 240_000, 4000
+_COMMON_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Study:
+    """The findings, and the sample of the training rows that they were made on."""
+
+    health: Health
+    encoded: Encoded
+
+    def rules(self) -> pl.DataFrame:
+        """Those of a shallow tree."""
+        legend = Legend(self.encoded.encoder)
+        return insights.rules(None, self.encoded.sample, legend.readable, legend.conditions)
+
+
+def study(
+    impressions: Impressions, scope: str, frames: Iterable[pl.DataFrame], most_rows: int, schema: Schema, seed: int
+) -> Study:
+    """`scope` says which rows of the table `impressions` are. `frames` are its rows as they were read."""
+    step("Checking the data")
+    y, minutes = impressions.y, impressions.minutes[impressions.minutes != NO_TIME]
+    described = f"{scope}{counted(len(y), 'row')}, with {counted(y.sum(), 'click')}"
+    findings = rows.size_and_balance(described, float(y.mean()), "clicks", min(y.sum(), len(y) - y.sum()))
+    if schema.viewer:
+        findings.append(rows.dominance(np.unique(impressions.users(schema), return_counts=True)[1], "rows"))
+    if len(minutes):  # The days at either end may be cut short, or strays.
+        first, last = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
+        volume = Volume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
+        findings += missing_days_and_breaks(volume, int(first) + 1, int(last) - 1)
+    should_differ = bool(schema.group) or 20 * len(np.unique(minutes[:50_000])) > min(len(y), 50_000)
+    findings += rows.rows_and_columns(frames, most_rows, rows_should_differ=should_differ)
+
+    rank = ranks(impressions, seed, by_time=len(minutes) > 0)
+    is_test = rank < np.quantile(rank, TEST_SHARE)
+    size = max(_STUDIED_CELLS // len(schema.fields), _FEWEST_STUDIED_ROWS)
+    early, late = _some(impressions, ~is_test, size, seed), _some(impressions, is_test, size // 2, seed)
+    encoded = Encoded.fit(early, schema, Learner(seed=seed), ("trees",))
+    more, table = _check_features(encoded, late, schema)
+    return Study(Health.of(findings + more, table), encoded)
+
+
+def _some(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
+    """About `size` rows, in whole groups unless those are too large."""
+    at = np.flatnonzero(among)
+    drawn = at[lots_of(impressions.groups[at], seed, 3) < size / max(len(at), 1)]
+    return impressions.take(drawn if size / 2 < len(drawn) < 2 * size else at[:: len(at) // size + 1])
+
+
+def _check_features(encoded: Encoded, late: Impressions, schema: Schema) -> tuple[list[Finding], pl.DataFrame]:
+    """A column is judged by its best feature. Its drift is that of its number, or of how common its IDs are."""
+    legend, sample = Legend(encoded.encoder), encoded.sample
+    splits: dict[str, BestSplit] = {}
+    for at, split in enumerate(best_splits(sample.x, sample.y)):
+        column = legend.field(at).column
+        splits[column] = max(split, splits.get(column, split))
+    before, after, late_x = {}, {}, encoded.held_out(late).x if len(late) else sample.x[:, :0]
+    for at in legend.readable[::-1]:  # Backwards, so that a column which is read both ways ends up as its number.
+        field, kind = legend.field(at), legend.dense[at].kind
+        if kind == NUMBER:
+            before[field.column], after[field.column] = sample.x[at], late_x[at]
+        elif kind == ROWS and field.kind in ("id", "flag"):
+            # Training's counts leave out the row itself, so a common ID has one less there than in the test rows.
+            before[field.column], after[field.column] = _commonness(sample.x[at], 1), _commonness(late_x[at], 0)
+    psis = features.drifts(before, after)
+    findings = features.leaks(splits, sample.y, 0.0, schema.trusted, "leave it out with --ignore")
+    return [*findings, features.drift(psis, len(np.unique(late.groups)))], features.feature_table(splits, psis)
+
+
+def _commonness(log_rows: Floats, own_row: int) -> Floats:
+    """An ID's rows in training. Rare and new IDs are all one."""
+    return np.maximum(np.expm1(log_rows).round() + own_row, _COMMON_ROWS)
