@@ -34,3 +34,21 @@ def steady_log(seed, users, days, mean_rate):
     came[:, 0] = True
     user, offset = np.nonzero(came)
     return pl.DataFrame({"user_id": user, "timestamp": np.datetime64(START) + offset}), 1 - (1 - chance) ** 7
+
+
+def log_of_kinds(kinds, seed=0, users=900, days=70):
+    """Each kind is a chance of a visit a day, mean events a visit, shares of three actions, and a last day."""
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(len(kinds), size=users)
+    chance, size, shares, last_day = (np.array(column)[kind] for column in zip(*kinds, strict=True))
+    came = (rng.random((users, days)) < chance[:, None]) & (np.arange(days) < last_day[:, None])
+    came[np.arange(users), rng.integers(7, size=users)] = True
+    user, offset = np.repeat(came.nonzero(), 1 + rng.poisson(size[came.nonzero()[0]] - 1), axis=1)
+    action = (rng.random(len(user))[:, None] > shares[user].cumsum(axis=1)[:, :2]).sum(axis=1)
+    seconds = offset * 86_400 + rng.integers(86_400, size=len(user))
+    table = {
+        "user_id": user,
+        "timestamp": np.datetime64(START, "us") + seconds * 10**6,
+        "action": np.array(["view", "search", "buy"])[action],
+    }
+    return pl.DataFrame(table), kind

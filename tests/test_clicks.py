@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense import InputError
 from propense.simulation.clicks import SEEN
+from propense.store.modelfile import size_of
 from propense.tasks.clicks import reading, stream
 
 ONLINE = {"solver": "online", "hash_bits": 14}
@@ -156,9 +157,9 @@ def test_what_cannot_be_resumed_says_so(impressions, model, tmp_path):
             propense.train_clicks(impressions.late, resume=earlier, **options)
 
 
-def test_zeros_are_pruned_from_the_file(impressions, tmp_path):
+def test_zeros_are_pruned_from_the_file(impressions):
     dense, sparse = (propense.train_clicks(impressions.early, model="mlr", set=ONLINE | {"l21": l21}) for l21 in (0, 3))
-    assert len(saved(sparse.without_state(), tmp_path / "a")) < len(saved(dense.without_state(), tmp_path / "b")) / 2
+    assert size_of(sparse.without_state()._fitted.predictor) < size_of(dense.without_state()._fitted.predictor) / 2
 
 
 @pytest.mark.parametrize("settings", [{"model": "auto"}, {"model": "mlr"}, {"model": "mlr", "set": ONLINE}], ids=str)
@@ -181,13 +182,52 @@ def test_side_tables_do_as_well_as_joined_columns(impressions, settings):
         model.score(late, users=sides["users"])
 
 
-def test_a_dated_side_table_gives_no_row_its_future(impressions):
-    """The entry that gives a row's label away is dated a minute after the row."""
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_dated_side_table_gives_no_row_its_future(impressions, as_text):
+    """The entry that gives a row's label away is dated a second after the row, and another a second before it."""
     rows = impressions.early.select("timestamp", "click", user_id=pl.int_range(pl.len()), category="category")
-    users = rows.select("user_id", answer="click", date=pl.col("timestamp") + pl.duration(minutes=1))
-    users = pl.concat([users, users.with_columns(answer=pl.lit(0, pl.Int8), date=pl.col("date") - pl.duration(days=1))])
+    users = rows.select("user_id", answer="click", date=pl.col("timestamp") + pl.duration(seconds=1))
+    users = pl.concat(
+        [users, users.with_columns(answer=pl.lit(0, pl.Int8), date=pl.col("date") - pl.duration(seconds=2))]
+    )
+    users = users.with_columns(pl.col("date").dt.strftime("%d %b %Y %H:%M:%S")) if as_text else users
     assert propense.train_clicks(rows, users=users, model="lr").test.auc.value < 0.7
-    assert propense.train_clicks(rows, users=users[:20_000].drop("date"), model="lr").test.auc.value > 0.99
+    with pytest.raises(InputError, match="'answer' gives the label away"):
+        propense.train_clicks(rows, users=users[:20_000].drop("date"), model="lr")
+
+
+@pytest.mark.parametrize("name", ["lr", "gbdt"])
+def test_the_length_of_a_session_does_not_leak_through_its_users_count(name):
+    """A session ends at its first click, and most users have one session."""
+    rng = np.random.default_rng(0)
+    clicks = rng.random((6000, 8)) < 0.12
+    table = pl.DataFrame(
+        {
+            "session_id": np.repeat(np.arange(6000), 8),
+            "user_id": np.repeat(rng.integers(20_000, size=6000), 8),
+            "ad_id": rng.integers(300, size=48_000),
+            "click": clicks.ravel(),
+        }
+    ).filter((clicks.cumsum(axis=1) == clicks).ravel())
+    early, late = table.filter(pl.col("session_id") < 4500), table.filter(pl.col("session_id") >= 4500)
+    assert chances(propense.train_clicks(early, model=name), late).mean() == pytest.approx(0.12, rel=0.1)
+
+
+@pytest.mark.parametrize("times", [True, False])
+def test_the_level_holds_over_days_of_resuming(impressions, times):
+    early = (
+        impressions.early.with_columns(pl.col("timestamp").dt.date()) if times else impressions.early.drop("timestamp")
+    )
+    model = propense.train_clicks(early[:8000], model="mlr")
+    for today in early[8000:].iter_slices(2000):
+        model = propense.train_clicks(today, resume=model)
+        assert chances(model, today).mean() == pytest.approx(today["click"].mean(), rel=0.02)
+        assert chances(model, impressions.late).mean() == pytest.approx(impressions.late["click"].mean(), rel=0.25)
+
+
+def test_a_stream_is_tested_on_its_latest_rows_however_coarse_its_times(impressions):
+    by_day = impressions.early.with_columns(pl.col("timestamp").dt.truncate("4d"))
+    assert "the latest rows" in propense.train_clicks(by_day, model="lr", set=ONLINE).summary()
 
 
 @pytest.mark.parametrize(("yes", "no"), [("1", "-1"), ("True", "false"), ("YES", "no"), ("1.0", "0.0"), (True, False)])

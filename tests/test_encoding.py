@@ -56,7 +56,7 @@ def test_no_input_of_a_row_depends_on_its_own_label(row):
     raw, y, folds = raw_of(table, *fields), rng.integers(2, size=400).astype(float), rng.integers(FOLDS, size=400)
 
     def inputs(labels):
-        counted = Counted(labels, folds)
+        counted = Counted(labels, folds, np.arange(400))
         encoder = Encoder.fit(fields, raw, counted, ((0, 1),), sparse_feedback=True)
         both = encoder.encode(raw, dense=True, sparse=True, counted=counted)
         return np.vstack([both.x, both.design.dense(np.arange(encoder.n_features))])
@@ -109,6 +109,6 @@ def test_criteos_files_have_no_header(tmp_path):
     ]
     (tmp_path / "train.txt").write_text("".join("\t".join(row) + "\n" for row in rows))
     (tmp_path / "test.txt").write_text("".join("\t".join(row[1:]) + "\n" for row in rows))
-    scores = propense.train_clicks(tmp_path / "train.txt", model="lr").score(tmp_path / "test.txt")
+    scores = propense.train_clicks(tmp_path / "train.txt", model="lr", trust="C1").score(tmp_path / "test.txt")
     assert (scores.columns[0], scores.columns[38]) == ("I1", "C26")
     assert np.array_equal(scores["probability"] > 0.5, labels)

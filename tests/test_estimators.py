@@ -134,3 +134,18 @@ def test_fm_equals_its_sum_over_pairs():
     model = FMClassifier(3, factor_l2=1, random_state=0).fit(x, x[:, 0] * x[:, 1] + x[:, 2] > 0)
     pairs = np.einsum("ni,nj,ij->n", x, x, np.triu(model.factors_ @ model.factors_.T, 1))
     assert model.decision_function(x) == pytest.approx(model.intercept_ + x @ model.coef_[0] + pairs)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gbdt_lr_learns_from_few_distinct_rows_and_beside_a_huge_column(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=(5000, 2))
+    assert GBDTLRClassifier(random_state=seed).fit(x, x[:, 0] ^ x[:, 1]).score(x, x[:, 0] ^ x[:, 1]) == 1
+    x = np.column_stack([rng.uniform(-1, 1, (2000, 2)), 1.7e12 + rng.random(2000) * 1e9])
+    assert GBDTLRClassifier(random_state=seed).fit(x, x[:, 0] * x[:, 1] > 0).score(x, x[:, 0] * x[:, 1] > 0) > 0.9
+
+
+@pytest.mark.parametrize("kind", [LRClassifier, FMClassifier, MLRClassifier])
+def test_the_online_solver_refuses_values_that_would_make_it_diverge(kind):
+    with pytest.raises(ValueError, match="Scale the features"):
+        kind(solver="online").fit([[1.0, 1e5], [0.0, 2e5]], [0, 1])

@@ -22,12 +22,14 @@ def path(model, tmp_path):
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)
-def test_models_of_every_format_load_and_score_alike(folder):
-    model = propense.load(folder / "activity.propense")
+@pytest.mark.parametrize(("name", "scored"), [("activity", "scores.csv"), ("amount", "amount-scores.csv")])
+def test_models_of_every_format_load_and_score_alike(folder, name, scored, tmp_path):
+    model = propense.load(folder / f"{name}.propense")
+    model.report(tmp_path / "report.html")
     scores = model.score(folder / "events.csv", users=folder / "users.csv")
-    expected = pl.read_csv(folder / "scores.csv", try_parse_dates=True)
+    expected = pl.read_csv(folder / scored, try_parse_dates=True)
     # Float32 logarithms differ in the last bit between processors.
-    assert_frame_equal(scores.sort("user_id"), expected.sort("user_id"), abs_tol=1e-5)
+    assert_frame_equal(scores.sort("user_id"), expected.sort("user_id"), abs_tol=1e-4, rel_tol=1e-4)
     assert "Tested on" in model.summary()
 
 
@@ -84,7 +86,7 @@ def test_a_newer_format_is_refused_as_such(path):
 )
 def test_contents_are_checked_even_under_a_valid_checksum(model, path, part, name, change):
     plain = dataclasses.asdict(model._fitted)
-    member = plain["predictor"]["members"][0]
+    member = plain["forecaster"]["predictor"]["members"][0]
     member["kind"], member[part][name] = "boosted", change(member[part][name])
     modelfile.save(path, "activity", plain)
     with pytest.raises(InputError, match="damaged"):

@@ -12,12 +12,15 @@ from propense.simulation.events import LAST_DAY
 date = pl.col("timestamp").dt.date()
 
 
-def test_one_row_a_user_with_the_least_likely_first(log, model):
+def test_one_row_a_user_with_the_most_at_risk_first(log, model):
     scores = model.score(log)
-    assert scores.columns == ["user_id", "as_of", "probability", "score"]
+    assert scores.columns == [
+        *("user_id", "as_of", "probability", "score", "last_seen", "status", "at_risk", "segment"),
+        *("reason_1", "reason_2", "reason_3"),
+    ]
     assert sorted(scores["user_id"]) == sorted(log["user_id"].unique())
     assert scores["as_of"].unique().to_list() == [LAST_DAY]
-    assert scores["probability"].is_sorted()
+    assert scores["at_risk"].is_sorted(descending=True)
     assert scores["score"].to_list() == [round(100 * p) for p in scores["probability"]]
     assert_frame_equal(model.score(log, top=5), scores.head(5))
 

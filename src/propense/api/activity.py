@@ -100,7 +100,10 @@ def train_activity(
     earlier = load(previous) if isinstance(previous, str | os.PathLike) else previous
     if earlier is not None and not isinstance(earlier, ActivityModel):
         raise InputError("--previous takes an activity model.")
-    wanted, max_rows = Wanted(plain(segments), earlier and earlier._fitted.segments), checked_max_rows(max_rows)
+    wanted, max_rows = (
+        Wanted(plain(segments), earlier._fitted.segments if earlier else None),
+        checked_max_rows(max_rows),
+    )
     asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
     return ActivityModel(
         train(Labelled.of(*asked, users, max_rows, executor), learner, wanted, column_names(trust), executor)
@@ -123,7 +126,7 @@ def check_activity(
     return health.check(labelled, learning, test, column_names(trust), executor, health.THOROUGH_CELLS)
 
 
-def compare_activity(
+def compare_activity(  # noqa: D417
     events: Source,
     *,
     models: Names = "auto,gbdt,lr,tree,forest,mlp",
@@ -154,7 +157,7 @@ def compare_activity(
         threshold: For accuracy, precision, recall and F-beta.
         beta: How much more recall counts than precision in F-beta.
         **question: The question and the layout of `train_activity`.
-    """  # noqa: D417
+    """
     learners, executor = to_learners(models, set, seed, members), Executor.local(threads)
     plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
     labelled = Labelled.of(*_read(events, executor, **question), users, checked_max_rows(max_rows), executor)

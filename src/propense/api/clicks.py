@@ -134,7 +134,7 @@ def check_clicks(
     threads: int | None = None,
     **columns: Any,
 ) -> Health:
-    """The health check that training runs, over the whole table. `columns` takes the column options of `train_clicks`."""
+    """The health check that training runs, over the whole table. `columns` are those of `train_clicks`."""
     (asked, written), executor = _asked(**columns), Executor.local(threads)
     source = open_table(table, written.encoding)
     schema, _, rows = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)

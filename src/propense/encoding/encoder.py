@@ -13,7 +13,7 @@ import numpy as np
 
 from propense.arrays import Array, Bools, Floats, Ints
 from propense.encoding.crosses import choose_crosses, crossed
-from propense.encoding.feedback import Feedback
+from propense.encoding.feedback import Feedback, rows_in_own_group
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, Field
 from propense.encoding.index import Index, commonest
 from propense.encoding.numbers import NumberScale
@@ -26,15 +26,17 @@ from propense.partitions import Executor
 
 _MOST_IDS = 500_000
 _DENSE_ITEMS = 128
+_LEAST_SIDE_COUNT = np.log1p(np.float32(50))
 _COUNT_SCALE, _CROSS_VALUE = np.float32(0.1), np.float32(0.6)
 """Under one ridge, a smaller value holds a kind of feature back more."""
 
 
 class Counted(NamedTuple):
-    """The labels and folds of the rows that an encoder was fitted on."""
+    """The labels, folds and groups of the rows that an encoder was fitted on."""
 
     y: Floats
     folds: Ints
+    groups: Ints
 
 
 class _Table(NamedTuple):
@@ -107,7 +109,7 @@ class Encoder:
         """Positions take no part, so that they can be held fixed."""
         encoder = cls.hashing(fields, raw, 0)
         usable = [at for at, field in enumerate(encoder._id_fields) if field.role != POSITION]
-        return choose_crosses(_joined_ids(encoder._fingerprints(raw)), usable, *counted, most, executor)
+        return choose_crosses(_joined_ids(encoder._fingerprints(raw)), usable, counted.y, counted.folds, most, executor)
 
     def with_ids(self, raw: Raw) -> "Encoder":
         """With the new IDs of `raw` in the vocabulary. New combinations stay rare ones."""
@@ -142,9 +144,10 @@ class Encoder:
         """With `counted`, the rows are those of `fit`, and their statistics leave themselves out."""
         tables = self._numbered(self._fingerprints(raw))
         leans = self._leans(tables, len(raw), counted) if dense or self.sparse_feedback else []
+        counts = self._log_counts(tables, counted)
         return Inputs(
-            self._dense(tables, leans, counted is not None) if dense else None,
-            self._sparse(tables, leans, counted is not None) if sparse else None,
+            self._dense(tables, leans, counts) if dense else None,
+            self._sparse(tables, leans, counts) if sparse else None,
         )
 
     @cached_property
@@ -225,7 +228,11 @@ class Encoder:
         assert self.feedback is not None
         groups = list(_occurrences(tables, n_rows))
         numbers, rows = map(np.concatenate, zip(*groups, strict=True))
-        leans = self.feedback.lean_out_of_fold(numbers, rows, *counted) if counted else self.feedback.lean(numbers)
+        leans = (
+            self.feedback.lean_out_of_fold(numbers, rows, counted.y, counted.folds)
+            if counted
+            else self.feedback.lean(numbers)
+        )
         parts = np.split(leans, np.cumsum([len(own) for own, _ in groups])[:-1])
         n_columns = len(self._column_roles)
         means = [
@@ -234,12 +241,19 @@ class Encoder:
         ]
         return parts[:n_columns] + means
 
-    def _dense(self, tables: list[_Table], leans: list[Floats], is_counted: bool) -> Floats:
-        assert self.feedback is not None
+    def _log_counts(self, tables: list[_Table], counted: Counted | None) -> list[Floats]:
+        """For each table's IDs. A side table's row serves many groups and cannot leave one out, so it has a floor."""
+        if self.feedback is None:
+            return [np.empty((len(table.ids), 0), np.float32) for table in tables]
+        own = rows_in_own_group(tables[0].ids, counted.groups) if counted else 0.0
+        sides = [np.maximum(self.feedback.log_shown(table.ids, 0.0), _LEAST_SIDE_COUNT) for table in tables[1:]]
+        return [self.feedback.log_shown(tables[0].ids, own), *sides]
+
+    def _dense(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Floats:
         columns = list(leans)
-        for table in tables:
+        for table, own_counts in zip(tables, counts, strict=True):
             lengths = [np.log1p(np.diff(block.starts)) for block in table.lists]
-            own = [*table.numbers.T, *self.feedback.log_shown(table.ids, counted=is_counted).T, *lengths]
+            own = [*table.numbers.T, *own_counts.T, *lengths]
             columns += map(table.of_rows, own)
         if len(self.dense_items):
             items = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
@@ -250,11 +264,11 @@ class Encoder:
             columns += list(np.sign(items) if all(f.kind != "sparse" for f in self.fields) else items)
         return np.array(columns, np.float32)
 
-    def _sparse(self, tables: list[_Table], leans: list[Floats], is_counted: bool) -> Design:
+    def _sparse(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Design:
         n_columns, n_fixed = len(self._column_roles), len(self._fixed_roles)
         first_count = n_columns * (not self.index.hash_bits)
         column, number, blocks = 0, first_count + n_columns * (self.feedback is not None), []
-        for table in tables:
+        for table, own_counts in zip(tables, counts, strict=True):
             places = np.arange(column, column := column + table.ids.shape[1], dtype=np.int32)
             ids = table.ids + np.int32(n_fixed)
             ids = ids if self.index.hash_bits else np.where(table.ids < 0, places, ids)
@@ -264,8 +278,7 @@ class Encoder:
             parts += [_known(block, n_fixed) for block in table.lists]
             parts.append(_valued(np.arange(number, number := number + table.numbers.shape[1]), table.numbers))
             if self.feedback is not None:
-                counts = self.feedback.log_shown(table.ids[:, :singles], counted=is_counted) * _COUNT_SCALE
-                parts.append(_valued(first_count + places[:singles], counts))
+                parts.append(_valued(first_count + places[:singles], own_counts[:, :singles] * _COUNT_SCALE))
             if self.sparse_feedback and table.rows is None:
                 parts.append(_valued(np.arange(n_fixed - n_columns, n_fixed), np.column_stack(leans[:n_columns])))
             blocks.append(side_by_side([part for part in parts if len(part.columns)] or parts[:1]))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.arrays import Floats, Ints
+from propense.io.vocabulary import Vocabulary, combine
 
 FOLDS = 10
 _PRIOR_ROWS = 1.0
@@ -29,9 +30,9 @@ class Feedback:
         shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
         return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
 
-    def log_shown(self, numbers: Ints, *, counted: bool) -> Floats:
-        """Of how many other rows have the ID. With `counted`, the rows are those that were counted."""
-        return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - counted, 0))
+    def log_shown(self, numbers: Ints, own: Floats | float) -> Floats:
+        """Of how many counted rows have the ID, less `own`."""
+        return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - own, 0))  # type: ignore[no-any-return]
 
     def lean(self, numbers: Ints) -> Floats:
         """The log-odds of each ID's smoothed rate, less those of the overall rate. For rows that were not counted."""
@@ -48,6 +49,17 @@ class Feedback:
             rate = (others.sum() + 0.5) / (len(others) + 1)
             out[at] = _lean(self.shown[own] - inside.shown[own], self.clicked[own] - inside.clicked[own], rate)
         return out
+
+
+def rows_in_own_group(numbers: Ints, groups: Ints) -> Floats | float:
+    """For each of ``(n_rows, n_columns)``, how many rows of its group have that ID.
+
+    A count must leave those out: a session that ends at its first click tells the label by its length.
+    """
+    if len(Vocabulary().add(groups)[1]) == len(groups):
+        return 1.0
+    pairs = (Vocabulary().add(combine(column.astype(np.int64), groups))[0] for column in numbers.T)
+    return np.array([np.bincount(own)[own] for own in pairs], np.float32).reshape(numbers.T.shape).T
 
 
 def _lean(shown: Floats, clicked: Floats, rate: float) -> Floats:

@@ -4,15 +4,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from propense.arrays import Floats, Ints
 from propense.encoding.encoder import Encoder
-from propense.encoding.fields import LIST_KINDS, Field
-from propense.encoding.raw import Raw
+from propense.encoding.fields import LIST_KINDS, OWN, Field
+from propense.encoding.raw import Raw, to_cells
+from propense.io.ids import id_text
 from propense.metrics.measures import logit, sigmoid
 from propense.models.contributions import Topics
 
 RATE, NUMBER, ROWS, LENGTH, ITEM = range(5)
+_MOST_NAMED = 6
 
 
 class Dense(NamedTuple):
@@ -67,8 +70,9 @@ class Legend:
     @cached_property
     def readable(self) -> Ints:
         """The dense features that a reader can picture."""
+        numbers = {self.sources[source][0].column for source in self._numbers}
         return np.flatnonzero([
-            len(self.sources[source]) == 1 and kind != ITEM and (kind == NUMBER) == (self.field(at).kind == "number")
+            len(self.sources[source]) == 1 and kind != ITEM and (kind == NUMBER) == (self.field(at).column in numbers)
             for at, (kind, source) in enumerate(self.dense)
         ])  # fmt: skip
 
@@ -80,9 +84,11 @@ class Legend:
         forms = "past click rate of {}", "{}", "rows with the same {}", "number of {}", "one of {}"
         return forms[kind].format(name.removeprefix("the ") if kind == ROWS else name)
 
-    def conditions(self, feature: int, threshold: float) -> tuple[str, str]:
-        """The rows at or below a threshold, and the others."""
+    def conditions(self, head: pl.DataFrame, feature: int, threshold: float) -> tuple[str, str]:
+        """The rows at or below a threshold, and the others. `head` is some rows as they were read."""
         (kind, source), feedback = self.dense[feature], self._encoder.feedback
+        if kind == RATE and (named := self._by_value(head, self.field(feature), threshold)):
+            return named
         if kind == NUMBER:
             shown = f"{self._encoder.scales[self._numbers.index(source)].unscaled(threshold):,.5g}"
         elif kind == RATE and feedback:
@@ -90,3 +96,20 @@ class Legend:
         else:
             shown = f"{int(np.expm1(threshold)):,}"
         return f"{self.name(feature)} at most {shown}", f"{self.name(feature)} over {shown}"
+
+    def _by_value(self, head: pl.DataFrame, field: Field, threshold: float) -> tuple[str, str] | None:
+        """For a column of a few common values, those on the side that has fewer."""
+        if field.table != OWN or field.kind not in ("id", "flag") or not self._encoder.feedback:
+            return None
+        counts = id_text(head[field.column]).fill_null("").alias("value").value_counts()
+        common = counts.filter(pl.col("count") >= max(head.height / 200, 10)).sort("value")
+        if common["count"].sum() < 0.95 * head.height:
+            return None
+        cells = to_cells(common.select(pl.col("value").alias(field.column)), [field], head.get_column, head.get_column)
+        is_low = self._encoder.feedback.lean(self._encoder.index.find(cells.ids[:, 0])) <= threshold
+        names_low = 2 * is_low.sum() <= len(is_low)
+        values = [value[:40] or "empty" for value in common["value"].filter(is_low == names_low)]
+        if not 0 < len(values) <= _MOST_NAMED:
+            return None
+        words = f"{field.column} is {' or '.join(values)}", f"{field.column} is not {' or '.join(values)}"
+        return words if names_low else words[::-1]

@@ -9,7 +9,7 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.features.scales import Column, Columns, Scale
-from propense.io.dates import MINUTES_A_DAY, looks_like_dates
+from propense.io.dates import MILLISECONDS_A_DAY, looks_like_dates
 from propense.io.ids import id_text
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
@@ -65,7 +65,7 @@ class UserTable:
 
     def entries(self, users: pl.Series, row_users: Ints, row_days: Ints) -> pl.Series:
         """For each row, the user's latest entry up to the row's day, or null."""
-        found = pl.Series(self.side.entries(users, row_users, (row_days + 1) * MINUTES_A_DAY - 1))
+        found = pl.Series(self.side.entries(users, row_users, (row_days.astype(np.int64) + 1) * MILLISECONDS_A_DAY - 1))
         return found.set(found < 0, None)
 
 
@@ -74,7 +74,7 @@ def read_users(source: Source, layout: Layout, until: int, known: tuple[Attribut
     columns = None if known is None else [attribute.column for attribute in known]
     numeric = [attribute.column for attribute in known or () if attribute.median is not None]
     side = read_side_table(
-        source, "user", layout.user or "", layout.users_time, layout, columns, numeric, (until + 1) * MINUTES_A_DAY
+        source, "user", layout.user or "", layout.users_time, layout, columns, numeric, (until + 1) * MILLISECONDS_A_DAY
     )
     parsed = {column.name: side.number_column(column.name).parse(column) for column in side.text}
     return UserTable(side, pl.DataFrame({name: values for name, (values, bad) in parsed.items() if not bad.any()}))

@@ -16,7 +16,7 @@ from propense.features.rhythm import history_of, rhythm_features
 from propense.features.scales import Column, Columns, Scale
 from propense.features.visits import Rows, Visits, visits_of
 
-_WEEKDAYS = ("thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday")  # From day 0.
+WEEKDAYS = ("thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday")  # From day 0.
 _ARRIVAL_DAYS = 28
 
 
@@ -124,7 +124,7 @@ class PartitionSnapshots:
             last = visits.starts[rows.users] + history_of(visits, rows)[2].astype(np.int64) - 1
             columns["last_hour"] = Column(visits.closed[last] / 60, Scale.PLAIN)
         if horizon % 7:
-            for weekday, name in enumerate(_WEEKDAYS):
+            for weekday, name in enumerate(WEEKDAYS):
                 columns[f"on_{name}"] = Column((rows.days % 7 == weekday).astype(np.float64), Scale.PLAIN)
         else:
             del columns["weekday_fit"]

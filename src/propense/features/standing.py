@@ -33,9 +33,9 @@ class Standing:
         gap = (lifetime + typical) / visits
         status = np.select(
             [
-                recency > np.maximum(np.maximum(2 * gap, 3 * horizon), np.minimum(8 * gap, lifetime)),
+                recency > np.maximum(np.maximum(2 * gap, 2 * horizon), np.minimum(8 * gap, 2 * lifetime)),
                 (age < max(horizon, typical)) & (recency <= max(2 * typical, 2)),
-                recency > np.maximum(1.5 * gap, 2),
+                (recency > np.maximum(1.5 * gap, 2)) | (visits == 1),
             ],
             [GONE, NEW, SLIPPING],
             ACTIVE,
@@ -44,7 +44,9 @@ class Standing:
         values = returns.amounts if vocabulary and vocabulary.has_amounts else np.ones(len(returns.days))
         span = np.maximum(lifetime + gap, horizon)
         usual_value = total_so_far(returns, values, rows).clip(0) * horizon / span
-        return cls(status, usual_value, total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + gap))
+        return cls(
+            status, usual_value, total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + horizon)
+        )
 
     def at_risk(self, probability: Floats) -> Floats:
         """The usual value times the fall below the norm. Who is on time has not fallen, and who is gone is lost."""

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
 from propense.arrays import Floats
-from propense.health.findings import OK, STOP, WARNING, Finding
+from propense.health.findings import NOTE, OK, STOP, WARNING, Finding
 from propense.io.table import fold, listed
 from propense.metrics.separation import BestSplit, psi
 
@@ -39,9 +38,10 @@ def leaks(
             findings.append(Finding("leaks", STOP, f"{name!r} gives the label away: {text}", advice))
         elif split.explained >= _SUSPECT:
             findings.append(Finding("leaks", WARNING, f"{name!r} may give the label away: {text}", advice))
-        elif split.sure_rows >= max(_SURE_ROWS, 0.15 * rarer):
+        elif split.sure_rows >= max(_SURE_ROWS, 0.03 * rarer):
             text = f"{name!r} may give the label away: it picks out {split.sure_rows / rarer:.0%} of the rarer outcome"
-            findings.append(Finding("leaks", WARNING, f"{text} without one mistake.", advice))
+            level = WARNING if split.sure_rows >= 0.3 * rarer else NOTE
+            findings.append(Finding("leaks", level, f"{text} without one mistake.", advice))
     return findings or [Finding("leaks", OK, "No column gives the label away.")]
 
 
@@ -53,8 +53,10 @@ def drifts(before: Mapping[str, Floats], after: Mapping[str, Floats]) -> dict[st
 def drift(psis: Mapping[str, float], fewest: int) -> Finding:
     """`fewest` is the number of independent rows on the smaller side. With few, PSI is high by chance."""
     moved = sorted((name for name, own in psis.items() if own > _DRIFTED + 40 / max(fewest, 1)), key=psis.__getitem__)
+    if not psis:
+        return Finding("drift", OK, "Drift was not measured: it needs a training period and a later one.")
     if not moved:
-        most = np.max([0.0, *psis.values()])
+        most = max(psis.values())
         return Finding(
             "drift", OK, f"No feature has moved between training and test beyond chance (PSI up to {most:.2f})."
         )

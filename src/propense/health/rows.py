@@ -35,7 +35,7 @@ def dominance(sizes: Array, noun: str) -> Finding:
     advice = "If those are bots, test accounts or a shared ID, remove them and train again."
     if busiest > max(0.15, 8 / len(sizes)):
         return Finding("dominance", WARNING, f"One user has {busiest:.0%} of the {noun}.", advice)
-    text = f"The busiest {counted(few, 'user')} of {len(sizes):,} {'has' if few == 1 else 'have'} {share:.0%} of the {noun}."
+    text = f"{share:.0%} of the {noun} come from the busiest {counted(few, 'user')} of {len(sizes):,}."
     is_dominated = share > 0.5 and len(sizes) >= 100
     return Finding("dominance", WARNING, text, advice) if is_dominated else Finding("dominance", OK, text)
 
@@ -77,4 +77,4 @@ def _some_values(column: pl.Series) -> set[str | None]:
     """Up to two distinct values. An empty cell is None."""
     some = column.head(100).unique()
     some = some if len(some) > 2 else column.unique()
-    return {None if value in (None, "") or value != value else str(value) for value in some.head(4).to_list()}  # noqa: PLR0124
+    return {None if value in (None, "") or value != value else str(value) for value in some.head(4).to_list()}

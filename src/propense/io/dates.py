@@ -4,6 +4,7 @@ import datetime as dt
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,13 +15,14 @@ from propense.compiled import kernel
 from propense.errors import InputError
 from propense.io.table import Batch, Table
 
-MINUTES_A_DAY = 1440
+MINUTES_A_DAY, MILLISECONDS_A_MINUTE = 1440, 60_000
+MILLISECONDS_A_DAY = MINUTES_A_DAY * MILLISECONDS_A_MINUTE
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = dt.date(1970, 1, 1)
 FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
 """Later times are moved to this day, so that minutes fit in 32 bits."""
 _FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - _EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
-_SECOND_CENTURY = (dt.date(100, 1, 1) - _EPOCH).days * MINUTES_A_DAY
+_FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - _EPOCH).days * MINUTES_A_DAY
 _SPREADSHEET_EPOCH = (dt.date(1899, 12, 30) - _EPOCH).days
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 
@@ -107,18 +109,32 @@ def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
 
 def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
     """Int32 minutes. Empty cells give nulls; a value that is no date is an error."""
+    return _to_times(batch, column, _Clock(zone, 1), order)
+
+
+def to_milliseconds(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
+    """Like `to_minutes`, as Int64, for where the order within a minute matters."""
+    return _to_times(batch, column, _Clock(zone, MILLISECONDS_A_MINUTE), order).cast(pl.Int64)
+
+
+class _Clock(NamedTuple):
+    zone: str
+    units_a_minute: int
+
+
+def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
     values = batch.frame[column]
     if _is_text(values):
         values = _stripped(values)
         if _is_numeric_text(values):
-            minutes = _from_numbers(values.cast(pl.Float64, strict=False), zone)
+            minutes = _from_numbers(values.cast(pl.Float64, strict=False), clock)
         else:
-            minutes = _from_text(values, zone, order)
+            minutes = _from_text(values, clock, order)
     elif values.dtype in (pl.Date, pl.Datetime):
-        minutes = _from_instants(values, zone)
+        minutes = _from_instants(values, clock)
     elif values.dtype.is_numeric():
         values = values.cast(pl.Float64).fill_nan(None)
-        minutes = _from_numbers(values, zone)
+        minutes = _from_numbers(values, clock)
     else:
         minutes = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
     if minutes.null_count() > values.null_count():
@@ -161,18 +177,20 @@ def _is_numeric_text(text: pl.Series) -> bool:
     return 2 * sample.str.contains(_NUMBER).sum() > len(sample)
 
 
-def _from_instants(values: pl.Series, zone: str) -> pl.Series:
+def _from_instants(values: pl.Series, clock: _Clock) -> pl.Series:
     if not isinstance(values.dtype, pl.Datetime):
-        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1)
+        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1, clock)
     units = _UNITS_A_MINUTE[values.dtype.time_unit]
-    if values.dtype.time_zone and zone != "UTC":
-        values = values.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return _from_ticks(values.cast(pl.Int64), units)
+    if values.dtype.time_zone and clock.zone != "UTC":
+        values = values.dt.convert_time_zone(clock.zone).dt.replace_time_zone(None)
+    return _from_ticks(values.cast(pl.Int64), units, clock)
 
 
-def _from_ticks(ticks: pl.Series, ticks_a_minute: int) -> pl.Series:
+def _from_ticks(ticks: pl.Series, ticks_a_minute: int, clock: _Clock) -> pl.Series:
+    if (units := clock.units_a_minute) > 1:
+        return ticks // (ticks_a_minute // units) if ticks_a_minute > units else ticks * (units // ticks_a_minute)
     if ticks.null_count():
-        return _from_ticks(ticks.fill_null(0), ticks_a_minute).set(ticks.is_null(), None)
+        return _from_ticks(ticks.fill_null(0), ticks_a_minute, clock).set(ticks.is_null(), None)
     values = ticks.to_numpy()
     values.flags.writeable = False  # One array type means one compilation.
     return pl.Series(_whole_minutes(values, ticks_a_minute))
@@ -189,7 +207,7 @@ def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
     return minutes
 
 
-def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
+def _from_numbers(numbers: pl.Series, clock: _Clock) -> pl.Series:
     """Digits such as ``20260905``, spreadsheet serials, or time since 1970 in any usual unit."""
     typical = numbers.filter(numbers > 1).median()  # 0 and -1 are placeholders, and may fill a whole batch.
     typical = typical if isinstance(typical, float) else 1e9
@@ -199,13 +217,13 @@ def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
             instants = text.str.to_datetime("%Y%m%d%H%M%S", strict=False)
             # Epoch seconds of the 2030s have ten such digits too, but few of them spell a date.
             if 2 * instants.count() > numbers.count():
-                return _from_instants(instants, zone)
+                return _from_instants(instants, clock)
     if 1e7 <= typical < 1e8:  # Avazu's two-digit year, month, day and hour.
         text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "00"
-        return _from_instants(text.str.to_datetime("%y%m%d%H%M", strict=False), zone)
+        return _from_instants(text.str.to_datetime("%y%m%d%H%M", strict=False), clock)
     if 20_000 < typical < 80_000:
         seconds = ((numbers + _SPREADSHEET_EPOCH) * 86_400).round().cast(pl.Int64, strict=False)
-        return _from_ticks(seconds, 60)
+        return _from_ticks(seconds, 60, clock)
     if typical < 1e8:
         return pl.repeat(None, len(numbers), dtype=pl.Int32, eager=True)
     x = pl.lit(numbers)
@@ -213,12 +231,12 @@ def _from_numbers(numbers: pl.Series, zone: str) -> pl.Series:
         pl.when(x < 1e11).then(x * 1e3).when(x < 1e14).then(x).when(x < 1e17).then(x / 1e3).otherwise(x / 1e6)
     )
     bounded = milliseconds.clip(_FIRST_MINUTE * 6e4, _LAST_MINUTE * 6e4).cast(pl.Int64, strict=False)
-    return _from_instants(pl.select(bounded.cast(pl.Datetime("ms", "UTC"))).to_series(), zone)
+    return _from_instants(pl.select(bounded.cast(pl.Datetime("ms", "UTC"))).to_series(), clock)
 
 
-def _from_text(text: pl.Series, zone: str, order: str | None) -> pl.Series:
+def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
     """Parse in rounds, since the time of day may vary in precision and offset; the date may not vary."""
-    minutes = pl.repeat(None, len(text), dtype=pl.Int32, eager=True)
+    minutes = pl.repeat(None, len(text), dtype=pl.Int32 if clock.units_a_minute == 1 else pl.Int64, eager=True)
     rows = text.is_not_null().arg_true()
     date_format = None
     while len(rows):
@@ -226,9 +244,10 @@ def _from_text(text: pl.Series, zone: str, order: str | None) -> pl.Series:
         formats = _formats(left[0], order)
         if formats is None or formats[0] != (date_format := date_format or formats[0]):
             break
-        parsed = _from_instants(_parse(left, *formats), zone)
+        parsed = _from_instants(_parse(left, *formats), clock)
         # %Y also takes two digits, as a year of the first century. The year 1 is a usual placeholder.
-        parsed = parsed.set(parsed.is_between(_FIRST_MINUTE + MINUTES_A_DAY, _SECOND_CENTURY), None)
+        first, last = (clock.units_a_minute * end for end in _FIRST_CENTURY)
+        parsed = parsed.set(parsed.is_between(first, last), None)
         if parsed[0] is None:
             break
         if len(rows) == len(text) and not parsed.null_count():

@@ -10,7 +10,7 @@ import polars as pl
 from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import find_date_order, to_minutes
+from propense.io.dates import find_date_order, to_milliseconds
 from propense.io.ids import check_ids, id_text
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
@@ -18,7 +18,7 @@ from propense.io.sources import Source, open_table
 from propense.io.table import Table, fold, listed
 from propense.progress import inform
 
-_KEY, _MINUTE = "\0key", "\0minute"  # No file names a column like this.
+_KEY, _TIME = "\0key", "\0time"  # No file names a column like this.
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,28 @@ class SideTable:
     notation: Notation
     text: pl.DataFrame
     keys: pl.Series
-    minutes: Ints
+    times: Ints
+    """In milliseconds."""
     is_dated: bool
 
     def number_column(self, name: str) -> NumberColumn:
         """A reader for one of the columns."""
         return NumberColumn(self.source, name, None, self.notation.decimal or ".")
 
-    def entries(self, keys: pl.Series, row_keys: Ints, row_minutes: Ints) -> Ints:
-        """For each row, the latest entry of ``keys[row_keys[row]]`` up to the row's minute, or -1."""
+    def entries(self, keys: pl.Series, row_keys: Ints, row_times: Ints) -> Ints:
+        """For each row, the latest entry of ``keys[row_keys[row]]`` up to the row's time, or -1."""
         first, end = (self.keys.search_sorted(keys, side).to_numpy().astype(np.int64) for side in ("left", "right"))
         low, high = first[row_keys], end[row_keys]
         while (searching := low < high).any():
             middle = (low + high) // 2
-            known = self.minutes.take(middle, mode="clip") <= row_minutes
+            known = self.times.take(middle, mode="clip") <= row_times
             low, high = np.where(searching & known, middle + 1, low), np.where(searching & ~known, middle, high)
         return np.where(low == first[row_keys], -1, low - 1)
 
 
 def read_side_table(
     source: Source, role: str, key: str, time: str | None, notation: Notation, columns: Sequence[str] | None,
-    numeric: Sequence[str], before_minute: int | None = None,
+    numeric: Sequence[str], before: int | None = None,
 ) -> SideTable:  # fmt: skip
     """Read `columns`, or all. `key` is the main table's name for the `role`; `numeric` columns must hold numbers."""
     table = open_table(source, notation.encoding)
@@ -66,19 +67,19 @@ def read_side_table(
         check_ids(batch, own_key)
         for reader in readers:
             reader.read(batch)
-        minutes = to_minutes(batch, time, notation.timezone, order) if time else pl.lit(None, pl.Int32)
+        times = to_milliseconds(batch, time, notation.timezone, order) if time else pl.lit(None, pl.Int64)
         frame = pl.DataFrame({_KEY: id_text(batch.frame[own_key])} | {c: _as_text(batch.frame[c]) for c in columns})
-        frames.append(frame.with_columns(minutes.fill_null(np.iinfo(np.int32).min).alias(_MINUTE)).drop_nulls(_KEY))
+        frames.append(frame.with_columns(times.fill_null(np.iinfo(np.int64).min).alias(_TIME)).drop_nulls(_KEY))
     if not frames:
         raise InputError(f"{table.name} has no rows. It needs a row for each {role}.")
     frame = pl.concat(frames)
     if time:
         inform(f"Each row of {table.name} counts from its {time!r} on. With --users-time '' they are constant.")
-        frame = frame if before_minute is None else frame.filter(pl.col(_MINUTE) < before_minute)
+        frame = frame if before is None else frame.filter(pl.col(_TIME) < before)
         if frame.is_empty():
             raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
-    frame = _without_repeats(frame.sort(_KEY, _MINUTE), table.name, role, time)
-    return SideTable(table, notation, frame.drop(_KEY, _MINUTE), frame[_KEY], frame[_MINUTE].to_numpy(), bool(time))
+    frame = _without_repeats(frame.sort(_KEY, _TIME), table.name, role, time)
+    return SideTable(table, notation, frame.drop(_KEY, _TIME), frame[_KEY], frame[_TIME].to_numpy(), bool(time))
 
 
 def _as_text(values: pl.Series) -> pl.Series:
@@ -88,9 +89,9 @@ def _as_text(values: pl.Series) -> pl.Series:
 
 
 def _without_repeats(frame: pl.DataFrame, name: str, role: str, time: str | None) -> pl.DataFrame:
-    if frame.select(_KEY, _MINUTE).is_duplicated().any():
+    if frame.select(_KEY, _TIME).is_duplicated().any():
         frame = frame.unique(maintain_order=True)
-        if len(twice := frame.filter(frame.select(_KEY, _MINUTE).is_duplicated())):
+        if len(twice := frame.filter(frame.select(_KEY, _TIME).is_duplicated())):
             cure = (
                 f"give them different times in {time!r}"
                 if time

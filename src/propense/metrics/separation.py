@@ -71,7 +71,7 @@ def psi(before: Floats, after: Floats) -> float:
 
     def shares(values: Floats) -> Floats:
         ends = np.r_[0, values.searchsorted(edges), values.searchsorted(edges[repeats > 1], "right"), len(values)]
-        return np.maximum(np.diff(np.sort(ends)) / len(values), 1e-4)  # type: ignore[no-any-return]
+        return np.maximum(np.diff(np.sort(ends)) / len(values), 1e-4)
 
     old, new = shares(before), shares(after)
     return float(np.sum((new - old) * np.log(new / old)))

@@ -7,9 +7,9 @@ from threadpoolctl import threadpool_limits
 
 from propense.arrays import Floats, Ints
 
-MOST_CHOSEN = 8
+MOST_CHOSEN, _MOST_SLICES = 8, 5
 _TRIAL_ROWS, _SILHOUETTE_ROWS = 2400, 1000
-_STABLE, _NEARLY_BEST = 0.8, 0.88
+_STABLE, _NEARLY, _WEAK, _CLEAR_GAP = 0.75, 0.82, 0.42, 0.04
 
 
 class Trial(NamedTuple):
@@ -19,11 +19,17 @@ class Trial(NamedTuple):
     silhouette: float
     stability: float
     """The adjusted Rand index between the clusters found in two halves of the rows."""
+    borderline: float
+    """The share of rows that are nearly as close to another centre as to their own."""
 
 
 def nearest(x: Floats, centres: Floats) -> Ints:
     """Each row's cluster. `x` is ``(n_features, n_rows)``, and `centres` ``(n_clusters, n_features)``."""
-    return np.argmin([np.square(x - centre[:, None]).sum(axis=0) for centre in centres], axis=0)  # type: ignore[no-any-return]
+    return _squared_distances(x, centres).argmin(axis=0)  # type: ignore[no-any-return]
+
+
+def _squared_distances(x: Floats, centres: Floats) -> Floats:
+    return np.array([sum(np.square(values - own) for values, own in zip(x, centre, strict=True)) for centre in centres])
 
 
 def k_means(x: Floats, start: int | Floats, seed: int) -> Floats:
@@ -56,15 +62,31 @@ def try_numbers(x: Floats, most: int, seed: int) -> list[Trial]:
     with _one_thread():
         distances = pairwise_distances(judged.T)
         for clusters in range(2, most + 1):
-            one, other = (nearest(judged, _fit(half, clusters, n_init=3, random_state=seed)) for half in halves)
+            centres = [_fit(half, clusters, n_init=3, random_state=seed) for half in halves]
+            one, other = (nearest(judged, own) for own in centres)
             if 1 < len(np.unique(one)) < len(one):
                 silhouette = float(silhouette_score(distances, one, metric="precomputed"))
-                trials.append(Trial(clusters, silhouette, float(adjusted_rand_score(one, other))))
+                trials.append(
+                    Trial(clusters, silhouette, float(adjusted_rand_score(one, other)), _borderline(judged, centres[0]))
+                )
     return trials
 
 
+def _borderline(x: Floats, centres: Floats) -> float:
+    nearest_two = np.sqrt(np.sort(_squared_distances(x, centres), axis=0)[:2])
+    return float(np.mean(nearest_two[0] > 0.75 * nearest_two[1]))
+
+
 def best_number(trials: list[Trial]) -> int:
-    """The most clusters that are stable and nearly as well parted as any. Silhouette alone favours too few."""
-    stable = [trial for trial in trials if trial.stability >= min(_STABLE, max(t.stability for t in trials))]
-    best = max((trial.silhouette for trial in stable), default=0.0)
-    return max((trial.clusters for trial in stable if trial.silhouette >= min(_NEARLY_BEST * best, best)), default=1)
+    """The stable number with the best silhouette.
+
+    Silhouette favours two even where users form one continuum, so two must also have a clear gap between them. Where
+    every silhouette is weak, segments only slice that continuum, and a few more slices tell more.
+    """
+    two = next((trial for trial in trials if trial.clusters == 2), Trial(1, 0.0, 1.0, 0.0))
+    stable = [trial for trial in trials if trial.clusters > 2 and trial.stability >= _STABLE]
+    best = max(stable, key=lambda trial: trial.silhouette, default=two)
+    if two.borderline < _CLEAR_GAP and best.silhouette < _NEARLY * two.silhouette:
+        return two.clusters
+    near = [trial.clusters for trial in stable if trial.silhouette >= _NEARLY * best.silhouette]
+    return max([best.clusters, *(number for number in near if number <= _MOST_SLICES and best.silhouette < _WEAK)])

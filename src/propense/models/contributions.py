@@ -90,13 +90,14 @@ def _of_forest(member: Forest, inputs: Inputs, topics: Topics) -> Parts:
 @contributions.register
 def _of_network(member: Network, inputs: Inputs, topics: Topics) -> Parts:
     x, (first, *later) = member.scaler.standardised(inputs.x), member.layers
-    moved, biases, slopes = through(first[:-1], x), first[-1, :, None], np.float32(0)
+    moved, biases = through(first[:-1], x), first[-1, :, None]
+    slopes = np.zeros_like(moved)
     for point, weight in _PATH:
         sums = member.sums(biases + moved * np.float32(point))
         back = np.full_like(sums[-1], weight)
         for layer, below in zip(later[::-1], sums[-2::-1], strict=True):
             back = through(np.ascontiguousarray(layer[:-1].T), back) * (below > 0)
-        slopes = slopes + back
+        slopes += back
     by_feature = through(np.ascontiguousarray(first[:-1].T), slopes) * x
     values = np.zeros((topics.size, x.shape[1]))
     for topic, own in zip(topics.dense, by_feature, strict=True):
@@ -116,7 +117,7 @@ def _of_mixture(member: Mixture, inputs: Inputs, topics: Topics) -> Parts:
         click, none = finish(sums, ones, ones, member.top, head)[0]
         return np.log(click / none), sums / -none[:, None]
 
-    slopes = sum(weight * at(sums * sums.dtype.type(point))[1] for point, weight in _PATH)
+    slopes = np.sum([weight * at(sums * sums.dtype.type(point))[1] for point, weight in _PATH], axis=0)
     values = _of_entries(inputs.design, member.weights, slopes, topics)
     return Parts(at(np.zeros((1, head.width), sums.dtype))[0].item(), values).completed(at(sums)[0])
 

@@ -75,8 +75,8 @@ def grow_leaves(
     design, rng = sample.design, np.random.default_rng(seed)
     rows = design.present.column_sums(sample.weights, executor)
     columns = np.sort(np.argsort(-rows, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(rows))])
-    # By the features alone: where equal rows were merged, their clicks and their misses must stay together.
-    half = (design.times(rng.random((design.n_features, 1)) * 1e3, executor)[:, 0] * 1e3 % 2 >= 1).astype(np.int8)
+    sample, half = _halved(sample, rng)
+    design = sample.design
 
     def grow(own: int) -> Trees:
         part = sample.take(rng.permutation(np.flatnonzero(half == own))[: int(_MOST_CELLS / max(len(columns), 1))])
@@ -91,6 +91,14 @@ def grow_leaves(
 
     leaves = Leaves(columns, (grow(0), grow(1)))
     return leaves, replace(sample, sparse=leaves.extend(design, executor, half))
+
+
+def _halved(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
+    """Each observation goes to a half at random. A row that weighs as much as several may have a part in both."""
+    observations = sample.weights.round().clip(1, 1e9).astype(np.int64)
+    second = rng.binomial(observations, 0.5) / observations
+    rows, half = np.nonzero(shares := np.column_stack([1 - second, second]))
+    return replace(sample.take(rows), weights=sample.weights[rows] * shares[rows, half]), half
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Network:
         """Each row's log-odds."""
 
         def of_rows(x: Floats) -> Floats:
-            return self.sums(through(self.layers[0], self.scaler.standardised(x)))[-1][0].astype(np.float64)
+            return self.sums(through(self.layers[0], self.scaler.standardised(x)))[-1][0].astype(np.float64)  # type: ignore[no-any-return]
 
         return inputs.by_chunks(of_rows, len(self.scaler.centre), executor)
 

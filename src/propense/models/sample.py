@@ -69,6 +69,8 @@ class Sample(Inputs):
 
     def evened(self, most_rows: int) -> "Sample":
         """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
+        if not len(self):
+            return self
         size, ends = min(most_rows, len(self)), np.cumsum(self.weights)
         taken = self.take(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
         return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))

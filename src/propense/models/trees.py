@@ -62,7 +62,7 @@ class Trees:
         totals = np.bincount(self.leaves(x).ravel(), np.repeat(weights, len(self)), len(self.values))
         for node in np.flatnonzero(~self.is_leaf)[::-1]:
             totals[node] = totals[self.children[node]].sum()
-        return totals
+        return totals.astype(np.float64)
 
 
 @kernel

@@ -30,7 +30,7 @@ def _line(x: Any, y: Any, name: str, colour: str = _BLUE, mode: str = "lines") -
 
 def _axis(title: str, form: str = ".0%", **more: Any) -> dict[str, Any]:
     return {
-        "title": {"text": title},
+        "title": {"text": title, "standoff": 12},
         "tickformat": form,
         "gridcolor": "#edf0f4",
         "zeroline": False,
@@ -59,7 +59,7 @@ def accuracy_charts(content: Content) -> list[Chart]:
     if not (grades and grades.auc and grades.pr_auc and grades.break_even):
         return []
     points, costs, even = tables["thresholds"], tables["costs"], grades.break_even.value
-    whole = {"range": [-0.02, 1.02]}
+    whole: dict[str, Any] = {"range": [-0.02, 1.02]}
     return [
         _calibration(tables["calibration"], grades, content.outcome),
         _chart(
@@ -70,7 +70,8 @@ def accuracy_charts(content: Content) -> list[Chart]:
         ),
         _chart(
             "Precision and recall",
-            f"For those who were {content.outcome}. Average precision is {grades.pr_auc.value:.3f}, and the two break even at {even:.1%}.",
+            f"For those who were {content.outcome}. Average precision is {grades.pr_auc.value:.3f}, "
+            f"and the two break even at {even:.1%}.",
             [
                 _line(points["recall"], points["precision"], "Model"),
                 _line([0, 1], [grades.observed.value] * 2, "Chance", _GREY),
@@ -81,7 +82,10 @@ def accuracy_charts(content: Content) -> list[Chart]:
         _chart(
             "Cost curve",
             "The least cost under any balance of the two mistakes. To the right, missing a positive costs more.",
-            [_line(costs["probability_cost"], costs["normalised_cost"], "Model"), _line([0, 0.5, 1], [0, 0.5, 0], "No model", _GREY)],
+            [
+                _line(costs["probability_cost"], costs["normalised_cost"], "Model"),
+                _line([0, 0.5, 1], [0, 0.5, 0], "No model", _GREY),
+            ],
             _axis("Probability cost", ".1f", **whole), _axis("Normalised expected cost", ".1f"),
         ),
     ]  # fmt: skip
@@ -92,8 +96,12 @@ def _calibration(bins: pl.DataFrame, grades: Grades, outcome: str) -> Chart:
     form = ".0%" if top > 0.06 else ".1%"
     return _chart(
         "Calibration",
-        f"Each point is a tenth of the test rows. On average they lie {100 * grades.calibration_error.value:.1f} points off the line.",
-        [_line(bins["predicted"], bins["observed"], "Model", mode="lines+markers"), _line([0, top], [0, top], "Perfect", _GREY)],
+        "Each point is a tenth of the test rows. "
+        f"On average they lie {100 * grades.calibration_error.value:.1f} points off the line.",
+        [
+            _line(bins["predicted"], bins["observed"], "Model", mode="lines+markers"),
+            _line([0, top], [0, top], "Perfect", _GREY),
+        ],
         _axis("Predicted", form), _axis(f"Really {outcome}", form),
     )  # fmt: skip
 

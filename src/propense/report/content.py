@@ -91,8 +91,9 @@ def of_activity(model: activity.Fitted) -> Content:
         figures += [Figure(f"{users:,}", "are slipping"), Figure(f"{at_risk:,.0f}", f"{unit} at risk every {horizon}")]
     if totals := training.test_totals:
         verdict.sentences.append(
-            f"It expected a mean total of {totals.mean_expected.value:,.4g}, and it was {totals.mean_value.value:,.4g}. "
-            f"The mean absolute error is {totals.mae.value:,.4g}, against {totals.rule_mae.value:,.4g} for each user's own pace."
+            f"It expected a mean total of {totals.mean_expected.value:,.2f}, and it was "
+            f"{totals.mean_value.value:,.2f}. The mean absolute error is {totals.mae.value:,.2f}, against "
+            f"{totals.rule_mae.value:,.2f} for each user's own pace."
         )
     if "--horizon" in (gap := gap_in_words(model)):
         verdict.sentences.append(gap)
@@ -104,7 +105,8 @@ def of_activity(model: activity.Fitted) -> Content:
         f"Each user's {answer(question)}, learned from {counted(training.events, 'row')} dated "
         f"{to_date(training.first_day)} to {to_date(training.last_day)}.",
         verdict, figures, "back",
-        f"{counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, from {to_date(test.first_day)} to {to_date(test.last_day)}",
+        f"{counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, "
+        f"from {to_date(test.first_day)} to {to_date(test.last_day)}",
         grades, model.health, {**model.tables, "measures": measure_table(grades, totals)},
         model.forecaster.predictor.describe(), model.learner.model == "tree",
         Users(to_date(training.last_day), to_date(test.last_day), horizon, unit, movement_days(training)),
@@ -128,7 +130,8 @@ def of_clicks(model: clicks.Fitted) -> Content:
                 Figure(f"{grades.lift.value:.1f} times", "the average click rate, in the best tenth of the rows")
             )
     return Content(
-        "What will be clicked", f"Each row's chance that {model.schema.label!r} is positive.", verdict, figures, "clicked",
+        "What will be clicked", f"Each row's chance that {model.schema.label!r} is positive.",
+        verdict, figures, "clicked",
         f"{counted(grades.rows if grades else 0, 'row')}: {SPLITS[training.split]}", grades, model.health, tables,
         model.predictor.describe(), model.learner.model == "tree", None,
     )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Frozen dataclasses and small tables as JSON and arrays, and back. Only the types that the caller names are ever built."""
+"""Frozen dataclasses and small tables as JSON and arrays, and back. Only types that the caller names are built."""
 
 import dataclasses
 import math

@@ -65,7 +65,8 @@ def compare(
     import_lightgbm()  # Or the first learner's time would include it.
     pooled: dict[tuple[str, int], list[Floats]] = defaultdict(list)
     seconds: dict[str, list[float]] = defaultdict(list)
-    sizes, judged = {}, []
+    sizes: dict[str, int] = {}
+    judged = []
     for own in contest.rounds:
         judged.append(own.outcomes)
         for learner in learners:

@@ -39,7 +39,7 @@ class Explanation:
         timeline: pl.DataFrame,
     ) -> "Explanation":  # fmt: skip
         """From what a task knows of one row."""
-        reasons = [say(topic, np.zeros(1, np.int64))[0][0] for topic in range(len(topics))]
+        reasons = [say(topic, np.zeros(1, np.int64), own > 0)[0][0] for topic, own in enumerate(parts.values[0])]
         table = pl.DataFrame({"topic": topics, "reason": reasons, "contribution": parts.values[0]})
         table = table.sort(pl.col("contribution").abs(), descending=True, maintain_order=True)
         by_trees = pl.DataFrame({"trees": np.arange(staged.shape[1]), "probability": probabilities(staged[0])})

@@ -11,8 +11,8 @@ from propense.errors import InputError
 MOST_REASONS = 10
 LEAST_LOG_ODDS = 0.02
 """A smaller contribution is not worth a reason."""
-Phrases = Callable[[int, Ints], tuple[pl.Series, Ints]]
-"""For a topic and some rows: the distinct things to say of them, and which of those each row has."""
+Phrases = Callable[[int, Ints, bool], tuple[pl.Series, Ints]]
+"""For a topic, some rows, and whether it raises their score: the distinct things to say, and each row's."""
 
 
 def check_number(n_reasons: int) -> None:
@@ -32,10 +32,11 @@ def top_reasons(contributions: Floats, n_reasons: int, least: Floats | float, ph
         own[~is_clear] = -1
     # Rows share their texts, so that millions of reasons are a few thousand strings.
     texts, chosen = [pl.Series([None], dtype=pl.String)], np.zeros(topics.shape, np.int64)
-    for topic in np.flatnonzero(np.bincount(topics.ravel() + 1)[1:]):
-        places, own = np.nonzero(topics == topic)
-        words, which = phrases(int(topic), own)
-        chosen[places, own] = sum(map(len, texts)) + which + len(words) * (contributions[own, topic] > 0)
-        texts += [words + " (lowers)", words + " (raises)"]
+    kinds = 2 * topics + (contributions[rows, topics] > 0)
+    for kind in np.flatnonzero(np.bincount(kinds.ravel() + 2)[2:]).tolist():
+        places, own = np.nonzero(kinds == kind)
+        words, which = phrases(kind // 2, own, bool(kind % 2))
+        chosen[places, own] = sum(map(len, texts)) + which
+        texts.append(words + (" (raises)" if kind % 2 else " (lowers)"))
     everything = pl.concat(texts, rechunk=True)
     return pl.DataFrame({f"reason_{place + 1}": everything.gather(own) for place, own in enumerate(chosen)})

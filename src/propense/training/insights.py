@@ -121,7 +121,7 @@ def regions(
     """MLR's regions, largest first. `describe` says what sets each apart, from the rows' shares in them."""
     for member, _ in predictor.used:
         if isinstance(member, Mixture) and member.head.regions > 1:
-            shares = member.region_shares(inputs.design, executor).astype(np.float64)
+            shares = member.region_shares(inputs.design, executor).astype(np.float64) + 1e-12
             sizes = shares.sum(axis=0)
             table = pl.DataFrame({
                 "region": np.arange(1, len(sizes) + 1),

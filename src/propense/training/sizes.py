@@ -74,7 +74,7 @@ def fit_size(context: Context, sample: Sample, in_units: Ints, valid: Sample | N
         learning, *judging = (
             (replace(own, y=own.y / typical), linear.log_odds(own.x) / typical) for own in (sample, watched) if own
         )
-        parameters = {"objective": "regression", **context.learner.tree_parameters}
+        parameters: dict[str, float | str] = {"objective": "regression", **context.learner.tree_parameters}
         trees = boosting.grow_trees(
             learning, next(iter(judging), None), most, parameters, context.learner.seed, context.executor.threads
         )

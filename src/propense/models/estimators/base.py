@@ -23,6 +23,8 @@ Shared: TypeAlias = Sequence[tuple[Any, Any]]
 
 _ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 
+_LARGEST_ONLINE = 1000
+
 
 class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """A binary classifier for dense or sparse input."""
@@ -72,6 +74,12 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
         return self
 
     def _pass_over(self, sample: Sample) -> None:
+        values = [block.values for block in (sample.design.own, sample.design.shared) if len(block.values)]
+        if (largest := max((max(own.max(), -own.min()) for own in values), default=0)) > _LARGEST_ONLINE:
+            raise ValueError(
+                f"X has a value of {largest:.3g}, and the online solver diverges beyond {_LARGEST_ONLINE}. "
+                "Scale the features first, as with MaxAbsScaler."
+            )
         self.model_ = self.model_.learn(sample, self._roles(sample.design.n_features), self._seed)
         self.n_iter_ += 1
 

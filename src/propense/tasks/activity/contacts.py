@@ -61,8 +61,9 @@ class ContactEffect:
         returns, spend = self.returns.difference, self.spend
         lines = [
             f"The list of {self.as_of}: {counted(self.contacted, 'user')} contacted, {self.control:,} left alone.",
-            f"{self.returns.contacted:.1%} of the contacted were {self.question}, and {self.returns.control:.1%} of the "
-            f"others: {100 * returns.value:+.1f} points (95% interval: {100 * returns.low:+.1f} to {100 * returns.high:+.1f}).",
+            f"{self.returns.contacted:.1%} of the contacted were {self.question}, and {self.returns.control:.1%} of "
+            f"the others: {100 * returns.value:+.1f} points "
+            f"(95% interval: {100 * returns.low:+.1f} to {100 * returns.high:+.1f}).",
         ]
         if spend:
             lines.append(

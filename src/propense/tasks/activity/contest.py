@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from propense.errors import InputError
 from propense.metrics.measures import logit
 from propense.partitions import Executor
 from propense.progress import note
@@ -37,31 +36,26 @@ def contest(labelled: Labelled, plan: Plan, seed: int, executor: Executor) -> Co
             return Attempt(forecaster.expected(x, z, executor) if question.is_numeric else z, forecaster)
 
         if question.is_numeric:
-            rules = {"own pace": own_pace(test), "average": np.full(len(test.days), valid.totals.mean())}
+            rules = {"own pace": own_pace(test), "overall mean": np.full(len(test.days), valid.totals.mean())}
             return Round(test.outcomes(rate)._replace(y=test.totals), rules, attempt)
         rules = {
             "recency rule": RecencyRule.fit(learning).log_odds(test),
-            "average": logit(np.full(len(test.days), rate)),
+            "overall rate": logit(np.full(len(test.days), rate)),
         }
         return Round(test.outcomes(rate), rules, attempt)
 
     def by_time(origins: int) -> Iterator[Round]:
-        last_day = labelled.whole.last_day
-        for origin in range(origins):
-            split, parts = (
-                labelled.periods(last_day, seed, executor) if last_day >= labelled.whole.first_day else (None, [])
-            )
-            if split is None or (split.periods == 1 and origin):
-                note(f"The log has room for only {origin} of the {origins} periods.")
-                return
+        last_day, done = labelled.whole.last_day, 0
+        while done < origins and last_day >= labelled.whole.first_day:
+            split, (learning, valid, test) = labelled.periods(last_day, seed, executor)
+            if split.periods == 1 and done:
+                break
             if split.periods == 1:
-                if origins > 1:
-                    raise InputError("The log is too short for rolling periods. Use --split kfold.")
-                note(
-                    "The log is too short to test on later days, so it is split by user and the figures are optimistic."
-                )
-            yield round_of(*parts, rate=labelled.rate(split.train))  # type: ignore[misc]
-            last_day = split.test.first_day - 1
+                note("The log is too short to test on later days. It is split by user, which is optimistic.")
+            yield round_of(learning, valid, test, labelled.rate(split.train))
+            last_day, done = split.test.first_day - 1, done + 1
+        if done < origins:
+            note(f"The log has room for only {done} of the {origins} periods.")
 
     def by_user() -> Iterator[Round]:
         (rows,) = draw(

@@ -46,8 +46,9 @@ class Evaluation(Grades):
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain values, ready for JSON."""
-        plain = asdict(self) | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
-        return plain | (plain.pop("totals") or {})
+        plain = asdict(self)
+        totals: dict[str, Any] = plain.pop("totals") or {}
+        return plain | totals | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
 
 
 def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Evaluation:

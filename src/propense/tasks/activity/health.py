@@ -22,10 +22,10 @@ from propense.training.insights import STUDIED_ROWS
 
 QUICK_CELLS, THOROUGH_CELLS = 1_000_000, 200_000_000
 """How much of the file is read again, in all its columns, to look for duplicates."""
-_STEADY = re.compile(
-    r"(days|log_events|log_amount)_h[137]|log_\w+_last|last_hour|trend|(last_events|user):.*", re.DOTALL
+_NEVER_GROWING, _SOON_STEADY = (
+    r"log_\w+_last|last_hour|(last_events|user):.*",
+    r"(days|log_events|log_amount)_h[137]|trend",
 )
-"""Features that do not grow with the age of the log."""
 _LATELY = 14
 
 
@@ -54,7 +54,10 @@ def check(
 
     early, late = learning.sample.evened(STUDIED_ROWS), test.sample.evened(STUDIED_ROWS)
     splits = dict(zip(learning.features, best_splits(early.x, early.y), strict=True))
-    psis = features.drifts(*(_steady(own, learning.features) for own in (early, late)))
+    # In a log's first days nearly every feature still grows.
+    settled = learning.sample.take(np.flatnonzero(learning.days >= log.first_day + _LATELY)).evened(STUDIED_ROWS)
+    before, names = (settled, f"{_NEVER_GROWING}|{_SOON_STEADY}") if len(settled) else (early, _NEVER_GROWING)
+    psis = features.drifts(*(_lately(own, learning.features, names) for own in (before, late)))
     recent = test.users[test.feature("recency") < np.log1p(_LATELY)]
     findings.append(features.drift(psis, len(np.unique(recent))))
     findings += _leaks(labelled, test, trusted)
@@ -74,10 +77,10 @@ def _frames(log: EventLog, columns: list[str]) -> Iterator[pl.DataFrame]:
         yield batch.frame.filter(minutes < (log.last_day + 1) * MINUTES_A_DAY)
 
 
-def _steady(sample: Sample, names: Sequence[str]) -> dict[str, Floats]:
+def _lately(sample: Sample, names: Sequence[str], wanted: str) -> dict[str, Floats]:
     """Of the users seen lately. The share of those long gone only grows."""
     lately = sample.x[names.index("recency")] < np.log1p(_LATELY)
-    return {name: values[lately] for name, values in zip(names, sample.x, strict=True) if _STEADY.fullmatch(name)}
+    return {name: values[lately] for name, values in zip(names, sample.x, strict=True) if re.fullmatch(wanted, name)}
 
 
 def _leaks(labelled: Labelled, test: Drawn, trusted: Sequence[str]) -> list[Finding]:

@@ -74,7 +74,7 @@ def _fit_size(context: Context, drawn: Drawn, valid: Drawn | None, before: Size 
         raise InputError("No user of the training period comes back, so there are no totals to learn from.")
     step("Fitting the size of a return")
     in_units = np.flatnonzero([name.startswith("value_") for name in drawn.features])
-    return fit_size(context, of_returns(drawn), in_units, valid and of_returns(valid), before)
+    return fit_size(context, of_returns(drawn), in_units, of_returns(valid) if valid else None, before)
 
 
 def curves(first: FirstFit, learning: Drawn, valid: Drawn) -> insights.Tables:

@@ -65,7 +65,9 @@ def portray(
 
     names, topics = topics_of(features, snapshots.vocabulary.attributes, snapshots.question.target)
     explained = users.filter(day=log.last_day).head(_EXPLAINED_USERS)
-    parts = final.parts(x.take(explained["row"], axis=1), topics).values if explained.height else np.zeros((1, len(names)))
+    parts = (
+        final.parts(x.take(explained["row"], axis=1), topics).values if explained.height else np.zeros((1, len(names)))
+    )
     is_active = (explained["status"] == ACTIVE).to_numpy()
     usual_parts = tuple((parts[is_active] if is_active.any() else parts).mean(axis=0).tolist())
     scale = sum(len(own.users) for own in log.partitions) / sum(len(own.users) for own in sample)
@@ -78,9 +80,7 @@ def portray(
     tables = {name: _with_names(table, segments) for name, table in tables.items()}
     question = snapshots.question
     tables["importance"] = importance(titles(names, question.target_actions, question.passive_actions), parts)
-    return Portrait(
-        segments, usual_parts, tables | ({"segment_trials": trials} if trials.height else {})
-    )
+    return Portrait(segments, usual_parts, tables | ({"segment_trials": trials} if trials.height else {}))
 
 
 def _snapshots_of(
@@ -117,17 +117,17 @@ def _statuses(now: pl.DataFrame, scale: float) -> pl.DataFrame:
 
 def _reach(now: pl.DataFrame, then: pl.DataFrame, scale: float) -> pl.DataFrame:
     """The top of today's list, beside what the top of the test day's list went on to do."""
-    missed = then["usual_value"] * (1 - then["returned"]) * (then["status"] != GONE)
-    rows = []
+    missed = (then["usual_value"] * (1 - then["returned"]) * (then["status"] != GONE)).to_numpy()
+    at_risk, rows = now["at_risk"].to_numpy(), []
     for share in _TOP_SHARES:
         today, tested = (max(round(share * own.height), 1) for own in (now, then))
         rows.append({
             "top": share,
             "users": round(today * scale),
-            "at_risk": now["at_risk"].head(today).sum() * scale,
-            "share_of_at_risk": now["at_risk"].head(today).sum() / (now["at_risk"].sum() or np.nan),
+            "at_risk": at_risk[:today].sum() * scale,
+            "share_of_at_risk": at_risk[:today].sum() / (at_risk.sum() or np.nan),
             "stayed_away": (1 - then["returned"].head(tested)).mean(),
-            "share_of_missed_value": missed.head(tested).sum() / (missed.sum() or np.nan),
+            "share_of_missed_value": missed[:tested].sum() / (missed.sum() or np.nan),
         })  # fmt: skip
     return pl.DataFrame(rows).fill_nan(None)
 

@@ -39,4 +39,4 @@ def _freshness(drawn: Drawn) -> Floats:
 
 def own_pace(drawn: Drawn) -> Floats:
     """The rule for a numeric target: each user goes on as in about the last month."""
-    return np.expm1(drawn.feature("value_pace_h30").clip(0))
+    return np.expm1(drawn.feature("value_pace_h30").clip(0))  # type: ignore[no-any-return]

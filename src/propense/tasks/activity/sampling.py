@@ -128,7 +128,7 @@ def draw(snapshots: Snapshots, draws: Sequence[Draw], seed: int, executor: Execu
         rows = Rows(np.searchsorted(users, np.arange(len(histories.users) + 1)), days)
         columns, y = partition.features(rows), partition.labels(rows)
         x, scales = to_matrix(columns), {name: column.scale for name, column in columns.items()}
-        totals = partition.totals(rows) if snapshots.question.is_numeric else y
+        totals = partition.totals(rows) if snapshots.question.is_numeric else y.astype(np.float64)
         pieces = []
         for one, own in zip(draws, chosen, strict=True):
             at = np.searchsorted(keys, own)

@@ -10,7 +10,7 @@ from propense.events.history import EventLog, Histories
 from propense.features.labels import rows_on
 from propense.features.scales import to_matrix
 from propense.features.snapshots import PartitionSnapshots, Snapshots
-from propense.features.standing import GONE, STATUSES, Standing
+from propense.features.standing import GONE, SLIPPING, STATUSES, Standing
 from propense.io.dates import to_date
 from propense.io.sources import Source
 from propense.metrics.measures import probabilities
@@ -39,9 +39,9 @@ class Outlook:
         """What each topic adds, against the average active user of training."""
         return self.model.forecaster.parts(self.x, self._topics).centred(self.model.usual_parts)
 
-    def say(self, topic: int, rows: Ints) -> tuple[pl.Series, Ints]:
+    def say(self, topic: int, rows: Ints, raises: bool) -> tuple[pl.Series, Ints]:
         """See `phrases`."""
-        return phrases(self.partition, self.rows, self.columns, self.topics[topic], rows)
+        return phrases(self.partition, self.rows, self.columns, self.topics[topic], rows, raises)
 
     def table(self, n_reasons: int) -> pl.DataFrame:
         """With statuses and segments as numbers."""
@@ -53,6 +53,7 @@ class Outlook:
             "probability": probabilities(z),
             "last_seen": pl.Series(rows.days - self.columns["recency"].values).cast(pl.Date),
             "status": standing.status.astype(np.uint8),
+            "usual_value": standing.usual_value,
             "at_risk": standing.at_risk(probabilities(z)).round(4),
             "segment": model.segments.assign(self.x, model.features).astype(np.uint8),
         })  # fmt: skip
@@ -96,13 +97,14 @@ def score(model: Fitted, log: EventLog, users: Source, n_reasons: int, executor:
 
 
 def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:
-    """Where nothing is at risk, the least likely to return come first, but for those who are gone."""
-    # One key sorts several times as fast as three.
+    """With nothing at risk: the slipping by value, then the rest by probability, and those who are gone last."""
+    status, at_risk = pl.col("status"), pl.col("at_risk")
+    # One key sorts several times as fast as four.
     key = (
-        pl.when(pl.col("at_risk") > 0)
-        .then(-pl.col("at_risk"))
-        .otherwise(pl.col("probability") + (pl.col("status") == GONE))
-    )
+        pl.when(at_risk > 0).then(-1 - at_risk)
+        .when(status == SLIPPING).then(1 / (1 + pl.col("usual_value")) - 1)
+        .otherwise(pl.col("probability") + (status == GONE))
+    )  # fmt: skip
     return table.sort(key, "user")
 
 

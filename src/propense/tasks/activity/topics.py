@@ -13,15 +13,15 @@ from propense.features.attributes import Attribute
 from propense.features.scales import Scale, unscaled
 from propense.models.contributions import Topics
 
-RECENCY, FREQUENCY, RHYTHM, VOLUME, TREND, SPEND = "recency", "frequency", "rhythm", "volume", "trend", "spend"
+RECENCY, FREQUENCY, WEEKDAYS, VOLUME, TREND, SPEND = "recency", "frequency", "weekdays", "volume", "trend", "spend"
 VARIETY, CLOCK, TARGET, PASSIVE, ACTION, USER = "variety", "time of day", "target", "passive", "action ", "user "
 
 # The first that fits. Features that say much the same must share a topic, or their parts would only cancel.
 _TOPICS = {
     TARGET: r"target_.*",
     PASSIVE: r"passive_.*",
-    RECENCY: r"recency.*|gap_survival|gap_hazard|longer_gaps.*|(days|rate)_h[13]",
-    RHYTHM: r"gap_.*|weekday_.*|on_.*",
+    RECENCY: r"recency.*|gap_survival|(days|rate)_h[13]",
+    WEEKDAYS: r"weekday_.*|on_.*",
     TREND: r"trend",
     SPEND: r"log_amount_.*",
     CLOCK: r"last_hour",
@@ -99,6 +99,12 @@ class Reader:
             return f"not {words}", words
         value = unscaled(threshold, scale)
         shown = (
-            f"{math.floor(value):,}" if name in _WHOLE else f"{value:.1%}" if "share of" in words else f"{value:,.4g}"
+            f"{math.floor(value):,}"
+            if name in _WHOLE
+            else f"{value:.1%}"
+            if "share of" in words
+            else f"{value:,.1f}"
+            if name in _NAMES
+            else f"{value:,.5g}"
         )
         return f"{words} at most {shown}", f"{words} over {shown}"

@@ -71,7 +71,7 @@ def train_in_memory(
         predictor.shifted(correction),
     )
     if tree := insights.own_tree(learner, predictor):
-        tables["rules"] = insights.rules(tree, sample, legend.readable, legend.conditions)
+        tables["rules"] = study.rules(tree, replace(encoded, sample=sample))
     usual_parts, more = portray(predictor, legend, sample, everything.raw, executor)
     return Fitted(
         schema, learner, keep_negatives, encoded.encoder, predictor, predictor.reads_sparse, usual_parts, training,

@@ -53,7 +53,7 @@ def contest(rows: Impressions, schema: Schema, learners: Sequence[Learner], plan
         ]
         lines = {at: Calibration(*fit_line(valid.y, base + valid.x[at], valid.weights, 1.0, 1.0)) for at in singles}
         best = min(singles, key=lambda at: valid.loss(lines[at](base + valid.x[at])))
-        rules = {"best column": lines[best](base + test.x[best]), "average": np.full(len(test), base)}
+        rules = {"best column": lines[best](base + test.x[best]), "overall rate": np.full(len(test), base)}
         return Round(Outcomes(tested.y, tested.groups, tested.users(schema), rate), rules, attempt)
 
     def refits() -> Iterator[Round]:

@@ -75,4 +75,4 @@ def useful_crosses(
 
 
 def _counted(rows: Impressions, seed: int) -> Counted:
-    return Counted(rows.y, (lots_of(rows.groups, seed, 1) * FOLDS).astype(np.int8))
+    return Counted(rows.y, (lots_of(rows.groups, seed, 1) * FOLDS).astype(np.int8), rows.groups)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ from propense.health.findings import Finding, Health
 from propense.health.volume import missing_days_and_breaks
 from propense.io.dates import MINUTES_A_DAY
 from propense.metrics.separation import BestSplit, best_splits
+from propense.models.trees import Trees
 from propense.progress import counted, step
 from propense.tasks.clicks.encoded import Encoded
 from propense.tasks.clicks.holdout import TEST_SHARE, lots_of, ranks
@@ -32,11 +35,13 @@ class Study:
 
     health: Health
     encoded: Encoded
+    head: pl.DataFrame
 
-    def rules(self) -> pl.DataFrame:
-        """Those of a shallow tree."""
-        legend = Legend(self.encoded.encoder)
-        return insights.rules(None, self.encoded.sample, legend.readable, legend.conditions)
+    def rules(self, tree: Trees | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
+        """Those of a shallow tree on the sample, or of the model's own `tree` on its rows."""
+        encoded = encoded or self.encoded
+        legend = Legend(encoded.encoder)
+        return insights.rules(tree, encoded.sample, legend.readable, partial(legend.conditions, self.head))
 
 
 def study(
@@ -54,15 +59,16 @@ def study(
         volume = Volume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
         findings += missing_days_and_breaks(volume, int(first) + 1, int(last) - 1)
     should_differ = bool(schema.group) or 20 * len(np.unique(minutes[:50_000])) > min(len(y), 50_000)
-    findings += rows.rows_and_columns(frames, most_rows, rows_should_differ=should_differ)
+    head = next(frames := iter(frames))
+    findings += rows.rows_and_columns(chain([head], frames), most_rows, rows_should_differ=should_differ)
 
     rank = ranks(impressions, seed, by_time=len(minutes) > 0)
     is_test = rank < np.quantile(rank, TEST_SHARE)
     size = max(_STUDIED_CELLS // len(schema.fields), _FEWEST_STUDIED_ROWS)
     early, late = _some(impressions, ~is_test, size, seed), _some(impressions, is_test, size // 2, seed)
     encoded = Encoded.fit(early, schema, Learner(seed=seed), ("trees",))
-    more, table = _check_features(encoded, late, schema)
-    return Study(Health.of(findings + more, table), encoded)
+    more, table = _check_features(encoded, early, late, schema)
+    return Study(Health.of(findings + more, table), encoded, head)
 
 
 def _some(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
@@ -72,26 +78,31 @@ def _some(impressions: Impressions, among: Bools, size: int, seed: int) -> Impre
     return impressions.take(drawn if size / 2 < len(drawn) < 2 * size else at[:: len(at) // size + 1])
 
 
-def _check_features(encoded: Encoded, late: Impressions, schema: Schema) -> tuple[list[Finding], pl.DataFrame]:
+def _check_features(
+    encoded: Encoded, early: Impressions, late: Impressions, schema: Schema
+) -> tuple[list[Finding], pl.DataFrame]:
     """A column is judged by its best feature. Its drift is that of its number, or of how common its IDs are."""
     legend, sample = Legend(encoded.encoder), encoded.sample
     splits: dict[str, BestSplit] = {}
     for at, split in enumerate(best_splits(sample.x, sample.y)):
         column = legend.field(at).column
         splits[column] = max(split, splits.get(column, split))
-    before, after, late_x = {}, {}, encoded.held_out(late).x if len(late) else sample.x[:, :0]
-    for at in legend.readable[::-1]:  # Backwards, so that a column which is read both ways ends up as its number.
+    # A libsvm row is all the features in one column, and they may well explain the label.
+    trusted = [*schema.trusted, *(field.column for field in schema.fields if field.kind == "sparse")]
+    # Both sides are encoded alike, as rows that were not counted.
+    early_x, late_x = (encoded.held_out(own).x if len(late) else sample.x[:, :0] for own in (early, late))
+    before, after = {}, {}
+    for at in legend.readable:
         field, kind = legend.field(at), legend.dense[at].kind
         if kind == NUMBER:
-            before[field.column], after[field.column] = sample.x[at], late_x[at]
+            before[field.column], after[field.column] = early_x[at], late_x[at]
         elif kind == ROWS and field.kind in ("id", "flag"):
-            # Training's counts leave out the row itself, so a common ID has one less there than in the test rows.
-            before[field.column], after[field.column] = _commonness(sample.x[at], 1), _commonness(late_x[at], 0)
+            before[field.column], after[field.column] = _commonness(early_x[at]), _commonness(late_x[at])
     psis = features.drifts(before, after)
-    findings = features.leaks(splits, sample.y, 0.0, schema.trusted, "leave it out with --ignore")
+    findings = features.leaks(splits, sample.y, 0.0, trusted, "leave it out with --ignore")
     return [*findings, features.drift(psis, len(np.unique(late.groups)))], features.feature_table(splits, psis)
 
 
-def _commonness(log_rows: Floats, own_row: int) -> Floats:
+def _commonness(log_rows: Floats) -> Floats:
     """An ID's rows in training. Rare and new IDs are all one."""
-    return np.maximum(np.expm1(log_rows).round() + own_row, _COMMON_ROWS)
+    return np.maximum(log_rows, np.log1p(_COMMON_ROWS))

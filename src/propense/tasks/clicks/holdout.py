@@ -95,7 +95,7 @@ class Reservoir:
     def offer(self, chunk: Impressions) -> Iterator[tuple[Impressions, Ints]]:
         """The rows that are not held back, of this chunk or of earlier ones."""
         self.seen += len(chunk)
-        held = ranks(chunk, self._seed, by_time=self._by_time) <= self._limit
+        held = self._ranks(chunk) <= self._limit
         self._held.append(chunk.take(np.flatnonzero(held)))
         yield chunk, np.flatnonzero(~held)
         if sum(map(len, self._held)) > 2 * self._size:
@@ -104,11 +104,15 @@ class Reservoir:
     def close(self) -> tuple[tuple[Impressions, Ints], Impressions, Floats]:
         """The last rows to pass on; those that stay held; and their ranks."""
         passed = self._keep(min(self._size, int(HELD_SHARE * self.seen)))
-        return passed, self._held[0], ranks(self._held[0], self._seed, by_time=self._by_time)
+        return passed, self._held[0], self._ranks(self._held[0])
+
+    def _ranks(self, rows: Impressions) -> Floats:
+        """Groups of one time are ranked at random, since a whole day may be more than there is room for."""
+        return lots_of(rows.groups, self._seed) + (ranks(rows, self._seed, by_time=True) if self._by_time else 0)
 
     def _keep(self, size: int) -> tuple[Impressions, Ints]:
         rows = Impressions.join(self._held)
-        rank = ranks(rows, self._seed, by_time=self._by_time)
+        rank = self._ranks(rows)
         if len(rows) > size:
             self._limit = np.nextafter(np.partition(rank, size)[size], -np.inf)
         self._held = [rows.take(np.flatnonzero(rank <= self._limit))]

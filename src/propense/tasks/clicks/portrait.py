@@ -28,7 +28,7 @@ def portray(
         texts = []
         for region, own in enumerate(shares.T):
             pulls = legend.by_column(gate_contributions(member, region, sample.design, topics))
-            lean = np.average(pulls, 0, own + 1e-12) - pulls.mean(axis=0)
+            lean = np.average(pulls, 0, own) - pulls.mean(axis=0)
             texts.append(
                 " and ".join(names[at] for at in np.argsort(-lean)[:2] if lean[at] > max(0.2 * lean.max(), 1e-3))
             )

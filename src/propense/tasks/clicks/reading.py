@@ -11,7 +11,7 @@ from propense.arrays import Floats, Ints
 from propense.encoding.fields import ID_KINDS, ITEMS, OWN, POSITION, USERS
 from propense.encoding.raw import Cells, Raw, to_cells
 from propense.errors import InputError
-from propense.io.dates import find_date_order, to_minutes
+from propense.io.dates import find_date_order, to_milliseconds, to_minutes
 from propense.io.ids import check_ids, check_single_values, id_text
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
@@ -120,10 +120,13 @@ class Reader:
 
     def minutes(self, batch: Batch, column: str) -> pl.Series:
         """A time column."""
+        return to_minutes(batch, column, self.schema.notation.timezone, self._order(column))
+
+    def _order(self, column: str) -> str | None:
         if column not in self._orders:
             usual = self.schema.notation.date_order
             self._orders[column] = self._given.date_order or find_date_order(self.table, column, usual)
-        return to_minutes(batch, column, self.schema.notation.timezone, self._orders[column])
+        return self._orders[column]
 
     def times(self, batch: Batch) -> Ints:
         """Each row's minute."""
@@ -136,8 +139,11 @@ class Reader:
         column = getattr(self.schema, _ROLES[where])
         check_ids(batch, column)
         keys = id_text(batch.frame[column]).fill_null("")
-        minutes = self.times(batch) if self._sides[where].is_dated else np.zeros(len(keys), np.int32)
-        return self._sides[where].entries(keys, np.arange(len(keys)), minutes)
+        times, time = np.zeros(len(keys), np.int64), self.schema.time
+        if self._sides[where].is_dated:
+            read = to_milliseconds(batch, time, self.schema.notation.timezone, self._order(time))
+            times = read.fill_null(np.iinfo(np.int64).min).to_numpy()
+        return self._sides[where].entries(keys, np.arange(len(keys)), times)
 
     def raw(self, batch: Batch) -> Raw:
         """The features of every row."""

@@ -94,7 +94,7 @@ class Scorer:
         needed = Batch(frame.with_columns(**self._fixed), batch.place)
         return needed, self._reader.raw(needed)
 
-    def _phrases(self, batch: Batch, topic: int, rows: Ints) -> tuple[pl.Series, Ints]:
+    def _phrases(self, batch: Batch, topic: int, rows: Ints, _raises: bool) -> tuple[pl.Series, Ints]:
         where, column = self._model.legend.columns[topic]
         if where == OWN:
             values = batch.frame[column].gather(rows)

@@ -31,6 +31,8 @@ from propense.training.settings import Learner
 
 _ONLINE = ("lr", "fm", "mlr")
 _HELD_ROWS, _PORTRAYED_ROWS = 50_000, 2000
+_LEVELLED_ROWS = 200_000
+"""Up to so many rows, all of them set the level. Beyond that, the held-out ones do."""
 _FEWEST_HELD_OF_A_LABEL = 10
 
 
@@ -41,7 +43,7 @@ class _Stream:
         self.model, self.encoder, self.members = model, model.encoder, list(model.predictor.members)
         self.context, self.rows_used = Context(model.learner, executor), 0
         self._is_resumed, self._rng = is_resumed, np.random.default_rng(model.learner.seed)
-        self._room = 0 if is_resumed else model.encoder.n_features
+        self._room = -1 if is_resumed else model.encoder.n_features
         self._roles = self._all_roles()
 
     def _all_roles(self) -> list[Ints]:
@@ -104,15 +106,17 @@ def untrained(
 def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, executor: Executor) -> Fitted:
     """Go on from `model`, which stays as it is if it has been trained. Held-out rows are learned last."""
     first = next(chunks)
-    by_time = len(np.unique(first.minutes)) > 10
+    by_time = bool((first.minutes != NO_TIME).any())
     stream = _Stream(model, executor, is_resumed=model.training.rows > 0)
     reservoir, tallies = Reservoir(_HELD_ROWS, model.learner.seed, by_time=by_time), []
     repeats: list[int] = []
+    whole: list[Impressions] = []
 
     def passed() -> Iterator[tuple[Impressions, Ints]]:
         for chunk in chain([first], chunks):
             tallies.append((len(chunk), int(chunk.y.sum()), latest_minute(chunk.minutes)))
             repeats.append(int(np.sum(chunk.minutes < (model.training.last_minute or NO_TIME))))
+            whole.extend([chunk] * (reservoir.seen + len(chunk) <= _LEVELLED_ROWS))
             yield from reservoir.offer(chunk)
 
     stream.learn_all(passed())
@@ -132,9 +136,10 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, exe
     step("Learning from the held-out rows")
     stream.learn_all([(held, np.argsort(-rank, kind="stable"))])
     predictor = replace(predictor, members=tuple(stream.members))
-    if by_time and grades:  # The intercept corrected drift that the learners have now seen.
-        z = predictor.log_odds(stream.sample(held, dense=predictor.reads_dense), executor)
-        predictor = predictor.shifted(fit_shift(held.y, z, np.ones(len(held))))
+    if grades:  # The intercept corrected an error that the learners have now seen, and would count it twice.
+        level = Impressions.join(whole) if rows <= _LEVELLED_ROWS else held
+        z = predictor.log_odds(stream.sample(level, dense=predictor.reads_dense), executor)
+        predictor = predictor.shifted(fit_shift(level.y, z, np.ones(len(level))))
     last = max(*(tally[2] for tally in tallies), model.training.last_minute or NO_TIME)
     how = "time" if by_time else "group" if model.schema.group else "row"
     training = Training(rows, clicks, stream.rows_used, None if last == NO_TIME else last, how, True, 0, grades)
