@@ -86,6 +86,9 @@ def main(folder, users=300_000):
     medians({"Propense": our_snapshots, "Polars": with_polars, "DuckDB": with_duckdb}, path)
     print("Training, median of", ROUNDS)
     medians({"Propense": propense.train_activity, "Polars + LightGBM": lambda p: fit_lightgbm(with_polars(p))}, path)
+    print("Scoring, median of", ROUNDS)
+    model = propense.train_activity(path)
+    medians({"Propense": lambda p: model.score(p, reasons=0), "with reasons": model.score}, path)
     print("Commands")
     time_commands(path)
 

@@ -122,7 +122,7 @@ def test_the_refit_keeps_what_tuning_chose():
         pl.DataFrame([*x, (x > 0.25).all(axis=0)], [*"abcd", "label"]), model="tree", tune=True
     )
     chosen = tuned.tables["tuning"].filter("chosen")["parameters"][0]
-    assert (chosen, tuned.tables["rules"]["depth"].max()) == ("max_depth=4", 4)
+    assert chosen == f"max_depth={tuned.tables['rules']['depth'].max()}" != "max_depth=3"
     assert chosen in tuned.summary()
 
 

@@ -23,6 +23,7 @@ def missing_days_and_breaks(volume: Volume, first_day: int, last_day: int) -> li
     shortfall, is_busy = np.log1p(usual) - np.log1p(rows), usual >= _FEWEST_ROWS
     noise = max(1.48 * float(np.median(np.abs(shortfall[is_busy]))), 0.05) if is_busy.any() else 1.0
     is_missing = is_busy & (rows <= usual / 5) & (shortfall > 5 * noise) & ~_is_new_level(around)
+    is_missing[: np.argmin(is_missing)] = False  # A log may start slowly.
     return [_missing(days, is_missing), _breaks(days, np.where(is_missing, np.nan, rows), noise)]
 
 

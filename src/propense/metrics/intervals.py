@@ -9,6 +9,7 @@ from propense.arrays import Floats
 from propense.partitions import Executor
 
 _DRAWS = 200
+ANY_SIZE = ""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,14 @@ class Estimate:
 
 def shown(estimate: Estimate | None, form: str) -> str:
     """A figure and its interval in a format such as ``.3f``."""
-    return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})" if estimate else "undefined"
+    if estimate is None:
+        return "undefined"
+    return f"{formatted(estimate.value, form)} ({formatted(estimate.low, form)} to {formatted(estimate.high, form)})"
+
+
+def formatted(value: float, form: str) -> str:
+    """Like ``format``. `ANY_SIZE` gives four digits or all whole ones, and never an exponent."""
+    return format(value, form or f",.{int(np.clip(3 - np.floor(np.log10(abs(value) or 1)), 0, 8))}f")
 
 
 def resampled(

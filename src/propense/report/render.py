@@ -8,9 +8,10 @@ import jinja2
 import polars as pl
 
 from propense.features.standing import STATUSES
+from propense.metrics.intervals import formatted
 from propense.report.charts import accuracy_charts, learning_charts
 from propense.report.content import Content
-from propense.tasks.comparison import MEASURES
+from propense.tasks.comparison import GAUC_NOTE, MEASURES
 
 
 def page(content: Content) -> str:
@@ -42,8 +43,8 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["as"] = lambda value, form: "" if value is None else format(value, form)
-    environment.globals.update(MEASURES=MEASURES, STATUSES=STATUSES)
+    environment.filters["as"] = lambda value, form: "" if value is None else formatted(value, form)
+    environment.globals.update(MEASURES=MEASURES, GAUC_NOTE=GAUC_NOTE, STATUSES=STATUSES)
     return environment.get_template(name)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from propense.metrics.intervals import Estimate, shown
+from propense.metrics.intervals import ANY_SIZE, Estimate, shown
 from propense.metrics.scorecard import Decision
 
 # Each measure's title and format, in the order in which they are shown.
@@ -26,10 +26,14 @@ MEASURES: Mapping[str, tuple[str, str]] = {
     "precision": ("precision", ".3f"),
     "recall": ("recall", ".3f"),
     "f_beta": ("F-beta", ".3f"),
-    "mse": ("MSE", ".5g"),
-    "mae": ("MAE", ".4g"),
-    "mean_expected": ("mean expected", ".4g"),
+    "mse": ("MSE", ANY_SIZE),
+    "mae": ("MAE", ANY_SIZE),
+    "mean_expected": ("mean expected", ANY_SIZE),
 }
+GAUC_NOTE = (
+    "Per-user AUC compares the rows of one user. Over days it is often below 0.5: a visit raises the score just as it "
+    "leaves the horizon."
+)
 _EXTRAS = {"seed_spread": "spread over seeds", "bias_and_noise": "bias and noise", "variance": "variance"}
 
 
@@ -67,6 +71,8 @@ class Comparison:
             blocks.append(
                 f"The last four are at a threshold of {self.decision.threshold:g}, with beta {self.decision.beta:g}."
             )
+        if "gauc" in measures and (self.table["gauc"].min() or 1) < 0.45:  # type: ignore[operator]
+            blocks.append(GAUC_NOTE)
         if extras := [name for name in _EXTRAS if name in self.table]:
             cells = [["" if row["is_rule"] else f"{row[name]:.3g}" for name in extras] for row in rows]
             blocks.append(self._aligned([_EXTRAS[name] for name in extras], cells))

@@ -27,6 +27,7 @@ from propense.training.settings import Learner
 from propense.training.sizes import Size, fit_size
 
 _RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
+_ROWS_AT_USUAL_RATE = 76_000
 _CURVE_ROWS = 9000
 """The most rows of a further fit for the learning curve."""
 
@@ -45,7 +46,9 @@ def fit(learner: Learner, question: Question, learning: Drawn, valid: Drawn, exe
     if learner.solver == "online":
         raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
     recipes = learner.recipes(_RECIPES)
-    context = Context(learner, executor, readable=Reader(learning.scales).readable)
+    # The more rows, the less noise in each tree, and the longer a step it can take.
+    defaults = {"learning_rate": float(np.clip(0.1 * len(learning.sample) / _ROWS_AT_USUAL_RATE, 0.1, 0.2))}
+    context = Context(learner, executor, defaults=defaults, readable=Reader(learning.scales).readable)
     scaler = None if {*recipes} <= {*DENSE_RECIPES} else Scaler.fit(learning.sample.x)
     chosen = table_learner.fit(context, recipes, _scaled(learning.sample, scaler), _scaled(valid.sample, scaler))
     size = _fit_size(context, learning, valid, None) if question.is_numeric else None

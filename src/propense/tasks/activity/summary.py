@@ -3,7 +3,7 @@
 from propense.features.question import Question
 from propense.io.dates import to_date
 from propense.metrics.grades import Grades, ValueGrades
-from propense.metrics.intervals import shown
+from propense.metrics.intervals import ANY_SIZE, formatted, shown
 from propense.progress import counted
 from propense.splits import Part
 from propense.tasks.activity.fitted import Fitted
@@ -88,9 +88,10 @@ def describe_grades(grades: Grades, totals: ValueGrades | None, question: str) -
     if totals:
         lines[-1:-1] = [
             f"  {'the total':<11} {'model':<27} each user's own pace",
-            f"  {'MSE':<11} {shown(totals.mse, '.4g'):<27} {shown(totals.rule_mse, '.4g')}",
-            f"  {'MAE':<11} {shown(totals.mae, '.4g'):<27} {shown(totals.rule_mae, '.4g')}",
-            f"It expected a mean total of {totals.mean_expected.value:.4g}; it was {shown(totals.mean_value, '.4g')}.",
+            f"  {'MSE':<11} {shown(totals.mse, ANY_SIZE):<27} {shown(totals.rule_mse, ANY_SIZE)}",
+            f"  {'MAE':<11} {shown(totals.mae, ANY_SIZE):<27} {shown(totals.rule_mae, ANY_SIZE)}",
+            f"It expected a mean total of {formatted(totals.mean_expected.value, ANY_SIZE)}; "
+            f"it was {shown(totals.mean_value, ANY_SIZE)}.",
         ]
     if not grades.auc:
         return "\n".join([*lines[:-1], "Every one of these snapshots has the same outcome, so they tell little."])
