@@ -32,6 +32,11 @@ def click_model(impressions):
 
 
 @pytest.fixture(scope="session")
+def interactions():
+    return propense.simulate_interactions(users=1200, items=400, seed=1)
+
+
+@pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("PROPENSE_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not folder.is_dir():

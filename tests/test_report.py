@@ -49,6 +49,13 @@ def matrix(page):
     return [int(page.inner_text(f"#{name}").replace(",", "")) for name in ("hits", "false-alarms", "misses", "rest")]
 
 
+def test_a_match_report_has_every_source(opened, interactions):
+    model = propense.train_match(interactions)
+    page = opened(model, 390)
+    assert page.locator("#sources tr:has(.bar)").count() == 5
+    assert f"{model.test.recall.value:.1%}" in page.inner_text("#verdict")
+
+
 @pytest.mark.parametrize("task", ["activity", "clicks"])
 def test_the_control_updates_the_confusion_matrix(opened, model, click_model, task):
     own = model if task == "activity" else click_model

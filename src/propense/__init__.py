@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from propense.api.click_model import ClickModel
     from propense.api.clicks import check_clicks, compare_clicks, train_clicks
     from propense.api.loading import load
+    from propense.api.match import train_match
+    from propense.api.match_model import MatchModel
     from propense.health.findings import Health
     from propense.simulation.clicks import simulate_clicks
     from propense.simulation.events import simulate_events
+    from propense.simulation.interactions import simulate_interactions
     from propense.tasks.activity.contacts import ContactEffect
     from propense.tasks.activity.evaluate import Evaluation
     from propense.tasks.comparison import Comparison
     from propense.tasks.explanation import Explanation
+    from propense.tasks.match.grading import MatchEvaluation
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,6 +36,8 @@ __all__ = [
     "Explanation",
     "Health",
     "InputError",
+    "MatchEvaluation",
+    "MatchModel",
     "check_activity",
     "check_clicks",
     "compare_activity",
@@ -39,9 +45,11 @@ __all__ = [
     "load",
     "simulate_clicks",
     "simulate_events",
+    "simulate_interactions",
     "snapshots",
     "train_activity",
     "train_clicks",
+    "train_match",
 ]
 
 _HOMES = {
@@ -52,6 +60,8 @@ _HOMES = {
     "Evaluation": "tasks.activity.evaluate",
     "Explanation": "tasks.explanation",
     "Health": "health.findings",
+    "MatchEvaluation": "tasks.match.grading",
+    "MatchModel": "api.match_model",
     "check_activity": "api.activity",
     "check_clicks": "api.clicks",
     "compare_activity": "api.activity",
@@ -59,9 +69,11 @@ _HOMES = {
     "load": "api.loading",
     "simulate_clicks": "simulation.clicks",
     "simulate_events": "simulation.events",
+    "simulate_interactions": "simulation.interactions",
     "snapshots": "api.activity",
     "train_activity": "api.activity",
     "train_clicks": "api.clicks",
+    "train_match": "api.match",
 }
 
 

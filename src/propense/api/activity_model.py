@@ -32,6 +32,8 @@ class ActivityModel(Model):
     ``**layout`` arguments, for a log that is written otherwise.
     """
 
+    task = "activity"
+
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
 
@@ -120,7 +122,7 @@ class ActivityModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), "activity", self._fitted)
+        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
 
     def _content(self) -> content.Content:
         return content.of_activity(self._fitted)

@@ -28,6 +28,8 @@ from propense.training.predictor import DenseMember
 class ClickModel(Model):
     """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`."""
 
+    task = "clicks"
+
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
 
@@ -94,7 +96,7 @@ class ClickModel(Model):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), "clicks", self._fitted)
+        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
 
     def _content(self) -> content.Content:
         return content.of_clicks(self._fitted)

@@ -111,7 +111,7 @@ def train_clicks(
     if resume is not None:
         earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
         if not isinstance(earlier, ClickModel):
-            raise InputError("--resume takes a click model, and this is an activity model.")
+            raise InputError("--resume takes a click model.")
         fitted = earlier._fitted
         _check_unchanged(learner, asked, keep_negatives, fitted)
         fitted = replace(

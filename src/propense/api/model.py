@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import ClassVar
 
 import polars as pl
 
@@ -13,6 +14,9 @@ from propense.report.content import Content
 
 class Model(ABC):
     """A model describes itself from what it has kept of its training, and needs no data for that."""
+
+    task: ClassVar[str]
+    """``activity``, ``clicks`` or ``match``."""
 
     @abstractmethod
     def summary(self) -> str:

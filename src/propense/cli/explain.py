@@ -21,4 +21,8 @@ def explain(
 ) -> None:
     """Show how one user's or one impression's score comes about."""
     loaded = propense.load(model)
+    if loaded.task == "match":
+        raise propense.InputError(
+            "explain takes an activity or a click model. 'score --source' shows each source's items."
+        )
     tell(loaded.explain(data, wanted, **o.for_model(options | {"threads": None}, loaded)), as_json=as_json)

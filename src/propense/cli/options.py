@@ -9,7 +9,6 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-import propense
 from propense.errors import InputError
 
 Group: TypeAlias = Mapping[str, tuple[Any, Any]]
@@ -56,7 +55,9 @@ Events = Annotated[
     str, typer.Argument(metavar="EVENTS", help="A CSV, TSV, Parquet, JSON Lines or xlsx file, a folder or a glob.")
 ]
 Table = Annotated[str, typer.Argument(metavar="TABLE", help="A table of impressions, or a libsvm or libffm file.")]
-Data = Annotated[str, typer.Argument(metavar="DATA", help="Events or impressions: a file, a folder or a glob.")]
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="Events, impressions or interactions: a file, a folder or a glob.")
+]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'propense train'.")]
 TableOut = Annotated[
     Path | None,
@@ -72,7 +73,7 @@ _USERS = {
     "users": option(str, "FILE", "A table of user attributes."),
     "users_time": _column("From when a row of the --users table holds."),
 }
-_ITEMS = {"items": option(str, "FILE", "A table of item attributes, for a click model.")}
+_ITEMS = {"items": option(str, "FILE", "A table of item attributes.")}
 _THREADS = {
     "threads": (
         Annotated[int | None, typer.Option(metavar="N", min=1, callback=_limit_threads, help="By default, all cores.")],
@@ -121,6 +122,15 @@ IMPRESSIONS: Group = {
     **_USERS, **_ITEMS, **_THREADS, **_TIMEZONE, **_NOTATION,
 }  # fmt: skip
 """Likewise for a labelled table."""
+INTERACTIONS: Group = {
+    "user": _column("Who."),
+    "item": _column("What they touched."),
+    "time": _column("When."),
+    "count": _column("Rows with 0 are left out."),
+    "label": _column("Only positive rows count."),
+    **_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_TIMEZONE, **_NOTATION,
+}  # fmt: skip
+"""Likewise for a log of users and items."""
 CHECKED: Group = {"trust": _column("These look like a leak, and are known beforehand.", "COLS"), "seed": (Seed, 0)}
 PARAMETERS: Group = {
     "members": option(str, "NAMES", "What average and stack combine. By default, gbdt,lr,forest,mlp.", LEARNER),
@@ -129,20 +139,26 @@ PARAMETERS: Group = {
         int, "N", "The most rows to hold: by default, up to 400,000 snapshots or a million impressions.", LEARNER
     ),
 }
-FOR_MODEL: Group = {**_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_EVENT_COLUMNS, **_NOTATION}
+FOR_MODEL: Group = {
+    **_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_EVENT_COLUMNS,
+    "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], **_NOTATION,
+}  # fmt: skip
 """For data that a saved model reads."""
 AT_POSITION: Group = {"at_position": option(str, "VALUE", "Score every impression as if it stood there, for ranking.")}
 
-_OF_ACTIVITY = (*_AS_OF, *_EVENT_COLUMNS, "users_time", "top", "holdout", "seed", "contacts")
+_OF_TASKS = {
+    "activity": {*LOG, "top", "holdout", "seed", "reasons", "contacts"},
+    "clicks": {"users", *_ITEMS, *_THREADS, *_NOTATION, *AT_POSITION, "reasons"},
+    "match": {*INTERACTIONS, *AT_POSITION, "top", "allow", "keep_seen", "source", "rank_with"},
+}
 
 
 def for_model(options: Mapping[str, Any], model: Any) -> dict[str, Any]:
-    """The options that were given, as keyword arguments for `model`. One that is for the other task is an error."""
-    given = {name: value for name, value in options.items() if value is not None}
-    is_clicks = isinstance(model, propense.ClickModel)
-    if wrong := [name for name in given if name in (_OF_ACTIVITY if is_clicks else (*_ITEMS, *AT_POSITION))]:
+    """The options that were given, as keyword arguments for `model`. One that is for another task is an error."""
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if wrong := [name for name in given if name not in _OF_TASKS[model.task]]:
         name = "list" if wrong[0] == "contacts" else wrong[0].replace("_", "-")
-        raise InputError(f"--{name} does not apply to {'a click' if is_clicks else 'an activity'} model.")
+        raise InputError(f"--{name} does not apply to a model for {model.task}.")
     return given
 
 

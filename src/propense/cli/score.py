@@ -6,22 +6,26 @@ import propense
 from propense.cli import options as o
 from propense.cli.results import deliver
 
+_MATCH = "For a match model"
 _SCORING = {
-    "top": o.option(int, "K", "Keep only the first K users."),
+    "top": o.option(int, "K", "Keep only the first K users; for a match model, K items a user (50)."),
     "holdout": o.option(float, "SHARE", "Mark this share of the users as a control group, to be left alone."),
     "seed": o.option(int, "N", "Draws another control group."),
     "reasons": o.option(int, "N", "How many reasons a row. By default, 3 for users and none for impressions."),
+    "allow": o.option(str, "FILE", "The only items to list.", _MATCH),
+    "keep_seen": o.flag("--keep-seen", "List items that the user has touched too.", _MATCH),
+    "source": o.option(str, "NAME", "List by mlr, als, neighbours or popular alone.", _MATCH),
+    "rank_with": o.option(str, "MODEL", "Reorder each list by this click model's probability.", _MATCH),
 }
 
 
 @o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL)
 def score(model: o.Model, data: o.Data, out: o.TableOut = None, **options: Any) -> None:
-    """Give every user's chance of coming back, or every impression's chance of a click."""
+    """Give every user's chance of coming back, every impression's chance of a click, or every user's best items."""
 
     def frames() -> Any:
         loaded = propense.load(model)
         given = o.for_model(options, loaded)
-        is_clicks = isinstance(loaded, propense.ClickModel)
-        return loaded.score_in_batches(data, **given) if is_clicks else [loaded.score(data, **given)]
+        return [loaded.score(data, **given)] if loaded.task == "activity" else loaded.score_in_batches(data, **given)
 
-    deliver(frames, out, model, data, options["users"], options["items"])
+    deliver(frames, out, model, data, *(options[name] for name in ("users", "items", "allow", "rank_with")))

@@ -32,3 +32,14 @@ def clicks(
     from propense.simulation.clicks import click_chunks
 
     deliver(lambda: click_chunks(rows, seed), out)
+
+
+@app.command()
+def interactions(
+    out: o.TableOut = None,
+    users: Annotated[int, typer.Option(metavar="N", help="How many users.")] = 3000,
+    items: Annotated[int, typer.Option(metavar="N", help="How many items.")] = 1000,
+    seed: o.Seed = 0,
+) -> None:
+    """A shop's log of who bought what: favourite categories, and items that come and go."""
+    deliver(lambda: [propense.simulate_interactions(users, items, seed)], out)

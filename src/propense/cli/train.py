@@ -16,9 +16,12 @@ from propense.progress import inform
 app = typer.Typer(help="Learn a model, and save it with its report.", no_args_is_help=True)
 
 Out = Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")]
-_TRAINING = {
+_OUTPUT = {
     "report": o.option(str, "FILE.html", "Where the report goes; '' for none. By default, beside the model."),
     "as_json": (o.Json, False),
+}
+_TRAINING = {
+    **_OUTPUT,
     "model": o.option(
         str, "NAME", "auto, gbdt, lr, fm, gbdt-lr, mlr, tree, forest, mlp, average or stack.", o.LEARNER, "auto"
     ),
@@ -37,6 +40,14 @@ _OF_CLICKS = {
         float, "SHARE", "Learn from this share of the misses, and correct for it.", o.LEARNER, 1.0
     ),
 }
+_OF_MATCH = {
+    "model": o.option(str, "NAME", "auto fuses mlr, als, neighbours and popular; or one of them.", o.LEARNER, "auto"),
+    "ranker": o.option(str, "NAME", "What orders the candidates: any --model of 'train activity'.", o.LEARNER, "auto"),
+    "split": o.option(str, "time|each-user", "What is held out. By default, by the log's shape.", o.LEARNER),
+    "members": o.PARAMETERS["members"],
+    "set": o.PARAMETERS["set"],
+    "seed": o.CHECKED["seed"],
+}
 
 
 @app.command()
@@ -51,6 +62,13 @@ def activity(events: o.Events, out: Out, **options: Any) -> None:
 def clicks(table: o.Table, out: Out, **options: Any) -> None:
     """Learn the chance of a click, from a label and raw columns."""
     _train(propense.train_clicks, table, out, **options)
+
+
+@app.command()
+@o.taking(o.INTERACTIONS, _OUTPUT, _OF_MATCH)
+def match(log: o.Events, out: Out, **options: Any) -> None:
+    """Learn which items to offer each user, from a log of who touched what."""
+    _train(propense.train_match, log, out, **options)
 
 
 def _train(

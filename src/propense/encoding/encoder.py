@@ -307,9 +307,7 @@ def _occurrences(tables: list[_Table], n_rows: int) -> Iterator[tuple[Ints, Ints
 
 def _known(block: Block, offset: int) -> Block:
     """Without the items that the vocabulary lacks."""
-    keep = block.columns >= 0
-    starts = np.append(0, np.cumsum(keep))[block.starts]
-    return Block(starts, block.columns[keep] + np.int32(offset), block.values[keep])
+    return block.where(block.columns >= 0).moved(offset)
 
 
 def _valued(columns: Ints, values: Floats) -> Block:

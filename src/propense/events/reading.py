@@ -19,7 +19,7 @@ from propense.events.sorting import BUCKETS, Buckets, bucket_of, recoded, sort_b
 from propense.events.survey import survey
 from propense.io import roles
 from propense.io.dates import MINUTES_A_DAY, to_date, to_minutes
-from propense.io.ids import IdCodes, check_ids, check_single_values
+from propense.io.ids import IdCodes, check_ids, check_single_values, common_dtype
 from propense.io.numbers import NumberColumn
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table, listed
@@ -93,7 +93,7 @@ def read_log(
     del minutes
     step("Sorting events by user")
     actions, partitions = _arrange(collector, period, executor)
-    dtype = _common_dtype(collector.user_dtypes, collector.users)
+    dtype = common_dtype(collector.user_dtypes, collector.users.names)
     days = period.first_day, last_day, period.last_day
     return EventLog(table, partitions, layout, actions, *days, volume, unusual, has_clock, dtype)
 
@@ -192,12 +192,3 @@ def _buckets_a_partition(rows: int, executor: Executor) -> int:
     """Partitions are large enough to be worth a task, and enough to keep every thread busy. No result depends on it."""
     wanted = max(rows / _LARGE_PARTITION_ROWS, min(executor.threads, rows / _SMALL_PARTITION_ROWS), 1)
     return max(BUCKETS >> math.ceil(math.log2(wanted)), 1)
-
-
-def _common_dtype(dtypes: set[pl.DataType], users: IdCodes) -> pl.DataType:
-    """Whole numbers go back as integers, and everything else as text."""
-    if len(dtypes) == 1 and (dtype := next(iter(dtypes))).is_integer():
-        return dtype
-    if all(dtype.is_numeric() for dtype in dtypes) and not users.names.cast(pl.Int64, strict=False).null_count():
-        return pl.Int64()
-    return pl.String()

@@ -54,6 +54,13 @@ def check_ids(batch: Batch, column: str) -> None:
         batch.refuse(column, values.str.contains(_ROUNDED.pattern), advice)
 
 
+def common_dtype(dtypes: set[pl.DataType], ids: pl.Series) -> pl.DataType:
+    """How to give back `ids` that came as `dtypes`: whole numbers as integers, and everything else as text."""
+    dtype = next(iter(dtypes)) if len(dtypes) == 1 and next(iter(dtypes)).is_integer() else pl.Int64()
+    is_whole = all(own.is_numeric() for own in dtypes) and ids.cast(dtype, strict=False).cast(pl.String).equals(ids)
+    return dtype if is_whole else pl.String()
+
+
 def _as_integers_or_text(values: pl.Series) -> pl.Series:
     """Int64 where that loses nothing, since it spares writing each row as text. No nulls either way."""
     if values.dtype.is_integer() or values.dtype.is_float():

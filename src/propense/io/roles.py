@@ -31,7 +31,10 @@ _NAMES = {
         "day dt",
     ),
     "label": ("label click clicked is_click is_clicked 点击 是否点击 标签", "target y converted conversion"),
-    "item": ("item_id item product_id sku ad_id stock_code movie_id 商品ID", "creative_id doc_id video_id"),
+    "item": (
+        "item_id item product_id sku ad_id stock_code movie_id article_id 商品ID 物品ID 商品编号",
+        "product creative_id doc_id video_id content_id track_id song_id book_id isbn asin course_id movie 商品",
+    ),
     "position": ("position pos 位置", "slot"),
     "group": (
         "serp_id request_id req_id session_id sess_id pv_id page_view_id page_id search_id srch_id auction_id "

@@ -9,14 +9,14 @@ from typing import TypeVar
 import numpy as np
 
 from propense.arrays import Floats, Ints
-from propense.models.sparse import ONES, Block, aligned, multiply, side_by_side, spread_out
+from propense.models.sparse import Block, aligned, multiply, side_by_side, spread_out
 from propense.partitions import Executor
 from propense.vectors import lanes
 
 Result = TypeVar("Result")
 
 _TASK_ENTRIES = 200_000
-_NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), ONES)
+_NO_ROWS = Block.empty(0)
 
 
 @dataclass(frozen=True)

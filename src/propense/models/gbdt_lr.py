@@ -62,9 +62,7 @@ class Leaves:
             keep = grown_on[:, None] != (np.arange(nodes.shape[1]) >= one.shape[1])
             starts = np.append(0, keep.sum(axis=1).cumsum())
             leaves = Block(starts, nodes[keep].astype(np.int32), np.full(starts[-1], LEAF_VALUE, np.float32))
-        own, shared = (
-            block._replace(columns=block.columns + np.int32(self.n_nodes)) for block in (design.own, design.shared)
-        )
+        own, shared = design.own.moved(self.n_nodes), design.shared.moved(self.n_nodes)
         return Design(side_by_side([leaves, own]), design.n_features + self.n_nodes, shared, design.n_links)
 
 

@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from propense.arrays import Floats
 from propense.compiled import kernel
 from propense.metrics.measures import losses, sigmoid
 from propense.models.sample import Sample
-from propense.partitions import Executor
+from propense.partitions import Executor, one_blas_thread
 
 _CHUNK_ROWS = 4096
 _MOST_STEPS = 25
@@ -64,8 +63,7 @@ def fit_linear(sample: Sample, l2: float, executor: Executor, start: Linear | No
         offset = start.intercept + np.sum(start.coef * (centre - start.centre))
         beta = np.append(start.coef * np.where(high > low, spread, 0), offset)
     chunks = executor.map(standardised, range(0, len(sample), _CHUNK_ROWS))
-    # Threads share the chunks. Were they to share each product, the sums would depend on their number.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         beta = _newton(chunks, beta, l2, executor)
     reach = _REACH * (high - low)
     return Linear(beta[:-1] / spread, centre, low - reach, high + reach, float(beta[-1]))

@@ -196,3 +196,45 @@ def learn_online(
             if roles is not None:
                 change = change * at_most(load(gains, roles[feature], 0, width), 1)
             store(table, 0, at, own - change)
+
+
+@inlined
+def _summed(block: Block, row: int, table: Floats, regions: Lanes) -> Vector:
+    sums = zeros(table, regions)
+    for entry in range(block.starts[row], block.starts[row + 1]):
+        sums = sums + load(table, block.columns[entry], 0, regions) * block.values[entry]
+    return sums
+
+
+@inlined
+def _step(block: Block, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
+    square = total(gradient * gradient)
+    for entry in range(block.starts[row], block.starts[row + 1]):
+        feature, x = block.columns[entry], block.values[entry]
+        table[feature, len(regions)] += square * x * x
+        rate = _rate(table[feature, len(regions)], steps) * x
+        store(table, feature, 0, load(table, feature, 0, regions) - gradient * rate)
+
+
+@bare_kernel
+def learn_lists(
+    users: Block, items: Block, shown: Ints, y: Floats, weights: Floats, gate_table: Floats, expert_table: Floats,
+    head: Head, regions: Lanes, steps: Steps, softness: float, sums: Floats,
+) -> None:  # fmt: skip
+    """AdaGrad under the structure prior. Each row of `users` is multiplied once for all the `items` it is `shown`.
+
+    `y` has a label a column of `shown`. A table's row ends in its summed squared gradients. `softness` rewards the
+    gates' entropy: a region that takes a whole user leaves the others nothing to learn from.
+    """
+    for row in range(len(shown)):
+        gates = _summed(users, row, gate_table, regions)
+        logs = at_least(gates - largest(gates), -_SUREST)
+        shares = exp(logs) * (1 / total(exp(logs)))
+        to_gates = shares * (logs - total(shares * logs)) * softness
+        for at in range(shown.shape[1]):
+            store(sums, 0, 0, gates)
+            store(sums, 0, len(regions), _summed(items, shown[row, at], expert_table, regions))
+            _head(sums, 0, y[at], weights[row, at], sums, head, regions)
+            to_gates = to_gates + load(sums, 0, 0, regions)
+            _step(items, shown[row, at], load(sums, 0, len(regions), regions), expert_table, regions, steps)
+        _step(users, row, to_gates, gate_table, regions, steps)

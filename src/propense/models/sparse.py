@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense.arrays import Array, Floats, Ints
+from propense.arrays import Array, Bools, Floats, Ints
 from propense.compiled import bare_kernel, kernel, prefetch
 from propense.vectors import Lanes, load, store, zeros
 
@@ -52,6 +52,34 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         """The memory that the arrays take."""
         return sum(array.nbytes for array in self)
+
+    @classmethod
+    def empty(cls, n_rows: int) -> "Block":
+        """Rows without entries."""
+        return cls(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), ONES)
+
+    @property
+    def entry_rows(self) -> Ints:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.n_rows, dtype=np.int32), np.diff(self.starts))
+
+    def is_sound(self, n_rows: int, n_columns: int) -> bool:
+        """Whether kernels can read it, with a value for each entry. For blocks from a file."""
+        return bool(
+            self.starts.shape == (n_rows + 1,)
+            and self.columns.shape == self.values.shape == (self.starts[-1],)
+            and (np.diff(self.starts, prepend=0) >= 0).all()
+            and ((self.columns >= 0) & (self.columns < n_columns)).all()
+        )
+
+    def where(self, keep: Bools) -> "Block":
+        """Only some entries."""
+        starts = np.append(0, np.cumsum(keep))[self.starts]
+        return Block(starts, self.columns[keep], self.values[keep] if len(self.values) else self.values)
+
+    def moved(self, offset: int) -> "Block":
+        """With every column higher by `offset`."""
+        return self._replace(columns=self.columns + np.int32(offset))
 
     def take(self, rows: Ints) -> "Block":
         """The given rows, in the given order."""

@@ -91,6 +91,29 @@ def accuracy_charts(content: Content) -> list[Chart]:
     ]  # fmt: skip
 
 
+def list_charts(content: Content) -> list[Chart]:
+    """Recall and coverage by the length of the list, for each source."""
+    sources = content.tables["sources"].partition_by("source") if "sources" in content.tables else []
+    colours = _BLUE, _ORANGE, "#2f8f6b", "#8a5fbf"
+
+    def traces(measure: str) -> list[Trace]:
+        return [
+            _line(own["k"], own[measure], own["source"][0], _GREY if own is sources[-1] else colour)
+            for own, colour in zip(sources, (*colours, _GREY), strict=False)
+        ]
+
+    captions = {
+        "recall": "The share of a user's next new items that the list held.",
+        "coverage": "The share of the catalogue that was in anybody's list.",
+    }
+    length = _axis("Items listed", ",d")
+    return [
+        _chart(name.title(), text, traces(name), length, _axis(name.title()))
+        for name, text in captions.items()
+        if sources
+    ]
+
+
 def _calibration(bins: pl.DataFrame, grades: Grades, outcome: str) -> Chart:
     top = min(1.05 * float(np.max(bins.select("predicted", "observed").to_numpy())), 1)
     form = ".0%" if top > 0.06 else ".1%"

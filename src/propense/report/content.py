@@ -17,6 +17,8 @@ from propense.tasks.activity.summary import answer, gap_in_words
 from propense.tasks.clicks import fitted as clicks
 from propense.tasks.clicks.summary import SPLITS
 from propense.tasks.comparison import MEASURES
+from propense.tasks.match import fitted as match
+from propense.tasks.match.summary import described, held_out
 
 _LEVEL_TOLERANCE = 0.1
 _FEW_OUTCOMES = 30
@@ -66,6 +68,8 @@ class Content:
     model: str
     is_tree: bool
     users: Users | None
+    k: int | None = None
+    """The length of a match model's graded lists."""
 
 
 def measure_table(grades: Grades, totals: ValueGrades | None = None) -> pl.DataFrame:
@@ -134,6 +138,33 @@ def of_clicks(model: clicks.Fitted) -> Content:
         verdict, figures, "clicked",
         f"{counted(grades.rows if grades else 0, 'row')}: {SPLITS[training.split]}", grades, model.health, tables,
         model.predictor.describe(), model.learner.model == "tree", None,
+    )  # fmt: skip
+
+
+def of_match(model: match.Fitted) -> Content:
+    """For a model of candidates."""
+    training, test, tables = model.training, model.training.test, dict(model.tables)
+    figures = [Figure(f"{training.users:,}", "users"), Figure(f"{len(model.items):,}", "items")]
+    verdict = Verdict("mixed", "The model is untested.", ["There were too few interactions to hold some out."])
+    if test:
+        tables["sources"], recall, gain = test.table, test.recall, test.gain
+        sentence = (
+            f"A list of {counted(test.k, 'item')} held {recall.value:.1%} of what its user went on to touch (95% "
+            f"interval: {recall.low:.1%} to {recall.high:.1%}). What was popular held {recall.value - gain.value:.1%}."
+        )
+        verdict = Verdict("good", "The model beats listing what is popular.", [sentence])
+        if gain.low <= 0:
+            verdict = Verdict(
+                "mixed", "The model is no better, beyond noise, than listing what is popular.", [sentence]
+            )
+        figures += [
+            Figure(f"{recall.value:.0%}", f"of a user's next new items were in their top {test.k}"),
+            Figure(f"{test.coverage:.0%}", "of the catalogue was in somebody's list"),
+        ]
+    return Content(
+        "Which items suit each user", f"Candidates, learned from {counted(training.rows, 'interaction')}.", verdict,
+        figures, "touched", f"{held_out(model)}, for {counted(test.users if test else 0, 'user')}", None, model.health,
+        tables, described(model), False, None, test.k if test else None,
     )  # fmt: skip
 
 

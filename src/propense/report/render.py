@@ -9,7 +9,7 @@ import polars as pl
 
 from propense.features.standing import STATUSES
 from propense.metrics.intervals import formatted
-from propense.report.charts import accuracy_charts, learning_charts
+from propense.report.charts import accuracy_charts, learning_charts, list_charts
 from propense.report.content import Content
 from propense.tasks.comparison import GAUC_NOTE, MEASURES
 
@@ -20,7 +20,8 @@ def page(content: Content) -> str:
     return _template("report.html").render(
         vars(content),
         tables=tables,
-        rules=_nested(tables["rules"]),
+        rules=_nested(tables["rules"]) if "rules" in tables else None,
+        list_charts=list_charts(content),
         movement=_movement(content.tables["movement"], content.tables["segments"]) if content.users else None,
         accuracy_charts=accuracy_charts(content),
         learning_charts=learning_charts(content),

@@ -13,6 +13,7 @@ import numpy as np
 from propense.arrays import Array
 from propense.errors import InputError
 from propense.io.atomic import replacing
+from propense.io.table import listed
 from propense.store.codec import decode, encode
 
 FORMAT_VERSION = 1
@@ -64,24 +65,22 @@ def load(path: Path, kinds: Mapping[str, type]) -> Any:
         archive = zipfile.ZipFile(io.BytesIO(content))
         manifest = json.loads(_member(archive, _MANIFEST))
         if (version := manifest["format_version"]) > FORMAT_VERSION:
-            raise _NewerFormatError
+            raise InputError(
+                f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release reads. "
+                "Upgrade Propense."
+            )
         if hashlib.sha256(memoryview(content)[:-_DIGEST_LENGTH]).hexdigest().encode() != content[-_DIGEST_LENGTH:]:
             raise ValueError("its checksum does not match")
+        if (task := manifest["task"]) not in kinds:
+            raise InputError(f"{path} is a model for {task!r}, and this takes one for {listed(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _restored({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
-        return decode(kinds[manifest["task"]], manifest["model"], arrays)
-    except _NewerFormatError:
-        raise InputError(
-            f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release reads. "
-            "Upgrade Propense."
-        ) from None
+        return decode(kinds[task], manifest["model"], arrays)
+    except InputError:
+        raise
     except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.
         reason = "it is cut short" if isinstance(error, zipfile.BadZipFile) and "not a zip" in str(error) else error
         raise InputError(f"{path} is damaged or has been edited ({reason}). Restore it or train again.") from None
-
-
-class _NewerFormatError(Exception):
-    pass
 
 
 def _pruned(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:

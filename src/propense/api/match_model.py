@@ -1,0 +1,114 @@
+"""A trained match model: list items with it, grade it and save it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from propense.api.arguments import Day, optional_day, plain
+from propense.api.click_model import ClickModel
+from propense.api.model import Model
+from propense.encoding.fields import ITEMS, USERS
+from propense.errors import InputError
+from propense.events.interactions import Interactions, read_interactions
+from propense.io.dates import MILLISECONDS_A_DAY
+from propense.io.sources import Source
+from propense.partitions import Executor
+from propense.report import content
+from propense.store import modelfile
+from propense.tasks.clicks import fitted as clicks
+from propense.tasks.match.attributes import LATEST
+from propense.tasks.match.evaluate import evaluate
+from propense.tasks.match.fitted import Fitted
+from propense.tasks.match.grading import MatchEvaluation
+from propense.tasks.match.reranking import reranked
+from propense.tasks.match.score import Lister, Wanted
+from propense.tasks.match.summary import described, summarise
+
+
+class MatchModel(Model):
+    """Lists the best items for each user. Made by `propense.train_match` or `propense.load`."""
+
+    task = "match"
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    def __repr__(self) -> str:
+        return f"<MatchModel: {described(self._fitted)}>"
+
+    @property
+    def test(self) -> MatchEvaluation | None:
+        """The figures of the held-out interactions, from before the model learned them. None if they were too few."""
+        return self._fitted.training.test
+
+    def summary(self) -> str:
+        """What was read, the test figures and what the model is, in plain words."""
+        return summarise(self._fitted)
+
+    def score(self, log: Source, **options: object) -> pl.DataFrame:
+        """The user, the item, ``rank`` and ``score``, best first. It takes the options of `score_in_batches`."""
+        return pl.concat(self.score_in_batches(log, **options))  # type: ignore[arg-type]
+
+    def score_in_batches(
+        self, log: Source, *, top: int = 50, as_of: Day | None = None, users: Source = None, items: Source = None,
+        allow: Source = None, keep_seen: bool = False, source: str | None = None,
+        rank_with: ClickModel | str | os.PathLike[str] | None = None, at_position: str | int | None = None,
+        threads: int | None = None, **columns: str | None,
+    ) -> Iterator[pl.DataFrame]:  # fmt: skip
+        """`score`, a few users at a time.
+
+        Args:
+            log: The users' pasts. They need not have been in training.
+            top: The most items a user.
+            as_of: The last day to use.
+            users: Attributes. A user who is only here gets a list too.
+            items: Attributes. An item that is only here can be listed too.
+            allow: The only items to list: IDs, or a table of them.
+            keep_seen: List items that the user has touched too.
+            source: List by one source alone.
+            rank_with: A click model, whose probability becomes the score and the order.
+            at_position: Where that model takes every item to stand. By default, 1.
+            threads: By default, all cores.
+            **columns: As for `propense.train_match`, for a log that is written otherwise.
+        """
+        wanted, executor = Wanted(plain(top), source, keep_seen), Executor.local(threads)
+        if isinstance(rank_with, str | os.PathLike):
+            rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.Fitted}))
+        if not isinstance(rank_with, ClickModel | None) or (at_position is not None and not rank_with):
+            raise InputError("--rank-with takes a click model, and --at-position goes with it.")
+        lister, read, day = (
+            Lister(self._fitted, users, items, allow),
+            self._read(log, as_of, columns),
+            optional_day(as_of),
+        )
+        lists = lister.lists(read, wanted, LATEST if day is None else (day + 1) * MILLISECONDS_A_DAY - 1, executor)
+        if not rank_with:
+            return lists
+        now = int(read.times.max()) if len(read) and read.columns.time else LATEST
+        position, sides = None if at_position is None else str(at_position), {USERS: users, ITEMS: items}
+        return iter([reranked(pl.concat(lists), read.columns, now, rank_with._fitted, sides, position, executor)])
+
+    def evaluate(
+        self, log: Source, *, top: int | None = None, as_of: Day | None = None, users: Source = None,
+        items: Source = None, threads: int | None = None, **columns: str | None,
+    ) -> MatchEvaluation:  # fmt: skip
+        """Grade the `top` items of the model and of each source, on the interactions after its training."""
+        k = None if top is None else Wanted(plain(top)).top
+        lister = Lister(self._fitted, users, items, None)
+        return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file. An earlier file of that name survives any failure."""
+        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
+
+    def _content(self) -> content.Content:
+        return content.of_match(self._fitted)
+
+    def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
+        trained = self._fitted.columns
+        given = {name: value for name, value in changes.items() if value is not None}
+        asked = replace(trained, **{"date_order": None, "decimal": None} | given)  # type: ignore[arg-type]
+        return read_interactions(log, asked, optional_day(as_of), trained)

@@ -1,0 +1,1 @@
+"""Sources of candidate items, and the exact search of their best."""

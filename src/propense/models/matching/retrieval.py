@@ -1,0 +1,109 @@
+"""Exact top-K of inner products, by a blocked matrix product that never holds more than one block of scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense.arrays import Bools, Floats, Ints
+from propense.compiled import inlined, kernel
+from propense.models.sparse import Block
+from propense.vectors import Lanes, lanes, largest, load, total
+
+_USERS, _ITEMS = 256, 256
+"""A block of scores fits the processor's second cache."""
+_RUN = lanes(32)
+_SLACK = 1.0001
+"""Rounding may put a product just above the bound that the lengths give."""
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """The vectors of the items that may be listed, the longest first."""
+
+    vectors: Floats
+    lengths: Floats
+    items: Ints
+    places: Ints
+    """Where each item of the catalogue stands, or -1."""
+
+    @classmethod
+    def of(cls, vectors: Floats, allowed: Bools) -> "Shelf":
+        """From ``(n_items, width)``."""
+        lengths = np.linalg.norm(vectors, axis=1)
+        items = np.flatnonzero(allowed)[np.argsort(-lengths[allowed], kind="stable")].astype(np.int32)
+        places, padded = (
+            np.full(len(vectors), -1, np.int32),
+            np.zeros((-(-len(items) // _ITEMS) * _ITEMS, vectors.shape[1]), np.float32),
+        )
+        places[items], padded[: len(items)] = np.arange(len(items)), vectors[items]
+        return cls(padded, lengths[items].astype(np.float32), items, places)
+
+    def top(self, users: Floats, k: int, left_out: Block) -> Ints:
+        """Each user's `k` best items but for those `left_out`, in no order. Spare places hold -1."""
+        best = np.full((len(users), k), -1, np.int32)
+        places = left_out._replace(columns=self.places[left_out.columns])
+        _search(np.ascontiguousarray(users, np.float32), self.vectors, self.lengths, places, _RUN, best)
+        return np.append(self.items, np.int32(-1))[best]
+
+
+def products(users: Floats, items: Floats, candidates: Block) -> Floats:
+    """The inner product of each user and each of their candidates. Unlike BLAS, it rounds alike in any batch."""
+    return _products(np.ascontiguousarray(users, np.float32), items, candidates, lanes(items.shape[1]))
+
+
+@kernel
+def _products(users: Floats, items: Floats, candidates: Block, width: Lanes) -> Floats:
+    out = np.empty(len(candidates.columns), np.float32)
+    for user in range(len(users)):
+        own = load(users, user, 0, width)
+        for entry in range(candidates.starts[user], candidates.starts[user + 1]):
+            out[entry] = total(own * load(items, candidates.columns[entry], 0, width))
+    return out
+
+
+@inlined
+def _replace_least(scores: Floats, places: Ints, row: int, score: float, place: int) -> None:
+    """Each row is a heap with its least score first."""
+    at, k = 0, scores.shape[1]
+    while 2 * at + 1 < k:
+        child = 2 * at + 1
+        child += scores[row, min(child + 1, k - 1)] < scores[row, child]
+        if scores[row, child] >= score:
+            break
+        scores[row, at], places[row, at], at = scores[row, child], places[row, child], child
+    scores[row, at], places[row, at] = score, place
+
+
+@kernel
+def _search(users: Floats, items: Floats, lengths: Floats, left_out: Block, run: Lanes, best: Ints) -> None:
+    """A user leaves the search once no shorter item could beat their k-th best (Teflioudi et al. 2015)."""
+    block, cursors = np.empty((_USERS, _ITEMS), np.float32), left_out.starts[:-1].copy()
+    best_scores, skipped = np.full(best.shape, -np.inf, np.float32), left_out.columns
+    for user in range(len(users)):
+        skipped[left_out.starts[user] : left_out.starts[user + 1]].sort()
+    for first_user in range(0, len(users), _USERS):
+        searching = np.arange(first_user, min(first_user + _USERS, len(users)))
+        vectors = users[searching]
+        reach, n = _SLACK * np.sqrt((vectors * vectors).sum(axis=1)), len(searching)
+        for first in range(0, len(lengths), _ITEMS):
+            for row in range(n - 1, -1, -1):
+                if reach[row] * lengths[first] <= best_scores[searching[row], 0]:
+                    n -= 1
+                    searching[row], reach[row], vectors[row] = searching[n], reach[n], vectors[n]
+            if not n:
+                break
+            np.dot(vectors[:n], items[first : first + _ITEMS].T, block[:n])
+            block[:n, len(lengths) - first :] = -np.inf
+            for row in range(n):
+                user = searching[row]
+                least, end = best_scores[user, 0], left_out.starts[user + 1]
+                while cursors[user] < end and skipped[cursors[user]] < first + _ITEMS:
+                    if skipped[cursors[user]] >= 0:
+                        block[row, skipped[cursors[user]] - first] = -np.inf
+                    cursors[user] += 1
+                for start in range(0, _ITEMS, len(run)):
+                    if largest(load(block, row, start, run)) > least:
+                        for at in range(start, start + len(run)):
+                            if block[row, at] > least:
+                                _replace_least(best_scores, best, user, block[row, at], first + at)
+                                least = best_scores[user, 0]

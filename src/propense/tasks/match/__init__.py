@@ -1,0 +1,1 @@
+"""Which items should be candidates for this user?"""

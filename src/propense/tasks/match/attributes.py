@@ -1,0 +1,84 @@
+"""Tables of user and item attributes, as sparse rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from propense.encoding.encoder import Encoder
+from propense.encoding.fields import Field, holds_dates, kinds_of
+from propense.encoding.raw import Raw, to_cells
+from propense.errors import InputError
+from propense.events.interactions import Columns
+from propense.io.side_table import SideTable, read_side_table
+from propense.io.sources import Source
+from propense.io.table import listed
+from propense.models.matching.matcher_fit import Described
+from propense.models.sparse import Block
+from propense.progress import inform
+
+LATEST = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """How the columns of a side table become features. It has no encoder where no column is of use."""
+
+    encoder: Encoder | None = None
+
+    @classmethod
+    def fit(cls, side: SideTable | None, role: str, known: pl.Series) -> "Attributes":
+        """`known` are the log's IDs. Values that are nearly all different would only be a second ID."""
+        if side is None:
+            return cls()
+        if not known.is_in(side.keys.implode()).any():
+            raise InputError(
+                f"{side.source.name} shares no {role} with the log: it has {listed(side.keys.head(3).to_list())}, "
+                f"and the log has {listed(known.head(3).to_list())}."
+            )
+        fields = tuple(
+            Field(values.name, kind)
+            for values in side.text
+            if values.n_unique() > 1 and not holds_dates(values)
+            for kind in kinds_of(values, side.number_column(values.name), None)
+            if kind != "id" or values.n_unique() < 0.8 * len(values)
+        )
+        inform(f"Attributes of {role}s: {listed(list(dict.fromkeys(field.column for field in fields))) or 'none'}.")
+        if not fields:
+            return cls()
+        raw = _raw(side, side.text, fields)
+        return cls(Encoder.hashing(fields, raw, 0).with_ids(raw))
+
+    @property
+    def n_features(self) -> int:
+        """Of a row."""
+        return self.encoder.n_features if self.encoder else 0
+
+    def read(self, source: Source, role: str, columns: Columns) -> SideTable | None:
+        """A table for these attributes, or with no encoder, all of it."""
+        if source is None:
+            return None
+        fields = self.encoder.fields if self.encoder else ()
+        needed = list(dict.fromkeys(field.column for field in fields)) or None
+        numeric = [field.column for field in fields if field.kind == "number"]
+        time = columns.users_time if role == "user" or columns.users_time == "" else None
+        return read_side_table(source, role, getattr(columns, role), time, columns, needed, numeric)
+
+    def of(self, side: SideTable | None, keys: pl.Series, until: int = LATEST) -> Described:
+        """A row for each of `keys`, from its latest entry up to a time. Without one, it is empty."""
+        if side is None or self.encoder is None:
+            return Described(Block.empty(len(keys)), self.n_features)
+        entries = side.entries(keys, np.arange(len(keys)), np.full(len(keys), until))
+        rows = self.encoder.encode(
+            _raw(side, side.text[entries.clip(0)], self.encoder.fields), dense=False, sparse=True
+        )
+        block = rows.design.own
+        block = block if len(block.values) else block._replace(values=np.ones(len(block.columns), np.float32))
+        # Many columns together weigh as much as one, or they would take larger steps than an ID.
+        block = block._replace(values=block.values / np.float32(np.sqrt(len(self.encoder.fields))))
+        return Described(block.where(entries[block.entry_rows] >= 0), self.n_features)
+
+
+def _raw(side: SideTable, text: pl.DataFrame, fields: tuple[Field, ...]) -> Raw:
+    cells = to_cells(text, fields, lambda name: side.number_column(name).parse(text[name])[0], text.get_column)
+    return Raw(cells, (), np.empty((text.height, 0), np.int64))
