@@ -41,6 +41,12 @@ def test_click_models_of_every_format_score_alike_and_resume(path):
     assert not propense.train_clicks(table, resume=model).score(table).equals(model.score(table))
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/match.propense")), ids=lambda path: path.parent.name)
+def test_match_models_of_every_format_list_alike(path):
+    lists = propense.load(path).score(path.with_name("interactions.csv"), top=3)
+    assert_frame_equal(lists, pl.read_csv(path.with_name("candidates.csv")), abs_tol=1e-4)
+
+
 def test_the_current_format_has_a_fixture():
     assert (FIXTURES / f"format-{modelfile.FORMAT_VERSION}" / "activity.propense").is_file()
 

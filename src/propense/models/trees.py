@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
-from propense.compiled import kernel
+from propense.compiled import bare_kernel, kernel
 
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -65,23 +65,49 @@ class Trees:
         return totals.astype(np.float64)
 
 
+@bare_kernel
+def _sweep(values: Floats, threshold: float, node: np.uint32, children: Ints, nodes: Ints) -> None:
+    """Move the rows that are at `node` on to its children."""
+    left, right, limit = np.uint32(children[0] ^ node), np.uint32(children[1] ^ node), np.float32(threshold)
+    limit = np.nextafter(limit, np.float32(-np.inf)) if limit > threshold else limit
+    for row in range(len(values)):
+        # By masks: a choice would be compiled to a masked store, which is slow on AMD's processors.
+        change, is_here = right if values[row] > limit else left, np.uint32(nodes[row] == node)
+        nodes[row] ^= change & np.uint32(-is_here)
+
+
 @kernel
 def _predict(
     x: Floats, roots: Ints, depths: Ints, features: Ints, thresholds: Floats, children: Ints, values: Floats,
     leaves: Ints | None,
 ) -> Floats:  # fmt: skip
-    """A block of rows descends each tree level by level, so no step waits for the one before or branches."""
+    """No step waits for the one before or branches: a block of rows descends a tree together.
+
+    A small tree is swept node by node, which takes more steps than going level by level, but eight rows at a time.
+    """
     out = np.zeros(x.shape[1])
     nodes, child = np.empty(_BLOCK_ROWS, np.uint32), children.ravel()
     for first in range(0, len(out), _BLOCK_ROWS):
         block, sums = x[:, first : first + _BLOCK_ROWS], out[first : first + _BLOCK_ROWS]
         for tree in range(len(roots)):
             nodes[:] = roots[tree]
-            for _ in range(depths[tree]):
-                for row in range(len(sums)):
-                    node = nodes[row]
-                    right = block[features[node], row] > thresholds[node]
-                    nodes[row] = child[np.uint64(2) * node + np.uint64(right)]
+            end = roots[tree + 1] if tree + 1 < len(roots) else len(values)
+            if len(sums) >= 64 and end - roots[tree] < 16 * depths[tree]:
+                for node in range(roots[tree], end):
+                    if children[node, 0] != node:
+                        _sweep(
+                            x[features[node], first : first + len(sums)],
+                            thresholds[node],
+                            np.uint32(node),
+                            children[node],
+                            nodes,
+                        )
+            else:
+                for _ in range(depths[tree]):
+                    for row in range(len(sums)):
+                        at = nodes[row]
+                        right = block[features[at], row] > thresholds[at]
+                        nodes[row] = child[np.uint64(2) * at + np.uint64(right)]
             for row in range(len(sums)):
                 sums[row] += values[nodes[row]]
                 if leaves is not None:
