@@ -56,4 +56,5 @@ def run(capsys, tmp_path, monkeypatch):
         out, err = capsys.readouterr()
         return SimpleNamespace(code=ended.value.code, out=out, err=err)
 
+    run.folder = tmp_path
     return run

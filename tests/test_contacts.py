@@ -47,7 +47,7 @@ def test_statuses_follow_each_users_own_rhythm(shop):
 
 def test_the_valuable_who_are_slipping_come_first_and_the_gone_last(shop):
     scores = shop[2]
-    whale, gap = scores.row(0, named=True), shop[1]._fitted.training.typical_gap
+    whale, gap = scores.row(0, named=True), shop[1].fitted.training.typical_gap
     assert (whale["user_id"], whale["last_seen"]) == ("overdue whale", day(107))
     usual_value, norm = 36 * 500 * 7 / (105 + (105 + gap) / 36), 105 / (105 + 7)
     assert whale["at_risk"] == pytest.approx(usual_value * (norm - whale["probability"]), rel=1e-6)

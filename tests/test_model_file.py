@@ -91,7 +91,7 @@ def test_a_newer_format_is_refused_as_such(path):
     ],
 )
 def test_contents_are_checked_even_under_a_valid_checksum(model, path, part, name, change):
-    plain = dataclasses.asdict(model._fitted)
+    plain = dataclasses.asdict(model.fitted)
     member = plain["forecaster"]["predictor"]["members"][0]
     member["kind"], member[part][name] = "boosted", change(member[part][name])
     modelfile.save(path, "activity", plain)

@@ -127,8 +127,8 @@ def test_its_size_does_not_grow_with_the_data(model, tmp_path):
     ],
 )
 def test_the_verdict_follows_the_figures(model, changes, tone, words):
-    training = replace(model._fitted.training, test=replace(model._fitted.training.test, **changes))
-    verdict = content.of_activity(replace(model._fitted, training=training)).verdict
+    training = replace(model.fitted.training, test=replace(model.fitted.training.test, **changes))
+    verdict = content.of_activity(replace(model.fitted, training=training)).verdict
     assert (verdict.tone, words in verdict.headline) == (tone, True)
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from propense.api.activity_model import ActivityModel
     from propense.api.click_model import ClickModel
     from propense.api.clicks import check_clicks, compare_clicks, train_clicks
+    from propense.api.daily.run import DailyRun, daily
+    from propense.api.live import Live
     from propense.api.loading import load
     from propense.api.match import train_match
     from propense.api.match_model import MatchModel
@@ -32,16 +34,19 @@ __all__ = [
     "ClickModel",
     "Comparison",
     "ContactEffect",
+    "DailyRun",
     "Evaluation",
     "Explanation",
     "Health",
     "InputError",
+    "Live",
     "MatchEvaluation",
     "MatchModel",
     "check_activity",
     "check_clicks",
     "compare_activity",
     "compare_clicks",
+    "daily",
     "load",
     "simulate_clicks",
     "simulate_events",
@@ -57,15 +62,18 @@ _HOMES = {
     "ClickModel": "api.click_model",
     "Comparison": "tasks.comparison",
     "ContactEffect": "tasks.activity.contacts",
+    "DailyRun": "api.daily.run",
     "Evaluation": "tasks.activity.evaluate",
     "Explanation": "tasks.explanation",
     "Health": "health.findings",
+    "Live": "api.live",
     "MatchEvaluation": "tasks.match.grading",
     "MatchModel": "api.match_model",
     "check_activity": "api.activity",
     "check_clicks": "api.clicks",
     "compare_activity": "api.activity",
     "compare_clicks": "api.clicks",
+    "daily": "api.daily.run",
     "load": "api.loading",
     "simulate_clicks": "simulation.clicks",
     "simulate_events": "simulation.events",

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 from propense.errors import InputError
@@ -59,12 +60,14 @@ class Executor:
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, but holds only a few items and results at a time."""
+        items = iter(items)
+        # The first result comes at once: for callers who only want a look, and so that one item starts no thread.
+        yield from map(function, islice(items, 1))
         pending: deque[Future[Result]] = deque()
         with ThreadPoolExecutor(self.threads) as pool:
-            for at, item in enumerate(items):
+            for item in items:
                 pending.append(pool.submit(function, item))
-                # The first result comes at once, for callers who only want a look.
-                if at == 0 or len(pending) > min(self.threads, 8):
+                if len(pending) > min(self.threads, 8):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

@@ -1,6 +1,8 @@
 """Notes and progress, sent to the ``propense`` logger. The CLI shows them on standard error."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 logger = logging.getLogger("propense")
 
@@ -18,6 +20,23 @@ def inform(text: str) -> None:
 def note(text: str) -> None:
     """Report something about the data that the user should know."""
     logger.warning("%s", text)
+
+
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """For work that reads the same data many times."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_said = record.getMessage() in said and not hasattr(record, "step")
+        said.add(record.getMessage())
+        return not was_said
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def counted(number: float, noun: str) -> str:

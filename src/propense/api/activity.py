@@ -101,13 +101,12 @@ def train_activity(
     if earlier is not None and not isinstance(earlier, ActivityModel):
         raise InputError("--previous takes an activity model.")
     wanted, max_rows = (
-        Wanted(plain(segments), earlier._fitted.segments if earlier else None),
+        Wanted(plain(segments), earlier.fitted.segments if earlier else None),
         checked_max_rows(max_rows),
     )
     asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
-    return ActivityModel(
-        train(Labelled.of(*asked, users, max_rows, executor), learner, wanted, column_names(trust), executor)
-    )
+    labelled = Labelled.of(*asked, users, max_rows, executor)
+    return ActivityModel(*train(labelled, learner, wanted, column_names(trust), executor))
 
 
 def check_activity(

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from propense.api.arguments import Day, optional_day, plain
+from propense.api.live import ActivityLive, Live
 from propense.api.model import Model
 from propense.errors import InputError
 from propense.events.history import EventLog
@@ -34,36 +35,36 @@ class ActivityModel(Model):
 
     task = "activity"
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+    def __init__(self, fitted: Fitted, before_refit: Fitted | None = None) -> None:
+        self.fitted, self.before_refit = fitted, before_refit
 
     def __repr__(self) -> str:
-        return f"<ActivityModel: {self._fitted.question.describe()}>"
+        return f"<ActivityModel: {self.fitted.question.describe()}>"
 
     @property
     def horizon(self) -> int:
         """The days after the scoring day in which a visit counts."""
-        return self._fitted.question.horizon
+        return self.fitted.question.horizon
 
     @property
     def features(self) -> tuple[str, ...]:
         """The names of the features that the model reads."""
-        return self._fitted.features
+        return self.fitted.features
 
     @property
     def segments(self) -> tuple[str, ...]:
         """The names of the behaviour segments."""
-        return self._fitted.segments.names
+        return self.fitted.segments.names
 
     @property
     def test(self) -> Evaluation:
         """The figures of the test period, from before the refit."""
-        training = self._fitted.training
-        return Evaluation.of(training.test, training.test_totals, training.split.test, self._fitted.question)
+        training = self.fitted.training
+        return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.question)
 
     def summary(self) -> str:
         """What was read, the periods used and the test figures, in plain words."""
-        return summarise(self._fitted)
+        return summarise(self.fitted)
 
     def score(
         self,
@@ -87,7 +88,7 @@ class ActivityModel(Model):
             raise InputError(f"--top must be 1 or more, not {top}.")
         check_number(reasons := plain(reasons))
         executor = Executor.local(threads)
-        scores = score(self._fitted, self._read(events, as_of, layout, executor), users, reasons, executor)
+        scores = score(self.fitted, self.read(events, as_of, layout, executor), users, reasons, executor)
         scores = scores if top is None else scores.head(top)
         return scores if holdout is None else with_holdout(scores, holdout, seed)
 
@@ -97,7 +98,7 @@ class ActivityModel(Model):
     ) -> Explanation:  # fmt: skip
         """One user's timeline, the contributions to their score, and how it moves as trees are added."""
         executor = Executor.local(threads)
-        return explain(self._fitted, self._read(events, as_of, layout, executor), users, str(id), executor)
+        return explain(self.fitted, self.read(events, as_of, layout, executor), users, str(id), executor)
 
     def evaluate(
         self,
@@ -110,7 +111,7 @@ class ActivityModel(Model):
     ) -> Evaluation:
         """Grade the model on the scoring days of `events` that come after its training."""
         executor = Executor.local(threads)
-        return evaluate(self._fitted, self._read(events, as_of, layout, executor), users, executor)
+        return evaluate(self.fitted, self.read(events, as_of, layout, executor), users, executor)
 
     def evaluate_list(
         self, events: Source, contacts: Source, *, as_of: Day | None = None, threads: int | None = None,
@@ -118,20 +119,27 @@ class ActivityModel(Model):
     ) -> ContactEffect:  # fmt: skip
         """Whether contacting helped. `contacts` came from `score` with a `holdout`, and `events` cover its horizon."""
         executor = Executor.local(threads)
-        return contact_effect(contacts, self._read(events, as_of, layout, executor), self._fitted.question, executor)
+        return contact_effect(contacts, self.read(events, as_of, layout, executor), self.fitted.question, executor)
+
+    def live(self, *, users: Source = None, items: Source = None) -> Live:
+        """The model, ready to answer requests."""
+        if items is not None:
+            raise InputError("--items does not apply to a model for activity.")
+        return self._warm(ActivityLive(self.fitted, users))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
+        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
-        return content.of_activity(self._fitted)
+        return content.of_activity(self.fitted)
 
-    def _read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
-        trained = self._fitted.layout
+    def read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
+        """A log, by the columns of training."""
+        trained = self.fitted.layout
         # How this file writes dates and numbers is read from the file; training only breaks a tie.
         asked = replace(trained, date_order=None, decimal=None).changed(changes)
-        log = read_log(events, asked, optional_day(as_of), executor, self._fitted.question.passive_actions, trained)
+        log = read_log(events, asked, optional_day(as_of), executor, self.fitted.question.passive_actions, trained)
         for role, was, now in (
             ("action", trained.action, log.layout.action),
             ("amount", trained.has_amounts, log.layout.has_amounts),

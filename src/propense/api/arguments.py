@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from propense.errors import InputError
-from propense.io.dates import to_day
+from propense.io.dates import MILLISECONDS_A_DAY, to_day
 from propense.io.notation import Notation
 from propense.training.settings import ENSEMBLES, MODELS, Learner
 
@@ -18,6 +18,11 @@ _FEWEST_ROWS = 1000
 def optional_day(value: Day | None) -> int | None:
     """The day number of ``as_of``."""
     return None if value is None else to_day(value, "--as-of")
+
+
+def last_millisecond(value: Day | None) -> int | None:
+    """Of the day ``as_of``."""
+    return None if value is None else (to_day(value, "--as-of") + 1) * MILLISECONDS_A_DAY - 1
 
 
 def names(value: Names) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from propense.api.arguments import plain, to_notation
+from propense.api.live import ClickLive, Live
 from propense.api.model import Model
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.notation import Notation
@@ -31,20 +32,20 @@ class ClickModel(Model):
     task = "clicks"
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+        self.fitted = fitted
 
     def __repr__(self) -> str:
-        return f"<ClickModel: {self._fitted.predictor.describe()}>"
+        return f"<ClickModel: {self.fitted.predictor.describe()}>"
 
     @property
     def test(self) -> ClickEvaluation | None:
         """The figures of the test rows, from before the model learned them. None if they were too few."""
-        grades = self._fitted.training.test
+        grades = self.fitted.training.test
         return ClickEvaluation(**vars(grades)) if grades else None
 
     def summary(self) -> str:
         """What was read, the test figures and what the model is, in plain words."""
-        return summarise(self._fitted)
+        return summarise(self.fitted)
 
     def score(
         self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
@@ -85,30 +86,34 @@ class ClickModel(Model):
     ) -> ClickEvaluation:
         """Grade the model on labelled rows. If they have times, only on those after its training."""
         opened, written = self._open(table, notation)
-        grades = evaluate(self._fitted, opened, {USERS: users, ITEMS: items}, written, Executor.local(threads))
+        grades = evaluate(self.fitted, opened, {USERS: users, ITEMS: items}, written, Executor.local(threads))
         return ClickEvaluation(**vars(grades))
+
+    def live(self, *, users: Source = None, items: Source = None) -> Live:
+        """The model, ready to answer requests."""
+        return self._warm(ClickLive(self.fitted, users, items))
 
     def without_state(self) -> "ClickModel":
         """The same model without its optimiser's state: smaller, and not to be resumed."""
-        predictor = self._fitted.predictor
+        predictor = self.fitted.predictor
         members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
-        return ClickModel(replace(self._fitted, predictor=replace(predictor, members=members), has_state=False))
+        return ClickModel(replace(self.fitted, predictor=replace(predictor, members=members), has_state=False))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
+        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
-        return content.of_clicks(self._fitted)
+        return content.of_clicks(self.fitted)
 
     def _scorer(
         self, table: Source, users: Source, items: Source, position: str | int | None, notation: dict[str, str | None]
     ) -> Scorer:
         opened, written = self._open(table, notation)
         return Scorer(
-            self._fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
+            self.fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
         )
 
     def _open(self, table: Source, notation: dict[str, str | None]) -> tuple[Table, Notation]:
         written = to_notation(notation)
-        return open_table(table, written.encoding or self._fitted.schema.notation.encoding), written
+        return open_table(table, written.encoding or self.fitted.schema.notation.encoding), written

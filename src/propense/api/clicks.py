@@ -112,7 +112,7 @@ def train_clicks(
         earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
         if not isinstance(earlier, ClickModel):
             raise InputError("--resume takes a click model.")
-        fitted = earlier._fitted
+        fitted = earlier.fitted
         _check_unchanged(learner, asked, keep_negatives, fitted)
         fitted = replace(
             fitted, schema=replace(fitted.schema, trusted=tuple(sorted({*fitted.schema.trusted, *asked.trust})))

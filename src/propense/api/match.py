@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from propense.api.arguments import Day, Names, optional_day, to_learner
+from propense.api.arguments import Day, Names, last_millisecond, to_learner
 from propense.api.match_model import MatchModel
 from propense.errors import InputError
 from propense.events.interactions import Columns, read_interactions
@@ -61,5 +61,5 @@ def train_match(
             raise InputError(f"--{option} takes {', '.join(known)}; not {value!r}.")
     learner, executor = to_learner(ranker, "platt", set, seed, members), Executor.local(threads)
     asked = Columns(**{name: value for name, value in columns.items() if value is not None})
-    interactions = read_interactions(log, asked, optional_day(as_of))
+    interactions = read_interactions(log, asked, last_millisecond(as_of))
     return MatchModel(train(interactions, users, items, FUSED if model == "auto" else model, split, learner, executor))

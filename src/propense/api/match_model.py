@@ -7,22 +7,23 @@ from pathlib import Path
 
 import polars as pl
 
-from propense.api.arguments import Day, optional_day, plain
+from propense.api.arguments import Day, last_millisecond, plain
 from propense.api.click_model import ClickModel
+from propense.api.live import Live, MatchLive
 from propense.api.model import Model
 from propense.encoding.fields import ITEMS, USERS
 from propense.errors import InputError
 from propense.events.interactions import Interactions, read_interactions
-from propense.io.dates import MILLISECONDS_A_DAY
 from propense.io.sources import Source
 from propense.partitions import Executor
+from propense.progress import note
 from propense.report import content
 from propense.store import modelfile
 from propense.tasks.clicks import fitted as clicks
-from propense.tasks.match.attributes import LATEST
 from propense.tasks.match.evaluate import evaluate
 from propense.tasks.match.fitted import Fitted
 from propense.tasks.match.grading import MatchEvaluation
+from propense.tasks.match.holdout import last_time
 from propense.tasks.match.reranking import reranked
 from propense.tasks.match.score import Lister, Wanted
 from propense.tasks.match.summary import described, summarise
@@ -34,19 +35,19 @@ class MatchModel(Model):
     task = "match"
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+        self.fitted = fitted
 
     def __repr__(self) -> str:
-        return f"<MatchModel: {described(self._fitted)}>"
+        return f"<MatchModel: {described(self.fitted)}>"
 
     @property
     def test(self) -> MatchEvaluation | None:
         """The figures of the held-out interactions, from before the model learned them. None if they were too few."""
-        return self._fitted.training.test
+        return self.fitted.training.test
 
     def summary(self) -> str:
         """What was read, the test figures and what the model is, in plain words."""
-        return summarise(self._fitted)
+        return summarise(self.fitted)
 
     def score(self, log: Source, **options: object) -> pl.DataFrame:
         """The user, the item, ``rank`` and ``score``, best first. It takes the options of `score_in_batches`."""
@@ -79,17 +80,22 @@ class MatchModel(Model):
             rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.Fitted}))
         if not isinstance(rank_with, ClickModel | None) or (at_position is not None and not rank_with):
             raise InputError("--rank-with takes a click model, and --at-position goes with it.")
-        lister, read, day = (
-            Lister(self._fitted, users, items, allow),
-            self._read(log, as_of, columns),
-            optional_day(as_of),
-        )
-        lists = lister.lists(read, wanted, LATEST if day is None else (day + 1) * MILLISECONDS_A_DAY - 1, executor)
+        model, until = self.fitted, last_millisecond(as_of)
+        if items is not None and not (model.item_attributes.encoder or rank_with):
+            note("The model reads no attributes of items, so --items is not used.")
+        lister, read = Lister(model, users, items, until), self._read(log, as_of, columns)
+        lists = (lister if allow is None else lister.allowing(allow)).lists(read, wanted, executor, everyone=True)
         if not rank_with:
             return lists
-        now = int(read.times.max()) if len(read) and read.columns.time else LATEST
-        position, sides = None if at_position is None else str(at_position), {USERS: users, ITEMS: items}
-        return iter([reranked(pl.concat(lists), read.columns, now, rank_with._fitted, sides, position, executor)])
+        clicks_model, position = rank_with.fitted, None if at_position is None else str(at_position)
+        zone = clicks_model.schema.notation.timezone
+        now = last_time(read if zone == read.columns.timezone else self._read(log, as_of, columns | {"timezone": zone}))
+        sides = {USERS: users, ITEMS: items}
+        return iter([reranked(pl.concat(lists), read.columns, now, clicks_model, sides, position, executor)])
+
+    def live(self, *, users: Source = None, items: Source = None) -> Live:
+        """The model, ready to answer requests."""
+        return self._warm(MatchLive(self.fitted, users, items))
 
     def evaluate(
         self, log: Source, *, top: int | None = None, as_of: Day | None = None, users: Source = None,
@@ -97,18 +103,18 @@ class MatchModel(Model):
     ) -> MatchEvaluation:  # fmt: skip
         """Grade the `top` items of the model and of each source, on the interactions after its training."""
         k = None if top is None else Wanted(plain(top)).top
-        lister = Lister(self._fitted, users, items, None)
+        lister = Lister(self.fitted, users, items, self.fitted.training.last_time)
         return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self._fitted)
+        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
-        return content.of_match(self._fitted)
+        return content.of_match(self.fitted)
 
     def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
-        trained = self._fitted.columns
+        trained = self.fitted.columns
         given = {name: value for name, value in changes.items() if value is not None}
         asked = replace(trained, **{"date_order": None, "decimal": None} | given)  # type: ignore[arg-type]
-        return read_interactions(log, asked, optional_day(as_of), trained)
+        return read_interactions(log, asked, last_millisecond(as_of), trained)

@@ -7,8 +7,10 @@ from typing import ClassVar
 
 import polars as pl
 
+from propense.api.live import Live
 from propense.health.findings import Health
 from propense.io.atomic import replacing
+from propense.io.sources import Source
 from propense.report.content import Content
 
 
@@ -21,6 +23,15 @@ class Model(ABC):
     @abstractmethod
     def summary(self) -> str:
         """What was read and how the model did, in plain words."""
+
+    @abstractmethod
+    def live(self, *, users: Source = None, items: Source = None) -> Live:
+        """The model, ready to answer requests."""
+
+    @staticmethod
+    def _warm(live: Live) -> Live:
+        live.warm_up()
+        return live
 
     @abstractmethod
     def _content(self) -> Content:

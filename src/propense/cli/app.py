@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 import propense
-from propense.cli import check, compare, demo, evaluate, explain, export, report, score, simulate, snapshots, train
+from propense.cli import (
+    check,
+    compare,
+    daily,
+    demo,
+    evaluate,
+    explain,
+    export,
+    report,
+    score,
+    serve,
+    simulate,
+    snapshots,
+    train,
+)
 from propense.cli.terminal import say, showing_progress
 from propense.errors import InputError
 
@@ -19,6 +33,8 @@ app.command()(explain.explain)
 app.command()(report.report)
 app.command()(snapshots.snapshots)
 app.command()(export.export)
+app.command()(daily.daily)
+app.command()(serve.serve)
 app.add_typer(train.app, name="train")
 app.add_typer(check.app, name="check")
 app.add_typer(compare.app, name="compare")

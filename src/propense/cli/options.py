@@ -52,7 +52,10 @@ def _column(text: str, metavar: str = "COL") -> tuple[Any, Any]:
 _QUESTION, _FORM, LEARNER = "The question", "How the file is written", "The learner"
 
 Events = Annotated[
-    str, typer.Argument(metavar="EVENTS", help="A CSV, TSV, Parquet, JSON Lines or xlsx file, a folder or a glob.")
+    str,
+    typer.Argument(
+        metavar="EVENTS", help="A CSV, TSV, Parquet, JSON Lines or xlsx file, a folder, a glob, or ADDRESS#QUERY."
+    ),
 ]
 Table = Annotated[str, typer.Argument(metavar="TABLE", help="A table of impressions, or a libsvm or libffm file.")]
 Data = Annotated[
@@ -60,8 +63,8 @@ Data = Annotated[
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'propense train'.")]
 TableOut = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A .csv, .parquet or .xlsx file. By default, CSV on standard output."),
+    str | None,
+    typer.Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, or ADDRESS#TABLE. By default, standard output."),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random choice.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON document.")]

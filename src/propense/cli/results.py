@@ -13,18 +13,17 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def deliver(make: Callable[[], Iterable["pl.DataFrame"]], out: Path | None, *inputs: str | Path | None) -> None:
+def deliver(make: Callable[[], Iterable["pl.DataFrame"]], out: str | Path | None, *inputs: str | Path | None) -> None:
     """Check the destination first, so that no long work is lost to a slip in its name."""
-    from propense.io.output import check_output, table_format, write_csv, write_table
+    from propense.io.output import Destination, write_csv
 
     if out is None:
         write_csv(map(_between_steps, make()), sys.stdout.buffer)
         return
-    check_output(out, *inputs)
-    table_format(out)
+    destination = Destination(out, *inputs)
     frames = make()
-    step(f"Writing {out}")
-    inform(f"Wrote {counted(write_table(frames, out), 'row')} to {out}.")
+    step(f"Writing {destination}")
+    inform(f"Wrote {counted(destination.write(frames), 'row')} to {destination}.")
 
 
 def tell(result: Any, *, as_json: bool) -> None:

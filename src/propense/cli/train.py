@@ -20,8 +20,7 @@ _OUTPUT = {
     "report": o.option(str, "FILE.html", "Where the report goes; '' for none. By default, beside the model."),
     "as_json": (o.Json, False),
 }
-_TRAINING = {
-    **_OUTPUT,
+TRAINING = {
     "model": o.option(
         str, "NAME", "auto, gbdt, lr, fm, gbdt-lr, mlr, tree, forest, mlp, average or stack.", o.LEARNER, "auto"
     ),
@@ -30,11 +29,11 @@ _TRAINING = {
     **o.PARAMETERS,
     **o.CHECKED,
 }
-_OF_ACTIVITY = {
+OF_ACTIVITY = {
     "segments": o.option(int, "N", "How many behaviour segments. By default, the number is chosen.", o.LEARNER),
     "previous": o.option(Path, "MODEL", "The model that this one replaces. Its segments keep their names.", o.LEARNER),
 }
-_OF_CLICKS = {
+OF_CLICKS = {
     "resume": o.option(Path, "MODEL", "Go on from this model, with its settings."),
     "keep_negatives": o.option(
         float, "SHARE", "Learn from this share of the misses, and correct for it.", o.LEARNER, 1.0
@@ -51,14 +50,14 @@ _OF_MATCH = {
 
 
 @app.command()
-@o.taking(o.LOG, _TRAINING, _OF_ACTIVITY)
+@o.taking(o.LOG, _OUTPUT, TRAINING, OF_ACTIVITY)
 def activity(events: o.Events, out: Out, **options: Any) -> None:
     """Learn each user's chance of coming back, from a log of who did what and when."""
     _train(propense.train_activity, events, out, **options)
 
 
 @app.command()
-@o.taking(o.IMPRESSIONS, _TRAINING, _OF_CLICKS)
+@o.taking(o.IMPRESSIONS, _OUTPUT, TRAINING, OF_CLICKS)
 def clicks(table: o.Table, out: Out, **options: Any) -> None:
     """Learn the chance of a click, from a label and raw columns."""
     _train(propense.train_clicks, table, out, **options)

@@ -12,23 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.arrays import Array, Bools, Floats, Ints
-from propense.encoding.crosses import choose_crosses, crossed
+from propense.encoding.crosses import choose_crosses
 from propense.encoding.feedback import Feedback, rows_in_own_group
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, Field
 from propense.encoding.index import Index, commonest
-from propense.encoding.numbers import NumberScale
-from propense.encoding.raw import Cells, Raw, salt
-from propense.io.vocabulary import combine
+from propense.encoding.layout import NO_COLUMNS, Features, TableLayout
+from propense.encoding.numbers import NumberColumns, NumberScale
+from propense.encoding.raw import Raw, salt
+from propense.io.vocabulary import combine_columns
 from propense.models.design import Design
 from propense.models.sample import Inputs
-from propense.models.sparse import ONES, Block, side_by_side
+from propense.models.sparse import Block, side_by_side
 from propense.partitions import Executor
 
 _MOST_IDS = 500_000
 _DENSE_ITEMS = 128
 _LEAST_SIDE_COUNT = np.log1p(np.float32(50))
-_COUNT_SCALE, _CROSS_VALUE = np.float32(0.1), np.float32(0.6)
-"""Under one ridge, a smaller value holds a kind of feature back more."""
 
 
 class Counted(NamedTuple):
@@ -117,7 +116,7 @@ class Encoder:
             return self
         return replace(self, index=self.index.with_ids(_all_ids(replace(self, crosses=())._fingerprints(raw))))
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         """Of the sparse input."""
         return len(self._fixed_roles) + len(self.index)
@@ -140,14 +139,20 @@ class Encoder:
         is_new = (self.feedback.shown[numbers] == 0) if self.feedback and self.index.hash_bits else numbers < 0
         return np.count_nonzero(is_new, axis=0)  # type: ignore[no-any-return]
 
-    def encode(self, raw: Raw, *, dense: bool, sparse: bool, counted: Counted | None = None) -> Inputs:
-        """With `counted`, the rows are those of `fit`, and their statistics leave themselves out."""
+    def encode(
+        self, raw: Raw, *, dense: bool, sparse: bool, counted: Counted | None = None,
+        common: frozenset[str] = NO_COLUMNS,
+    ) -> Inputs:  # fmt: skip
+        """With `counted`, the rows are those of `fit`, and their statistics leave themselves out.
+
+        The `common` columns are equal in all rows, and so are stored and multiplied once.
+        """
         tables = self._numbered(self._fingerprints(raw))
         leans = self._leans(tables, len(raw), counted) if dense or self.sparse_feedback else []
         counts = self._log_counts(tables, counted)
         return Inputs(
             self._dense(tables, leans, counts) if dense else None,
-            self._sparse(tables, leans, counts) if sparse else None,
+            self._sparse(tables, leans, counts, common) if sparse else None,
         )
 
     @cached_property
@@ -196,31 +201,52 @@ class Encoder:
             np.uint8,
         )
 
+    @cached_property
+    def _layouts(self) -> list[TableLayout]:
+        """One for the own table and for each side table."""
+        scales = dict(zip([field for field in self.fields if field.kind == "number"], self.scales, strict=True))
+        n_columns, hashed = len(self._column_roles), bool(self.index.hash_bits)
+        first_count = n_columns * (not hashed) if self.feedback else None
+        place, number, layouts = 0, n_columns * ((not hashed) + (self.feedback is not None)), []
+        for table in sorted({OWN, *(field.table for field in self.fields)}):
+            numbers = [field for field in scales if field.table == table]
+            n_singles = sum(field.table == table for field in self._id_fields)
+            width = n_singles + len(self.crosses) * (table == OWN)
+            columns = NumberColumns([scales[field] for field in numbers], list(map(salt, numbers)))
+            features = Features(len(self._fixed_roles), place, number, first_count)
+            layouts.append(TableLayout(self.id_columns[place : place + width], n_singles, columns, features))
+            place, number = place + width, number + len(numbers)
+        return layouts
+
+    @cached_property
+    def _cross_table(self) -> Ints:
+        """As `combine_columns` takes them."""
+        roles, most = self._column_roles[self._layouts[0].n_singles :], max(map(len, self.crosses))
+        if not all(len(cross) > 1 and 0 <= min(cross) <= max(cross) < len(self._id_fields) for cross in self.crosses):
+            raise ValueError("a combination reads a column that does not exist")
+        return np.array(
+            [[*own, *[-1] * (most - len(own)), role] for own, role in zip(self.crosses, roles, strict=False)]
+        )
+
     def _fingerprints(self, raw: Raw) -> list[_Table]:
-        number_fields = iter(zip([field for field in self.fields if field.kind == "number"], self.scales, strict=True))
-
-        def of_cells(cells: Cells, index: Ints | None) -> _Table:
-            own = list(zip(cells.numbers.T, number_fields, strict=False))
-            bins = [
-                combine(scale.bins(values), np.full(len(values), salt(field)).view(np.int64))
-                for values, (field, scale) in own
-            ]
-            scaled = np.array([scale.scaled(values) for values, (_, scale) in own], np.float32).reshape(-1, len(cells))
-            return _Table(np.column_stack([cells.ids, *bins]) if bins else cells.ids, scaled.T, cells.lists, index)
-
-        tables = [of_cells(*table) for table in raw.tables()]
+        tables = []
+        for (cells, rows), layout in zip(raw.tables(), self._layouts, strict=True):
+            ids, n_ids = cells.ids, cells.ids.shape[1]
+            if n_ids < len(layout.columns):
+                ids = np.empty((len(ids), len(layout.columns)), np.int64)
+                ids[:, :n_ids] = cells.ids
+            tables.append(_Table(ids, layout.numbers.convert(cells.numbers, ids, n_ids), cells.lists, rows))
         if self.crosses:
-            ids, first = _joined_ids(tables), tables[0].ids.shape[1]
-            roles = self._column_roles[first : first + len(self.crosses)]
-            crosses = [crossed(ids, cross) & ~3 | role for cross, role in zip(self.crosses, roles, strict=True)]
-            tables[0] = tables[0]._replace(ids=np.column_stack([tables[0].ids, *crosses]))
+            own, n_singles = tables[0], self._layouts[0].n_singles
+            joined = _joined_ids([own._replace(ids=own.ids[:, :n_singles]), *tables[1:]]) if raw.sides else own.ids
+            combine_columns(joined, self._cross_table, own.ids, n_singles)
         return tables
 
     def _numbered(self, tables: list[_Table]) -> list[_Table]:
         find = self.index.find
         return [
-            table._replace(ids=find(table.ids), lists=tuple(b._replace(columns=find(b.columns)) for b in table.lists))
-            for table in tables
+            _Table(find(ids), numbers, lists and tuple(own._replace(columns=find(own.columns)) for own in lists), rows)
+            for ids, numbers, lists, rows in tables
         ]
 
     def _leans(self, tables: list[_Table], n_rows: int, counted: Counted | None) -> list[Floats]:
@@ -245,8 +271,8 @@ class Encoder:
         """For each table's IDs. A side table's row serves many groups and cannot leave one out, so it has a floor."""
         if self.feedback is None:
             return [np.empty((len(table.ids), 0), np.float32) for table in tables]
-        own = rows_in_own_group(tables[0].ids, counted.groups) if counted else 0.0
-        sides = [np.maximum(self.feedback.log_shown(table.ids, 0.0), _LEAST_SIDE_COUNT) for table in tables[1:]]
+        own = rows_in_own_group(tables[0].ids, counted.groups) if counted else None
+        sides = [np.maximum(self.feedback.log_shown(table.ids), _LEAST_SIDE_COUNT) for table in tables[1:]]
         return [self.feedback.log_shown(tables[0].ids, own), *sides]
 
     def _dense(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Floats:
@@ -264,25 +290,24 @@ class Encoder:
             columns += list(np.sign(items) if all(f.kind != "sparse" for f in self.fields) else items)
         return np.array(columns, np.float32)
 
-    def _sparse(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Design:
-        n_columns, n_fixed = len(self._column_roles), len(self._fixed_roles)
-        first_count = n_columns * (not self.index.hash_bits)
-        column, number, blocks = 0, first_count + n_columns * (self.feedback is not None), []
-        for table, own_counts in zip(tables, counts, strict=True):
-            places = np.arange(column, column := column + table.ids.shape[1], dtype=np.int32)
-            ids = table.ids + np.int32(n_fixed)
-            ids = ids if self.index.hash_bits else np.where(table.ids < 0, places, ids)
-            singles = ids.shape[1] - len(self.crosses) * (table.rows is None)
-            crosses = ids[:, singles:]
-            parts = [Block.of_fields(ids[:, :singles]), Block.of_fields(crosses, np.full(crosses.shape, _CROSS_VALUE))]
+    def _sparse(
+        self, tables: list[_Table], leans: list[Floats], counts: list[Floats], common: frozenset[str]
+    ) -> Design:
+        n_columns, n_fixed, blocks = len(self._column_roles), len(self._fixed_roles), []
+        for table, own_counts, layout in zip(tables, counts, self._layouts, strict=True):
+            parts = [layout.rows(table.ids, table.numbers, own_counts, common if table.rows is None else NO_COLUMNS)]
             parts += [_known(block, n_fixed) for block in table.lists]
-            parts.append(_valued(np.arange(number, number := number + table.numbers.shape[1]), table.numbers))
-            if self.feedback is not None:
-                parts.append(_valued(first_count + places[:singles], own_counts[:, :singles] * _COUNT_SCALE))
             if self.sparse_feedback and table.rows is None:
-                parts.append(_valued(np.arange(n_fixed - n_columns, n_fixed), np.column_stack(leans[:n_columns])))
-            blocks.append(side_by_side([part for part in parts if len(part.columns)] or parts[:1]))
+                values = np.column_stack(leans[:n_columns]).astype(np.float32)
+                parts.append(
+                    Block.of_fields(np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape), values)
+                )
+            blocks.append(side_by_side(parts))
         sides = [(block, table.rows) for block, table in zip(blocks, tables, strict=True) if table.rows is not None]
+        if common:
+            own = tables[0]
+            first = self._layouts[0].rows(own.ids[:1], own.numbers[:1], counts[0][:1], common, only_common=True)
+            sides.append((first, np.zeros(len(own.ids), np.int64)))
         return Design.linked(blocks[0], self.n_features, sides)
 
 
@@ -308,7 +333,3 @@ def _occurrences(tables: list[_Table], n_rows: int) -> Iterator[tuple[Ints, Ints
 def _known(block: Block, offset: int) -> Block:
     """Without the items that the vocabulary lacks."""
     return block.where(block.columns >= 0).moved(offset)
-
-
-def _valued(columns: Ints, values: Floats) -> Block:
-    return Block.of_fields(np.broadcast_to(columns, values.shape), values.astype(np.float32) if values.size else ONES)

@@ -1,6 +1,7 @@
 """Feedback statistics: how often each ID was shown, and its smoothed click rate. No row sees its own label."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,8 +31,14 @@ class Feedback:
         shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
         return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
 
-    def log_shown(self, numbers: Ints, own: Floats | float) -> Floats:
+    @cached_property
+    def _log_shown(self) -> Floats:
+        return np.log1p(self.shown)
+
+    def log_shown(self, numbers: Ints, own: Floats | float | None = None) -> Floats:
         """Of how many counted rows have the ID, less `own`."""
+        if own is None:  # As unsigned, -1 is past the end too.
+            return self._log_shown.take(numbers.view(np.uint32), mode="clip")
         return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - own, 0))  # type: ignore[no-any-return]
 
     def lean(self, numbers: Ints) -> Floats:

@@ -49,10 +49,14 @@ class Index:
     def find(self, fingerprints: Ints) -> Ints:
         """Int32 numbers in the shape of `fingerprints`, and -1 for those that the vocabulary lacks."""
         if not self.hash_bits:
-            return self._vocabulary.find(fingerprints.ravel()).reshape(fingerprints.shape)
+            return self._vocabulary.find(np.ascontiguousarray(fingerprints))
+        return _hashed(fingerprints.ravel().view(np.uint64), self._firsts, self._slots).reshape(fingerprints.shape)
+
+    @cached_property
+    def _firsts(self) -> Ints:
         firsts = np.zeros(4, np.uint64)
         firsts[list(self.hashed_roles)] = np.arange(len(self.hashed_roles)) * self._slots
-        return _hashed(fingerprints.ravel().view(np.uint64), firsts, np.uint64(self._slots)).reshape(fingerprints.shape)
+        return firsts
 
     def with_ids(self, fingerprints: Ints) -> "Index":
         """With those of `fingerprints` that are new added at the end, as far as there is room."""
@@ -75,10 +79,10 @@ def commonest(fingerprints: Ints, needs_two: Ints, most: int) -> Ints:
 
 
 @kernel
-def _hashed(fingerprints: Ints, firsts: Ints, slots: np.uint64) -> Ints:
+def _hashed(fingerprints: Ints, firsts: Ints, slots: int) -> Ints:
     numbers = np.empty(len(fingerprints), np.int32)
     for at in range(len(numbers)):
         numbers[at] = firsts[fingerprints[at] & np.uint64(3)] + (
-            (fingerprints[at] >> np.uint64(32)) * slots >> np.uint64(32)
+            (fingerprints[at] >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32)
         )
     return numbers

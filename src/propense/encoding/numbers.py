@@ -1,11 +1,15 @@
 """Numbers as learners want them: on a log scale, standardised and bounded; and in bins."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
+from propense.compiled import inlined, kernel
 from propense.features.scales import signed_log
+from propense.io.vocabulary import combine
 
 _BINS = 24
 _FARTHEST = 6.0
@@ -34,18 +38,51 @@ class NumberScale:
         edges = np.unique(np.concatenate([distinct[:1], *cuts]))
         return cls(unit, float(logs.mean()), float(logs.std()) or 1.0, tuple(edges.tolist()))
 
-    def scaled(self, values: Floats) -> Floats:
-        """Float32, with 0 where missing."""
-        scaled = (signed_log(values.astype(np.float64) / self.unit) - self.centre) / self.spread
-        # Past the bound values still rise, a little, so that trees can tell them apart.
-        bounded = scaled.clip(-_FARTHEST, _FARTHEST)
-        return np.nan_to_num(bounded + 0.1 * signed_log(scaled - bounded)).astype(np.float32)  # type: ignore[no-any-return]
-
     def unscaled(self, scaled: float) -> float:
         """The value that `scaled` stands for, within the bounds."""
         log = np.clip(scaled, -_FARTHEST, _FARTHEST) * self.spread + self.centre
         return float(np.copysign(np.expm1(abs(log)), log) * self.unit)
 
-    def bins(self, values: Floats) -> Ints:
-        """-1 where missing."""
-        return np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))
+
+class NumberColumns:
+    """The scales of one table's numbers, as arrays for a kernel."""
+
+    def __init__(self, scales: Sequence[NumberScale], salts: Sequence[np.uint64]) -> None:
+        most = max((len(scale.edges) for scale in scales), default=0)
+        rows = [[own.unit, own.centre, own.spread, *own.edges, *[np.inf] * (most - len(own.edges))] for own in scales]
+        self._table = np.array(rows, np.float64).reshape(len(scales), 3 + most)
+        bins = np.arange(-1, most + 1)
+        prints = [combine(bins, np.full(len(bins), salt).view(np.int64)) for salt in salts]
+        self._prints = np.array(prints, np.int64).reshape(len(scales), len(bins))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def convert(self, values: Floats, ids: Ints, first: int) -> Floats:
+        """The scaled values, with 0 where missing. Their bins' fingerprints go to `ids`, from the column `first` on."""
+        return _convert(values, self._table, self._prints, ids, first) if len(self._table) else values
+
+
+@inlined
+def _signed_log(value: float) -> float:
+    return math.copysign(math.log(abs(value) + 1), value)
+
+
+@kernel
+def _convert(values: Floats, table: Floats, prints: Ints, ids: Ints, first: int) -> Floats:
+    out = np.zeros(values.shape, np.float32)
+    for row in range(len(values)):
+        for column in range(len(table)):
+            value, place = np.float64(values[row, column]), 0
+            if not np.isnan(value):
+                scaled = (_signed_log(value / table[column, 0]) - table[column, 1]) / table[column, 2]
+                bounded = min(max(scaled, -_FARTHEST), _FARTHEST)
+                # Past the bound values still rise, a little, so that trees can tell them apart.
+                out[row, column], place = (
+                    scaled if scaled == bounded else bounded + 0.1 * _signed_log(scaled - bounded),
+                    1,
+                )
+                for edge in range(3, table.shape[1]):
+                    place += table[column, edge] < value
+            ids[row, first + column] = prints[column, place]
+    return out

@@ -64,6 +64,8 @@ class Raw:
 
     def tables(self) -> list[tuple[Cells, Ints | None]]:
         """The own cells, and then the used rows of each side table with each row's place among them."""
+        if not self.sides:
+            return [(self.own, None)]
         used = (np.unique(index, return_inverse=True) for index in self.links.T)
         return [
             (self.own, None),

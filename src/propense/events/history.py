@@ -62,6 +62,8 @@ class EventLog:
     """Whether events have a time of day."""
     user_dtype: pl.DataType
     """How the input held its IDs, so that they can be given back alike."""
+    is_whole: bool = False
+    """Whether it is some users' whole histories, and so says nothing of any period or of the other users."""
 
     @property
     def n_events(self) -> int:

@@ -68,6 +68,8 @@ class Interactions:
     item: Ints
     times: Ints
     """In milliseconds, or 0 throughout."""
+    until: int | None
+    """Where later rows were cut, the last time that was kept."""
 
     def __len__(self) -> int:
         return len(self.user)
@@ -77,30 +79,32 @@ class Interactions:
         return replace(self, user=self.user[rows], item=self.item[rows], times=self.times[rows])
 
 
-def read_interactions(source: Source, asked: Columns, as_of: int | None, usual: Columns | None = None) -> Interactions:
-    """Those up to the day `as_of`, or all. `usual` is how an earlier log wrote its dates and numbers."""
+def read_interactions(source: Source, asked: Columns, until: int | None, usual: Columns | None = None) -> Interactions:
+    """Those up to a time, or all. `usual` is how an earlier log wrote its dates and numbers."""
     step("Reading interactions")
     table, usual = open_table(source, asked.encoding), usual or asked
     columns = asked.resolve(table, usual.date_order)
     if columns.filled != asked.filled:
         inform(f"Columns: {', '.join(f'{role} = {name!r}' for role, name in columns.filled.items())}.")
-    if as_of is not None and not columns.time:
+    if until is not None and not columns.time:
         raise InputError("--as-of needs a time column. Name it with --time.")
-    converter = _Converter(table, columns, usual, as_of)
+    converter = _Converter(table, columns, usual, until)
     parts = list(map(converter.convert, table.batches(list(columns.filled.values()))))
     for reason, rows in converter.left_out.items():
         if rows:
             note(f"Left out {counted(rows, 'row')} with {reason}.")
     if not len(converter.users.names):
-        until = "" if as_of is None else f" up to {to_date(as_of)}"
-        raise InputError(f"{table.name} has no rows{until}. It needs rows with a user and an item.")
+        span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
+        raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
     user, item, times = map(np.concatenate, zip(*parts, strict=True))
     (users, user), (items, item) = _sorted(converter.users, user), _sorted(converter.items, item)
     # What happened at one time stands in a random order, and not in that of the IDs.
     ties = combine(stable_hash(users).view(np.int64)[user], stable_hash(items).view(np.int64)[item])
     frame = pl.DataFrame({"user": user, "time": times, "tie": ties, "item": item}).sort("user", "time", "tie")
+    frame = frame.filter((pl.col("tie") != pl.col("tie").shift()).or_(pl.col("time").diff() != 0).fill_null(True))
     dtypes = common_dtype(converter.dtypes["user"], users), common_dtype(converter.dtypes["item"], items)
-    return Interactions(columns, users, items, dtypes, *(frame[name].to_numpy() for name in ("user", "item", "time")))
+    user, item, times = (frame[name].to_numpy() for name in ("user", "item", "time"))
+    return Interactions(columns, users, items, dtypes, user, item, times, until)
 
 
 def _sorted(ids: IdCodes, codes: Ints) -> tuple[pl.Series, Ints]:
@@ -111,8 +115,8 @@ def _sorted(ids: IdCodes, codes: Ints) -> tuple[pl.Series, Ints]:
 class _Converter:
     """Numbers the users and items of each batch. A user counts even if none of their rows is an interaction."""
 
-    def __init__(self, table: Table, columns: Columns, usual: Columns, as_of: int | None) -> None:
-        self._columns, self._names, self._as_of = columns, columns.filled, as_of
+    def __init__(self, table: Table, columns: Columns, usual: Columns, until: int | None) -> None:
+        self._columns, self._names, self._until = columns, columns.filled, until
         self._count = NumberColumn(table, columns.count or "", columns.decimal, usual.decimal)
         self._label = LabelColumn(columns.label or "")
         self.users, self.items, self.left_out = IdCodes(), IdCodes(), Counter[str]()
@@ -122,8 +126,8 @@ class _Converter:
         names, times = self._names, pl.zeros(batch.frame.height, pl.Int64, eager=True)
         if "time" in names:
             times = to_milliseconds(batch, names["time"], self._columns.timezone, self._columns.date_order)
-        if self._as_of is not None:
-            early = (times < (self._as_of + 1) * MILLISECONDS_A_DAY).fill_null(True)
+        if self._until is not None:
+            early = (times <= self._until).fill_null(True)
             batch, times = batch.filter(early), times.filter(early)
         for role, seen in self.dtypes.items():
             check_ids(batch, names[role])

@@ -16,7 +16,7 @@ from propense.events.history import EventLog, Events, Histories, action_keys
 from propense.events.layout import Layout
 from propense.events.period import Period, unusual_days
 from propense.events.sorting import BUCKETS, Buckets, bucket_of, recoded, sort_by_user
-from propense.events.survey import survey
+from propense.events.survey import as_given, survey
 from propense.io import roles
 from propense.io.dates import MINUTES_A_DAY, to_date, to_minutes
 from propense.io.ids import IdCodes, check_ids, check_single_values, common_dtype
@@ -66,11 +66,12 @@ def _values(frame: pl.DataFrame, column: str) -> Floats:
 
 def read_log(
     source: Source, asked: Layout, as_of: int | None, executor: Executor, passive: Sequence[str] = (),
-    usual: Layout | None = None,
+    usual: Layout | None = None, *, whole: bool = False,
 ) -> EventLog:  # fmt: skip
     """Read the events up to `as_of`, or all of them. `passive` actions say nothing of where the log ends.
 
-    `usual` is how an earlier log wrote its dates and numbers, for where this one leaves it open.
+    `usual` is how an earlier log wrote its dates and numbers, for where this one leaves it open. In `whole` histories
+    no day is a stray or unfinished.
     """
     step("Reading events")
     usual = usual or asked
@@ -88,14 +89,14 @@ def read_log(
     if not minutes:
         until = "" if as_of is None else f" up to {to_date(as_of)}"
         raise InputError(f"{table.name} has no events{until}. It needs rows of visits, with a user and a time.")
-    volume, period, last_day, has_clock = survey(minutes, as_of, executor)
-    unusual = unusual_days(volume, period.first_day, last_day)
+    volume, period, last_day, has_clock = as_given(minutes, as_of) if whole else survey(minutes, as_of, executor)
+    unusual = () if whole else unusual_days(volume, period.first_day, last_day)
     del minutes
     step("Sorting events by user")
     actions, partitions = _arrange(collector, period, executor)
     dtype = common_dtype(collector.user_dtypes, collector.users.names)
     days = period.first_day, last_day, period.last_day
-    return EventLog(table, partitions, layout, actions, *days, volume, unusual, has_clock, dtype)
+    return EventLog(table, partitions, layout, actions, *days, volume, unusual, has_clock, dtype, whole)
 
 
 def _collect(table: Table, layout: Layout, usual: Layout, as_of: int | None, executor: Executor) -> _Collector:

@@ -39,6 +39,14 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     return volume, period, as_of, has_clock
 
 
+def as_given(minutes: list[Ints], as_of: int | None) -> tuple[Volume, Period, int, bool]:
+    """`survey` for a few users' histories, in which every day counts."""
+    days, clock = np.divmod(np.concatenate(minutes), MINUTES_A_DAY)
+    first, last = int(days.min()), int(days.max())
+    volume = Volume(*np.unique(days, return_counts=True))
+    return volume, Period(first, first, last), last if as_of is None else as_of, bool(clock.any())
+
+
 @kernel
 def _tally(minutes: Ints, first: int, span: int, by_minute: bool, rows: Ints) -> None:
     for minute in minutes:

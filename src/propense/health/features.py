@@ -50,9 +50,16 @@ def drifts(before: Mapping[str, Floats], after: Mapping[str, Floats]) -> dict[st
     return {name: psi(own, after[name]) for name, own in before.items() if len(own) and len(after[name])}
 
 
+def drifted(psis: Mapping[str, float], fewest: int) -> list[str]:
+    """The furthest first. `fewest` is the number of independent rows on the smaller side: with few, PSI is high."""
+    return sorted(
+        (name for name, own in psis.items() if own > _DRIFTED + 40 / max(fewest, 1)), key=lambda name: -psis[name]
+    )
+
+
 def drift(psis: Mapping[str, float], fewest: int) -> Finding:
-    """`fewest` is the number of independent rows on the smaller side. With few, PSI is high by chance."""
-    moved = sorted((name for name, own in psis.items() if own > _DRIFTED + 40 / max(fewest, 1)), key=psis.__getitem__)
+    """See `drifted`."""
+    moved = drifted(psis, fewest)
     if not psis:
         return Finding("drift", OK, "Drift was not measured: it needs a training period and a later one.")
     if not moved:
@@ -63,6 +70,6 @@ def drift(psis: Mapping[str, float], fewest: int) -> Finding:
     return Finding(
         "drift",
         WARNING,
-        f"Between training and test, {listed(moved[::-1], 4)} moved (PSI up to {psis[moved[-1]]:.2f}).",
+        f"Between training and test, {listed(moved, 4)} moved (PSI up to {psis[moved[0]]:.2f}).",
         "The test figures include this change. Retrain often, and check whether tracking changed.",
     )

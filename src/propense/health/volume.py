@@ -17,7 +17,7 @@ def missing_days_and_breaks(volume: Volume, first_day: int, last_day: int) -> li
     """Each day is judged against its own weekday, so a shop may be closed on Saturdays."""
     days = np.arange(max(first_day, last_day - _LONGEST_SPAN), last_day + 1)
     if len(days) < 14:
-        return []
+        return [Finding("days", OK, "Missing days and breaks were not looked for: that needs two weeks.")]
     around = volume.around(days, first_day, last_day)
     rows, usual = around[:, 4], np.nanmedian(np.delete(around, 4, axis=1), axis=1)
     shortfall, is_busy = np.log1p(usual) - np.log1p(rows), usual >= _FEWEST_ROWS

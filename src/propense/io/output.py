@@ -3,6 +3,7 @@
 import gzip
 import io
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatch
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
@@ -11,8 +12,9 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
+from propense.io.databases import Address, is_address
 from propense.io.ids import id_text
-from propense.io.sources import Source, files
+from propense.io.sources import Source, files, is_path
 from propense.progress import counted, note
 
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
@@ -23,11 +25,40 @@ _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,\seE+-].*$|[-+].*[\d.][-+].*$)"
 def check_output(path: Path, *inputs: Source) -> None:
     """Refuse to write over an input, or into a folder that is read as one."""
     check_destination(path)
-    for source in filter(None, inputs):
+    for source in (own for own in inputs if is_path(own) and own):
         if path.exists() and any(path.samefile(file) for file in files(source)):
             raise InputError(f"--out {path} is also an input. Choose another name.")
-        if path.name.lower().endswith(_FORMATS) and path.resolve().is_relative_to(Path(source).resolve()):
+        if path.name.lower().endswith(_FORMATS) and is_inside(path, source):
             raise InputError(f"--out {path} lies in the input folder, where it would be read as data next time.")
+
+
+def is_inside(path: Path, source: Source) -> bool:
+    """Whether a new file there would be read as part of a folder or a glob."""
+    sources = source if isinstance(source, list | tuple) else [source]
+    path, names = path.resolve(), [str(Path(own).expanduser().resolve()) for own in sources if not is_address(own)]
+    return any(
+        path.is_relative_to(name) or path.match(name) or ("**" in name and fnmatch(str(path), name)) for name in names
+    )
+
+
+class Destination:
+    """A file or a database's table. It is checked at once, so that no long work is lost to a slip in its name."""
+
+    def __init__(self, out: str | Path, *inputs: Source) -> None:
+        self._place = Address.parse(str(out)) if is_address(out) else Path(out).expanduser()
+        if isinstance(self._place, Address):
+            self._place.check_writable()
+        else:
+            check_output(self._place, *inputs)
+            table_format(self._place)
+
+    def __str__(self) -> str:
+        return str(self._place)
+
+    def write(self, frames: Iterable[pl.DataFrame]) -> int:
+        """All or nothing. It gives the number of rows."""
+        place = self._place
+        return place.write(map(flat, frames)) if isinstance(place, Address) else write_table(frames, place)
 
 
 def table_format(path: Path) -> str:

@@ -54,11 +54,11 @@ def read_side_table(
 ) -> SideTable:  # fmt: skip
     """Read `columns`, or all. `key` is the main table's name for the `role`; `numeric` columns must hold numbers."""
     table = open_table(source, notation.encoding)
-    named = [[name for name in table.columns if fold(name) == wanted] for wanted in (fold(key), "id")]
-    own_key = next(chain(named[0], *roles.candidates(table, role), named[1]), None)
-    if own_key is None:
-        raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")
-    time = roles.choose(table, "users-time", time, [own_key])
+    own_key = key_column(table, role, key)
+    if time and fold(time) not in map(fold, table.columns) and role == "item":
+        time = None
+    timeless = [name for name in chain(*roles.candidates(table, "users-time")) if _holds_no_times(table, name)]
+    time = roles.choose(table, "users-time", time, [own_key, *timeless])
     columns = [name for name in table.columns if name not in (own_key, time)] if columns is None else columns
     order = time and find_date_order(table, time, notation.date_order)
     readers = [NumberColumn(table, name, None, notation.decimal or ".") for name in numeric]
@@ -80,6 +80,23 @@ def read_side_table(
             raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
     frame = _without_repeats(frame.sort(_KEY, _TIME), table.name, role, time)
     return SideTable(table, notation, frame.drop(_KEY, _TIME), frame[_KEY], frame[_TIME].to_numpy(), bool(time))
+
+
+def key_column(table: Table, role: str, key: str) -> str:
+    """The one that is called like the main table's `key`, or has a usual name."""
+    named = [[name for name in table.columns if fold(name) == wanted] for wanted in (fold(key), "id")]
+    own = next(chain(named[0], *roles.candidates(table, role), named[1]), None)
+    if own is None:
+        raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")
+    return own
+
+
+def _holds_no_times(table: Table, column: str) -> bool:
+    """As a recipe's ``time`` in minutes or a favourite ``day`` does not: every date has at least five characters."""
+    for batch in table.batches([column]):
+        text = _as_text(batch.frame[column].head(1000)).drop_nulls()
+        return len(text) > 0 and bool(((text.str.len_chars() < 5) | ~text.str.contains(r"\d")).all())
+    return False
 
 
 def _as_text(values: pl.Series) -> pl.Series:

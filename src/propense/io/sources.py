@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from propense.errors import InputError
+from propense.io.databases import Address, is_address
 from propense.io.delimited import DelimitedFile
 from propense.io.jsonlines import JsonLinesFile
 from propense.io.libsvm import LibsvmFile, is_libsvm
+from propense.io.records import Records
 from propense.io.table import Part, Table
 from propense.io.typed import read_frame, read_parquet
 from propense.io.workbook import read_sheets
 
 Source: TypeAlias = Any
-"""A path, folder or glob, a list of them, or a Polars, pandas or Arrow table."""
+"""A path, folder or glob, or a list of them; a database's address; a Polars, pandas or Arrow table; a list of dicts."""
 
 _DELIMITED = {".csv", ".tsv", ".txt", ".tab", ".psv"}
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
@@ -26,8 +28,12 @@ _ARCHIVES = {".zip", ".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
 
 def open_table(source: Source, encoding: str | None = None) -> Table:
     """Find the files and their columns. Rows are read later, in batches."""
+    if isinstance(source, Table):
+        return source
+    if is_address(source):
+        return Address.parse(source).read()
     if not is_path(source):
-        part = read_frame(source)
+        part = Records(source) if isinstance(source, list) else read_frame(source)
         return Table(part.name, [part])
     paths = files(source)
     # Exports of one file a day leave an empty file for a day without events.
@@ -47,6 +53,8 @@ def files(source: Source) -> list[Path]:
     """The files that `source` names. A name that exists is never taken as a pattern."""
     if isinstance(source, list | tuple):
         return list(dict.fromkeys(path for item in source for path in files(item)))
+    if is_address(source):
+        return Address.parse(source).files
     path = Path(source).expanduser()
     if path.is_dir():
         found = [file for file in sorted(path.rglob("*")) if _is_table(file.relative_to(path)) and file.is_file()]

@@ -4,6 +4,7 @@ A key is two words. Text of up to 12 bytes, and any integer, is its own key. Lon
 96 bits of hash, so that among a hundred million IDs two share a key with a chance below 1e-13.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from propense.errors import InputError
 _INLINE_BYTES, _HASHED, _INTEGER = 12, 13, 14
 """The low four bits of a key's first word are its length or one of these. The next 28 are free."""
 _CODE_SHIFT, _CODE_BITS = np.uint64(4), np.uint64(0xFFFF_FFF0)
-_LOW_HALF, _HALF = np.uint64(0xFFFF_FFFF), np.uint64(32)
+_LOW_HALF, _HALF, _THREE = np.uint64(0xFFFF_FFFF), np.uint64(32), np.uint64(3)
 _HIGH_BITS = np.uint64(0x8080_8080_8080_8080)
 _POINT_ZERO, _POINT_ZEROS = np.uint64(0x302E), np.uint64(0x30302E)  # With one bit set, a comma is a point.
 _MOST_IDS = 1 << 27
@@ -64,6 +65,28 @@ def combine(one: Ints, other: Ints) -> Ints:
     return _combine(np.ascontiguousarray(one, np.int64).view(np.uint64), np.ascontiguousarray(other).view(np.uint64))
 
 
+@kernel
+def combine_columns(ids: Ints, columns: Ints, out: Ints, first: int) -> None:
+    """`combine` the `ids` that each row of `columns` lists, up to a -1, into `out` from the column `first` on.
+
+    The last entry of such a row is the two low bits.
+    """
+    for row in range(len(ids)):
+        for at in range(len(columns)):
+            value = np.uint64(ids[row, columns[at, 0]])
+            for column in columns[at, 1:-1]:
+                if column >= 0:
+                    value = _pair(value, np.uint64(ids[row, column]))
+            out[row, first + at] = np.int64(value) & ~3 | columns[at, -1]
+
+
+def fingerprint_words(words: Sequence[str], salts: Array) -> Ints | None:
+    """`write_fingerprints` for a few rows of Python text, a column a salt, without the cost of an Arrow array."""
+    out = np.empty((len(words) // max(len(salts), 1), len(salts)), np.int64)
+    text = ("\0".join(words) + "\0" * 13).encode(errors="replace")
+    return out if _fingerprint_words(np.frombuffer(text, np.uint8), salts, out) else None
+
+
 def stable_hash(values: pl.Series) -> Array:
     """A 64-bit hash of each value that is the same in every release and on every machine."""
     return _hash_keys(to_keys(values))
@@ -77,7 +100,9 @@ class Vocabulary:
         self._slots = np.zeros((1 << 10, 2), np.uint64)  # A key, with its code + 1 in the free bits.
 
     def find(self, values: pl.Series | Ints) -> Ints:
-        """Each value's code, or -1."""
+        """Each value's code, or -1. An array must be contiguous Int64, and may have any shape."""
+        if isinstance(values, np.ndarray):
+            return _find_integers(values, self._slots)
         codes = np.empty(len(values), np.int32)
         _add(to_keys(values), 0, self._slots, -1, codes, codes)
         return codes
@@ -131,30 +156,60 @@ def _long_key(first: np.uint64, second: np.uint64, addresses: Array) -> tuple[An
     return (one << _HALF) | np.uint64(_HASHED), other, load_word(last), merged
 
 
+@inlined
+def _fingerprint(first: np.uint64, second: np.uint64, addresses: Array, salt: np.uint64) -> tuple[Any, Any]:
+    """Of one view, and whether its text may need tidying."""
+    length, head = int(np.int64(first & _LOW_HALF)), (first >> _HALF) & np.uint64(0xFF)
+    if length > _INLINE_BYTES:
+        first, second, tail, merged = _long_key(first, second, addresses)
+    else:
+        early = (first >> _HALF) | (second << _HALF)
+        tail = (early if length <= 8 else second) << np.uint64(((64 if length <= 8 else 96) - 8 * length) & 63)
+        merged = first | second
+    final, zeros = tail >> np.uint64(56), tail >> np.uint64(40)
+    untidy = ((merged & _HIGH_BITS) != 0) | ((length > 0) & (min(head, final) <= 32))
+    untidy |= ((zeros >> np.uint64(8)) | np.uint64(2) == _POINT_ZERO) | (zeros | np.uint64(2) == _POINT_ZEROS)
+    return (_hash(first, second ^ salt) & ~_THREE) | (salt & _THREE), untidy
+
+
 @bare_kernel
 def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) -> bool:
-    byte, three, untidy = np.uint64(0xFF), np.uint64(3), False
+    is_tidy = True
     for row in range(len(views)):
-        first, second = views[row, 0], views[row, 1]
-        length, head = int(np.int64(first & _LOW_HALF)), (first >> _HALF) & byte
-        if length > _INLINE_BYTES:
-            first, second, tail, merged = _long_key(first, second, addresses)
-        else:
-            early = (first >> _HALF) | (second << _HALF)
-            tail = (early if length <= 8 else second) << np.uint64(((64 if length <= 8 else 96) - 8 * length) & 63)
-            merged = first | second
-        final, zeros = tail >> np.uint64(56), tail >> np.uint64(40)
-        untidy |= ((merged & _HIGH_BITS) != 0) | ((length > 0) & (min(head, final) <= 32))
-        untidy |= ((zeros >> np.uint64(8)) | np.uint64(2) == _POINT_ZERO) | (zeros | np.uint64(2) == _POINT_ZEROS)
-        out[row] = (_hash(first, second ^ salt) & ~three) | (salt & three)
-    return not untidy
+        out[row], untidy = _fingerprint(views[row, 0], views[row, 1], addresses, salt)
+        is_tidy &= not untidy
+    return is_tidy
+
+
+@kernel
+def _fingerprint_words(text: Array, salts: Array, out: Ints) -> bool:
+    """Makes each word's view. A zero byte ends a word, and twelve more end the text."""
+    addresses, start, is_tidy = np.full(1, text.ctypes.data, np.uint64), 0, True
+    for row in range(len(out)):
+        for column in range(len(salts)):
+            length = 0
+            while text[start + length]:
+                length += 1
+            at, one = addresses[0] + np.uint64(start), np.uint64(1)
+            head = load_word(at) & ((one << np.uint64(8 * min(length, 4))) - one)
+            second = np.uint64(start) << _HALF if length > _INLINE_BYTES else load_word(at + np.uint64(4))
+            if length < _INLINE_BYTES:
+                second &= (one << np.uint64(8 * max(length - 4, 0))) - one
+            out[row, column], untidy = _fingerprint(np.uint64(length) | head << _HALF, second, addresses, salts[column])
+            start, is_tidy = start + length + 1, is_tidy and not untidy
+    return is_tidy and start + 12 == len(text)
+
+
+@inlined
+def _pair(one: np.uint64, other: np.uint64) -> np.uint64:
+    return (_hash(one, other) & ~_THREE) | (other & _THREE)
 
 
 @kernel
 def _combine(one: Array, other: Array) -> Ints:
-    out, three = np.empty(len(one), np.int64), np.uint64(3)
+    out = np.empty(len(one), np.int64)
     for row in range(len(out)):
-        out[row] = (_hash(one[row], other[row]) & ~three) | (other[row] & three)
+        out[row] = _pair(one[row], other[row])
     return out
 
 
@@ -189,6 +244,15 @@ def _add(keys: Array, start: int, slots: Array, size: int, codes: Ints, first_ro
             slots[slot, 0], slots[slot, 1] = first | (np.uint64(size) << _CODE_SHIFT), second
         codes[row] = np.int64((slots[slot, 0] & _CODE_BITS) >> _CODE_SHIFT) - 1
     return len(keys), size
+
+
+@kernel
+def _find_integers(values: Ints, slots: Array) -> Ints:
+    keys, codes = np.full((values.size, 2), _INTEGER, np.uint64), np.empty(values.size, np.int32)
+    for at, value in enumerate(values.ravel()):
+        keys[at, 1] = value
+    _add(keys, 0, slots, -1, codes, codes)
+    return codes.reshape(values.shape)
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from propense.arrays import Floats
+from propense.compiled import kernel
 
 
 def sigmoid(z: Floats) -> Floats:
@@ -17,7 +18,12 @@ def logit(p: Floats) -> Floats:
 
 def probabilities(z: Floats) -> Floats:
     """What users are given: never quite 0 or 1."""
-    return sigmoid(z).clip(1e-6, 1 - 1e-6)
+    return _probabilities(np.asarray(z, np.float64).ravel()).reshape(z.shape)
+
+
+@kernel
+def _probabilities(z: Floats) -> Floats:
+    return np.minimum(np.maximum(1 / (1 + np.exp(-z)), 1e-6), 1 - 1e-6)  # type: ignore[no-any-return]
 
 
 def losses(y: Floats, z: Floats) -> Floats:

@@ -96,8 +96,9 @@ class Design:
         """``X @ table[:, :width]``. `then` sees, and may change, each run of rows while it is still in the cache."""
         if len(table) != self.n_features:
             raise ValueError(f"expected {len(table)} features, not {self.n_features}")
-        shared, out = aligned(self.shared.n_rows, width, table.dtype), aligned(len(self), width, table.dtype)
-        _product(self.shared, 0, table, shared, executor)
+        shared, out = table, aligned(len(self), width, table.dtype)
+        if self.n_links:
+            _product(self.shared, 0, table, shared := aligned(self.shared.n_rows, width, table.dtype), executor)
 
         def run(rows: slice) -> Result:
             multiply(self.own, rows.start, table, shared, lanes(width), False, out[rows])
@@ -141,6 +142,8 @@ class Design:
 
 def _runs(block: Block, first: int, n_rows: int) -> list[slice]:
     """Runs of about equal work. They depend on the data alone, never on the number of threads."""
+    if len(block.columns) <= _TASK_ENTRIES:
+        return [slice(0, n_rows)] if n_rows else []
     starts = block.starts[first : first + n_rows + 1]
     cuts = np.searchsorted(starts, np.arange(starts[0], starts[-1], _TASK_ENTRIES)[1:])
     return [slice(start, end) for start, end in pairwise([0, *cuts.tolist(), n_rows]) if end > start]

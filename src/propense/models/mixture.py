@@ -12,7 +12,7 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.models.design import Design
-from propense.models.mixture_kernels import Head, Steps, finish_rows, learn_online, rates_of
+from propense.models.mixture_kernels import Head, Steps, finish_rows, learn_online, predict_rows, rates_of
 from propense.models.penalty import Penalty
 from propense.models.sample import Inputs, Sample
 from propense.models.sparse import aligned_zeros, grown
@@ -57,11 +57,11 @@ def log_odds(design: Design, table: Floats, top: Floats, head: Head, executor: E
     """Each row's log-odds of a click."""
 
     def of_rows(_: slice, sums: Floats) -> Floats:
-        nothing = np.zeros(len(sums))
-        click, none = finish(sums, nothing, nothing, top, head)[0]
-        return np.log(click / none)  # type: ignore[no-any-return]
+        return predict_rows(sums, top, *head, lanes(head.regions or 1), lanes(width))
 
-    return np.concatenate([np.empty(0), *design.forward(table, head.width, executor, of_rows)[1]])
+    width = head.width
+    parts = design.forward(table, width, executor, of_rows)[1]
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 
 @dataclass(frozen=True)

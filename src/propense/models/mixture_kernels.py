@@ -103,6 +103,17 @@ def finish_rows(
     store(top_gradient, 1, 0, to_feeds)
 
 
+@kernel
+def predict_rows(sums: Floats, top: Floats, m: int, cascade: bool, bias: bool, regions: Lanes, width: Lanes) -> Floats:
+    """From each row's sums to its log-odds. The `Head` comes in pieces, which Numba takes in much faster."""
+    out = np.empty(len(sums))
+    for row in range(len(sums)):
+        store(sums, row, 0, load(sums, row, 0, width) + load(top, 0, 0, width))
+        click, none = _head(sums, row, 0.0, 0.0, top, Head(m, cascade, bias), regions)
+        out[row] = np.log(click / none)
+    return out
+
+
 @inlined
 def _damping(squares: Any, steps: Steps) -> Any:
     """The inverse root is read off the float's bits (Lomont 2003): within 4%, and a fifth of a pass faster."""

@@ -179,6 +179,8 @@ def aligned_zeros(n_rows: int, stride: int) -> Array:
 
 def aligned(n_rows: int, stride: int, dtype: np.dtype[Any], make: Callable[..., Array] = np.empty) -> Array:
     """A table that starts on a cache line, so that each row touches as few lines as it can."""
+    if n_rows < 8:
+        return make((n_rows, stride), dtype)
     buffer = make(n_rows * stride + 16, dtype)
     start = -buffer.ctypes.data % 64 // dtype.itemsize
     return buffer[start : start + n_rows * stride].reshape(n_rows, stride)

@@ -114,6 +114,18 @@ def list_charts(content: Content) -> list[Chart]:
     ]
 
 
+def over_days(title: str, caption: str, history: pl.DataFrame, lines: dict[str, str], form: str) -> Chart:
+    """`lines` are columns of `history`, with their labels."""
+    days, mode = history["day"].cast(pl.String).to_list(), "lines+markers" if history.height < 20 else "lines"
+    traces = [
+        _line([], history[name], label, colour, mode) | {"x": days}
+        for (name, label), colour in zip(lines.items(), (_BLUE, _ORANGE), strict=False)
+    ]
+    return _chart(
+        title, caption, traces, _axis("Day", "%d %b", type="date", nticks=min(len(days) + 1, 7)), _axis("", form)
+    )
+
+
 def _calibration(bins: pl.DataFrame, grades: Grades, outcome: str) -> Chart:
     top = min(1.05 * float(np.max(bins.select("predicted", "observed").to_numpy())), 1)
     form = ".0%" if top > 0.06 else ".1%"

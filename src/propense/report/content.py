@@ -153,7 +153,9 @@ def of_match(model: match.Fitted) -> Content:
             f"interval: {recall.low:.1%} to {recall.high:.1%}). What was popular held {recall.value - gain.value:.1%}."
         )
         verdict = Verdict("good", "The model beats listing what is popular.", [sentence])
-        if gain.low <= 0:
+        if test.source == "popular":
+            verdict = Verdict("mixed", "The model lists what is popular.", [sentence])
+        elif gain.low <= 0:
             verdict = Verdict(
                 "mixed", "The model is no better, beyond noise, than listing what is popular.", [sentence]
             )

@@ -17,17 +17,22 @@ from propense.tasks.comparison import GAUC_NOTE, MEASURES
 def page(content: Content) -> str:
     """The whole report."""
     tables = {name: table.to_dicts() for name, table in content.tables.items()}
-    return _template("report.html").render(
-        vars(content),
-        tables=tables,
+    return offline(
+        "report.html",
+        **vars(content) | {"tables": tables},
         rules=_nested(tables["rules"]) if "rules" in tables else None,
         list_charts=list_charts(content),
         movement=_movement(content.tables["movement"], content.tables["segments"]) if content.users else None,
         accuracy_charts=accuracy_charts(content),
         learning_charts=learning_charts(content),
         features=content.health.features.head(10).to_dicts(),
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
     )
+
+
+def offline(template: str, **values: Any) -> str:
+    """A page with Plotly's script in it."""
+    script = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return _template(template).render(values, plotly=script)
 
 
 def notebook(content: Content, summary: str) -> str:

@@ -1,6 +1,7 @@
 """A fitted model: a blend of learners' log-odds, and its calibration."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -35,12 +36,12 @@ class Predictor:
         if not len(self.members) == len(self.shares) > 0:
             raise ValueError("the learners and their shares differ in number")
 
-    @property
+    @cached_property
     def reads_dense(self) -> bool:
         """Whether a member needs the dense form of its input."""
         return any(isinstance(member, DenseMember) for member in self.members)
 
-    @property
+    @cached_property
     def reads_sparse(self) -> bool:
         """Whether a member needs the sparse form."""
         return not all(isinstance(member, DenseMember) for member in self.members)
@@ -49,13 +50,15 @@ class Predictor:
         """Each row's calibrated log-odds."""
         return self.calibration(self.blended(inputs, executor))
 
-    @property
+    @cached_property
     def used(self) -> list[tuple[Member, float]]:
         """The members that have a share, with it."""
         return [(member, share) for member, share in zip(self.members, self.shares, strict=True) if share]
 
     def blended(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's log-odds before the calibration."""
+        if self.shares == (1,):
+            return self.members[0].log_odds(inputs, executor).astype(np.float64, copy=False)
         return np.sum([share * member.log_odds(inputs, executor) for member, share in self.used], axis=0)  # type: ignore[no-any-return]
 
     def staged(self, inputs: Inputs) -> Floats:

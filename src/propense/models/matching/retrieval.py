@@ -29,14 +29,12 @@ class Shelf:
     @classmethod
     def of(cls, vectors: Floats, allowed: Bools) -> "Shelf":
         """From ``(n_items, width)``."""
-        lengths = np.linalg.norm(vectors, axis=1)
-        items = np.flatnonzero(allowed)[np.argsort(-lengths[allowed], kind="stable")].astype(np.int32)
-        places, padded = (
-            np.full(len(vectors), -1, np.int32),
-            np.zeros((-(-len(items) // _ITEMS) * _ITEMS, vectors.shape[1]), np.float32),
-        )
-        places[items], padded[: len(items)] = np.arange(len(items)), vectors[items]
-        return cls(padded, lengths[items].astype(np.float32), items, places)
+        items = np.flatnonzero(allowed).astype(np.int32)
+        lengths = np.linalg.norm(vectors[items], axis=1)
+        order, places = np.argsort(-lengths, kind="stable"), np.full(len(vectors), -1, np.int32)
+        padded = np.zeros((len(items) + -len(items) % _ITEMS, vectors.shape[1]), np.float32)
+        places[items[order]], padded[: len(items)] = np.arange(len(items)), vectors[items[order]]
+        return cls(padded, lengths[order].astype(np.float32), items[order], places)
 
     def top(self, users: Floats, k: int, left_out: Block) -> Ints:
         """Each user's `k` best items but for those `left_out`, in no order. Spare places hold -1."""

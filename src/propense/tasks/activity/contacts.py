@@ -31,8 +31,10 @@ _HOLDOUT_SALT = 1 << 40
 
 def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
     """With ``holdout``, which depends only on the user's ID and the seed, and so stays the same from day to day."""
-    if not 0 < share < 1 or not 0 <= seed < 2**31:
-        raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1, and --seed 0 or more; not {share}.")
+    if not 0 < share < 1:
+        raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1; not {share}.")
+    if not 0 <= seed < 2**31:
+        raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {seed}.")
     return scores.with_columns(holdout=lots(stable_hash(id_text(scores.to_series())), _HOLDOUT_SALT + seed) < share)
 
 
@@ -93,6 +95,9 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
             f"Grading the list of {to_date(day)} needs the events from {to_date(day + 1)} to "
             f"{to_date(day + question.horizon)}. The log runs from {to_date(log.first_day)} to {to_date(log.last_day)}."
         )
+    by_day = log.volume.on(day + np.arange(1, question.horizon + 1))
+    if log.first_day > day and by_day[0] < np.median(by_day) / 2 - 3 * np.sqrt(np.median(by_day)):
+        raise InputError(f"The log seems to start in the middle of {to_date(day + 1)}. Export from {to_date(day)} on.")
     is_visit = ~among(log, question.passive_actions)
 
     def of_partition(histories: Histories) -> pl.DataFrame:
@@ -115,9 +120,10 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
         pl.when(user.is_in(outcomes["user"].implode())).then(user).otherwise(user.str.strip_prefix("'"))
     )
     listed = listed.join(outcomes, "user", "left").sort("user")
-    if (unknown := listed["back"].null_count()) and log.first_day < day:
-        if unknown == listed.height:
-            raise InputError(f"No user of the list is in the log. The list has {listed['user'][0]!r}, for one.")
+    unknown, has_past = listed["back"].null_count(), log.first_day < day
+    if unknown == listed.height and (has_past or unknown >= 50):
+        raise InputError(f"No user of the list is in the log. The list has {listed['user'][0]!r}, for one.")
+    if unknown and has_past:
         note(f"The log lacks {counted(unknown, 'user')} of the list. They count as not back.")
 
     def both(column: str) -> list[Floats]:

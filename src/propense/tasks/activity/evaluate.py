@@ -51,9 +51,12 @@ class Evaluation(Grades):
         return plain | totals | {"first_day": str(self.first_day), "last_day": str(self.last_day)}
 
 
-def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Evaluation:
-    """Grade on every scoring day whose horizon lies wholly after the events of training."""
-    horizon, trained_to = model.question.horizon, model.training.last_day
+def evaluate(
+    model: Fitted, log: EventLog, users: Source, executor: Executor, since: int | None = None, seed: int | None = None
+) -> Evaluation:
+    """Grade on every scoring day whose horizon lies wholly after the events of training, or on those `since` a day."""
+    horizon, trained_to = model.question.horizon, since or model.training.last_day
+    seed = model.learner.seed if seed is None else seed
     last = log.last_day - horizon
     if last < trained_to:
         raise InputError(
@@ -66,8 +69,8 @@ def evaluate(model: Fitted, log: EventLog, users: Source, executor: Executor) ->
     snapshots = with_model(log, model, users, executor)
     step("Grading")
     census = take_census(snapshots, part.first_day, part.last_day, executor)
-    (drawn,) = draw(snapshots, [census.for_judging(part, _MAX_ROWS)], model.learner.seed, executor)
+    (drawn,) = draw(snapshots, [census.for_judging(part, _MAX_ROWS)], seed, executor)
     if not len(drawn.sample):
         raise InputError(f"The log has no user to grade from {to_date(part.first_day)} to {to_date(last)}.")
-    judged = judge(model.forecaster, model.rule, model.training.rate, drawn, model.learner.seed, executor)
+    judged = judge(model.forecaster, model.rule, model.training.rate, drawn, seed, executor)
     return Evaluation.of(judged.grades, judged.totals, part, model.question)

@@ -83,6 +83,11 @@ def _lately(sample: Sample, names: Sequence[str], wanted: str) -> dict[str, Floa
     return {name: values[lately] for name, values in zip(names, sample.x, strict=True) if re.fullmatch(wanted, name)}
 
 
+def steady_features(sample: Sample, names: Sequence[str]) -> dict[str, Floats]:
+    """Those that do not grow with the length of the log."""
+    return _lately(sample, names, f"{_NEVER_GROWING}|{_SOON_STEADY}")
+
+
 def _leaks(labelled: Labelled, test: Drawn, trusted: Sequence[str]) -> list[Finding]:
     """Only user attributes can leak. One that was filled in at the export shows most on the latest labelled days."""
     vocabulary = labelled.snapshots.vocabulary

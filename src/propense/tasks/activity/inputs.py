@@ -8,7 +8,7 @@ import polars as pl
 from propense.errors import InputError
 from propense.events.history import EventLog, Histories
 from propense.features.actions import commonest_actions, rows_by_action
-from propense.features.attributes import Attribute, fit_attributes, read_users, report_unknown
+from propense.features.attributes import Attribute, UserTable, fit_attributes, read_users, report_unknown
 from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots, Vocabulary
 from propense.io.dates import MINUTES_A_DAY, to_date
@@ -43,14 +43,14 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
             f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
         )
-    if log.n_users >= _WHOLE_LOG_USERS:
+    if log.n_users >= _WHOLE_LOG_USERS and not log.is_whole:
         _check_contents(log, model)
         # In an export that starts later, the regulars show up at its start and not at training's.
         vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
-    if vocabulary.attributes:
-        if users is None:
-            names = listed([attribute.column for attribute in vocabulary.attributes])
-            raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
+    require_users(model, users)
+    if isinstance(users, UserTable):
+        table = users
+    elif vocabulary.attributes:
         table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
         report_unknown(table, vocabulary.attributes, _seen_by(log, log.last_day))
     elif users is not None:
@@ -58,6 +58,13 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
     if model.known_actions is not None and log.layout.action:
         _report_unseen_actions(log, model.known_actions, executor)
     return Snapshots(log, model.question, vocabulary, table)
+
+
+def require_users(model: Fitted, users: Source) -> None:
+    """If the model reads their attributes."""
+    if users is None and model.vocabulary.attributes:
+        names = listed([attribute.column for attribute in model.vocabulary.attributes])
+        raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
 
 
 def first_scoring_day(log: EventLog, model: Fitted) -> int:

@@ -1,5 +1,7 @@
 """Training: split by time, check, fit, grade on the test period, then refit through the latest labelled day."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from propense.arrays import Floats
@@ -28,8 +30,8 @@ _MOST_KNOWN_ACTIONS = 1000
 
 def train(
     labelled: Labelled, learner: Learner, segments: Wanted, trusted: tuple[str, ...], executor: Executor
-) -> Fitted:
-    """Fit a model, and describe it for the report."""
+) -> tuple[Fitted, Fitted]:
+    """A model, described for the report; and the same before its refit, with the last day whose events it has used."""
     snapshots, census, seed = labelled.snapshots, labelled.census, learner.seed
     log, question = snapshots.log, snapshots.question
     assert snapshots.vocabulary
@@ -56,11 +58,13 @@ def train(
     tables = portrait.tables | insights.of_test(test.sample.y, z) | learn.curves(first, learning, valid)
     tables["rules"] = insights.rules(tree, studied, reader.readable, reader.conditions)
     tables |= learn.regions(forecaster, everything, executor)
-    return Fitted(
+    fitted = Fitted(
         log.layout, question, snapshots.vocabulary, everything.features, _known_actions(log, executor),
         _days_needed(log, everything), learner, forecaster, RecencyRule.fit(everything), portrait.segments,
         portrait.usual_parts, training, health, tables,
     )  # fmt: skip
+    earlier = replace(training, last_day=split.valid.last_day + question.horizon)
+    return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)
 
 
 def _describe_log(snapshots: Snapshots, executor: Executor) -> tuple[int, int, float | None]:

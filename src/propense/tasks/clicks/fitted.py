@@ -10,6 +10,7 @@ import polars as pl
 from propense.arrays import Bools, Floats, Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import POSITION, USER
+from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.legend import Legend
 from propense.encoding.raw import Raw
 from propense.health.findings import Health
@@ -59,9 +60,10 @@ class Fitted:
     health: Health
     tables: Mapping[str, pl.DataFrame]
 
-    def inputs(self, raw: Raw) -> Inputs:
+    def inputs(self, raw: Raw, common: frozenset[str] = NO_COLUMNS) -> Inputs:
         """What the predictor reads."""
-        return self.encoder.encode(raw, dense=self.predictor.reads_dense, sparse=self.predictor.reads_sparse)
+        predictor = self.predictor
+        return self.encoder.encode(raw, dense=predictor.reads_dense, sparse=predictor.reads_sparse, common=common)
 
     def log_odds(self, raw: Raw, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""

@@ -74,9 +74,8 @@ def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideT
             raise InputError(f"The model was trained with a table of {role}s. Give it with --{role}s.")
         columns = list(dict.fromkeys(field.column for field in fields)) or None
         numeric = [field.column for field in fields if field.kind == "number"]
-        time = schema.users_time if where == USERS or schema.users_time == "" else None
         sides[where] = read_side_table(
-            sources[where], role, getattr(schema, role), time, schema.notation, columns, numeric
+            sources[where], role, getattr(schema, role), schema.users_time, schema.notation, columns, numeric
         )
         if sides[where].is_dated and not schema.time:
             raise InputError(f"The table of {role}s is dated, so the impressions need a time too. Name it with --time.")
@@ -100,23 +99,30 @@ def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
 class Reader:
     """Converts batches of one table. `given` is what the user said of this table, which overrides the schema's."""
 
-    def __init__(self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation) -> None:
+    def __init__(
+        self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation,
+        cells: tuple[Cells, ...] | None = None,
+    ) -> None:  # fmt: skip
         self.table, self.schema, self._sides, self._given = table, schema, sides, given
         self._fields = [field for field in schema.fields if field.table == OWN]
         numbers = [field.column for field in self._fields if field.kind == "number"]
         self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
         self._orders: dict[str, str | None] = {}
-        self._side_cells = tuple(map(self._cells_of_side, sides))
+        self._side_cells = side_cells(schema, sides) if cells is None else cells
 
     def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
         """Those that are needed."""
         schema = self.schema
-        dated = labelled or any(side.is_dated for side in self._sides.values())
         own = [field.column for field in self._fields if positions or field.role != POSITION]
-        keys = [getattr(schema, _ROLES[where]) for where in self._sides]
         return list(
-            filter(None, dict.fromkeys([*own, *keys, schema.time * dated, *[schema.label, schema.group] * labelled]))
+            filter(None, dict.fromkeys([*own, *self.keys, *[schema.time, schema.label, schema.group] * labelled]))
         )
+
+    @property
+    def keys(self) -> list[str]:
+        """The columns that lead into the side tables."""
+        is_dated = any(side.is_dated for side in self._sides.values())
+        return [getattr(self.schema, _ROLES[where]) for where in self._sides] + [self.schema.time] * is_dated
 
     def minutes(self, batch: Batch, column: str) -> pl.Series:
         """A time column."""
@@ -156,8 +162,12 @@ class Reader:
             lambda name: self._numbers[name].read(batch),
             lambda name: self.minutes(batch, name),
         )
-        links = np.array([self.entries(batch, where) for where in self._sides], np.int64).reshape(-1, len(own)).T
-        return Raw(own, self._side_cells, links + 1)
+        return Raw(own, self._side_cells, self.links(batch))
+
+    def links(self, batch: Batch) -> Ints:
+        """Each row's place in `side_cells`."""
+        entries = np.array([self.entries(batch, where) for where in self._sides], np.int64)
+        return entries.reshape(-1, batch.frame.height).T + 1
 
     def labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
         """The rows that have a label."""
@@ -203,11 +213,16 @@ class Reader:
             if missing:
                 note(f"{side.source.name} has no entry for {missing / rows:.1%} of the rows.")
 
-    def _cells_of_side(self, where: int) -> Cells:
-        """Row 0 is all missing, for keys that the table lacks."""
-        side, fields = self._sides[where], [field for field in self.schema.fields if field.table == where]
+
+def side_cells(schema: Schema, sides: Mapping[int, SideTable]) -> tuple[Cells, ...]:
+    """Row 0 of each is all missing, for keys that the table lacks."""
+
+    def of_side(where: int) -> Cells:
+        side, fields = sides[where], [field for field in schema.fields if field.table == where]
         text = pl.concat([side.text.clear(1), side.text]) if fields else pl.DataFrame({"": range(len(side.keys) + 1)})
         return to_cells(text, fields, lambda name: side.number_column(name).parse(text[name])[0], text.get_column)
+
+    return tuple(map(of_side, sides))
 
 
 def peek(batches: Iterator[Batch], table: Table) -> tuple[Batch, Iterator[Batch]]:

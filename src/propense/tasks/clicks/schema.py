@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from propense.encoding.fields import Field
+from propense.encoding.fields import POSITION, Field
 from propense.io.notation import Notation
 
 
@@ -43,3 +43,8 @@ class Schema:
     """The column of user IDs, if one is among the features."""
     trusted: tuple[str, ...]
     """Columns that are known to be no leak."""
+
+    @property
+    def first_position(self) -> str | None:
+        """As ``--at-position`` takes it."""
+        return ",".join("1" for _ in {field.column for field in self.fields if field.role == POSITION}) or None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import Field, holds_dates, kinds_of
 from propense.encoding.raw import Raw, to_cells
@@ -54,18 +55,18 @@ class Attributes:
         """Of a row."""
         return self.encoder.n_features if self.encoder else 0
 
-    def read(self, source: Source, role: str, columns: Columns) -> SideTable | None:
-        """A table for these attributes, or with no encoder, all of it."""
+    def read(self, source: Source, role: str, columns: Columns, until: int | None) -> SideTable | None:
+        """A table's entries up to a time: the columns of these attributes, or with no encoder, all."""
         if source is None:
             return None
         fields = self.encoder.fields if self.encoder else ()
         needed = list(dict.fromkeys(field.column for field in fields)) or None
         numeric = [field.column for field in fields if field.kind == "number"]
-        time = columns.users_time if role == "user" or columns.users_time == "" else None
-        return read_side_table(source, role, getattr(columns, role), time, columns, needed, numeric)
+        key, before = getattr(columns, role), None if until is None else until + 1
+        return read_side_table(source, role, key, columns.users_time, columns, needed, numeric, before)
 
-    def of(self, side: SideTable | None, keys: pl.Series, until: int = LATEST) -> Described:
-        """A row for each of `keys`, from its latest entry up to a time. Without one, it is empty."""
+    def of(self, side: SideTable | None, keys: pl.Series, until: int | Ints = LATEST) -> Described:
+        """A row for each of `keys`, from its latest entry up to one time or its own. Without one, it is empty."""
         if side is None or self.encoder is None:
             return Described(Block.empty(len(keys)), self.n_features)
         entries = side.entries(keys, np.arange(len(keys)), np.full(len(keys), until))

@@ -9,9 +9,8 @@ from propense.io.vocabulary import lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.partitions import Executor
 from propense.progress import inform, step
-from propense.tasks.match.attributes import LATEST
 from propense.tasks.match.grading import MatchEvaluation, grade
-from propense.tasks.match.holdout import EACH_USER, Ahead, is_late
+from propense.tasks.match.holdout import EACH_USER, Ahead, is_late, last_time
 from propense.tasks.match.score import Lister
 
 _MOST_USERS = 20_000
@@ -24,7 +23,8 @@ def evaluate(lister: Lister, log: Interactions, k: int | None, executor: Executo
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new users.")
     late = is_late(log, EACH_USER, model.training.seed) if last is None else log.times > last
     early = log.take(np.flatnonzero(~late))
-    users = lister.users(early, log.users, last or LATEST)
+    late &= log.times <= (last_time(log) or 0)
+    users = lister.users(early, log.users)
     # An item that the model cannot list still counts as missed.
     numbers = lister.numbers(log.items)
     numbers = np.where(numbers < 0, lister.offer.n_items + np.arange(len(numbers)), numbers)

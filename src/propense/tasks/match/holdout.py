@@ -6,9 +6,11 @@ import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
 from propense.events.interactions import Interactions
+from propense.io.dates import MILLISECONDS_A_MINUTE
 from propense.io.vocabulary import lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.models.sparse import Block
+from propense.tasks.clicks.holdout import latest_minute
 
 TIME, EACH_USER = SPLITS = "time", "each-user"
 _LATE_SHARE = 0.15
@@ -30,6 +32,12 @@ def suitable_split(log: Interactions) -> str:
     before, after = (np.bincount(log.user[own], minlength=len(log.users)) > 0 for own in (~late, late))
     spanning, (share, number) = np.count_nonzero(before & after), _FEWEST_SPANNING
     return TIME if spanning >= max(min(share * before.sum(), number), 1) else EACH_USER
+
+
+def last_time(log: Interactions) -> int | None:
+    """Strays aside."""
+    minutes = log.times // MILLISECONDS_A_MINUTE
+    return int(log.times[minutes <= latest_minute(minutes)].max()) if log.columns.time and len(log) else None
 
 
 @dataclass(frozen=True)

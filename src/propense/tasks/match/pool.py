@@ -28,6 +28,11 @@ class Pool:
         self._vectors = {POPULAR: Popularity.around(self.now, LATELY)}
         if sources.mlr and MLR in names:
             self._vectors[MLR] = sources.mlr.user_vectors(self.pasts, users.attributes.rows) * self.suits(MLR)[:, None]
+            # Gates know nothing of items that have only attributes. A past of only those goes by their regions.
+            new = users.pasts.where(~self.has_past[users.pasts.users] & offer.is_described[users.pasts.items])
+            if len(new.items):
+                np.add.at(self._vectors[MLR], new.users, offer.regions[new.items] / new.lengths[new.users, None])
+                self.has_attributes |= new.lengths > 0
         if sources.als and ALS in names:
             self._vectors[ALS] = sources.als.user_vectors(self.pasts)
 

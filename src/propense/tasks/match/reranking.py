@@ -16,46 +16,54 @@ from propense.io.sources import Source, open_table
 from propense.io.table import fold, listed
 from propense.partitions import Executor
 from propense.tasks.clicks.fitted import Fitted
+from propense.tasks.clicks.schema import Schema
 from propense.tasks.clicks.score import Scorer
-from propense.tasks.match.attributes import Attributes
+from propense.tasks.match.attributes import LATEST, Attributes
+
+_ROLES = {USERS: "user", ITEMS: "item"}
 
 
 def reranked(
-    lists: pl.DataFrame, columns: Columns, now: int, model: Fitted, sides: Mapping[int, Source], position: str | None,
-    executor: Executor,
+    lists: pl.DataFrame, columns: Columns, now: int | None, model: Fitted, sides: Mapping[int, Source],
+    position: str | None, executor: Executor,
 ) -> pl.DataFrame:  # fmt: skip
-    """With the probability as ``score``. Columns that the click model reads come from the side tables, and `now`."""
+    """With the probability as ``score``. `now` is in the click model's time zone."""
     if lists.is_empty():
         return lists
-    schema, (user, item) = model.schema, lists.columns[:2]
-    own = {field.column: field for field in schema.fields if field.table == OWN and field.role != POSITION}
-    times = [name for name, field in own.items() if field.kind in ("hour", "weekday")] + [schema.time] * bool(
-        schema.time
-    )
-    moment = pl.lit(now).cast(pl.Datetime("ms")).alias("")
-    given: dict[str, pl.Series | pl.Expr] = dict.fromkeys(times, moment) if columns.time else {}
-    names = open_table(pl.DataFrame(schema=list(own) or [""]))
-    for role, where, ids in ("user", USERS, lists[user]), ("item", ITEMS, lists[item]):
-        alike = (name for name in own if fold(name) == fold(ids.name))
-        keys = [getattr(schema, role), *alike, *chain(*roles.candidates(names, role)[:1])]
-        given |= dict.fromkeys([key for key in keys if key][:1], ids)
-        if own.keys() - given.keys() and (side := Attributes().read(sides[where], role, columns)):
-            found = pl.Series(side.entries(id_text(ids), np.arange(len(ids)), np.full(len(ids), now)))
-            theirs = {fold(values.name): values for values in side.text}
-            wanted = [name for name in own if name not in given and fold(name) in theirs]
-            given |= {name: theirs[fold(name)].gather(found.set(found < 0, None)) for name in wanted}
-    if missing := [name for name in own if name not in given]:
-        raise InputError(
-            f"The click model of --rank-with also reads {listed(missing)}. Give them in --users or --items."
-        )
-
-    positions = len({field.column for field in schema.fields if field.role == POSITION})
-    position = position or (",".join(["1"] * positions) if positions else None)
-    used = {
-        where: source if getattr(schema, "user" if where == USERS else "item") else None
-        for where, source in sides.items()
-    }
-    scorer = Scorer(model, open_table(lists.with_columns(**given).select(list(given))), used, Notation(), position)
+    used = {where: sides[where] if getattr(model.schema, role) else None for where, role in _ROLES.items()}
+    for field in model.schema.fields:
+        if field.table != OWN and used[field.table] is None:
+            raise InputError(f"The click model of --rank-with reads {field.column!r}. Give --{_ROLES[field.table]}s.")
+    pairs = open_table(_pairs(lists, columns, now, model.schema, sides))
+    scorer = Scorer(model, pairs, used, Notation(), position or model.schema.first_position)
     scored = lists.with_columns(score=pl.concat([frame["probability"] for frame in scorer.score(0, executor)]))
-    ordered = scored.sort(pl.col(user).rle_id(), -pl.col("score"), "rank")
-    return ordered.with_columns(lists["rank"])
+    return scored.sort(pl.first().rle_id(), -pl.col("score"), "rank").with_columns(lists["rank"])
+
+
+def _pairs(
+    lists: pl.DataFrame, columns: Columns, now: int | None, schema: Schema, sides: Mapping[int, Source]
+) -> pl.DataFrame:
+    """The columns that the click model reads: the two IDs, the time, and what the side tables say."""
+    own = {field.column: field for field in schema.fields if field.table == OWN and field.role != POSITION}
+    given: dict[str, pl.Series] = {}
+    if now is not None:
+        times = [schema.time, *(name for name, field in own.items() if field.kind == "hour")]
+        given |= dict.fromkeys(filter(None, times), pl.repeat(now, lists.height, eager=True).cast(pl.Datetime("ms")))
+    names, unplaced = open_table(pl.DataFrame(schema=list(own) or [""])), []
+    for (where, role), ids in zip(_ROLES.items(), lists, strict=False):
+        alike = (name for name in own if fold(name) == fold(ids.name))
+        keys = [getattr(schema, role), schema.viewer * (where == USERS), *alike, *chain(*roles.candidates(names, role))]
+        if key := next(filter(None, keys), None):
+            given[key] = ids
+        elif where == ITEMS:
+            unplaced.append(ids)
+        if own.keys() - given.keys() and (side := Attributes().read(sides[where], role, columns, None)):
+            found = pl.Series(side.entries(id_text(ids), np.arange(len(ids)), np.full(len(ids), now or LATEST)))
+            theirs = {fold(values.name): values.gather(found.set(found < 0, None)) for values in side.text}
+            given = {name: theirs[fold(name)] for name in own if fold(name) in theirs} | given
+    if missing := [name for name in own if name not in given]:
+        advice = f" Its item column must be called like the log's, {unplaced[0].name!r}." if unplaced else ""
+        raise InputError(
+            f"The click model of --rank-with also reads {listed(missing)}. Give them in --users or --items.{advice}"
+        )
+    return pl.DataFrame(given)

@@ -1,13 +1,14 @@
 """The sources of candidates: fitted, and then set to offer the items of one catalogue."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense.arrays import Bools, Floats, Ints
+from propense.arrays import Floats, Ints
 from propense.models.matching.als import Als
 from propense.models.matching.matcher import Matcher
 from propense.models.matching.matcher_fit import Described, fit_matcher
@@ -80,19 +81,35 @@ class Sources:
 class Offer:
     """A catalogue starts with the items of training, and may go on with others that have only attributes."""
 
-    def __init__(self, sources: Sources, items: Described, allowed: Bools | None = None) -> None:
+    def __init__(self, sources: Sources, items: Described) -> None:
         self.sources, self.items, self.n_items = sources, items, items.rows.n_rows
         self.shares = self._padded(sources.popular.shares)
         self.overall = self.shares.sum(axis=1)
         self.is_known = self.overall > 0
-        can_be_matched = self.is_known | ((np.diff(items.rows.starts) > 0) & bool(sources.mlr))
-        self.allowed = can_be_matched if allowed is None else allowed & can_be_matched
+        self.is_described = np.diff(items.rows.starts) > 0
+        self.allowed = self.is_known | self.is_described
         self.vectors = {POPULAR: self.shares}
         if sources.mlr:
             self.vectors[MLR] = sources.mlr.item_vectors(items.rows, self.is_known)
         if sources.als:
             self.vectors[ALS] = self._padded(sources.als.item_vectors)
-        self.shelves: Mapping[str, Shelf] = {name: Shelf.of(own, self.allowed) for name, own in self.vectors.items()}
+        self.shelves = self._shelved()
+
+    def allowing(self, items: Ints) -> "Offer":
+        """The same, of only these."""
+        narrowed = copy(self)
+        narrowed.allowed = np.bincount(items, minlength=self.n_items) > 0
+        narrowed.shelves = narrowed._shelved()
+        return narrowed
+
+    def _shelved(self) -> Mapping[str, Shelf]:
+        return {name: Shelf.of(own, self.allowed) for name, own in self.vectors.items()}
+
+    @cached_property
+    def regions(self) -> Floats:
+        """For each item, the regions in which it is liked more than other items are."""
+        lifts = (self.vectors[MLR] / self.vectors[MLR][self.is_known].mean(axis=0)) ** 2
+        return lifts / lifts.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
     def _padded(self, table: Floats) -> Floats:
         return table if len(table) == self.n_items else np.pad(table, ((0, self.n_items - len(table)), (0, 0)))

@@ -15,22 +15,21 @@ from propense.events.interactions import Interactions
 from propense.health import features as feature_checks
 from propense.health import rows as row_checks
 from propense.health.findings import OK, WARNING, Finding, Health
-from propense.io.dates import MILLISECONDS_A_MINUTE
+from propense.io.dates import MILLISECONDS_A_DAY
 from propense.io.side_table import SideTable
 from propense.io.sources import Source
 from propense.io.vocabulary import combine, lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.models.sample import Sample
 from propense.partitions import Executor
-from propense.progress import counted, step
-from propense.tasks.clicks.holdout import latest_minute
+from propense.progress import counted, note, step
 from propense.tasks.match import fusion
 from propense.tasks.match.attributes import LATEST, Attributes
 from propense.tasks.match.fitted import Fitted, Training
 from propense.tasks.match.grading import FUSED, grade, in_chunks
-from propense.tasks.match.holdout import EACH_USER, TIME, Ahead, hits, is_late, suitable_split
+from propense.tasks.match.holdout import EACH_USER, TIME, Ahead, hits, is_late, last_time, suitable_split
 from propense.tasks.match.pool import Pool
-from propense.tasks.match.sources import SOURCES, Offer, Sources, Users
+from propense.tasks.match.sources import MLR, SOURCES, Offer, Sources, Users
 from propense.training.settings import Learner
 
 _ROUND_USERS, _FEWEST_USERS, _FEWEST_HITS = 4000, 10, 100
@@ -55,7 +54,7 @@ class _Round:
     def __init__(self, plan: _Plan, log: Interactions, later: Interactions) -> None:
         self._plan, self._log, self._later = plan, log, later
         self.clock = np.sort(log.times)[np.arange(513) * (len(log) - 1) // 512]
-        self._until = int(self.clock[-1]) if plan.split == TIME and len(later) else LATEST
+        self._until = int(self.clock[-1]) if log.columns.time and len(later) else LATEST
         self.pasts = Pasts.of(log.user, log.item, log.times, len(log.users), self.clock)
         self._lots = lots(stable_hash(log.users), plan.learner.seed)
         self.ahead = Ahead.of(self.pasts, later.user, later.item, self._lots, _ROUND_USERS)
@@ -63,7 +62,10 @@ class _Round:
     @cached_property
     def users(self) -> Users:
         attributes, side = self._plan.users
-        return Users(self.pasts, attributes.of(side, self._log.users, self._until))
+        log, until = self._log, np.full(len(self.pasts), self._until)
+        if self._plan.split == EACH_USER and log.columns.time and len(self._later):
+            until[log.user] = log.times  # The last of a user's rows stands.
+        return Users(self.pasts, attributes.of(side, log.users, until))
 
     @cached_property
     def offer(self) -> Offer:
@@ -114,7 +116,14 @@ def train(
         raise InputError(f"The log has {counted(len(log), 'interaction')}. It needs at least two users and two items.")
     if split == TIME and not log.columns.time:
         raise InputError("--split time needs a time column. Name it with --time.")
-    user_side, item_side = Attributes().read(users, "user", log.columns), Attributes().read(items, "item", log.columns)
+    if source not in (FUSED, MLR) and not (users is None and items is None):
+        note(f"Only MLR and the ranker read attributes, so --model {source} does not use --users and --items.")
+        users = items = None
+    end = last_time(log)
+    until = log.until or (end and (end // MILLISECONDS_A_DAY + 1) * MILLISECONDS_A_DAY - 1)
+    user_side, item_side = (
+        Attributes().read(own, role, log.columns, until) for own, role in ((users, "user"), (items, "item"))
+    )
     plan = _Plan(
         source, split or suitable_split(log), learner,
         (Attributes.fit(user_side, "user", log.users), user_side),
@@ -140,7 +149,7 @@ def train(
 
     last = _Round(plan, log, log.take(np.zeros(0, np.int64)))
     n_users = int(np.count_nonzero(last.pasts.lengths))
-    training = Training(len(log), n_users, _last_time(log), plan.split, learner.seed, test)
+    training = Training(len(log), n_users, end, plan.split, learner.seed, test)
     return Fitted(
         log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
         last.offer.sources, ranker, training, _health(log, last.pasts), tables,
@@ -161,11 +170,6 @@ def _fit_ranker(first: _Round, plan: _Plan) -> tuple[fusion.Fitting | None, Samp
     if any(min(own.y.sum(), len(own) - own.y.sum()) < least for own, least in ((learning, _FEWEST_HITS), (valid, 10))):
         return None, None
     return fusion.Fitting(plan.learner, learning, valid, plan.executor), examples
-
-
-def _last_time(log: Interactions) -> int | None:
-    minutes = log.times // MILLISECONDS_A_MINUTE
-    return int(log.times[minutes <= latest_minute(minutes)].max()) if log.columns.time else None
 
 
 def _health(log: Interactions, pasts: Pasts) -> Health:

@@ -1,0 +1,133 @@
+"""A day of a click model: its rows are scored and graded first, and then learned, once."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from propense.api.arguments import to_notation
+from propense.api.click_model import ClickModel
+from propense.api.clicks import train_clicks
+from propense.api.daily.routine import Routine, named, numbered
+from propense.api.loading import load
+from propense.arrays import Floats
+from propense.errors import InputError
+from propense.io.labels import LabelColumn
+from propense.io.notation import Notation
+from propense.io.sources import Source, open_table
+from propense.io.table import Batch, find_column
+from propense.partitions import Executor
+from propense.tasks.daily.days import Days
+from propense.tasks.daily.folder import Folder
+from propense.tasks.daily.guards import rows_between
+from propense.tasks.daily.journal import DayRecord, Journal
+from propense.tasks.daily.watch import grades_of, note_drift
+
+_KEPT_RESUMED, _DRIFT_ROWS = 7, 20_000
+
+
+class ClickRoutine(Routine):
+    """See `Routine`."""
+
+    retrain_every = 7
+
+    def __init__(
+        self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
+    ) -> None:
+        super().__init__(folder, journal, options, executor)
+        self._window = options.get("window", 28)
+        written = to_notation({field.name: options.get(field.name) for field in fields(Notation)})
+        self._days = days = Days(open_table(data, written.encoding), options["time"], written, executor)
+        self._label = find_column(options["label"], days.table.columns, days.table.name)
+        self._reading: dict[str, Any] = self.sides | {
+            "date_order": days.order,
+            "decimal": written.decimal,
+            "threads": executor.threads,
+        }
+        self.volume, self.first_day, self.last_day, self.end = days.volume, days.first_day, days.last_day, days.end
+
+    def do(self, day: int, *, force: bool) -> DayRecord:
+        """A candidate learns up to the day before, so that this day is new to both."""
+        self.grade(day - 1)
+        if not self.model:
+            self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
+            self.decide(day, "Trained the first model, on the days before.")
+        record = DayRecord(named(day), self.journal.model, rows_between(self.volume, day, day), None)
+        if not record.rows:
+            return record
+        chances, y = self._score(self.model, day, publish=True)
+        record.predicted, sample = (
+            float(chances.mean()),
+            pl.DataFrame({"probability": chances[:: len(y) // _DRIFT_ROWS + 1]}),
+        )
+        reference = f"reference-{self.journal.fitted_on}"
+        if self.folder.kept(reference) is None:
+            self.folder.keep(reference, sample)
+        note_drift(record, self.folder.kept(reference), sample, sample.height)
+        self.set_grades(record, record.rows, _graded(chances, y))
+        try:
+            self._learn(day, record)
+        except InputError as error:
+            if not force:
+                raise InputError(f"{named(day)}: {error} To go on without learning this day, use --force.") from None
+            self.decide(day, f"The day was not learned. {error}")
+        return record
+
+    def grade(self, day: int) -> None:
+        """Late rows are graded with the day's model, while that is kept. They are learned at the next refit."""
+        for record in self.journal.days:
+            rows, path = rows_between(self.volume, own := numbered(record.day), own), self.folder.model(record.model)
+            if rows > record.graded_rows and path.exists():
+                chances, y = self._score(load(path), own, publish=True)
+                record.rows, record.predicted = rows, float(chances.mean())
+                self.set_grades(record, rows, _graded(chances, y))
+
+    def _learn(self, day: int, record: DayRecord) -> None:
+        model, is_afresh = self.model, False
+        if (reason := self.reason_to_retrain(day, model.test)) and (present := record.grades.get("log_loss")):
+            candidate = self._fit(day - 1)
+            loss = _graded(*self._score(candidate, day, publish=False))["log_loss"] or 0.0
+            if is_afresh := self.judge(day, reason, (loss, present), f"on {record.day}"):
+                model = candidate if candidate.fitted.has_state else self._fit(day)
+        if model.fitted.has_state:
+            model = train_clicks(
+                self._days.between(day, day), resume=model, trust=self.options.get("trust"), **self._reading
+            )
+        if model is not self.model:
+            self.adopt(model, day, is_afresh=is_afresh)
+        spared = {self.journal.model, record.model, *self.journal.afresh}
+        for earlier in self.journal.days[:-_KEPT_RESUMED]:
+            if earlier.model not in spared:
+                self.folder.model(earlier.model).unlink(missing_ok=True)
+
+    def _fit(self, last_day: int) -> ClickModel:
+        first_day = max(last_day + 1 - self._window, self.first_day)
+        if not rows_between(self.volume, first_day, last_day):
+            raise InputError(
+                f"Training needs rows from the {self._window} days up to {named(last_day)}, and there are none."
+            )
+        return train_clicks(self._days.between(first_day, last_day), **self.options | self._reading)
+
+    def _score(self, model: ClickModel, day: int, *, publish: bool) -> tuple[Floats, pl.Series]:
+        """Each row's probability and label."""
+        label, kept = LabelColumn(self._label), []
+
+        def frames() -> Iterator[pl.DataFrame]:
+            for frame in model.score_in_batches(self._days.between(day, day), **self._reading):
+                y = label.read(Batch(frame, lambda _: f"A row of {named(day)}"))
+                kept.append(frame.select("probability", y=y))
+                yield frame
+
+        if publish:
+            self.publish(day, frames())
+        else:
+            list(map(len, frames()))
+        table = pl.concat(kept)
+        return table["probability"].to_numpy(), table["y"]
+
+
+def _graded(chances: Floats, y: pl.Series) -> dict[str, float | None]:
+    labelled = y.is_not_null().to_numpy()
+    return grades_of(y.drop_nulls().to_numpy().astype(np.float64), chances[labelled]) if labelled.any() else {}

@@ -1,0 +1,140 @@
+"""What the routines of both tasks share: the order of a run, and when a model is replaced."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from propense.api.loading import load
+from propense.errors import InputError
+from propense.events.period import Volume
+from propense.io.dates import to_date, to_day
+from propense.io.output import Destination, write_table
+from propense.metrics.grades import Grades
+from propense.partitions import Executor
+from propense.progress import counted, inform
+from propense.tasks.daily import guards
+from propense.tasks.daily.folder import Folder
+from propense.tasks.daily.journal import DayRecord, Journal
+from propense.tasks.daily.watch import has_slipped
+
+OWN_OPTIONS = "retrain_every", "window", "out", "holdout"
+"""Those that are not `train`'s."""
+_DAYS_BETWEEN_TRIES = 7
+
+
+def named(day: int) -> str:
+    """As the journal and the files name a day."""
+    return str(to_date(day))
+
+
+def numbered(name: str) -> int:
+    """The reverse of `named`."""
+    return to_day(name, "A day of the journal")
+
+
+class Routine(ABC):
+    """A missed day is done just as it would have been on its own morning, so no model sees its day's future."""
+
+    volume: Volume
+    first_day: int
+    last_day: int
+    """The data's last complete day."""
+    end: int
+    """The day of its last row."""
+    retrain_every: int
+
+    def __init__(self, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor) -> None:
+        self.folder, self.journal, self.executor = folder, journal, executor
+        self.options = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
+        self.retrain_every = options.get("retrain_every", self.retrain_every)
+        self._out = (
+            Destination(options["out"], self.options.get("users"), self.options.get("items"))
+            if options.get("out")
+            else None
+        )
+        self.model: Any = load(folder.model(journal.model)) if journal.model else None
+        self.sides = {name: self.options[name] for name in ("users", "items") if name in self.options}
+        self.regraded: list[str] = []
+
+    def run(self, as_of: int | None, *, force: bool) -> list[DayRecord]:
+        """Do every day that is not done, up to `as_of` or the last complete one."""
+        journal, day = self.journal, self.last_day if as_of is None else as_of
+        previous = numbered(journal.days[-1].day) if journal.days else None
+        if previous is not None and as_of is not None and day < numbered(journal.days[0].day):
+            raise InputError(f"--as-of {named(day)} lies before this folder's first day, {journal.days[0].day}.")
+        if not force:
+            self._guard(day, previous)
+        done = []
+        for own in range(day if previous is None else previous + 1, day + 1):
+            journal.days.append(record := self.do(own, force=force))
+            journal.recent_rows = guards.rows_between(self.volume, own + 1 - guards.RECENT_DAYS, own)
+            self.folder.save(journal)
+            done.append(record)
+        if not done and previous is not None:
+            self.grade(previous)
+            self.folder.save(journal)
+        return done
+
+    def _guard(self, day: int, previous: int | None) -> None:
+        guards.check_end(self.volume, self.end, day, "--as-of")
+        if previous is not None:
+            guards.check_end(self.volume, self.end, previous, "the previous run")
+            guards.check_past(self.volume, previous, self.journal.recent_rows)
+        if previous is None or day > previous:
+            guards.check_volume(self.volume, day, self.end)
+
+    @abstractmethod
+    def do(self, day: int, *, force: bool) -> DayRecord:
+        """Score one day, grade what has matured, and keep the model fresh."""
+
+    @abstractmethod
+    def grade(self, day: int) -> None:
+        """Every day whose labels are known by `day`, unless it has been graded on all the rows that the data has."""
+
+    def set_grades(self, record: DayRecord, rows: int, grades: dict[str, float | None]) -> None:
+        """`rows` are those of the days graded on."""
+        self.regraded += [record.day] * bool(record.grades)
+        record.grades, record.graded_rows = grades, rows
+
+    def reason_to_retrain(self, day: int, test: Grades | None) -> str | None:
+        """None, if there is none or a candidate has only just lost."""
+        journal, age = self.journal, day - numbered(self.journal.fitted_on)
+        if journal.is_outdated:
+            return "The options have changed"
+        if day - numbered(journal.tried_on) < min(_DAYS_BETWEEN_TRIES, self.retrain_every):
+            return None
+        if age >= self.retrain_every:
+            return f"The model was {counted(age, 'day')} old"
+        since = [record for record in journal.days if record.model >= journal.fitted_on]
+        return "The model had slipped" if has_slipped(since, test) else None
+
+    def judge(self, day: int, reason: str, losses: tuple[float, float], days: str) -> bool:
+        """Whether the candidate wins, by its loss and the present model's."""
+        wins = losses[0] <= losses[1]
+        self.journal.tried_on, self.journal.is_outdated = named(day), False
+        outcome = "replaced it" if wins else "was worse, so it stays"
+        self.decide(day, f"{reason}. A candidate {outcome}: a loss of {losses[0]:.5g} against {losses[1]:.5g} {days}.")
+        return wins
+
+    def decide(self, day: int, text: str) -> None:
+        """Record a decision about the model."""
+        self.journal.decisions.append((named(day), text))
+        inform(f"{named(day)}: {text}")
+
+    def adopt(self, model: Any, day: int, *, is_afresh: bool) -> None:
+        """Put to use a model that has learned through `day`."""
+        model.save(self.folder.model(named(day)))
+        self.model, self.journal.model = model, named(day)
+        if is_afresh:
+            self.journal.afresh.append(named(day))
+            self.journal.tried_on = named(day)
+
+    def publish(self, day: int, frames: Iterable[pl.DataFrame]) -> None:
+        """Write a day's scores to their file, and to ``--out``."""
+        frames = list(frames) if self._out else frames
+        write_table(frames, self.folder.file("scores", f"{named(day)}.csv"))
+        if self._out:
+            dated = pl.lit(to_date(day)).alias("as_of")
+            self._out.write(frame if "as_of" in frame else frame.with_columns(dated) for frame in frames)

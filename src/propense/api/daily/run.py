@@ -1,0 +1,132 @@
+"""The daily run, from its arguments to its report."""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from propense.api.arguments import Day, optional_day
+from propense.api.daily.activity import ActivityRoutine
+from propense.api.daily.clicks import ClickRoutine
+from propense.api.daily.options import settle
+from propense.api.daily.routine import named
+from propense.api.loading import load
+from propense.errors import InputError
+from propense.io.databases import is_address
+from propense.io.dates import to_day
+from propense.io.output import check_output, is_inside, write_csv
+from propense.io.sources import Source, is_path
+from propense.partitions import Executor
+from propense.progress import counted, without_repeats
+from propense.report.history import history_page
+from propense.tasks.daily.folder import Folder, locked
+from propense.tasks.daily.journal import DayRecord, Journal
+
+
+@dataclass(frozen=True)
+class DailyRun:
+    """What one run did."""
+
+    scored: list[str]
+    regraded: list[str]
+    model: str
+    """The day through which the model in use has learned."""
+    history: pl.DataFrame
+    """A row for every day of the folder."""
+
+    def summary(self) -> str:
+        """In plain words."""
+        last, graded = self.history.row(-1, named=True), self.history.drop_nulls(pl.selectors.matches("^observed$"))
+        lines = [f"Nothing new to score: the last day is {last['day']}."]
+        if self.scored:
+            earlier = f", after {counted(len(self.scored) - 1, 'missed day')}" * (len(self.scored) > 1)
+            lines = [
+                f"Scored {counted(last['rows'], 'user' if 'slipping' in last else 'row')} for {last['day']}{earlier}."
+            ]
+            lines += [f"{counted(last.get('started_slipping') or 0, 'user')} started slipping."] * ("slipping" in last)
+            lines += [f"Drifted since training: {last['drifted']}."] * bool(last["drifted"])
+        if "observed" in graded and graded.height:
+            own = graded.row(-1, named=True)
+            loss = f"log loss {own['log_loss']:.4f}" if "log_loss" in own else f"MAE {own['mae']:,.2f}"
+            lines.append(
+                f"Graded up to {own['day']}: {own['predicted']:.3f} expected, {own['observed']:.3f} observed, {loss}."
+            )
+        lines += [f"Regraded {counted(len(self.regraded), 'day')}, for late events."] * bool(self.regraded)
+        return "\n".join([*lines, f"The model in use has learned through {self.model}."])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
+        return vars(self) | {"history": self.history.with_columns(pl.col("day").cast(pl.String)).to_dicts()}
+
+
+def daily(
+    data: Source = None,
+    dir: str | os.PathLike[str] = "",  # noqa: A002
+    *,
+    as_of: Day | None = None,
+    force: bool = False,
+    restore: Day | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> DailyRun:
+    """Score the latest complete day and any that were missed, grade earlier ones, and keep the model fresh.
+
+    Args:
+        data: The whole event log; or, with ``label`` and ``time``, impressions.
+        dir: The folder that holds the models, the scores and the report.
+        as_of: The day to do, declared complete.
+        force: Go on although the log ends early or has lost most of its volume.
+        restore: Put the model that learned through this day back in use. It needs no `data`.
+        threads: By default, all cores.
+        **options: Those of `propense.train_activity` or `propense.train_clicks`; ``retrain_every`` (days);
+            ``window`` (days of impressions); ``holdout``; and ``out``, a file or table that gets the scores too.
+            The folder remembers them.
+
+    Raises:
+        InputError: The data cannot give true scores. Nothing has been changed for the day at fault.
+    """
+    path, executor = Path(dir).expanduser(), Executor.local(threads)
+    if not dir or (data is None and restore is None):
+        raise InputError("daily needs the data and --dir; or --dir and --restore.")
+    if is_path(data):
+        if is_inside(path / "scores" / "day.csv", data):
+            raise InputError(f"--dir {path} lies where the data is read from, so its scores would be read as data.")
+        if options.get("out") and not is_address(options["out"]):
+            check_output(Path(options["out"]), data)
+    with locked(path) as folder, without_repeats():
+        journal, settled = settle(folder.journal(), options)
+        if restore is not None:
+            _restore(folder, journal, named(to_day(restore, "--restore")))
+        scored, regraded = list[DayRecord](), list[str]()
+        try:
+            if data is not None:
+                routine = (ClickRoutine if journal.task == "clicks" else ActivityRoutine)(
+                    data, folder, journal, settled, executor
+                )
+                scored, regraded = routine.run(optional_day(as_of), force=force), routine.regraded
+        finally:
+            if saved := folder.journal():
+                _refresh(folder, saved)
+    return DailyRun([record.day for record in scored], regraded, journal.model, journal.history())
+
+
+def _restore(folder: Folder, journal: Journal, day: str) -> None:
+    kept = sorted({journal.model, *(record.model for record in journal.days), *journal.afresh})
+    if day not in (kept := [own for own in kept if own and folder.model(own).exists()]):
+        raise InputError(f"{folder.path} has no model of {day}. It has: {', '.join(kept) or 'none'}.")
+    if day != journal.model:
+        load(folder.model(day))
+        journal.model, journal.tried_on = day, journal.days[-1].day
+        journal.decisions.append((journal.days[-1].day, f"The model of {day} was restored."))
+        folder.save(journal)
+
+
+def _refresh(folder: Folder, journal: Journal) -> None:
+    """The files that follow from the journal alone."""
+    folder.put("model.propense", folder.model(journal.model).read_bytes())
+    write_csv([journal.history()], buffer := io.BytesIO())
+    folder.put("history.csv", buffer.getvalue())
+    folder.put("report.html", history_page(journal).encode())

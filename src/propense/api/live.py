@@ -1,0 +1,153 @@
+"""Models that are ready for requests: rows come and go as dicts, and side tables are read once."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from propense.api.arguments import Day, last_millisecond, optional_day
+from propense.encoding.fields import ITEMS, POSITION, USERS
+from propense.errors import InputError
+from propense.events.interactions import read_interactions
+from propense.events.reading import read_log
+from propense.features.attributes import read_users
+from propense.io.dates import FARTHEST_DAY, to_date
+from propense.io.records import Record, Records
+from propense.io.sources import Source
+from propense.io.table import Table, find_column
+from propense.partitions import Executor
+from propense.tasks.activity import fitted as activity
+from propense.tasks.activity.inputs import require_users
+from propense.tasks.activity.score import score
+from propense.tasks.clicks import fitted as clicks
+from propense.tasks.clicks.live import LiveClicks
+from propense.tasks.match import fitted as match
+from propense.tasks.match.score import Lister, Wanted
+
+Rows = list[dict[str, Any]]
+_ONE_THREAD = Executor(1)
+
+
+class Live(ABC):
+    """Made by ``model.live()``. Any number of threads may use it at once."""
+
+    columns: list[str]
+    """Those that a row has."""
+
+    @abstractmethod
+    def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
+        """What the model's ``score`` gives for impressions, or for users' whole histories."""
+
+    def rank(
+        self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
+    ) -> Rows:
+        """One user's candidates, the best first. For a match model, `rows` are the user's history."""
+        raise InputError("Ranking needs a click or a match model. This one scores users' histories.")
+
+    @abstractmethod
+    def warm_up(self) -> None:
+        """Compile what requests will need."""
+
+
+class ClickLive(Live):
+    """See `Live`."""
+
+    def __init__(self, model: clicks.Fitted, users: Source, items: Source) -> None:
+        self._scorer = LiveClicks(model, {USERS: users, ITEMS: items})
+        self._position = {field.column: 1 for field in model.schema.fields if field.role == POSITION}
+        self.columns = self._scorer.columns
+
+    def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
+        """Each row with its ``probability``."""
+        if as_of is not None or top is not None:
+            raise InputError("as_of and top do not apply to scoring impressions.")
+        chances = self._scorer.probabilities(rows).tolist() if rows else []
+        return [{**row, "probability": p} for row, p in zip(rows, chances, strict=True)]
+
+    def rank(
+        self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
+    ) -> Rows:
+        """Each candidate with ``probability`` and ``rank``. All stand at position 1, unless `user` gives another."""
+        if rows:
+            raise InputError("A click model takes no history in 'rows'. Give the user's columns in 'user'.")
+        if not candidates:
+            return []
+        chances = self._scorer.for_one_user({**self._position, **user}, candidates)
+        order = np.argsort(-chances, kind="stable")[: top if top is None else Wanted(top).top]
+        pairs = zip(order.tolist(), chances[order].tolist(), strict=True)
+        return [{**candidates[at], "probability": p, "rank": rank} for rank, (at, p) in enumerate(pairs, 1)]
+
+    def warm_up(self) -> None:
+        """On rows that are empty, and on a number of them that takes every path."""
+        row = dict.fromkeys(self.columns)
+        self.score([row])
+        self.score([{name: None if name in self._scorer.not_ids else "\u00e9" for name in row}] * 2)
+        self.rank(dict.fromkeys(self.columns[:1]), [dict.fromkeys(self.columns[1:])] * 100)
+
+
+class ActivityLive(Live):
+    """See `Live`."""
+
+    def __init__(self, model: activity.Fitted, users: Source) -> None:
+        self._model, attributes = model, model.vocabulary.attributes
+        require_users(model, users)
+        self._users = read_users(users, model.layout, FARTHEST_DAY, attributes) if attributes else None
+        self.columns = list(model.layout.columns.values())
+
+    def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
+        """A row a user. Without `as_of`, the scoring day is that of the last event."""
+        model, layout = self._model, self._model.layout
+        values = [name for role, name in layout.columns.items() if role not in ("user", "time", "action")]
+        table, asked = Table(Records.name, [Records(rows, values)]), replace(layout, date_order=None, decimal=None)
+        log = read_log(
+            table, asked, optional_day(as_of), _ONE_THREAD, model.question.passive_actions, layout, whole=True
+        )
+        log = replace(log, first_day=min(log.first_day, model.training.first_day))
+        return score(model, log, self._users, 3, _ONE_THREAD).head(Wanted(top).top if top else log.n_users).to_dicts()
+
+    def warm_up(self) -> None:
+        """On a short history."""
+        layout, day = self._model.layout, to_date(self._model.training.last_day)
+        action = {layout.action: "\0"} if layout.action else {}
+        times = (f"{day - dt.timedelta(days)}T12:00:00" for days in (9, 2, 0))
+        self.score([{layout.user or "": "a user", layout.time or "": time, **action} for time in times])
+
+
+class MatchLive(Live):
+    """See `Live`."""
+
+    def __init__(self, model: match.Fitted, users: Source, items: Source) -> None:
+        self._lister, self._trained = Lister(model, users, items), model.columns
+        self._user, self._item, *_ = self.columns = list(replace(model.columns, count="", label="").filled.values())
+
+    def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
+        """Each user's `top` items. A row with only a user asks for one without a past."""
+        return self._lists(self._lister, rows, as_of, top)
+
+    def rank(
+        self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
+    ) -> Rows:
+        """The `top` of the candidates that the user has not touched, or with no candidates, of the catalogue."""
+        lister, part = self._lister, Records(candidates)
+        if candidates:
+            column = find_column(self._item, part.columns, "The list of candidates")
+            lister = lister.allowing([row.get(column) for row in part.rows])
+        return self._lists(lister, [user, *({**row, **user} for row in rows)], None, top)
+
+    def warm_up(self) -> None:
+        """On a user with one item, and one with none."""
+        row = dict(zip(self.columns, ("a user", self._lister.catalogue[0], "2026-01-01T12:00:00"), strict=False))
+        self.score([row, {self._user: "another"}])
+
+    def _lists(self, lister: Lister, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
+        trained, given = self._trained, Records(rows)
+        has_items = given.has(self._item) or len(given.columns) > 1 + given.has(trained.time or "")
+        part = given if has_items else Records(rows, self.columns[1:])
+        label, count = (name if name and part.has(name) else "" for name in (trained.label, trained.count))
+        asked = replace(trained, label=label, count=count, date_order=None, decimal=None)
+        log = read_interactions(Table(part.name, [part]), asked, last_millisecond(as_of), trained)
+        lists = lister.lists(log, Wanted(50 if top is None else top), _ONE_THREAD, everyone=False)
+        return [row for frame in lists for row in frame.to_dicts()]

@@ -1,0 +1,148 @@
+"""A database's address. Its password is kept apart from the start, so that no message or file can show it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from propense.errors import InputError
+from propense.io.databases.sessions import Postgres, Session, Sqlite
+from propense.io.table import Table, listed
+from propense.io.typed import TypedTable
+
+_POSTGRES = re.compile(
+    r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:@/#\s]*)(?::(?P<password>[^@/#]*))?@)?"
+    r"(?P<place>(?:[\w.%-]*|\[[\da-fA-F:]+\])(?::\d+)?/[^?#@/]*)(?:\?(?P<settings>[^#]*))?#(?P<what>.+)",
+    re.DOTALL,
+)
+_SQLITE = re.compile(r"sqlite:///(?P<path>[^#]+)#(?P<what>.+)", re.DOTALL)
+_QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|values|table)\s)", re.IGNORECASE)
+_SECRETS = "password", "sslpassword"
+_DAY = "as_of"
+
+
+def is_address(source: Any) -> bool:
+    """Of any kind of server, since a mistyped one may hold a password too."""
+    return isinstance(source, str) and re.match(r"\s*[A-Za-z][\w+:]+://|.*:/[^/]+:[^/]+@", source) is not None
+
+
+@dataclass(frozen=True)
+class Address:
+    """As text, it is the address without its passwords."""
+
+    database: str
+    what: str
+    """A table, or a query."""
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """An error does not repeat the text."""
+        if match := _SQLITE.fullmatch(text):
+            return cls(f"sqlite:///{Path(match['path']).expanduser().absolute()}", match["what"].strip())
+        if not (match := _POSTGRES.fullmatch(text)):
+            raise InputError(
+                "A database is given as postgresql://USER@HOST/DATABASE#TABLE or sqlite:///FILE#TABLE, or with a "
+                "SELECT after the #. In a password, write @ as %40, / as %2F and # as %23; or set PGPASSWORD."
+            )
+        settings = [pair.partition("=") for pair in (match["settings"] or "").split("&") if pair]
+        secrets = {name: unquote(value) for name, _, value in settings if name in _SECRETS}
+        secrets |= {"password": unquote(match["password"])} if match["password"] else {}
+        others = "&".join("".join(pair) for pair in settings if pair[0] not in _SECRETS)
+        user = f"{match['user']}@" if match["user"] else ""
+        return cls(f"postgresql://{user}{match['place']}{'?' * bool(others)}{others}", match["what"].strip(), secrets)
+
+    def __str__(self) -> str:
+        return f"{self.database}#{self.what}"
+
+    @property
+    def name(self) -> str:
+        """For messages."""
+        return f"the query on {self.database}" if _QUERY.match(self.what) else str(self)
+
+    @property
+    def files(self) -> list[Path]:
+        """That of an SQLite database."""
+        return [Path(self.database.removeprefix("sqlite:///"))] if self.database.startswith("sqlite") else []
+
+    def read(self) -> Table:
+        """The query runs once, in a transaction that cannot write, and its result is held in memory."""
+        query = self.what.rstrip("; \n") if _QUERY.match(self.what) else f"SELECT * FROM {self._table}"
+        with self._session(writing=False) as session:
+            frames = list(session.frames(query))
+        if (
+            len(schemas := {tuple(frame.dtypes) for frame in frames}) > 1
+        ):  # SQLite's values have types, not its columns.
+            mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
+            frames = [frame.with_columns(pl.col(mixed).cast(pl.String)) for frame in frames]
+        return Table(self.name, [TypedTable(self.name, pl.concat(frames, rechunk=False).lazy())])
+
+    def check_writable(self) -> None:
+        """Before any long work."""
+        if _QUERY.match(self.what):
+            raise InputError("--out takes a table's name after the #, and not a query.")
+        with self._session(writing=True):
+            pass
+
+    def write(self, frames: Iterable[pl.DataFrame]) -> int:
+        """In one transaction, replace the rows of the frames' ``as_of`` days, or all rows if they have no days."""
+        first, written, days = next(frames := iter(frames)), 0, set[Any]()
+        is_dated = first.schema.get(_DAY) == pl.Date
+        with self._session(writing=True) as session:
+            execute, names = session.execute, list(map(_quoted, first.columns))
+            session.lock(self._table)
+            columns = ", ".join(f"{name} {_sql_type(dtype)}" for name, dtype in zip(names, first.dtypes, strict=True))
+            execute(f"CREATE TABLE IF NOT EXISTS {self._table} ({columns})")
+            present = [column[0] for column in execute(f"SELECT * FROM {self._table} LIMIT 0").description]
+            if not ({*first.columns} <= {*present} if is_dated else {*first.columns} == {*present}):
+                raise InputError(
+                    f"{self} has the columns {listed(present)}, and the result has {listed(first.columns)}. "
+                    "It was left as it is. Name another table."
+                )
+            if not is_dated:
+                execute(f"DELETE FROM {self._table}")
+            for frame in chain([first], frames):
+                for day in sorted({*frame[_DAY].unique().drop_nulls()} - days) if is_dated else ():
+                    execute(f"DELETE FROM {self._table} WHERE {_DAY} = '{day:%Y-%m-%d}'")
+                    days.add(day)
+                session.insert(f"{self._table} ({', '.join(names)})", frame)
+                written += frame.height
+        return written
+
+    @property
+    def _table(self) -> str:
+        return ".".join(map(_quoted, self.what.split(".")))
+
+    @contextmanager
+    def _session(self, *, writing: bool) -> Iterator[Session]:
+        kind = Sqlite if self.files else Postgres
+        connect = (
+            partial(Sqlite.open, *self.files) if self.files else partial(Postgres.open, self.database, self.secrets)
+        )
+        try:
+            with connect(writing=writing) as session:
+                yield session
+        except kind.errors() as error:
+            reason = " ".join(str(error).split())
+            for secret in filter(None, self.secrets.values()):
+                reason = reason.replace(secret, "***")
+            raise InputError(f"{self.name}: {reason}") from None
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _sql_type(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Datetime):
+        return "TIMESTAMP WITH TIME ZONE" if dtype.time_zone else "TIMESTAMP"
+    if dtype.is_numeric() and dtype not in (pl.UInt64, pl.Int128):
+        return "BIGINT" if dtype.is_integer() else "DOUBLE PRECISION"
+    return "DATE" if dtype == pl.Date else "BOOLEAN" if dtype == pl.Boolean else "TEXT"

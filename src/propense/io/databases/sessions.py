@@ -1,0 +1,128 @@
+"""One transaction on SQLite or PostgreSQL: rows out as frames, and frames in."""
+
+import io
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from propense.errors import InputError, needing_extra
+from propense.io.records import column_of
+from propense.io.table import listed
+
+_ROWS = 100_000
+
+
+class Sqlite:
+    """Through Python's own driver."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection, self.execute = connection, connection.execute
+
+    @staticmethod
+    def errors() -> type[Exception]:
+        """What the driver raises."""
+        return sqlite3.Error
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path, *, writing: bool) -> Iterator["Sqlite"]:
+        """It commits at the end, unless there was an error."""
+        uri = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
+        with closing(sqlite3.connect(uri, 60, uri=True, isolation_level=None)) as connection, connection:
+            connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            yield cls(connection)
+
+    def lock(self, _table: str) -> None:
+        """The transaction already holds the whole file."""
+
+    def frames(self, query: str) -> Iterator[pl.DataFrame]:
+        """At least one."""
+        cursor = self.execute(query)
+        names, rows = _names(cursor.description), cursor.fetchmany(_ROWS)
+        yield _frame(names, rows)
+        while rows := cursor.fetchmany(_ROWS):
+            yield _frame(names, rows)
+
+    def insert(self, into: str, frame: pl.DataFrame) -> None:
+        """Times go in as ISO text."""
+        plain = frame.with_columns(
+            (pl.selectors.temporal() | pl.selectors.by_dtype(pl.UInt64, pl.Int128, pl.Decimal)).cast(pl.String)
+        )
+        self._connection.executemany(f"INSERT INTO {into} VALUES ({', '.join('?' * frame.width)})", plain.iter_rows())
+
+
+class Postgres:
+    """Through psycopg, with COPY in both directions."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection, self.execute = connection, connection.execute
+
+    @staticmethod
+    def errors() -> Any:
+        """What the driver raises."""
+        return _psycopg().Error
+
+    @classmethod
+    @contextmanager
+    def open(cls, url: str, secrets: Mapping[str, str], *, writing: bool) -> Iterator["Postgres"]:
+        """It commits at the end, unless there was an error."""
+        waiting = {} if "connect_timeout" in url else {"connect_timeout": 20}
+        with _psycopg().connect(url, client_encoding="UTF8", **waiting, **secrets) as connection:
+            connection.read_only = not writing
+            connection.execute("SET LOCAL DateStyle = ISO")
+            yield cls(connection)
+
+    def lock(self, table: str) -> None:
+        """Two writers of one day would each miss the other's rows, and leave both."""
+        self.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
+
+    def frames(self, query: str) -> Iterator[pl.DataFrame]:
+        """At least one. Whole numbers and truth values keep their type, and the rest is text, as in a CSV file."""
+        described = self.execute(f"SELECT * FROM ({query}\n) AS own LIMIT 0").description
+        names, types = _names(described), self._connection.adapters.types
+        changes = []
+        for column, own in zip(map(pl.nth, range(len(names))), described, strict=True):
+            kind = types.get(own.type_code)
+            if kind and kind.array_oid == own.type_code:
+                changes.append(column.str.strip_chars("{}").str.replace_all('"', "").str.replace_all(",", "|") + "|")
+            elif kind and kind.name in ("bool", "int2", "int4", "int8"):
+                changes.append(column == "t" if kind.name == "bool" else column.cast(pl.Int64))
+        schema = dict.fromkeys(names, pl.String)
+        yield pl.DataFrame(schema=schema).with_columns(changes)
+        with self._connection.cursor().copy(f"COPY ({query}\n) TO STDOUT (FORMAT csv, FORCE_QUOTE *)") as copy:
+            lines = iter(copy)
+            while text := b"".join(islice(lines, _ROWS)):
+                yield pl.read_csv(text, has_header=False, schema=schema).with_columns(changes)
+
+    def insert(self, into: str, frame: pl.DataFrame) -> None:
+        """An empty cell is NULL."""
+        with self._connection.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
+            for part in frame.iter_slices(_ROWS):
+                part.write_csv(buffer := io.BytesIO(), include_header=False)
+                copy.write(buffer.getbuffer())
+
+
+Session: TypeAlias = Sqlite | Postgres
+
+
+def _psycopg() -> Any:
+    with needing_extra("db"):
+        import psycopg
+    return psycopg
+
+
+def _names(description: Sequence[Sequence[Any]]) -> list[str]:
+    names = [column[0] for column in description]
+    if len(set(names)) < len(names):
+        raise InputError(f"The query gives two columns of one name: {listed(names)}. Rename one with AS.")
+    return names
+
+
+def _frame(names: list[str], rows: list[Any]) -> pl.DataFrame:
+    columns = zip(*rows, strict=True) if rows else [()] * len(names)
+    return pl.DataFrame(dict(zip(names, map(column_of, columns), strict=True)))

@@ -1,0 +1,38 @@
+"""Starts the server."""
+
+import ipaddress
+import logging
+import socket
+from contextlib import closing
+from pathlib import Path
+
+import uvicorn
+
+from propense.errors import InputError
+from propense.progress import logger
+from propense.serve.app import create_app
+from propense.serve.holder import Holder, log
+
+
+def run(model: Path, host: str, port: int, token: str | None, users: str | None, items: str | None) -> None:
+    """It listens only once the model is warm, and runs until it is stopped."""
+    try:
+        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+    except (socket.gaierror, UnicodeError) as error:
+        raise InputError(f"--host {host}: {error}.") from None
+    if not token and not ipaddress.ip_address(address[0]).is_loopback:
+        raise InputError(f"--host {host} lets other machines in. Set a token first, in PROPENSE_TOKEN or --token.")
+    log.setLevel(logging.INFO)
+    log.info("Loading %s and warming it up.", model)
+    logger.setLevel(logging.ERROR)  # Notes about a request's rows would fill the log.
+    holder = Holder(model, users, items)
+    config = uvicorn.Config(
+        create_app(holder, token), log_level="warning", access_log=False, proxy_headers=False, ws="none"
+    )
+    with (
+        closing(socket.create_server(address[:2], family=family, backlog=config.backlog)) as listener,
+        holder.watching(),
+    ):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        log.info("Ready on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+        uvicorn.Server(config).run([listener])

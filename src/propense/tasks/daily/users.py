@@ -1,0 +1,55 @@
+"""What the daily run needs to know of a log's users, beside their scores."""
+
+import numpy as np
+import polars as pl
+
+from propense.events.history import EventLog, Histories
+from propense.features.question import Question
+from propense.features.snapshots import Snapshots
+from propense.features.visits import Rows
+from propense.io.ids import id_text
+from propense.partitions import Executor
+from propense.splits import Part
+from propense.tasks.activity.health import steady_features
+from propense.tasks.activity.sampling import draw, take_census
+from propense.tasks.daily.watch import grades_of
+
+_DRIFT_ROWS = 5000
+
+
+def ledger_of(scores: pl.DataFrame) -> pl.DataFrame:
+    """What later days need of a day's scores."""
+    value = "expected" if "expected" in scores else "probability"
+    return scores.select("status", "segment", user=id_text(scores.to_series()), value=value)
+
+
+def grade_ledger(
+    ledger: pl.DataFrame, log: EventLog, question: Question, day: int, executor: Executor
+) -> dict[str, float | None]:
+    """By what the log says of the horizon after `day`. A user whom it lacks did not come back."""
+    snapshots = Snapshots(log, question)
+
+    def outcomes(histories: Histories) -> pl.DataFrame:
+        partition = snapshots.of(histories)
+        rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
+        found = partition.totals(rows) if question.is_numeric else partition.labels(rows)
+        return pl.DataFrame({"user": histories.users, "outcome": found.astype(np.float64)})
+
+    joined = ledger.join(pl.concat(executor.map(outcomes, log.partitions)), "user", "left", maintain_order="left")
+    y, value = joined["outcome"].fill_null(0).to_numpy(), joined["value"].to_numpy()
+    if question.is_numeric:
+        return {
+            "observed": float(y.mean()),
+            "mse": float(np.mean((value - y) ** 2)),
+            "mae": float(np.abs(value - y).mean()),
+        }
+    return grades_of(y, value)
+
+
+def last_week(snapshots: Snapshots, executor: Executor) -> tuple[pl.DataFrame, int]:
+    """Steady features over a whole week, so that no weekday looks like drift; and about how many users they are of."""
+    part = Part(snapshots.log.last_day - 6, snapshots.log.last_day)
+    census = take_census(snapshots, part.first_day, part.last_day, executor)
+    (drawn,) = draw(snapshots, [census.for_judging(part, _DRIFT_ROWS)], 0, executor)
+    table = pl.DataFrame(steady_features(drawn.sample, drawn.features))
+    return table, min(table.height, len(np.unique(drawn.users))) // 2

@@ -1,0 +1,164 @@
+import datetime as dt
+import os
+import sqlite3
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import polars as pl
+import psycopg
+import pytest
+from polars.testing import assert_frame_equal
+
+import propense
+from propense import InputError
+from propense.io.output import Destination
+from propense.io.sources import open_table
+
+DAY = dt.date(2026, 9, 5)
+
+
+@pytest.fixture
+def postgres():
+    if not (server := os.environ.get("PROPENSE_TEST_POSTGRES")):
+        pytest.skip("there is no PostgreSQL; run the tests through .ci/with-postgres")
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server.rpartition('/')[0]}/{name}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    return f"sqlite:///{tmp_path}/a shop?.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
+def execute(database, statement):
+    is_sqlite = database.startswith("sqlite")
+    with closing(
+        sqlite3.connect(database.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(database)
+    ) as own:
+        cursor = own.execute(statement)
+        rows = cursor.fetchall() if cursor.description else None
+        own.commit()
+    return rows
+
+
+def read(address):
+    table = open_table(address)
+    return pl.concat(batch.frame for batch in table.batches(table.columns))
+
+
+def test_a_query_gives_the_scores_of_the_file(database, log, model, run):
+    Destination(f"{database}#events").write([log])
+    model.save("model")
+    query = f"{database}#SELECT * FROM events WHERE action LIKE '%' -- all of them\n;"
+    assert_frame_equal(model.score(query), model.score(log))
+    for day in "2026-09-04", "2026-09-05", "2026-09-05":
+        assert run("score", "model", f"{database}#events", "--as-of", day, "--out", f"{database}#scores").code == 0
+    rows = execute(database, "SELECT user_id, probability FROM scores WHERE as_of = '2026-09-05'")
+    assert sorted(rows) == sorted(model.score(log).select("user_id", "probability").rows())
+    assert execute(database, "SELECT count(DISTINCT as_of) FROM scores") == [(2,)]
+
+
+def test_impressions_are_read_like_a_frame(database, impressions, click_model):
+    Destination(f"{database}#ads").write([impressions.late])
+    assert_frame_equal(
+        click_model.score(f"{database}#ads").select("probability"),
+        click_model.score(impressions.late).select("probability"),
+    )
+
+
+def test_values_stay_as_they_are(database):
+    text = ["007", "NA", "", None, "'); DROP TABLE x; --", 'a,"b"\n\\.\n', "=1+1", "用户"]
+    frame = pl.DataFrame({'a "name" %s?': text, "id": [9007199254740993 + at for at in range(8)]})
+    Destination(f'{database}#a "table"; --').write([frame, frame.clear()])
+    assert_frame_equal(read(f'{database}#a "table"; --'), frame)
+
+
+def test_postgres_types(postgres):
+    query = """SELECT true AS flag, ARRAY['a', 'b c'] AS list, 1.50::numeric AS price, '2026-03-02 07:30+08'::timestamptz AS time"""
+    row = read(f"{postgres}#{query}").row(0)
+    assert row[:3] == (True, "a|b c|", "1.50")
+    assert dt.datetime.fromisoformat(row[3]) == dt.datetime(2026, 3, 1, 23, 30, tzinfo=dt.UTC)
+
+
+def test_sqlite_values_of_mixed_types(tmp_path):
+    query = "VALUES (7), ('007'), (7.0), (9007199254740993), (1.5), (NULL)"
+    execute(f"sqlite:///{tmp_path}/a.db", "CREATE TABLE t (a)")
+    assert read(f"sqlite:///{tmp_path}/a.db#{query}").to_series().to_list() == [
+        "7",
+        "007",
+        "7",
+        "9007199254740993",
+        "1.5",
+        None,
+    ]
+
+
+def test_a_day_is_replaced_whole_or_not_at_all(database):
+    def scores(value):
+        return pl.DataFrame({"user": range(2000), "as_of": DAY, "score": value})
+
+    def failing():
+        yield scores(-1)
+        raise InputError("a bad row")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda value: Destination(f"{database}#scores").write([scores(value)]), range(8)))
+    with pytest.raises(InputError, match="a bad row"):
+        Destination(f"{database}#scores").write(failing())
+    assert execute(database, "SELECT count(*), count(DISTINCT score), min(score) >= 0 FROM scores") == [(2000, 1, True)]
+
+
+def test_other_tables_are_safe(database, log):
+    Destination(f"{database}#events").write([log.head(5)])
+    with pytest.raises(InputError, match="left as it is"):
+        Destination(f"{database}#events").write([log.head(2).with_columns(probability=0.5)])
+    for query in (
+        "WITH x AS (SELECT 1) DELETE FROM events",
+        "SELECT 1) AS a; COMMIT; DELETE FROM events; SELECT * FROM (SELECT 1",
+    ):
+        with pytest.raises(InputError):
+            open_table(f"{database}#{query}")
+    assert execute(database, "SELECT count(*) FROM events") == [(5,)]
+
+
+def test_the_password_reaches_no_message_or_file(postgres, log, run, monkeypatch):
+    password = urlsplit(postgres).password
+    Destination(f"{postgres}#events").write([log])
+    Destination(f"{postgres}#users").write([log.select("user_id", plan=pl.col("user_id").str.tail(1)).unique()])
+    daily = "daily", f"{postgres}#events", "--dir", "d"
+    results = [
+        run(
+            *daily,
+            "--as-of",
+            "2026-09-04",
+            "--users",
+            f"{postgres}#users",
+            "--out",
+            f"{postgres}#scores",
+            "--model",
+            "lr",
+        )
+    ]
+    assert results[0].code == 0
+    for source in (
+        f"{postgres}#missing", postgres, f"{postgres}x#events", postgres.replace("postgresql", "mysql") + "#events",
+        postgres.replace(password, f"{password}@/#x") + "#events", postgres.replace(password, f"{password}%") + "#events",
+        postgres.replace(f":{password}", "") + f"?password={password}&nonsense=1#events", postgres.replace("://", ":/"),
+    ):  # fmt: skip
+        results += [
+            run("check", "activity", source),
+            run("simulate", "events", "--users", 5, "--out", source + "#SELECT 1" * (source.endswith("missing"))),
+        ]
+        assert results[-2].code == 2
+    assert not [result for result in results if password in result.out + result.err]
+    assert not [path for path in Path("d").rglob("*") if path.is_file() and password.encode() in path.read_bytes()]
+
+    monkeypatch.undo()
+    monkeypatch.setenv("PGPASSWORD", password)
+    assert propense.daily(f"{postgres}#events", run.folder / "d").scored == ["2026-09-05"]
+    assert execute(postgres, "SELECT count(DISTINCT as_of) FROM scores") == [(2,)]

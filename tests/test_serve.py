@@ -1,0 +1,251 @@
+"""Requests, against a real server on loopback."""
+
+import http.client
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import polars as pl
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+import propense
+from propense import InputError
+from propense.serve.gate import MOST_BYTES
+from propense.training.settings import SINGLE_MODELS
+
+QUICK = {"max_trees": 10, "max_iter": 10, "n_regions": 3, "n_factors": 4, "crosses": 3}
+USER_COLUMNS = ["user_id", "age", "device", "interests", "timestamp"]
+
+
+def as_sent(frame):
+    return json.loads(frame.with_columns(pl.selectors.datetime().dt.to_string("iso:strict")).write_json())
+
+
+@contextmanager
+def serving(path, *options):
+    command = [sys.executable, "-m", "propense", "serve", path, "--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(match[0] for line in process.stderr if (match := re.search(r"http://\S+", line)))
+            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+                yield client
+        finally:
+            process.terminate()
+        assert "Traceback" not in process.stderr.read()
+
+
+def wait_until(client, **wanted):
+    deadline = time.monotonic() + 120
+    while not wanted.items() <= (details := client.get("/model").json()).items():
+        assert time.monotonic() < deadline, details
+        time.sleep(0.05)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, click_model):
+    path = tmp_path_factory.mktemp("served") / "model.propense"
+    click_model.save(path)
+
+    def swap(model):
+        loads = client.get("/model").json()["loads"]
+        model.save(path)
+        wait_until(client, loads=loads + 1)
+
+    with serving(path) as client:
+        yield SimpleNamespace(client=client, path=path, swap=swap)
+
+
+@pytest.fixture(scope="module")
+def match_model(interactions):
+    return propense.train_match(interactions)
+
+
+def answer(server, path="/score", **body):
+    response = server.client.post(path, json=body)
+    assert response.status_code == 200, response.text
+    return pl.DataFrame(response.json()["rows"], infer_schema_length=None)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*({"model": name} for name in ("auto", "stack", *SINGLE_MODELS)), {"set": {"solver": "online", "hash_bits": 12}}],
+    ids=str,
+)
+def test_http_python_and_the_command_agree_on_clicks(server, impressions, options, run):
+    model, late = propense.train_clicks(impressions.early[:3000], **{"set": QUICK} | options), impressions.late[:70]
+    server.swap(model)
+    late.write_csv("late.csv")
+    expected = model.score(late)["probability"].to_list()
+    assert pl.read_csv(run("score", server.path, "late.csv").out.encode())["probability"].to_list() == expected
+    assert answer(server, rows=as_sent(late))["probability"].to_list() == expected
+    assert answer(server, rows=as_sent(late[3]))["probability"][0] == pytest.approx(expected[3], abs=1e-7)
+
+    candidates, user = late.drop(*USER_COLUMNS, "position").with_row_index(), late[0].select(USER_COLUMNS)
+    ranked = answer(server, "/rank", user=as_sent(user)[0], candidates=as_sent(candidates), top=20)
+    expected = model.score(candidates.join(user, how="cross"), at_position=1)["probability"]
+    assert ranked["probability"].to_list() == pytest.approx(expected.sort(descending=True)[:20].to_list(), abs=1e-6)
+    assert ranked["probability"].to_list() == pytest.approx(expected[ranked["index"]].to_list(), abs=1e-6)
+
+
+@pytest.mark.parametrize("target", ["return", "amount"])
+def test_http_gives_the_scores_of_the_whole_log(server, log, target):
+    server.swap(model := propense.train_activity(log, target=target, max_rows=4000, segments=3))
+    scores = model.score(log, as_of="2026-09-01").with_columns(pl.selectors.date().cast(pl.String))
+    newest = log.group_by("user_id").agg(pl.min("timestamp")).join(scores, "user_id").sort("timestamp")["user_id"][-1]
+    for users in [newest], scores["user_id"][::5]:
+        rows = [
+            {k: v for k, v in row.items() if v is not None}
+            for row in as_sent(log.filter(pl.col("user_id").is_in(list(users))))
+        ]
+        got = answer(server, rows=rows, as_of="2026-09-01").cast(scores.schema)
+        assert_frame_equal(got, scores.filter(pl.col("user_id").is_in(list(users))))
+
+
+def test_http_gives_a_match_models_lists(server, interactions, match_model):
+    server.swap(match_model)
+    own = interactions.filter(user_id="u0007")
+    assert_frame_equal(answer(server, rows=as_sent(own), top=5), match_model.score(own, top=5))
+    allowed, past = [f"c1-{at}" for at in range(30)], as_sent(own.drop("user_id"))
+    ranked = answer(
+        server, "/rank", user={"user_id": "u0007"}, rows=past, candidates=[{"item_id": own} for own in allowed]
+    )
+    assert_frame_equal(ranked, match_model.score(own, allow=allowed))
+    assert answer(server, rows=[{"user_id": "new"}], top=3).height == 3
+
+
+def test_any_value_is_read_as_in_a_file():
+    rng = np.random.default_rng(0)
+    words = [
+        "",
+        "a",
+        "7",
+        "007",
+        "twelve_bytes",
+        "thirteen_byte",
+        "x" * 40,
+        "é",
+        "用户",
+        *("y" * n for n in range(2, 12)),
+    ]
+    times = ["2026-03-01T23:30:00Z", "2026-03-02T07:30:00+08:00", "2026-03-02 05:00", "2026-03-04"]
+    table = pl.DataFrame(
+        {
+            "a": rng.choice(words, 4000),
+            "n": rng.normal(size=4000),
+            "f": rng.random(4000) < 0.5,
+            "t": rng.choice(times, 4000),
+            "label": rng.random(4000) < 0.3,
+        }
+    )
+    for zone in "UTC", "Asia/Shanghai":
+        model = propense.train_clicks(table, model="lr", set={"l2": 0.1}, timezone=zone)
+        live, usual = model.live(), {"a": "a", "n": 0.5, "f": True, "t": times[0]}
+        for column, values in {
+            "a": [*words, None, 7, 7.0, "7.0", " 7 ", "e\u0301", "a\0b", 10**30, True],
+            "n": [None, 3, "1,5", "NA", float("nan"), -1e9],
+            "f": [None, False, "TRUE", 1],
+            "t": [*times, None, "2026/3/2 8:00", 1772409600],
+        }.items():
+            for value in values:
+                cell = "" if value is None or value != value else str(value)
+                expected = model.score(pl.DataFrame([usual | {column: cell}]))["probability"][0]
+                assert live.score([usual | {column: value}])[0]["probability"] == pytest.approx(expected, abs=1e-9), (
+                    value
+                )
+    with pytest.raises(InputError, match="no column 'n'"):
+        live.score([{"A": "a", "f": True, "t": None}])
+    with pytest.raises(InputError, match=r"Row 2, column 'n': 'much'"):
+        live.score([usual, usual | {"n": "much"}])
+
+
+def test_the_token_and_fresh_side_tables(impressions, tmp_path, run):
+    people = impressions.early.group_by("user_id").agg(pl.first("age", "interests")).sort("user_id")
+    rows = impressions.late[:20].drop("age", "interests")
+    model = propense.train_clicks(impressions.early.drop("age", "interests"), users=people, model="mlr", set=QUICK)
+    model.save(tmp_path / "model")
+    people.write_parquet(tmp_path / "people.parquet")
+    assert "token" in run("serve", "model", "--host", "0.0.0.0").err
+    with serving(tmp_path / "model", "--users", tmp_path / "people.parquet", "--token", "sesame") as client:
+        assert [client.get(path).status_code for path in ("/health", "/model", "/metrics")] == [200, 401, 401]
+        assert client.post("/score", json={"rows": []}, headers={"Authorization": "Bearer wrong"}).status_code == 401
+        client.headers["Authorization"] = "Bearer sesame"
+        (others := people.with_columns(pl.col("interests").reverse())).write_parquet(tmp_path / "new.parquet")
+        for loads, own in enumerate([people, others], 1):
+            wait_until(client, loads=loads)
+            got = answer(SimpleNamespace(client=client), rows=as_sent(rows))["probability"]
+            assert got.to_list() == pytest.approx(model.score(rows, users=own)["probability"].to_list(), abs=1e-7)
+            if own is people:
+                (tmp_path / "new.parquet").replace(tmp_path / "people.parquet")
+        assert 'propense_request_seconds_count{path="/score",status="200"} 2.0' in client.get("/metrics").text
+
+
+def test_swaps_and_a_damaged_file_drop_no_request(server, impressions, click_model):
+    other, rows = propense.train_clicks(impressions.early[:3000], model="lr"), as_sent(impressions.late[:1])
+    server.swap(click_model)
+    going, seen = True, set()
+
+    def ask():
+        while going:
+            seen.add(round(answer(server, rows=rows)["probability"][0], 6))
+
+    with ThreadPoolExecutor(3) as pool:
+        askers = [pool.submit(ask) for _ in range(3)]
+        try:
+            for model in other, click_model, other:
+                server.swap(model)
+            server.path.write_bytes(server.path.read_bytes()[:-9])
+            while server.client.get("/health").json()["status"] != "stale":
+                time.sleep(0.05)
+        finally:
+            going = False
+    assert [asker.result() for asker in askers] == [None] * 3
+    assert seen == {round(model.score(impressions.late[:1])["probability"][0], 6) for model in (other, click_model)}
+    assert "damaged" in server.client.get("/model").json()["problem"]
+
+
+def test_large_bodies_are_refused_unread(server):
+    connection = http.client.HTTPConnection(server.client.base_url.host, server.client.base_url.port, timeout=30)
+    connection.request("POST", "/score", headers={"Content-Length": 10**11})
+    assert connection.getresponse().status == 413
+    connection.close()
+    assert server.client.post("/score", content=iter([b" " * MOST_BYTES, b"{}"])).status_code == 413
+    for body in b"", b"[" * 100_000, b'{"rows": [1]}', b'{"rows": [{"a": "\\ud800"}]}', b"\xff":
+        assert server.client.post("/score", content=body).status_code == 422
+
+
+@pytest.mark.parametrize("kind", ["click_model", "model", "match_model"])
+def test_generated_requests_get_no_server_error(server, kind, request, log, impressions, interactions):
+    server.swap(request.getfixturevalue(kind))
+    schema = schemathesis.openapi.from_dict(server.client.get("/openapi.json").json())
+    usual = as_sent({"click_model": impressions.late, "model": log, "match_model": interactions}[kind][:1])[0]
+    cells = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12) | st.datetimes().map(str)
+    cells |= st.lists(cells, max_size=2) | st.dictionaries(st.text(max_size=2), cells, max_size=2)
+    odd_rows = st.dictionaries(st.sampled_from(list(usual)), cells, max_size=2).map(lambda odd: usual | odd)
+
+    examples = int(os.environ.get("PROPENSE_EXAMPLES", "60"))
+
+    @settings(
+        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(schema.as_strategy(), st.lists(odd_rows, max_size=3), st.none() | st.dates().map(str))
+    def check(case, rows, day):
+        assert case.call(base_url=str(server.client.base_url), proxies={"http": ""}).status_code < 500
+        for path, body in (
+            ("/score", {"rows": rows, "as_of": day}),
+            ("/rank", {"user": {"user_id": "u"}, "candidates": rows}),
+        ):
+            assert server.client.post(path, content=json.dumps(body)).status_code in (200, 422)
+
+    check()
