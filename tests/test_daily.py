@@ -229,6 +229,17 @@ def test_a_click_model_learns_each_day_once(impressions, name, tmp_path):
         assert_frame_equal(resumed.score(table.head(99)), second.score(table.head(99)))
 
 
+@pytest.mark.parametrize(
+    "saved", sorted(Path(__file__).parent.glob("fixtures/format-*/daily")), ids=lambda path: path.parent.name
+)
+def test_folders_of_every_format_go_on(saved, tmp_path):
+    folder, log = Path(shutil.copytree(saved, tmp_path / "daily")), saved.with_name("events.csv")
+    before = pl.read_csv(folder / "history.csv")
+    run = propense.daily(log, folder, as_of=LAST)
+    assert run.history["predicted"][: before.height].to_list() == before["predicted"].to_list()
+    assert_grades_are_right(run.history, folder, pl.read_csv(log, try_parse_dates=True), horizon=2)
+
+
 def test_the_command_remembers_its_options(run, log):
     log.write_csv("events.csv")
     first = run(

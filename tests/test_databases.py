@@ -79,7 +79,7 @@ def test_values_stay_as_they_are(database):
 
 
 def test_postgres_types(postgres):
-    query = """SELECT true AS flag, ARRAY['a', 'b c'] AS list, 1.50::numeric AS price, '2026-03-02 07:30+08'::timestamptz AS time"""
+    query = "SELECT true AS f, ARRAY['a', 'b c'] AS l, 1.50::numeric AS n, '2026-03-02 07:30+08'::timestamptz AS t"
     row = read(f"{postgres}#{query}").row(0)
     assert row[:3] == (True, "a|b c|", "1.50")
     assert dt.datetime.fromisoformat(row[3]) == dt.datetime(2026, 3, 1, 23, 30, tzinfo=dt.UTC)
@@ -148,11 +148,12 @@ def test_the_password_reaches_no_message_or_file(postgres, log, run, monkeypatch
     for source in (
         f"{postgres}#missing", postgres, f"{postgres}x#events", postgres.replace("postgresql", "mysql") + "#events",
         postgres.replace(password, f"{password}@/#x") + "#events", postgres.replace(password, f"{password}%") + "#events",
-        postgres.replace(f":{password}", "") + f"?password={password}&nonsense=1#events", postgres.replace("://", ":/"),
+        postgres.replace(f":{password}", "") + f"?password={password}&nonsense=1#events",
+        postgres.replace("://", ":/"),
     ):  # fmt: skip
         results += [
             run("check", "activity", source),
-            run("simulate", "events", "--users", 5, "--out", source + "#SELECT 1" * (source.endswith("missing"))),
+            run("simulate", "events", "--users", 5, "--out", f"{source}.a.b"),
         ]
         assert results[-2].code == 2
     assert not [result for result in results if password in result.out + result.err]

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -47,6 +48,15 @@ def opened(browser, tmp_path):
 
 def matrix(page):
     return [int(page.inner_text(f"#{name}").replace(",", "")) for name in ("hits", "false-alarms", "misses", "rest")]
+
+
+def test_the_daily_report(opened, log, tmp_path):
+    hostile = log.with_columns(pl.col("action").replace("search", HOSTILE))
+    for day in "2026-08-27", "2026-09-05":
+        propense.daily(hostile, tmp_path / "daily", as_of=day, model="lr", segments=8)
+    page = opened(SimpleNamespace(report=lambda path: shutil.copy(tmp_path / "daily" / "report.html", path)), 390)
+    assert page.locator(".chart").count() == 6
+    assert HOSTILE in page.inner_text("#segments")
 
 
 def test_a_match_report_has_every_source(opened, interactions):

@@ -22,7 +22,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.serve.gate import MOST_BYTES
+from propense.serve.scoring import MOST_BYTES
 from propense.training.settings import SINGLE_MODELS
 
 QUICK = {"max_trees": 10, "max_iter": 10, "n_regions": 3, "n_factors": 4, "crosses": 3}
@@ -229,6 +229,7 @@ def test_large_bodies_are_refused_unread(server):
 def test_generated_requests_get_no_server_error(server, kind, request, log, impressions, interactions):
     server.swap(request.getfixturevalue(kind))
     schema = schemathesis.openapi.from_dict(server.client.get("/openapi.json").json())
+    assert {"/score", "/rank", "/health"} <= {*schema}
     usual = as_sent({"click_model": impressions.late, "model": log, "match_model": interactions}[kind][:1])[0]
     cells = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=12) | st.datetimes().map(str)
     cells |= st.lists(cells, max_size=2) | st.dictionaries(st.text(max_size=2), cells, max_size=2)

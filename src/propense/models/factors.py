@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -21,10 +22,17 @@ _FLOOR = np.float32(1.0)
 _AHEAD = 40
 
 
-def forward(design: Design, table: Floats, n_factors: int, executor: Executor) -> tuple[Floats, Floats]:
+def _squared_lengths(table: Floats, n_factors: int) -> Floats:
+    return np.einsum("fk,fk->f", table[:, :n_factors], table[:, :n_factors])[:, None]  # type: ignore[no-any-return]
+
+
+def forward(
+    design: Design, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
+) -> tuple[Floats, Floats]:
     """The log-odds without the intercept, and each row's sums of ``[factors | weight]``."""
-    factors = table[:, :n_factors]
-    with_itself = design.squared.times(np.einsum("fk,fk->f", factors, factors)[:, None], executor)[:, 0]
+    with_itself = design.squared.times(_squared_lengths(table, n_factors) if lengths is None else lengths, executor)[
+        :, 0
+    ]
 
     def of_rows(rows: slice, sums: Floats) -> Floats:
         pairs = np.einsum("rk,rk->r", sums[:, :-1], sums[:, :-1]) - with_itself[rows]
@@ -56,7 +64,11 @@ class Factors:
 
     def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        return forward(inputs.design, self.table, self.n_factors, executor)[0] + float(self.top[0])
+        return forward(inputs.design, self.table, self.n_factors, executor, self._lengths)[0] + float(self.top[0])
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        return _squared_lengths(self.table, self.n_factors)
 
     @property
     def is_open(self) -> bool:
@@ -72,13 +84,13 @@ class Factors:
         return replace(self, table=self.table * (np.arange(self.table.shape[1]) <= self.n_factors))
 
     def learn(self, sample: Sample, _roles: Ints, seed: int) -> "Factors":
-        """One pass of AdaGrad over the rows in their order. It changes this model's arrays."""
+        """One pass of AdaGrad over the rows in their order. It changes this model's arrays, so use the result."""
         if sample.design.n_features != len(self.table) or not self.is_open:
             raise ValueError("the model must be reopened for these features")
         noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
         block, rate = sample.design.joined(), np.float32(self.rate)
         _learn(block, sample.y, sample.weights, self.table, self.top, lanes(self.n_factors), rate, noise)
-        return self
+        return replace(self)
 
 
 @kernel

@@ -1,59 +1,48 @@
-"""What stands before every endpoint: the token, the limit on bodies, and the counting."""
+"""What stands before every endpoint: the token and the counting."""
 
 import secrets
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MOST_BYTES = 8_000_000
-TOO_LARGE = f"The body is larger than the limit of {MOST_BYTES:,} bytes. Send fewer rows at a time."
 _PATHS = frozenset(["/score", "/rank", "/health", "/model", "/metrics", "/openapi.json"])
 _SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
+_REFUSED = JSONResponse({"detail": "Send 'Authorization: Bearer TOKEN'."}, 401, {"WWW-Authenticate": "Bearer"})
 
 
 class Gate:
-    """ASGI middleware. Only ``/health`` is open without the token."""
+    """ASGI middleware. `posts` are answered straight from here. Only ``/health`` is open without the token."""
 
-    def __init__(self, app: ASGIApp, token: str | None, registry: CollectorRegistry) -> None:
-        self._app, self._key = app, token and f"Bearer {token}".encode()
+    def __init__(
+        self, app: ASGIApp, posts: Mapping[str, ASGIApp], token: str | None, registry: CollectorRegistry
+    ) -> None:
+        self._app, self._posts, self._key = app, posts, f"Bearer {token}".encode() if token else b""
         self._seconds = Histogram(
             "propense_request_seconds", "Time to answer.", ["path", "status"], buckets=_SECONDS, registry=registry
         )
         self._labelled: dict[tuple[str, int], Any] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Refuses by the headers alone where it can, before any of the body is read."""
+        """Pass a request on, or refuse it before its body is read."""
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, headers, size, status = time.perf_counter(), dict(scope["headers"]), 0, 500
-
-        async def limited() -> Message:
-            nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-                raise HTTPException(413, TOO_LARGE, {"Connection": "close"})
-            return message
+        started, path, status = time.perf_counter(), scope["path"], 500
 
         async def noting(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
-        app, path = self._app, scope["path"]
-        if (
-            self._key
-            and path != "/health"
-            and not secrets.compare_digest(headers.get(b"authorization", b""), self._key)
-        ):
-            app = JSONResponse({"detail": "Send 'Authorization: Bearer TOKEN'."}, 401, {"WWW-Authenticate": "Bearer"})
-        elif int(headers.get(b"content-length", 0)) > MOST_BYTES:
-            app = JSONResponse({"detail": TOO_LARGE}, 413)
+        app = self._posts.get(path, self._app) if scope["method"] == "POST" else self._app
+        is_open = not self._key or path == "/health"
+        if not (is_open or secrets.compare_digest(dict(scope["headers"]).get(b"authorization", b""), self._key)):
+            app = _REFUSED
         try:
-            return await app(scope, limited, noting)
+            return await app(scope, receive, noting)
         finally:
             labels = path if path in _PATHS else "other", status
             if labels not in self._labelled:

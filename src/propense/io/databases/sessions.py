@@ -83,7 +83,8 @@ class Postgres:
 
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
         """At least one. Whole numbers and truth values keep their type, and the rest is text, as in a CSV file."""
-        described = self.execute(f"SELECT * FROM ({query}\n) AS own LIMIT 0").description
+        # In the binary protocol the server takes only one statement, so none can end the read-only transaction.
+        described = self.execute(f"SELECT * FROM ({query}\n) AS own LIMIT 0", binary=True).description
         names, types = _names(described), self._connection.adapters.types
         changes = []
         for column, own in zip(map(pl.nth, range(len(names))), described, strict=True):

@@ -1,0 +1,75 @@
+"""The endpoints that score. They are plain ASGI, since FastAPI's way to a handler takes as long as scoring a row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Receive, Scope, Send
+
+from propense.api.live import Live, Rows
+from propense.errors import InputError
+from propense.serve.bodies import Answer, Refusal
+from propense.serve.holder import Holder
+
+Body = TypeVar("Body", bound=BaseModel)
+MOST_BYTES = 8_000_000
+_QUICK_BYTES = 20_000
+_TOO_LARGE = 413, to_json({"detail": f"The body is over the limit of {MOST_BYTES:,} bytes. Send fewer rows at a time."})
+_JSON = b"content-type", b"application/json"
+
+
+@dataclass(frozen=True)
+class Scoring(Generic[Body]):
+    """Reads a body of one `kind`, and sends its `answer`."""
+
+    holder: Holder
+    kind: type[Body]
+    answer: Callable[[Live, Body], Rows]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Anything but a few impressions is scored on a thread, so that other requests go on."""
+        body, loaded = await _read(scope, receive), self.holder.current
+        if body is None:
+            status, content = _TOO_LARGE
+        elif loaded.is_quick and len(body) < _QUICK_BYTES:
+            status, content = self._respond(loaded.live, body)
+        else:
+            status, content = await run_in_threadpool(self._respond, loaded.live, body)
+        headers = [_JSON, (b"content-length", b"%d" % len(content))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+
+    def _respond(self, live: Live, body: bytes) -> tuple[int, bytes]:
+        try:
+            return 200, to_json({"rows": self.answer(live, self.kind.model_validate_json(body))}, inf_nan_mode="null")
+        except ValidationError as error:
+            first = error.errors(include_url=False, include_input=False)[0]
+            return 422, to_json({"detail": f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}."})
+        except InputError as error:
+            return 422, to_json({"detail": str(error)})
+
+    def described(self) -> dict[str, Any]:
+        """As OpenAPI describes a path."""
+
+        def content(kind: type[BaseModel]) -> dict[str, Any]:
+            return {"description": kind.__doc__, "content": {"application/json": {"schema": kind.model_json_schema()}}}
+
+        responses = {str(status): content(Answer if status == 200 else Refusal) for status in (200, 401, 413, 422)}
+        return {"post": {"requestBody": content(self.kind) | {"required": True}, "responses": responses}}
+
+
+async def _read(scope: Scope, receive: Receive) -> bytes | None:
+    """None if it is too large. One that says so in its header is not read at all."""
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > MOST_BYTES:
+        return None
+    pieces, size, has_more = [], 0, True
+    while has_more:
+        message = await receive()
+        pieces.append(message.get("body", b""))
+        size, has_more = size + len(pieces[-1]), message.get("more_body", False)
+        if size > MOST_BYTES:
+            return None
+    return b"".join(pieces)
