@@ -110,6 +110,8 @@ def test_late_events_are_regraded(log, folder):
         (ago(23) >= DAY, None, "before the previous run"),
         (pl.col("user_id").str.ends_with("1"), None, "at the previous run"),
         ((ago(19) >= DAY) | ((ago(18) == DAY) & pl.col("user_id").str.ends_with("1")), ago(18), "are usual"),
+        (~DAY.is_between(ago(19), ago(11)), None, "are usual"),
+        ((ago(20) >= DAY) | (pl.int_range(pl.len()) % 100 == 0), None, "are usual"),
         ((ago(20) >= DAY) | ((ago(15) >= DAY) & pl.col("user_id").str.contains("[12]$")), None, "are usual"),
     ],
 )
@@ -118,6 +120,44 @@ def test_a_broken_export_is_refused(log, folder, keep, as_of, message):
     with pytest.raises(InputError, match=message):
         propense.daily(log.filter(keep), folder, as_of=as_of)
     assert contents(folder, times=True) == before
+
+
+def test_days_can_be_done_again_after_a_repair(log, folder, started, tmp_path):
+    propense.daily(log.filter(~DAY.is_between(ago(19), ago(17))), folder, as_of=ago(15))
+    clean = Path(shutil.copytree(started, tmp_path / "clean"))
+    propense.daily(log, clean, as_of=ago(15))
+    assert contents(folder) != contents(clean)
+    propense.daily(log, folder, as_of=ago(15), redo=ago(19))
+    assert contents(folder) == contents(clean)
+
+
+def test_scoring_goes_on_past_a_failed_candidate_and_days_that_are_out_of_reach(log, folder):
+    with pytest.raises(InputError, match="--model takes"):
+        propense.daily(log, folder, model="lightgbm")
+    run = propense.daily(log.filter(ago(40) <= DAY), folder, as_of=ago(6), set={"solver": "online"})
+    assert run.scored[-1] == str(ago(6))
+    assert str(ago(19)) not in run.scored
+    assert "no candidate could be trained" in (folder / "report.html").read_text()
+
+
+def test_late_labels_are_regraded_and_a_column_may_go(impressions, tmp_path):
+    table, out = impressions.early, tmp_path / "latest.csv"
+    day = table.select(DAY).to_series().max() - dt.timedelta(2)
+    unjoined = table.with_columns(
+        click=pl.when((day - dt.timedelta(1) == DAY) & (pl.col("position") > 1)).then(0).otherwise("click")
+    )
+    options = {"label": "click", "time": "timestamp", "model": "lr", "set": {"crosses": 0}, "out": out}
+    propense.daily(unjoined, tmp_path / "d", as_of=day - dt.timedelta(1), **options)
+    propense.daily(unjoined, tmp_path / "d", as_of=day)
+    run = propense.daily(table, tmp_path / "d", as_of=day)
+    assert run.history["observed"][0] == table.filter(day - dt.timedelta(1) == DAY)["click"].mean()
+    assert pl.read_csv(out)["as_of"][0] == str(day)
+    assert propense.daily(
+        table.drop("age").with_columns(probability=0.1),
+        tmp_path / "d",
+        as_of=day + dt.timedelta(1),
+        ignore="probability",
+    ).scored
 
 
 def test_a_closed_weekday_and_a_holiday_raise_no_alarm(log, tmp_path):

@@ -79,9 +79,9 @@ def test_values_stay_as_they_are(database):
 
 
 def test_postgres_types(postgres):
-    query = "SELECT true AS f, ARRAY['a', 'b c'] AS l, 1.50::numeric AS n, '2026-03-02 07:30+08'::timestamptz AS t"
+    query = "SELECT true AS f, ARRAY['a,', NULL, 'b'] AS l, 1.500 AS n, '2026-03-02 07:30+08'::timestamptz AS t"
     row = read(f"{postgres}#{query}").row(0)
-    assert row[:3] == (True, "a|b c|", "1.50")
+    assert row[:3] == (True, "a,|b|", 1.5)
     assert dt.datetime.fromisoformat(row[3]) == dt.datetime(2026, 3, 1, 23, 30, tzinfo=dt.UTC)
 
 
@@ -111,6 +111,13 @@ def test_a_day_is_replaced_whole_or_not_at_all(database):
     with pytest.raises(InputError, match="a bad row"):
         Destination(f"{database}#scores").write(failing())
     assert execute(database, "SELECT count(*), count(DISTINCT score), min(score) >= 0 FROM scores") == [(2000, 1, True)]
+
+
+def test_days_that_came_from_a_database_replace_only_their_own(database):
+    Destination(f"{database}#source").write([pl.DataFrame({"as_of": [DAY, DAY - dt.timedelta(1)], "n": [1, 2]})])
+    for number in 1, 2, 2:
+        Destination(f"{database}#copy").write([read(f"{database}#SELECT * FROM source WHERE n = {number}")])
+    assert execute(database, "SELECT n FROM copy ORDER BY n") == [(1,), (2,)]
 
 
 def test_other_tables_are_safe(database, log):
@@ -146,16 +153,25 @@ def test_the_password_reaches_no_message_or_file(postgres, log, run, monkeypatch
     ]
     assert results[0].code == 0
     for source in (
-        f"{postgres}#missing", postgres, f"{postgres}x#events", postgres.replace("postgresql", "mysql") + "#events",
-        postgres.replace(password, f"{password}@/#x") + "#events", postgres.replace(password, f"{password}%") + "#events",
+        f"{postgres}#missing",
+        postgres,
+        f"{postgres}x#events",
+        postgres.replace("postgresql", "mysql") + "#events",
+        postgres.replace(password, f"{password}@/#x") + "#events",
+        postgres.replace(password, f"{password}%") + "#events",
         postgres.replace(f":{password}", "") + f"?password={password}&nonsense=1#events",
         postgres.replace("://", ":/"),
-    ):  # fmt: skip
+    ):
         results += [
             run("check", "activity", source),
             run("simulate", "events", "--users", 5, "--out", f"{source}.a.b"),
         ]
         assert results[-2].code == 2
+    results += [run("score", "m", "e.csv", f"{postgres}#scores"), run("score", f"{postgres}#events", "m")]
+    results += [
+        run("train", "activity", "e.csv", f"--out={postgres}#m"),
+        run("check", "activity", f"user=a password={password}"),
+    ]
     assert not [result for result in results if password in result.out + result.err]
     assert not [path for path in Path("d").rglob("*") if path.is_file() and password.encode() in path.read_bytes()]
 

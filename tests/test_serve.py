@@ -106,8 +106,8 @@ def test_http_gives_the_scores_of_the_whole_log(server, log, target):
     newest = log.group_by("user_id").agg(pl.min("timestamp")).join(scores, "user_id").sort("timestamp")["user_id"][-1]
     for users in [newest], scores["user_id"][::5]:
         rows = [
-            {k: v for k, v in row.items() if v is not None}
-            for row in as_sent(log.filter(pl.col("user_id").is_in(list(users))))
+            *as_sent(log.filter(pl.col("user_id").is_in(list(users)))),
+            {"user_id": users[0], "timestamp": "1970-01-01T00:00:00", "action": "view"},
         ]
         got = answer(server, rows=rows, as_of="2026-09-01").cast(scores.schema)
         assert_frame_equal(got, scores.filter(pl.col("user_id").is_in(list(users))))
@@ -123,6 +123,14 @@ def test_http_gives_a_match_models_lists(server, interactions, match_model):
     )
     assert_frame_equal(ranked, match_model.score(own, allow=allowed))
     assert answer(server, rows=[{"user_id": "new"}], top=3).height == 3
+
+
+def test_lists_are_read_alike_from_requests_and_json_lines(impressions, click_model, tmp_path):
+    rows = impressions.late[:50].with_columns(pl.col("interests").str.split("|"))
+    rows.write_ndjson(tmp_path / "rows.jsonl")
+    expected = pytest.approx(click_model.score(impressions.late[:50])["probability"].to_list())
+    assert click_model.score(tmp_path / "rows.jsonl")["probability"].to_list() == expected
+    assert [row["probability"] for row in click_model.live().score(as_sent(rows))] == expected
 
 
 def test_any_value_is_read_as_in_a_file():

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from propense.errors import InputError
 
 if TYPE_CHECKING:
-    from propense.api.activity import check_activity, compare_activity, snapshots, train_activity
+    from propense.api.activity import check_activity, compare_activity, snapshots, snapshots_in_batches, train_activity
     from propense.api.activity_model import ActivityModel
     from propense.api.click_model import ClickModel
     from propense.api.clicks import check_clicks, compare_clicks, train_clicks
     from propense.api.daily.run import DailyRun, daily
+    from propense.api.executing import write
     from propense.api.live import Live
     from propense.api.loading import load
     from propense.api.match import train_match
@@ -52,9 +53,11 @@ __all__ = [
     "simulate_events",
     "simulate_interactions",
     "snapshots",
+    "snapshots_in_batches",
     "train_activity",
     "train_clicks",
     "train_match",
+    "write",
 ]
 
 _HOMES = {
@@ -79,9 +82,11 @@ _HOMES = {
     "simulate_events": "simulation.events",
     "simulate_interactions": "simulation.interactions",
     "snapshots": "api.activity",
+    "snapshots_in_batches": "api.activity",
     "train_activity": "api.activity",
     "train_clicks": "api.clicks",
     "train_match": "api.match",
+    "write": "api.executing",
 }
 
 

@@ -6,15 +6,17 @@ calculation gives the same bits on any number of threads.
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 from propense.errors import InputError
+from propense.team import ALONE, Team
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,6 +41,7 @@ class Executor:
     """Threads on this machine. A pool lives for one call, so forking between calls is safe."""
 
     threads: int
+    is_cluster: ClassVar[bool] = False
 
     @classmethod
     def local(cls, threads: int | None = None) -> "Executor":
@@ -57,6 +60,29 @@ class Executor:
             return [function(item) for item in items]
         with ThreadPoolExecutor(self.threads) as pool:
             return list(pool.map(function, items))
+
+    @property
+    def workers(self) -> int:
+        """The processes that share the work."""
+        return 1
+
+    def hold(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Like `map`, but the results stay where they were computed. Only this executor can look inside them."""
+        return self.map(function, items)
+
+    def fetch(self, held: Sequence[Result]) -> list[Result]:
+        """Bring them here."""
+        return list(held)
+
+    def shuffle(self, held: Sequence[Sequence[Item]], n_parts: int) -> list[list[Item]]:
+        """From lists of `n_parts` things each, to each part's things."""
+        return [[own[part] for own in held] for part in range(n_parts)]
+
+    def together(
+        self, function: Callable[[Item, Team, "Executor"], Result], shares: Sequence[Item], checkpoints: Path | None
+    ) -> list[Result]:
+        """Run a team, with a share for each of the `workers`."""
+        return [function(share, ALONE, self) for share in shares]
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, but holds only a few items and results at a time."""

@@ -19,6 +19,7 @@ from propense.api.arguments import (
     to_learner,
     to_learners,
 )
+from propense.api.executing import to_executor
 from propense.api.loading import load
 from propense.errors import InputError
 from propense.events.history import EventLog
@@ -31,6 +32,7 @@ from propense.io.dates import to_day
 from propense.io.sources import Source
 from propense.metrics.scorecard import Decision
 from propense.partitions import Executor
+from propense.progress import inform
 from propense.resampling import Plan
 from propense.tasks.activity import health
 from propense.tasks.activity.contest import contest
@@ -64,6 +66,7 @@ def train_activity(
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
+    cluster: Any = None,
     **layout: str | None,
 ) -> ActivityModel:
     """Learn each user's chance of being back within `horizon` days.
@@ -89,6 +92,7 @@ def train_activity(
         max_rows: The most snapshots to learn from. By default 2% of them, from 150,000 to 400,000.
         seed: Fixes the sample and the trees.
         threads: By default, all cores. The result does not depend on it.
+        cluster: A Dask scheduler's address or client, whose workers read the log and draw the snapshots.
         **layout: The columns (``user``, ``time``, ``action``, ``count``, ``amount``, ``quantity``,
             ``price``, ``users_time``) and how they are written (``timezone``, ``date_order``,
             ``decimal``, ``encoding``). Usual names and forms are found without them.
@@ -96,7 +100,7 @@ def train_activity(
     Raises:
         InputError: The data or the settings cannot give a true model.
     """
-    learner, executor = to_learner(model, calibration, set, seed, members, tune=tune), Executor.local(threads)
+    learner, executor = to_learner(model, calibration, set, seed, members, tune=tune), to_executor(threads, cluster)
     earlier = load(previous) if isinstance(previous, str | os.PathLike) else previous
     if earlier is not None and not isinstance(earlier, ActivityModel):
         raise InputError("--previous takes an activity model.")
@@ -106,6 +110,10 @@ def train_activity(
     )
     asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
     labelled = Labelled.of(*asked, users, max_rows, executor)
+    if executor.is_cluster:
+        inform(
+            f"The workers draw up to {labelled.max_rows:,} snapshots (--max-rows), and this machine learns from those."
+        )
     return ActivityModel(*train(labelled, learner, wanted, column_names(trust), executor))
 
 
@@ -166,16 +174,22 @@ def compare_activity(  # noqa: D417
     return compare(contest(labelled, plan, seed, executor), learners, plan, decision, executor)
 
 
-def snapshots(
+def snapshots(events: Source, **options: Any) -> pl.DataFrame:
+    """One row a user and scoring day: the user, ``as_of``, the features and ``label``. See `snapshots_in_batches`."""
+    return pl.concat(snapshots_in_batches(events, **options))
+
+
+def snapshots_in_batches(
     events: Source,
     *,
     days: Day | Iterable[Day] | None = None,
     features: str = "default",
     users: Source = None,
     threads: int | None = None,
+    cluster: Any = None,
     **question: Any,
-) -> pl.DataFrame:
-    """One row a user and scoring day: the user, ``as_of``, the features and ``label``.
+) -> Iterable[pl.DataFrame]:
+    """`snapshots`, for `propense.write`.
 
     `days` are the scoring days: by default, the last complete day and every horizon before it.
     `features` is ``core`` for the core ten, or ``default`` for all that a model uses.
@@ -188,7 +202,7 @@ def snapshots(
     given = [] if days is None else [days] if isinstance(days, Day) else list(days)
     if days is not None and not given:
         raise InputError("days is empty. Give at least one scoring day, or leave it out.")
-    wanted, executor = np.unique([to_day(day, "--day") for day in given]), Executor.local(threads)
+    wanted, executor = np.unique([to_day(day, "--day") for day in given]), to_executor(threads, cluster)
     if features == "core" and question.get("target") != "amount":
         question |= {"amount": "", "price": None, "quantity": None}
     log, asked = _read(events, executor, **question)

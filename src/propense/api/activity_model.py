@@ -1,12 +1,15 @@
 """A trained activity model: score with it, grade it and save it."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from propense.api.arguments import Day, optional_day, plain
+from propense.api.executing import to_executor
 from propense.api.live import ActivityLive, Live
 from propense.api.model import Model
 from propense.errors import InputError
@@ -67,30 +70,33 @@ class ActivityModel(Model):
         return summarise(self.fitted)
 
     def score(
-        self,
-        events: Source,
-        *,
-        as_of: Day | None = None,
-        top: int | None = None,
-        holdout: float | None = None,
-        seed: int = 0,
-        reasons: int = 3,
-        users: Source = None,
-        threads: int | None = None,
-        **layout: str | None,
-    ) -> pl.DataFrame:
+        self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
+        seed: int = 0, reasons: int = 3, users: Source = None, **options: Any,
+    ) -> pl.DataFrame:  # fmt: skip
         """Every user's probability, status, value at risk, segment and `reasons`, the most at risk first.
 
         `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows. `holdout` marks
         that share of the users as a control group, by their IDs and the `seed`.
         """
+        options |= {"as_of": as_of, "top": top, "holdout": holdout, "seed": seed, "reasons": reasons, "users": users}
+        return pl.concat(self.score_in_batches(events, **options))
+
+    def score_in_batches(
+        self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
+        seed: int = 0, reasons: int = 3, users: Source = None, threads: int | None = None, cluster: Any = None,
+        **layout: str | None,
+    ) -> Iterable[pl.DataFrame]:  # fmt: skip
+        """`score`, for `propense.write`."""
         if top is not None and top < 1:
             raise InputError(f"--top must be 1 or more, not {top}.")
         check_number(reasons := plain(reasons))
-        executor = Executor.local(threads)
-        scores = score(self.fitted, self.read(events, as_of, layout, executor), users, reasons, executor)
-        scores = scores if top is None else scores.head(top)
-        return scores if holdout is None else with_holdout(scores, holdout, seed)
+        executor = to_executor(threads, cluster)
+        scores = score(self.fitted, self.read(events, as_of, layout, executor), users, reasons, executor, top)
+        return (
+            scores
+            if holdout is None
+            else replace(scores, finish=lambda own: with_holdout(scores.finish(own), holdout, seed))
+        )
 
     def explain(
         self, events: Source, id: str | int, *, as_of: Day | None = None, users: Source = None,  # noqa: A002
@@ -107,10 +113,11 @@ class ActivityModel(Model):
         as_of: Day | None = None,
         users: Source = None,
         threads: int | None = None,
+        cluster: Any = None,
         **layout: str | None,
     ) -> Evaluation:
         """Grade the model on the scoring days of `events` that come after its training."""
-        executor = Executor.local(threads)
+        executor = to_executor(threads, cluster)
         return evaluate(self.fitted, self.read(events, as_of, layout, executor), users, executor)
 
     def evaluate_list(

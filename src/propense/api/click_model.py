@@ -1,13 +1,15 @@
 """A trained click model: score with it, grade it and save it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from propense.api.arguments import plain, to_notation
+from propense.api.executing import to_executor
 from propense.api.live import ClickLive, Live
 from propense.api.model import Model
 from propense.encoding.fields import ITEMS, USERS
@@ -49,24 +51,25 @@ class ClickModel(Model):
 
     def score(
         self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        reasons: int = 0, threads: int | None = None, **notation: str | None,
+        reasons: int = 0, **options: Any,
     ) -> pl.DataFrame:  # fmt: skip
         """The table's columns and then ``probability`` and any `reasons`, in the table's order.
 
         With `at_position`, every row is scored as if it stood there, which is how to rank candidates.
         """
         frames = self.score_in_batches(
-            table, users=users, items=items, at_position=at_position, reasons=reasons, threads=threads, **notation
+            table, users=users, items=items, at_position=at_position, reasons=reasons, **options
         )
         return pl.concat(frames, how="vertical_relaxed")
 
     def score_in_batches(
         self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        reasons: int = 0, threads: int | None = None, **notation: str | None,
-    ) -> Iterator[pl.DataFrame]:  # fmt: skip
-        """`score`, for tables larger than memory."""
+        reasons: int = 0, threads: int | None = None, cluster: Any = None, **notation: str | None,
+    ) -> Iterable[pl.DataFrame]:  # fmt: skip
+        """`score`, for tables larger than memory and for `propense.write`."""
         check_number(reasons := plain(reasons))
-        return self._scorer(table, users, items, at_position, notation).score(reasons, Executor.local(threads))
+        executor = to_executor(threads, cluster)
+        return self._scorer(table, users, items, at_position, notation, executor).score(reasons, executor)
 
     def explain(
         self, table: Source, id: str | int, *, users: Source = None, items: Source = None,  # noqa: A002
@@ -107,13 +110,21 @@ class ClickModel(Model):
         return content.of_clicks(self.fitted)
 
     def _scorer(
-        self, table: Source, users: Source, items: Source, position: str | int | None, notation: dict[str, str | None]
+        self,
+        table: Source,
+        users: Source,
+        items: Source,
+        position: str | int | None,
+        notation: dict[str, str | None],
+        executor: Executor | None = None,
     ) -> Scorer:
-        opened, written = self._open(table, notation)
+        opened, written = self._open(table, notation, executor)
         return Scorer(
             self.fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
         )
 
-    def _open(self, table: Source, notation: dict[str, str | None]) -> tuple[Table, Notation]:
+    def _open(
+        self, table: Source, notation: dict[str, str | None], executor: Executor | None = None
+    ) -> tuple[Table, Notation]:
         written = to_notation(notation)
-        return open_table(table, written.encoding or self.fitted.schema.notation.encoding), written
+        return open_table(table, written.encoding or self.fitted.schema.notation.encoding, executor), written

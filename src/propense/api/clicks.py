@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from propense.api.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners, to_notation
 from propense.api.click_model import ClickModel
+from propense.api.executing import to_executor
 from propense.api.loading import load
 from propense.encoding.fields import ITEMS, LIST_KINDS, POSITION, USER, USERS
 from propense.errors import InputError
@@ -60,6 +62,8 @@ def train_clicks(
     max_rows: int | None = None,
     seed: int = 0,
     threads: int | None = None,
+    cluster: Any = None,
+    checkpoints: str | os.PathLike[str] | None = None,
     **notation: str | None,
 ) -> ClickModel:
     """Learn the chance that an impression is clicked, from a label and raw columns.
@@ -92,6 +96,8 @@ def train_clicks(
         max_rows: The most rows to hold in memory, by default a million. Larger tables are streamed.
         seed: Fixes the split and the start.
         threads: By default, all cores. The result does not depend on it.
+        cluster: A Dask scheduler's address or client. ``lr`` and ``mlr`` then learn from all rows on its workers.
+        checkpoints: A folder that those workers reach, from which a lost or restarted job goes on.
         **notation: ``timezone``, ``date_order``, ``decimal`` and ``encoding``.
 
     Raises:
@@ -100,15 +106,13 @@ def train_clicks(
     learner, written = to_learner(model, calibration, set, seed, members, tune=tune), to_notation(notation)
     if not 0 < keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
-    sides, executor, most = (
-        {USERS: users, ITEMS: items},
-        Executor.local(threads),
-        checked_max_rows(max_rows) or MAX_ROWS,
-    )
+    sides, most = {USERS: users, ITEMS: items}, checked_max_rows(max_rows) or MAX_ROWS
     asked = _asked(
         label, time, group, user, item, users_time, position, user_features, ignore, ids, numbers, lists, trust
     )[0]
     if resume is not None:
+        if cluster is not None:
+            raise InputError("--resume takes one pass in order, on one machine. Leave out --cluster.")
         earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
         if not isinstance(earlier, ClickModel):
             raise InputError("--resume takes a click model.")
@@ -118,11 +122,11 @@ def train_clicks(
             fitted, schema=replace(fitted.schema, trusted=tuple(sorted({*fitted.schema.trusted, *asked.trust})))
         )
         today = open_table(table, written.encoding or fitted.schema.notation.encoding)
-        return ClickModel(training.resume(fitted, today, sides, written, executor))
-    opened = open_labelled(open_table(table, written.encoding), sides, asked, written, executor)
-    return ClickModel(
-        training.train(opened, with_structure(learner, asked, opened.schema), float(keep_negatives), most, executor)
-    )
+        return ClickModel(training.resume(fitted, today, sides, written, Executor.local(threads)))
+    executor, folder = to_executor(threads, cluster), Path(checkpoints).absolute() if checkpoints else None
+    opened = open_labelled(open_table(table, written.encoding, executor), sides, asked, written, executor)
+    learner = with_structure(learner, asked, opened.schema)
+    return ClickModel(training.train(opened, learner, float(keep_negatives), most, executor, folder))
 
 
 def check_clicks(
@@ -137,7 +141,7 @@ def check_clicks(
     """The health check that training runs, over the whole table. `columns` are those of `train_clicks`."""
     (asked, written), executor = _asked(**columns), Executor.local(threads)
     source = open_table(table, written.encoding)
-    schema, _, rows = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
+    schema, _, rows, _ = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
     sample, seen, _ = sample_of(rows, MAX_ROWS, plain(seed))
     frames = (batch.frame for batch in chunks(source, source.columns))
     return study(sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed)).health
@@ -172,7 +176,7 @@ def compare_clicks(
         Executor.local(threads),
     )
     plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
-    schema, head, chunked = open_labelled(
+    schema, head, chunked, _ = open_labelled(
         open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor
     )
     rows, seen, _ = sample_of(chunked, checked_max_rows(max_rows) or MAX_ROWS, seed)

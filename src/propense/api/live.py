@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from propense.api.arguments import Day, last_millisecond, optional_day
 from propense.encoding.fields import ITEMS, POSITION, USERS
@@ -57,7 +58,7 @@ class ClickLive(Live):
 
     def __init__(self, model: clicks.Fitted, users: Source, items: Source) -> None:
         self._scorer = LiveClicks(model, {USERS: users, ITEMS: items})
-        self._position = {field.column: 1 for field in model.schema.fields if field.role == POSITION}
+        self._positions = [field.column for field in model.schema.fields if field.role == POSITION]
         self.columns = self._scorer.columns
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
@@ -75,7 +76,10 @@ class ClickLive(Live):
             raise InputError("A click model takes no history in 'rows'. Give the user's columns in 'user'.")
         if not candidates:
             return []
-        chances = self._scorer.for_one_user({**self._position, **user}, candidates)
+        has = Records([user]).has
+        chances = self._scorer.for_one_user(
+            {**{name: 1 for name in self._positions if not has(name)}, **user}, candidates
+        )
         order = np.argsort(-chances, kind="stable")[: top if top is None else Wanted(top).top]
         pairs = zip(order.tolist(), chances[order].tolist(), strict=True)
         return [{**candidates[at], "probability": p, "rank": rank} for rank, (at, p) in enumerate(pairs, 1)]
@@ -100,20 +104,20 @@ class ActivityLive(Live):
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
         """A row a user. Without `as_of`, the scoring day is that of the last event."""
         model, layout = self._model, self._model.layout
-        values = [name for role, name in layout.columns.items() if role not in ("user", "time", "action")]
-        table, asked = Table(Records.name, [Records(rows, values)]), replace(layout, date_order=None, decimal=None)
-        log = read_log(
-            table, asked, optional_day(as_of), _ONE_THREAD, model.question.passive_actions, layout, whole=True
-        )
+        if not rows:
+            return []
+        table, asked = Table(Records.name, [Records(rows)]), replace(layout, date_order=None, decimal=None)
+        day, passive = optional_day(as_of), model.question.passive_actions
+        log = read_log(table, asked, day, _ONE_THREAD, passive, layout, whole_near=model.training.last_day)
         log = replace(log, first_day=min(log.first_day, model.training.first_day))
-        return score(model, log, self._users, 3, _ONE_THREAD).head(Wanted(top).top if top else log.n_users).to_dicts()
+        return score(model, log, self._users, 3, _ONE_THREAD, top and Wanted(top).top).whole().to_dicts()
 
     def warm_up(self) -> None:
         """On a short history."""
         layout, day = self._model.layout, to_date(self._model.training.last_day)
-        action = {layout.action: "\0"} if layout.action else {}
+        others = dict.fromkeys(self.columns)
         times = (f"{day - dt.timedelta(days)}T12:00:00" for days in (9, 2, 0))
-        self.score([{layout.user or "": "a user", layout.time or "": time, **action} for time in times])
+        self.score([others | {layout.user or "": "a user", layout.time or "": time} for time in times])
 
 
 class MatchLive(Live):
@@ -125,7 +129,7 @@ class MatchLive(Live):
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
         """Each user's `top` items. A row with only a user asks for one without a past."""
-        return self._lists(self._lister, rows, as_of, top)
+        return self._lists(self._lister, rows, as_of, top) if rows else []
 
     def rank(
         self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
@@ -135,7 +139,8 @@ class MatchLive(Live):
         if candidates:
             column = find_column(self._item, part.columns, "The list of candidates")
             lister = lister.allowing([row.get(column) for row in part.rows])
-        return self._lists(lister, [user, *({**row, **user} for row in rows)], None, top)
+        own = {self._user: user.get(find_column(self._user, list(user), "The user"))}
+        return self._lists(lister, [*({**row, **own} for row in rows), own], None, top or len(candidates) or None)
 
     def warm_up(self) -> None:
         """On a user with one item, and one with none."""
@@ -149,5 +154,8 @@ class MatchLive(Live):
         label, count = (name if name and part.has(name) else "" for name in (trained.label, trained.count))
         asked = replace(trained, label=label, count=count, date_order=None, decimal=None)
         log = read_interactions(Table(part.name, [part]), asked, last_millisecond(as_of), trained)
-        lists = lister.lists(log, Wanted(50 if top is None else top), _ONE_THREAD, everyone=False)
+        log = (
+            log if has_items else replace(log, dtypes=(log.dtypes[0], pl.Int64()))
+        )  # If all its IDs are whole numbers.
+        lists = lister.lists(log, Wanted(50 if top is None else top), _ONE_THREAD)
         return [row for frame in lists for row in frame.to_dicts()]

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from propense.api.arguments import Day, Names, last_millisecond, to_learner
+from propense.api.executing import to_executor
 from propense.api.match_model import MatchModel
 from propense.errors import InputError
 from propense.events.interactions import Columns, read_interactions
-from propense.io.sources import Source
-from propense.partitions import Executor
+from propense.io.sources import Source, open_table
 from propense.tasks.match.grading import FUSED
 from propense.tasks.match.holdout import SPLITS
 from propense.tasks.match.sources import SOURCES
+from propense.tasks.match.spreading import sample_of_users
 from propense.tasks.match.train import train
 from propense.training.settings import MODELS
 
@@ -29,6 +30,7 @@ def train_match(
     set: Mapping[str, Any] | None = None,  # noqa: A002
     seed: int = 0,
     threads: int | None = None,
+    cluster: Any = None,
     **columns: str | None,
 ) -> MatchModel:
     """Learn which items to offer each user, from who touched what.
@@ -46,6 +48,7 @@ def train_match(
         set: ``n_regions`` of MLR, ``n_factors`` of ALS, and the ranker's parameters.
         seed: Fixes every random choice.
         threads: By default, all cores. The result does not depend on it.
+        cluster: A Dask scheduler's address or client, whose workers draw the users to learn from.
         **columns: ``user``, ``item``, ``time``, ``count``, ``label`` and ``users_time``, and how they are written
             (``timezone``, ``date_order``, ``decimal``, ``encoding``). Usual names and forms are found without them.
 
@@ -59,7 +62,12 @@ def train_match(
     ):
         if value not in known:
             raise InputError(f"--{option} takes {', '.join(known)}; not {value!r}.")
-    learner, executor = to_learner(ranker, "platt", set, seed, members), Executor.local(threads)
+    learner, executor = to_learner(ranker, "platt", set, seed, members), to_executor(threads, cluster)
     asked = Columns(**{name: value for name, value in columns.items() if value is not None})
-    interactions = read_interactions(log, asked, last_millisecond(as_of))
+    table, until = open_table(log, asked.encoding, executor), last_millisecond(as_of)
+    interactions = (
+        sample_of_users(table, asked, until, executor)
+        if executor.is_cluster
+        else read_interactions(table, asked, until)
+    )
     return MatchModel(train(interactions, users, items, FUSED if model == "auto" else model, split, learner, executor))

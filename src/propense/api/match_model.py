@@ -1,20 +1,22 @@
 """A trained match model: list items with it, grade it and save it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from propense.api.arguments import Day, last_millisecond, plain
 from propense.api.click_model import ClickModel
+from propense.api.executing import to_executor
 from propense.api.live import Live, MatchLive
 from propense.api.model import Model
 from propense.encoding.fields import ITEMS, USERS
 from propense.errors import InputError
-from propense.events.interactions import Interactions, read_interactions
-from propense.io.sources import Source
+from propense.events.interactions import Columns, Interactions, read_interactions
+from propense.io.sources import Source, open_table
 from propense.partitions import Executor
 from propense.progress import note
 from propense.report import content
@@ -26,6 +28,7 @@ from propense.tasks.match.grading import MatchEvaluation
 from propense.tasks.match.holdout import last_time
 from propense.tasks.match.reranking import reranked
 from propense.tasks.match.score import Lister, Wanted
+from propense.tasks.match.spreading import listed_by_workers
 from propense.tasks.match.summary import described, summarise
 
 
@@ -49,16 +52,16 @@ class MatchModel(Model):
         """What was read, the test figures and what the model is, in plain words."""
         return summarise(self.fitted)
 
-    def score(self, log: Source, **options: object) -> pl.DataFrame:
+    def score(self, log: Source, **options: Any) -> pl.DataFrame:
         """The user, the item, ``rank`` and ``score``, best first. It takes the options of `score_in_batches`."""
-        return pl.concat(self.score_in_batches(log, **options))  # type: ignore[arg-type]
+        return pl.concat(self.score_in_batches(log, **options))
 
     def score_in_batches(
         self, log: Source, *, top: int = 50, as_of: Day | None = None, users: Source = None, items: Source = None,
         allow: Source = None, keep_seen: bool = False, source: str | None = None,
         rank_with: ClickModel | str | os.PathLike[str] | None = None, at_position: str | int | None = None,
-        threads: int | None = None, **columns: str | None,
-    ) -> Iterator[pl.DataFrame]:  # fmt: skip
+        threads: int | None = None, cluster: Any = None, **columns: str | None,
+    ) -> Iterable[pl.DataFrame]:  # fmt: skip
         """`score`, a few users at a time.
 
         Args:
@@ -73,9 +76,10 @@ class MatchModel(Model):
             rank_with: A click model, whose probability becomes the score and the order.
             at_position: Where that model takes every item to stand. By default, 1.
             threads: By default, all cores.
+            cluster: A Dask scheduler's address or client, whose workers read the log and list.
             **columns: As for `propense.train_match`, for a log that is written otherwise.
         """
-        wanted, executor = Wanted(plain(top), source, keep_seen), Executor.local(threads)
+        wanted, executor = Wanted(plain(top), source, keep_seen), to_executor(threads, cluster)
         if isinstance(rank_with, str | os.PathLike):
             rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.Fitted}))
         if not isinstance(rank_with, ClickModel | None) or (at_position is not None and not rank_with):
@@ -83,8 +87,17 @@ class MatchModel(Model):
         model, until = self.fitted, last_millisecond(as_of)
         if items is not None and not (model.item_attributes.encoder or rank_with):
             note("The model reads no attributes of items, so --items is not used.")
-        lister, read = Lister(model, users, items, until), self._read(log, as_of, columns)
-        lists = (lister if allow is None else lister.allowing(allow)).lists(read, wanted, executor, everyone=True)
+        lister = Lister(model, users, items, until)
+        lister = lister if allow is None else lister.allowing(allow)
+        if executor.is_cluster:
+            if rank_with:
+                raise InputError(
+                    "--rank-with runs on one machine. On a cluster, score the candidates with the click model."
+                )
+            asked = self._asked(columns)
+            return listed_by_workers(lister, open_table(log, asked.encoding, executor), asked, until, wanted, executor)
+        read = self._read(log, as_of, columns)
+        lists = lister.lists(read, wanted, executor, lister.others)
         if not rank_with:
             return lists
         clicks_model, position = rank_with.fitted, None if at_position is None else str(at_position)
@@ -114,7 +127,8 @@ class MatchModel(Model):
         return content.of_match(self.fitted)
 
     def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
-        trained = self.fitted.columns
-        given = {name: value for name, value in changes.items() if value is not None}
-        asked = replace(trained, **{"date_order": None, "decimal": None} | given)  # type: ignore[arg-type]
-        return read_interactions(log, asked, last_millisecond(as_of), trained)
+        return read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)
+
+    def _asked(self, changes: dict[str, str | None]) -> Columns:
+        given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
+        return replace(replace(self.fitted.columns, date_order=None, decimal=None), **given)

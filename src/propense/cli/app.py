@@ -1,6 +1,7 @@
 """The ``propense`` command."""
 
 import os
+import re
 import sys
 from typing import Annotated
 
@@ -56,12 +57,22 @@ def _describe(
     """Turn behaviour logs into calibrated probabilities. To see it work: propense demo."""
 
 
+def _without_password(argument: str) -> str:
+    """Before parsing, since an error may repeat any argument."""
+    if not re.search(r":/+[^/]*:.*@|(^|[\s?&])(ssl)?password=", argument):
+        return argument
+    from propense.io.databases import Address
+
+    option = re.match(r"(--[\w-]+=)?", argument)[0]  # type: ignore[index]
+    return option + Address.without_secrets(argument.removeprefix(option))
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2, and a failure of the machine, such as a full disk, with 1."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting its threads takes time, and ours do the work.
     try:
         with showing_progress():
-            app(arguments, prog_name="propense")
+            app(list(map(_without_password, sys.argv[1:] if arguments is None else arguments)), prog_name="propense")
     except InputError as error:
         say(f"Error: {error}", error=True)
         sys.exit(2)

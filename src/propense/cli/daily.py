@@ -17,6 +17,7 @@ _OWN = {
     "holdout": o.option(float, "SHARE", "Mark this share of the users as a control group.", _PANEL),
     "out": o.option(str, "FILE", "Write each day's scores here too: a file or ADDRESS#TABLE.", _PANEL),
     "restore": o.option(str, "DAY", "Put the model of this day back in use.", _PANEL),
+    "redo": o.option(str, "DAY", "Do the days from this one on again, as after a repair of the data.", _PANEL),
     "force": o.flag("--force", "Go on although the log ends early or has lost its volume.", _PANEL),
 }
 # Without their defaults, so that one which is not given leaves what the folder remembers.
@@ -24,6 +25,8 @@ _OF_TRAIN = {
     name: (annotation, None)
     for name, (annotation, _) in {**o.IMPRESSIONS, **o.LOG, **TRAINING, **OF_ACTIVITY, **OF_CLICKS}.items()
     if name not in ("previous", "resume")
+} | {
+    "tune": (Annotated[bool | None, typer.Option(help="Search a grid of parameters.", rich_help_panel=o.LEARNER)], None)
 }
 
 
@@ -35,5 +38,6 @@ def daily(
     **options: Any,
 ) -> None:
     """One line for cron: score the latest day, grade earlier ones and keep the model fresh. DIR remembers options."""
-    options = o.with_parameters(options) if options["set"] else options
+    if options["set"]:
+        options = o.with_parameters(options | {"set": list(filter(None, options["set"]))})
     tell(propense.daily(data, folder, **options), as_json=as_json)

@@ -64,7 +64,9 @@ Data = Annotated[
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from 'propense train'.")]
 TableOut = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="A .csv, .parquet or .xlsx file, or ADDRESS#TABLE. By default, standard output."),
+    typer.Option(
+        metavar="FILE", help="A .csv, .parquet or .xlsx file, FOLDER/ or ADDRESS#TABLE. By default, standard output."
+    ),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="Fixes every random choice.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as one JSON document.")]
@@ -147,6 +149,7 @@ FOR_MODEL: Group = {
     "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], **_NOTATION,
 }  # fmt: skip
 """For data that a saved model reads."""
+CLUSTER: Group = {"cluster": option(str, "ADDRESS", "Run on the workers of this Dask scheduler.")}
 AT_POSITION: Group = {"at_position": option(str, "VALUE", "Score every impression as if it stood there, for ranking.")}
 
 _OF_TASKS = {
@@ -159,7 +162,7 @@ _OF_TASKS = {
 def for_model(options: Mapping[str, Any], model: Any) -> dict[str, Any]:
     """The options that were given, as keyword arguments for `model`. One that is for another task is an error."""
     given = {name: value for name, value in options.items() if value is not None and value is not False}
-    if wrong := [name for name in given if name not in _OF_TASKS[model.task]]:
+    if wrong := [name for name in given if name not in {*_OF_TASKS[model.task], *CLUSTER}]:
         name = "list" if wrong[0] == "contacts" else wrong[0].replace("_", "-")
         raise InputError(f"--{name} does not apply to a model for {model.task}.")
     return given

@@ -19,13 +19,12 @@ _SCORING = {
 }
 
 
-@o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL)
+@o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL, o.CLUSTER)
 def score(model: o.Model, data: o.Data, out: o.TableOut = None, **options: Any) -> None:
     """Give every user's chance of coming back, every impression's chance of a click, or every user's best items."""
 
     def frames() -> Any:
         loaded = propense.load(model)
-        given = o.for_model(options, loaded)
-        return [loaded.score(data, **given)] if loaded.task == "activity" else loaded.score_in_batches(data, **given)
+        return loaded.score_in_batches(data, **o.for_model(options, loaded))
 
     deliver(frames, out, model, data, *(options[name] for name in ("users", "items", "allow", "rank_with")))

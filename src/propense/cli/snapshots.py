@@ -14,8 +14,12 @@ Days = Annotated[
 ]
 
 
-@o.taking({"features": o.option(str, "default|core", "All of a model's, or the core ten.", default="default")}, o.LOG)
+@o.taking(
+    {"features": o.option(str, "default|core", "All of a model's, or the core ten.", default="default")},
+    o.LOG,
+    o.CLUSTER,
+)
 def snapshots(events: o.Events, out: o.TableOut = None, days: Days = None, **options: Any) -> None:
     """Export leak-free features and labels, for a model of your own."""
     wanted = [day for text in days for day in text.split(",")] if days else None
-    deliver(lambda: [propense.snapshots(events, days=wanted, **options)], out, events, options["users"])
+    deliver(lambda: propense.snapshots_in_batches(events, days=wanted, **options), out, events, options["users"])

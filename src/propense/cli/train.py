@@ -16,9 +16,14 @@ from propense.progress import inform
 app = typer.Typer(help="Learn a model, and save it with its report.", no_args_is_help=True)
 
 Out = Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")]
+Checkpoints = Annotated[
+    str | None,
+    typer.Option(metavar="DIR", help="With --cluster: a folder that its workers reach. By default, beside --out."),
+]
 _OUTPUT = {
     "report": o.option(str, "FILE.html", "Where the report goes; '' for none. By default, beside the model."),
     "as_json": (o.Json, False),
+    **o.CLUSTER,
 }
 TRAINING = {
     "model": o.option(
@@ -58,9 +63,15 @@ def activity(events: o.Events, out: Out, **options: Any) -> None:
 
 @app.command()
 @o.taking(o.IMPRESSIONS, _OUTPUT, TRAINING, OF_CLICKS)
-def clicks(table: o.Table, out: Out, **options: Any) -> None:
+def clicks(table: o.Table, out: Out, checkpoints: Checkpoints = None, **options: Any) -> None:
     """Learn the chance of a click, from a label and raw columns."""
-    _train(propense.train_clicks, table, out, **options)
+    _train(
+        propense.train_clicks,
+        table,
+        out,
+        checkpoints=f"{out}.checkpoints" if checkpoints is None else checkpoints,
+        **options,
+    )
 
 
 @app.command()

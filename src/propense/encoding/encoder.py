@@ -4,7 +4,7 @@ The sparse features are, in order: one for each ID column's rare and unseen valu
 each number; if asked for, each ID column's feedback; and then one for every ID, bin and list item.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -24,8 +24,9 @@ from propense.models.design import Design
 from propense.models.sample import Inputs
 from propense.models.sparse import Block, side_by_side
 from propense.partitions import Executor
+from propense.team import ALONE, Team
 
-_MOST_IDS = 500_000
+MOST_IDS = 500_000
 _DENSE_ITEMS = 128
 _LEAST_SIDE_COUNT = np.log1p(np.float32(50))
 
@@ -82,24 +83,35 @@ class Encoder:
     @classmethod
     def fit(
         cls, fields: tuple[Field, ...], raw: Raw, counted: Counted, crosses: tuple[tuple[int, ...], ...],
-        hash_bits: int = 0, *, sparse_feedback: bool = False,
+        hash_bits: int = 0, *, sparse_feedback: bool = False, most_ids: int = MOST_IDS, scaled_by: Raw | None = None,
+        team: Team = ALONE, also: Sequence[Raw] = (),
     ) -> "Encoder":  # fmt: skip
-        """With a vocabulary, unless `hash_bits` is given, and with statistics."""
-        encoder = replace(cls.hashing(fields, raw, hash_bits), crosses=crosses, sparse_feedback=sparse_feedback)
-        tables = encoder._fingerprints(raw)
+        """With a vocabulary, unless `hash_bits` is given, and with statistics.
+
+        Those are the whole team's, but each member keeps only the IDs of its own rows and of those it reads `also`.
+        """
+        encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
+        encoder = replace(encoder, crosses=crosses, sparse_feedback=sparse_feedback)
+        tables, others = encoder._fingerprints(raw), [encoder._fingerprints(own) for own in also if team.size > 1]
         if not hash_bits:
-            singles = tables[0].ids.shape[1] - len(crosses)
-            own = tables[0]._replace(ids=tables[0].ids[:, :singles])
-            kept = commonest(_all_ids([own, *tables[1:]]), tables[0].ids[:, singles:].ravel(), _MOST_IDS)
-            encoder = replace(encoder, index=Index(kept))
+            asked = [ids for own in others for ids in encoder._plain_and_crossed(own)]
+            encoder = replace(
+                encoder, index=Index(commonest(encoder._plain_and_crossed(tables), asked, most_ids, team))
+            )
         tables = encoder._numbered(tables)
-        numbers, rows = map(np.concatenate, zip(*_occurrences(tables, len(raw)), strict=True))
-        feedback = Feedback.count(numbers, rows, counted.y, len(encoder.index))
+        feedback = Feedback.of_team(_occurrences(tables, len(raw)), counted.y, encoder.index, team)
         items = np.unique(np.concatenate([[-1], *(block.columns for table in tables for block in table.lists)]))[1:]
         items = items[np.argsort(-feedback.shown[items], kind="stable")[:_DENSE_ITEMS]]
         return replace(
-            encoder, feedback=feedback, dense_items=items.astype(np.int64), first_sources=encoder._sources_in(tables)
+            encoder,
+            feedback=feedback,
+            dense_items=items.astype(np.int64),
+            first_sources=encoder._sources_in(tables, *map(encoder._numbered, others)),
         )
+
+    def _plain_and_crossed(self, tables: list[_Table]) -> tuple[Ints, Ints]:
+        own, singles = tables[0], self._layouts[0].n_singles
+        return _all_ids([own._replace(ids=own.ids[:, :singles]), *tables[1:]]), own.ids[:, singles:].ravel()
 
     @classmethod
     def useful_crosses(
@@ -121,6 +133,11 @@ class Encoder:
         """Of the sparse input."""
         return len(self._fixed_roles) + len(self.index)
 
+    @property
+    def keys(self) -> Ints:
+        """For each sparse feature, a number that is the same for all members of a team."""
+        return np.concatenate([np.arange(self.n_features - len(self.index.fingerprints)), self.index.fingerprints])
+
     def features_of(self, role: int) -> Bools:
         """Which sparse features come from fields of a role."""
         return np.concatenate([self._fixed_roles, self.index.roles]) == role  # type: ignore[no-any-return]
@@ -141,14 +158,15 @@ class Encoder:
 
     def encode(
         self, raw: Raw, *, dense: bool, sparse: bool, counted: Counted | None = None,
-        common: frozenset[str] = NO_COLUMNS,
+        common: frozenset[str] = NO_COLUMNS, own_labels: Floats | None = None,
     ) -> Inputs:  # fmt: skip
         """With `counted`, the rows are those of `fit`, and their statistics leave themselves out.
 
-        The `common` columns are equal in all rows, and so are stored and multiplied once.
+        For only some of those rows, `own_labels` does that more roughly. The `common` columns are equal in all rows,
+        and so are stored and multiplied once.
         """
         tables = self._numbered(self._fingerprints(raw))
-        leans = self._leans(tables, len(raw), counted) if dense or self.sparse_feedback else []
+        leans = self._leans(tables, len(raw), counted, own_labels) if dense or self.sparse_feedback else []
         counts = self._log_counts(tables, counted)
         return Inputs(
             self._dense(tables, leans, counts) if dense else None,
@@ -180,11 +198,12 @@ class Encoder:
             return self.first_sources
         return self._sources_in(self._numbered(self._fingerprints(raw)))
 
-    def _sources_in(self, tables: list[_Table]) -> Ints:
+    def _sources_in(self, *readings: list[_Table]) -> Ints:
         sources = np.zeros(len(self.index) + 1, np.int32)  # The last takes the number -1.
-        ids = [column for table in tables for column in table.ids.T]
-        for source, numbers in enumerate(ids + [block.columns for table in tables for block in table.lists]):
-            sources[numbers] = source
+        for tables in readings:
+            ids = [column for table in tables for column in table.ids.T]
+            for source, numbers in enumerate(ids + [block.columns for table in tables for block in table.lists]):
+                sources[numbers] = source
         sources[: len(self.first_sources)] = self.first_sources
         return sources[:-1]
 
@@ -249,7 +268,7 @@ class Encoder:
             for ids, numbers, lists, rows in tables
         ]
 
-    def _leans(self, tables: list[_Table], n_rows: int, counted: Counted | None) -> list[Floats]:
+    def _leans(self, tables: list[_Table], n_rows: int, counted: Counted | None, y: Floats | None) -> list[Floats]:
         """For each row: the feedback of each ID column, and then the mean feedback of each list."""
         assert self.feedback is not None
         groups = list(_occurrences(tables, n_rows))
@@ -257,7 +276,7 @@ class Encoder:
         leans = (
             self.feedback.lean_out_of_fold(numbers, rows, counted.y, counted.folds)
             if counted
-            else self.feedback.lean(numbers)
+            else self.feedback.lean(numbers, None if y is None else y[rows])
         )
         parts = np.split(leans, np.cumsum([len(own) for own, _ in groups])[:-1])
         n_columns = len(self._column_roles)

@@ -1,12 +1,16 @@
 """Feedback statistics: how often each ID was shown, and its smoothed click rate. No row sees its own label."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
+from propense.compiled import kernel
+from propense.encoding.index import Index
 from propense.io.vocabulary import Vocabulary, combine
+from propense.team import Routes, Team
 
 FOLDS = 10
 _PRIOR_ROWS = 1.0
@@ -31,6 +35,16 @@ class Feedback:
         shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
         return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
 
+    @classmethod
+    def of_team(cls, occurrences: Iterable[tuple[Ints, Ints]], y: Floats, index: Index, team: Team) -> "Feedback":
+        """From each member's numbers and rows, a column at a time."""
+        counts = np.zeros((len(index) + 1, 2))
+        for numbers, rows in occurrences:
+            _tally(numbers, rows, y, counts)
+        counts[:-1], counts[-1] = Routes(team, index.fingerprints).merged(counts[:-1]), 0
+        clicks, size = team.total(np.array([y.sum(), len(y)]))
+        return cls(*np.ascontiguousarray(counts.T, np.float32), float((clicks + 0.5) / (size + 1)))  # type: ignore[call-arg]
+
     @cached_property
     def _log_shown(self) -> Floats:
         return np.log1p(self.shown)
@@ -41,10 +55,14 @@ class Feedback:
             return self._log_shown.take(numbers.view(np.uint32), mode="clip")
         return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - own, 0))  # type: ignore[no-any-return]
 
-    def lean(self, numbers: Ints) -> Floats:
-        """The log-odds of each ID's smoothed rate, less those of the overall rate. For rows that were not counted."""
+    def lean(self, numbers: Ints, own: Floats | None = None) -> Floats:
+        """The log-odds of each ID's smoothed rate, less the overall ones. A counted row gives its `own` label."""
         numbers = np.minimum(numbers, len(self.shown) - 1)
-        return _lean(self.shown[numbers], self.clicked[numbers], self.rate)
+        shown, clicked = self.shown[numbers], self.clicked[numbers]
+        if own is not None:
+            shown = np.maximum(shown - 1, 0)
+            clicked = np.clip(clicked - own, 0, shown)
+        return _lean(shown, clicked, self.rate)
 
     def lean_out_of_fold(self, numbers: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
         """`lean` for the occurrences that were counted, each from the rows of the other folds."""
@@ -67,6 +85,13 @@ def rows_in_own_group(numbers: Ints, groups: Ints) -> Floats | float:
         return 1.0
     pairs = (Vocabulary().add(combine(column.astype(np.int64), groups))[0] for column in numbers.T)
     return np.array([np.bincount(own)[own] for own in pairs], np.float32).reshape(numbers.T.shape).T
+
+
+@kernel
+def _tally(numbers: Ints, rows: Ints, y: Floats, counts: Floats) -> None:
+    for at in range(len(numbers)):
+        counts[numbers[at], 0] += 1
+        counts[numbers[at], 1] += y[rows[at]]
 
 
 def _lean(shown: Floats, clicked: Floats, rate: float) -> Floats:

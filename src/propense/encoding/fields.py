@@ -40,11 +40,15 @@ class Field:
 
 
 def as_lists(values: pl.Series, *, commas: bool = False) -> pl.Series:
-    """Lists of text, from lists of anything or from ``a|b|c``."""
+    """Lists of text, from lists of anything from ``a|b|c`` or from ``["a", "b"]``."""
     if isinstance(values.dtype, pl.List | pl.Array):
         return values.cast(pl.List(pl.String))
     text = id_text(values)
-    return (text.str.replace_all(r"""[\[\]"']""", "").str.replace_all("[,;]", "|") if commas else text).str.split("|")
+    is_json = text.str.starts_with("[") & text.str.ends_with("]")
+    if commas or is_json.any():
+        parted = text.str.replace_all(r"""[\[\]"']""", "").str.replace_all("[,;]", "|")
+        text = parted if commas else parted.zip_with(is_json.fill_null(False), text)
+    return text.str.split("|")
 
 
 def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """From fingerprints to feature numbers: by a vocabulary, or by their own bits where that would not fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from propense.arrays import Ints
 from propense.compiled import kernel
 from propense.io.vocabulary import Vocabulary
+from propense.team import Routes, Team
 
 _MOST_IDS = 1 << 24
 
@@ -69,13 +71,20 @@ class Index:
         return larger
 
 
-def commonest(fingerprints: Ints, needs_two: Ints, most: int) -> Ints:
-    """The vocabulary of at most `most` of the commonest. Those of `needs_two` must occur twice."""
-    everything = np.concatenate([fingerprints, needs_two])
+def commonest(counted: Sequence[Ints], others: Sequence[Ints], most: int, team: Team) -> Ints:
+    """Those of the team's `most` commonest fingerprints that this member has, among those `counted` or the `others`.
+
+    Both come as plain ones, and then those that must occur twice.
+    """
+    everything = np.concatenate([*counted, *others])
     codes, firsts = Vocabulary().add(everything)
-    rows = np.bincount(codes)
-    least = max(int(np.partition(rows, -most - 1)[-most - 1]) + 1 if len(rows) > most else 1, 1)
-    return everything[firsts[rows >= np.maximum(least, 1 + (firsts >= len(fingerprints)))]]  # type: ignore[no-any-return]
+    ends = np.cumsum([len(own) for own in (*counted, *others)])
+    rows, routes = np.bincount(codes[: ends[1]], minlength=len(firsts)), Routes(team, everything[firsts])
+    owned, least = routes.push(rows), 1
+    if (size := team.total(len(owned))) > most:
+        least = int(team.nth(owned, [size - most - 1])[0]) + 1
+    is_kept = routes.pull(owned) >= np.maximum(least, 1 + np.searchsorted(ends, firsts, "right") % 2)
+    return everything[firsts[is_kept]]
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Where one table's IDs, numbers and counts stand among the sparse features, and the loop that writes its rows."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +34,16 @@ class TableLayout:
         self, columns: Sequence[tuple[Field, ...]], n_singles: int, numbers: NumberColumns, first: Features
     ) -> None:
         self.columns, self.n_singles, self.numbers, self._first = columns, n_singles, numbers, first
-        self._entries = lru_cache(16)(self._plan)
+        self._plans: dict[tuple[frozenset[str], bool], Ints] = {}
 
     def rows(
         self, ids: Ints, numbers: Floats, counts: Floats, common: frozenset[str], *, only_common: bool = False
     ) -> Block:
         """The entries that do not come from the `common` columns alone, or only those."""
-        return Block(*_write(ids, numbers, counts, self._entries(common, only_common), self._first.ids))
+        if (plan := self._plans.get((common, only_common))) is None:
+            plan = self._plan(common, only_common)
+            self._plans = dict(list(self._plans.items())[-15:]) | {(common, only_common): plan}
+        return Block(*_write(ids, numbers, counts, plan, self._first.ids))
 
     def _plan(self, common: frozenset[str], only_common: bool) -> Ints:
         """For each entry of a row: its kind, the column that it reads, and its feature unless an ID gives that."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from propense.events.layout import Layout
 from propense.events.period import Volume
 from propense.io.ids import id_text
 from propense.io.table import Table
+from propense.partitions import Executor
 
 
 class Events(NamedTuple):
@@ -42,6 +43,22 @@ class Histories:
         return Histories(self.users[first:end], self.hashes[first:end], starts - starts[0], events)
 
 
+class Size(NamedTuple):
+    """Of a partition."""
+
+    events: int
+    ids: int
+    users: int
+    """Those with at least one kept row."""
+    has_amounts: bool
+
+    @classmethod
+    def of(cls, own: Histories) -> "Size":
+        """Count."""
+        users = int(np.count_nonzero(np.diff(own.starts)))
+        return cls(len(own.events.minutes), len(own.users), users, bool(own.events.amounts.any()))
+
+
 @dataclass(frozen=True)
 class EventLog:
     """A whole log, and what was learned of it in reading."""
@@ -62,30 +79,33 @@ class EventLog:
     """Whether events have a time of day."""
     user_dtype: pl.DataType
     """How the input held its IDs, so that they can be given back alike."""
+    sizes: tuple[Size, ...]
+    """Of each partition, since only the executor can look inside one."""
     is_whole: bool = False
     """Whether it is some users' whole histories, and so says nothing of any period or of the other users."""
 
     @property
     def n_events(self) -> int:
         """Rows that were kept."""
-        return sum(len(partition.events.minutes) for partition in self.partitions)
+        return sum(size.events for size in self.sizes)
 
     @property
     def has_amounts(self) -> bool:
         """Whether any event has a value in money."""
-        return any(partition.events.amounts.any() for partition in self.partitions)
+        return any(size.has_amounts for size in self.sizes)
 
     @property
     def n_users(self) -> int:
         """Users with at least one kept row."""
-        return sum(int(np.count_nonzero(np.diff(partition.starts))) for partition in self.partitions)
+        return sum(size.users for size in self.sizes)
 
-    def some_users(self, most: int) -> list[Histories]:
+    def some_users(self, most: int, executor: Executor) -> list[Histories]:
         """A random sample, which is the same for any order of rows and any number of partitions."""
-        firsts = np.cumsum([0, *(len(partition.users) for partition in self.partitions)]).tolist()
-        return [
-            own.between(0, most - first) for own, first in zip(self.partitions, firsts, strict=False) if first < most
+        firsts = np.cumsum([0, *(size.ids for size in self.sizes)]).tolist()
+        wanted: list[Any] = [
+            [own, most - first] for own, first in zip(self.partitions, firsts, strict=False) if first < most
         ]
+        return executor.map(lambda own: own[0].between(0, own[1]), wanted)
 
     def action_codes(self, names: Sequence[str]) -> Ints:
         """The code of each name, or -1 where the log has no such action."""

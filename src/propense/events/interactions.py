@@ -79,7 +79,9 @@ class Interactions:
         return replace(self, user=self.user[rows], item=self.item[rows], times=self.times[rows])
 
 
-def read_interactions(source: Source, asked: Columns, until: int | None, usual: Columns | None = None) -> Interactions:
+def read_interactions(
+    source: Source, asked: Columns, until: int | None, usual: Columns | None = None, *, may_be_empty: bool = False
+) -> Interactions:
     """Those up to a time, or all. `usual` is how an earlier log wrote its dates and numbers."""
     step("Reading interactions")
     table, usual = open_table(source, asked.encoding), usual or asked
@@ -93,10 +95,10 @@ def read_interactions(source: Source, asked: Columns, until: int | None, usual: 
     for reason, rows in converter.left_out.items():
         if rows:
             note(f"Left out {counted(rows, 'row')} with {reason}.")
-    if not len(converter.users.names):
+    if not len(converter.users.names) and not may_be_empty:
         span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
         raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
-    user, item, times = map(np.concatenate, zip(*parts, strict=True))
+    user, item, times = map(np.concatenate, zip(*parts, [np.empty(0, np.int32)] * 3, strict=True))
     (users, user), (items, item) = _sorted(converter.users, user), _sorted(converter.items, item)
     # What happened at one time stands in a random order, and not in that of the IDs.
     ties = combine(stable_hash(users).view(np.int64)[user], stable_hash(items).view(np.int64)[item])

@@ -50,10 +50,10 @@ class Buckets:
         times = (minutes[~is_passive[actions]] if is_passive.any() else minutes for _, minutes, actions, *_ in pieces)
         return [minutes for minutes in times if len(minutes)]
 
-    def empty(self, buckets: range) -> tuple[Ints, Events]:
+    def empty(self, buckets: range, *, keep: bool = False) -> tuple[Ints, Events]:
         """Take out the users' codes and the events of some buckets."""
         pieces = [piece for bucket in buckets for piece in self._trimmed(bucket)]
-        for bucket in buckets:
+        for bucket in () if keep else buckets:
             self._pieces[bucket] = []
         users, *columns = map(np.concatenate, zip(*pieces, strict=True))
         return users, Events(*columns)

@@ -4,16 +4,18 @@ import numpy as np
 
 from propense.arrays import Ints
 from propense.compiled import kernel
+from propense.errors import InputError
 from propense.events.period import Period, Volume, last_complete_day, without_strays
 from propense.io.dates import MINUTES_A_DAY
 from propense.partitions import Executor
 
-_CLOCK_DAYS = 56
+_CLOCK_DAYS, _FARTHEST_DAYS = 56, 25 * 365
 
 
 def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Volume, Period, int, bool]:
     """The rows of each day, the period covered, its last complete day, and whether there are times of day."""
-    shares = [minutes[start :: executor.threads] for start in range(min(executor.threads, len(minutes)))]
+    n_shares = len(minutes) if executor.is_cluster else min(executor.threads, len(minutes))
+    shares = [minutes[start::n_shares] for start in range(n_shares)]
 
     def tally(first_day: int, n_days: int, bins_a_day: int) -> Ints:
         def of_share(share: list[Ints]) -> Ints:
@@ -27,8 +29,8 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     def by_minute(first_day: int, n_days: int) -> Ints:
         return tally(first_day, n_days, MINUTES_A_DAY)
 
-    first = min(int(piece.min()) for piece in minutes) // MINUTES_A_DAY
-    last = max(int(piece.max()) for piece in minutes) // MINUTES_A_DAY
+    ends = executor.map(lambda share: [end(piece) for piece in share for end in (np.min, np.max)], shares)
+    first, last = (int(end(map(end, ends))) // MINUTES_A_DAY for end in (min, max))
     by_day = tally(first, last + 1 - first, 1).ravel()
     volume = Volume(np.flatnonzero(by_day) + first, by_day[by_day > 0])
     period = without_strays(volume, end_is_given=as_of is not None)
@@ -39,9 +41,11 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     return volume, period, as_of, has_clock
 
 
-def as_given(minutes: list[Ints], as_of: int | None) -> tuple[Volume, Period, int, bool]:
-    """`survey` for a few users' histories, in which every day counts."""
+def as_given(minutes: list[Ints], as_of: int | None, near: int) -> tuple[Volume, Period, int, bool]:
+    """`survey` for a few users' histories, in which only days decades from a day `near` are strays."""
     days, clock = np.divmod(np.concatenate(minutes), MINUTES_A_DAY)
+    if not len(days := days[np.abs(days - near) < _FARTHEST_DAYS]):
+        raise InputError("Every event lies decades from the model's training. Check the times.")
     first, last = int(days.min()), int(days.max())
     volume = Volume(*np.unique(days, return_counts=True))
     return volume, Period(first, first, last), last if as_of is None else as_of, bool(clock.any())

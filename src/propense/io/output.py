@@ -2,9 +2,10 @@
 
 import gzip
 import io
+import os
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -14,6 +15,7 @@ from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
 from propense.io.databases import Address, is_address
 from propense.io.ids import id_text
+from propense.io.pieces import Scattered, check_folder, write_folder
 from propense.io.sources import Source, files, is_path
 from propense.progress import counted, note
 
@@ -25,6 +27,10 @@ _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,\seE+-].*$|[-+].*[\d.][-+].*$)"
 def check_output(path: Path, *inputs: Source) -> None:
     """Refuse to write over an input, or into a folder that is read as one."""
     check_destination(path)
+    _check_apart(path, inputs)
+
+
+def _check_apart(path: Path, inputs: Iterable[Source]) -> None:
     for source in (own for own in inputs if is_path(own) and own):
         if path.exists() and any(path.samefile(file) for file in files(source)):
             raise InputError(f"--out {path} is also an input. Choose another name.")
@@ -42,23 +48,47 @@ def is_inside(path: Path, source: Source) -> bool:
 
 
 class Destination:
-    """A file or a database's table. It is checked at once, so that no long work is lost to a slip in its name."""
+    """A file, a folder of Parquet parts or a database's table. It is checked at once, before any long work."""
 
-    def __init__(self, out: str | Path, *inputs: Source) -> None:
-        self._place = Address.parse(str(out)) if is_address(out) else Path(out).expanduser()
+    def __init__(self, out: str | os.PathLike[str], *inputs: Source) -> None:
+        self._name, self._is_folder = os.fspath(out), os.fspath(out).endswith(("/", os.sep))
+        self._place = Address.parse(self._name) if is_address(out) else Path(out).expanduser()
         if isinstance(self._place, Address):
+            self._name, self._is_folder = str(self._place), False
             self._place.check_writable()
+            return
+        if self._is_folder:
+            check_folder(self._place)
+            _check_apart(self._place / "part-00000.parquet", inputs)
         else:
             check_output(self._place, *inputs)
             table_format(self._place)
+        self._place = self._place.absolute()
+
+    @property
+    def is_database(self) -> bool:
+        """Then a day's rows replace only that day's."""
+        return isinstance(self._place, Address)
 
     def __str__(self) -> str:
-        return str(self._place)
+        return self._name
 
     def write(self, frames: Iterable[pl.DataFrame]) -> int:
-        """All or nothing. It gives the number of rows."""
+        """All or nothing. It gives the number of rows. What workers hold, workers write."""
         place = self._place
-        return place.write(map(flat, frames)) if isinstance(place, Address) else write_table(frames, place)
+        if isinstance(frames, Scattered) and frames.executor.is_cluster:
+            scattered, run = frames, frames.executor.map
+            if not (self._is_folder and isinstance(place, Path)):
+                return run(lambda parts: self.write([scattered.joined(parts)]), [list(scattered.parts)])[0]
+            numbered: list[Any] = [[part, number] for number, part in enumerate(scattered.parts)]
+            return write_folder(lambda write: run(lambda own: write(own[1], scattered.finish(own[0])), numbered), place)
+        if isinstance(place, Address):
+            return place.write(map(flat, frames))
+        return (
+            write_folder(lambda write: list(starmap(write, enumerate(frames))), place)
+            if self._is_folder
+            else write_table(frames, place)
+        )
 
 
 def table_format(path: Path) -> str:
@@ -66,7 +96,7 @@ def table_format(path: Path) -> str:
     for extension in _FORMATS:
         if path.name.lower().endswith(extension):
             return extension
-    raise InputError(f"--out {path}: end the name in one of {', '.join(_FORMATS)}.")
+    raise InputError(f"--out {path}: end the name in one of {', '.join(_FORMATS)}, or in / for a folder.")
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:

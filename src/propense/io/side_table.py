@@ -79,7 +79,9 @@ def read_side_table(
         if frame.is_empty():
             raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
     frame = _without_repeats(frame.sort(_KEY, _TIME), table.name, role, time)
-    return SideTable(table, notation, frame.drop(_KEY, _TIME), frame[_KEY], frame[_TIME].to_numpy(), bool(time))
+    return SideTable(
+        table, notation, frame.drop(_KEY, _TIME), frame[_KEY].alias(role), frame[_TIME].to_numpy(), bool(time)
+    )
 
 
 def key_column(table: Table, role: str, key: str) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from propense.io.records import Records
 from propense.io.table import Part, Table
 from propense.io.typed import read_frame, read_parquet
 from propense.io.workbook import read_sheets
+from propense.partitions import Executor
 
 Source: TypeAlias = Any
 """A path, folder or glob, or a list of them; a database's address; a Polars, pandas or Arrow table; a list of dicts."""
@@ -26,8 +28,8 @@ _SPARSE = {".libsvm", ".svm", ".svmlight", ".libffm", ".ffm"}
 _ARCHIVES = {".zip", ".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
 
 
-def open_table(source: Source, encoding: str | None = None) -> Table:
-    """Find the files and their columns. Rows are read later, in batches."""
+def open_table(source: Source, encoding: str | None = None, executor: Executor | None = None) -> Table:
+    """Find the files and their columns. Rows are read later, in batches. On a cluster, workers open the files."""
     if isinstance(source, Table):
         return source
     if is_address(source):
@@ -39,6 +41,11 @@ def open_table(source: Source, encoding: str | None = None) -> Table:
     # Exports of one file a day leave an empty file for a day without events.
     paths = [path for path in paths if path.stat().st_size] or paths
     name = ", ".join(map(os.fspath, source)) if isinstance(source, list | tuple) else os.fspath(source)
+    if executor and executor.is_cluster:
+        opened = executor.fetch(
+            executor.hold(partial(_open_file, encoding=encoding), [path.absolute() for path in paths])
+        )
+        return Table(name, [part for parts in opened for part in parts])
     return Table(name, [part for path in paths for part in _open_file(path, encoding)])
 
 
@@ -85,6 +92,8 @@ def _open_file(path: Path, encoding: str | None) -> list[Part]:
     kind = _kind(path)
     if kind in _ARCHIVES:
         raise InputError(f"{path} is a {kind} archive. Unpack it first; only gzip is read directly.")
+    if kind in (".db", ".sqlite", ".sqlite3"):
+        raise InputError(f"{path} seems to be a database. Give it as 'sqlite:///{path}#TABLE'.")
     if kind in _PARQUET:
         return [read_parquet(path)]
     if kind in _WORKBOOKS:

@@ -18,9 +18,9 @@ _FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
 class TypedTable:
     """A Polars query, read in batches."""
 
-    def __init__(self, name: str, query: pl.LazyFrame) -> None:
+    def __init__(self, name: str, query: pl.LazyFrame, first_row: int = 0) -> None:
         self.name = name
-        self._query = query
+        self._query, self._first_row = query, first_row
         self._paths = nested.leaves(query.collect_schema())
         self.columns = list(self._paths)
 
@@ -28,13 +28,18 @@ class TypedTable:
         """The given columns of every row."""
         paths = {name: self._paths[name] for name in columns}
         query = self._query.select(pl.selectors.by_name(*dict.fromkeys(path[0] for path in paths.values())))
-        start = 0
+        start = self._first_row
         try:
             for frame in _resized(query.collect_batches()):
                 yield Batch(nested.extract(frame, paths), partial(self._place, start))
                 start += frame.height
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise InputError(f"{self.name} cannot be read: {error}") from None
+
+    def split(self, most_rows: int) -> list["TypedTable"]:
+        """Runs of its rows, which still know their places."""
+        firsts = range(0, max(self._query.select(pl.len()).collect().item(), 1), most_rows)
+        return [TypedTable(self.name, self._query.slice(first, most_rows), self._first_row + first) for first in firsts]
 
     def _place(self, start: int, row: int) -> str:
         return f"{self.name}, row {start + row + 1}"

@@ -11,6 +11,7 @@ import numpy as np
 from propense.arrays import Floats, Ints
 from propense.models.sparse import Block, aligned, multiply, side_by_side, spread_out
 from propense.partitions import Executor
+from propense.team import ALONE, Team
 from propense.vectors import lanes
 
 Result = TypeVar("Result")
@@ -41,6 +42,11 @@ class Design:
         firsts = np.cumsum([n_features, *(block.n_rows for block in blocks)])
         links = np.column_stack([index + first for (_, index), first in zip(sides, firsts, strict=False)])
         return cls(side_by_side([own, Block.of_fields(links)]), n_features, Block.stacked(blocks), len(sides))
+
+    @property
+    def team(self) -> Team:
+        """Whose rows together are all the rows."""
+        return ALONE
 
     def __len__(self) -> int:
         return self.own.n_rows

@@ -7,7 +7,7 @@ import numpy as np
 from propense.arrays import Floats
 from propense.metrics.measures import losses, sigmoid
 from propense.models.factors import Factors, forward
-from propense.models.lbfgs import descend
+from propense.models.lbfgs import Solver
 from propense.models.penalty import Penalty
 from propense.models.sample import Sample
 from propense.models.stopping import Descent, follow
@@ -80,7 +80,7 @@ def fit_factors(
         assert valid is not None
         return valid.loss(forward(valid.design, weights[1:], k, executor)[0] + weights[0, k])
 
-    points = descend(objective, Penalty(), start, scale.astype(dtype), settings.tol)
+    points = Solver(objective, Penalty(), scale.astype(dtype), settings.tol).descend(start)
     descent = follow(points, settings.max_iter, judge if valid else None)
     table = np.column_stack([descent.weights[1:], *[(curvatures[1:] + 1e-20).astype(dtype) * (squares > 0)] * 2])
     return Factors(k, table, np.array([descent.weights[0, k], curvatures[0]]), settings.learning_rate), descent

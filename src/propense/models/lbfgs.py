@@ -1,12 +1,10 @@
 """The batch solver: orthant-wise L-BFGS under L1 and L2,1 penalties (Gai et al. 2017).
 
-It touches the weights only row by row and through `_dot`, so the rows may lie anywhere.
+It touches the weights only row by row and through sums of scalars, so each member of a team may own some rows.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from propense.arrays import Floats
 from propense.compiled import kernel
 from propense.models.penalty import Penalty
+from propense.team import ALONE, Team
 from propense.vectors import lanes, load, total
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -26,93 +25,108 @@ _PRUNE_EVERY = 10
 _BLOCK = lanes(32)
 
 
-@dataclass(frozen=True)
-class Point:
-    """Weights, with the objective and its steepest descent there."""
-
-    weights: Floats
-    objective: float
-    gradient: Floats
-    direction: Floats
-
-
 class _Pair(NamedTuple):
     moved: Floats
     turned: Floats
     curvature: float
 
 
-def descend(loss: Loss, penalty: Penalty, start: Floats, scale: Floats, tolerance: float) -> Iterator[Point]:
-    """Points of falling objective, from `start` on, until it falls by less than `tolerance` of itself.
+@dataclass(frozen=True)
+class Point:
+    """Weights, with the objective and its steepest descent there; and all that the solver needs to go on."""
 
-    `scale` is a guess at each weight's inverse curvature, equal along the penalised part of a row. Counts of
-    IDs differ a millionfold, and without it rare ones would hardly move.
+    weights: Floats
+    objective: float
+    gradient: Floats
+    direction: Floats
+    pairs: tuple[_Pair, ...] = ()
+    recent: tuple[float, ...] = ()
+    """The last few objectives."""
+    iteration: int = 0
+    is_last: bool = False
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`scale` is a guess at each weight's inverse curvature, equal along the penalised part of a row.
+
+    Counts of IDs differ a millionfold, and without it rare ones would hardly move.
     """
 
-    def visit(weights: Floats) -> Point:
-        value, gradient = loss(weights)
-        return Point(weights, value + penalty.value(weights), gradient, penalty.direction(weights, gradient))
+    loss: Loss
+    penalty: Penalty
+    scale: Floats
+    tolerance: float
+    team: Team = ALONE
 
-    def search(step: Floats, length: float, tries: int) -> Point | None:
+    def descend(self, start: Floats) -> Iterator[Point]:
+        """Points of falling objective, from `start` on, until it falls by less than `tolerance` of itself."""
+        yield (point := self._visit(start))
+        points = self.go_on(point)
+        del point, start  # Or their arrays would be held to the end.
+        yield from points
+
+    def go_on(self, point: Point) -> Iterator[Point]:
+        """Those after `point`."""
+        while not point.is_last:
+            yield (point := self._next(point))
+
+    def _next(self, point: Point) -> Point:
+        pairs, iteration = point.pairs, point.iteration + 1
+        found = self._search(point, self._quasi_newton(point), 1.0, 6) if pairs else None
+        if found is None:
+            pairs, found = (), self._search(point, self.scale * point.direction, 0.3, 20)
+        if found is not None:
+            moved, turned = found.weights - point.weights, point.direction - found.direction
+            if (curvature := self._dot(moved, turned)) > 0:
+                pairs = (*pairs, _Pair(moved, turned, curvature))[-_MEMORY:]
+        recent = (*(point.recent or [point.objective]), (found or point).objective)[-_WINDOW - 1 :]
+        done = found is None or (len(recent) > _WINDOW and recent[0] - recent[-1] <= self.tolerance * abs(recent[-1]))
+        point = found or point
+        if self.penalty and (done or iteration % _PRUNE_EVERY == 0):
+            point = self._pruned(point)
+        return replace(point, pairs=pairs, recent=recent, iteration=iteration, is_last=done)
+
+    def _visit(self, weights: Floats) -> Point:
+        value, gradient = self.loss(weights)
+        objective = value + self.team.total(self.penalty.value(weights))
+        return Point(weights, objective, gradient, self.penalty.direction(weights, gradient))
+
+    def _search(self, point: Point, step: Floats, length: float, tries: int) -> Point | None:
         for _ in range(tries):
-            weights = penalty.moved(point.weights, step, point.direction, length)
-            promised = _dot(point.direction, weights - point.weights)
-            if promised > 0 and (trial := visit(weights)).objective <= point.objective - _ARMIJO * promised:
+            weights = self.penalty.moved(point.weights, step, point.direction, length)
+            promised = self._dot(point.direction, weights - point.weights)
+            if promised > 0 and (trial := self._visit(weights)).objective <= point.objective - _ARMIJO * promised:
                 return trial
             length *= 0.3
         return None
 
-    point = visit(start)
-    yield point
-    pairs: deque[_Pair] = deque(maxlen=_MEMORY)
-    recent = deque([point.objective], maxlen=_WINDOW + 1)
-    for iteration in count(1):
-        found = search(_quasi_newton(point.direction, pairs, scale), 1.0, 6) if pairs else None
-        if found is None:
-            pairs.clear()
-            found = search(scale * point.direction, 0.3, 20)
-        if found is not None:
-            moved, turned = found.weights - point.weights, point.direction - found.direction
-            if (curvature := _dot(moved, turned)) > 0:
-                pairs.append(_Pair(moved, turned, curvature))
-            point = found
-        recent.append(point.objective)
-        done = found is None or (len(recent) > _WINDOW and recent[0] - recent[-1] <= tolerance * abs(recent[-1]))
-        if penalty and (done or iteration % _PRUNE_EVERY == 0):
-            point = _pruned(point, penalty, scale, visit)
-        yield point
-        if done:
-            return
+    def _pruned(self, point: Point) -> Point:
+        """Drop the features that a proximal step would, if that is no worse. Line searches only make them small."""
+        rates, width = np.ascontiguousarray(self.scale[:, 0]), self.penalty.width
+        proposal = self.penalty.shrunk(point.weights - self.scale * point.gradient, rates)
+        dropped = ~proposal[:, :width].any(axis=1) & point.weights[:, :width].any(axis=1)
+        if not self.team.total(np.count_nonzero(dropped)):
+            return point
+        weights = point.weights.copy()
+        weights[dropped, :width] = 0
+        trial = self._visit(weights)
+        return trial if trial.objective <= point.objective else point
 
+    def _quasi_newton(self, point: Point) -> Floats:
+        """The two-loop recursion (Nocedal 1980)."""
+        step, shares, pairs = point.direction.copy(), [], point.pairs
+        for pair in reversed(pairs):
+            shares.append(self._dot(pair.moved, step) / pair.curvature)
+            _add(step.ravel(), -shares[-1], pair.turned.ravel())
+        step *= self.scale
+        step *= pairs[-1].curvature / self._dot(pairs[-1].turned, self.scale * pairs[-1].turned)
+        for pair, share in zip(pairs, reversed(shares), strict=True):
+            _add(step.ravel(), share - self._dot(pair.turned, step) / pair.curvature, pair.moved.ravel())
+        return step
 
-def _pruned(point: Point, penalty: Penalty, scale: Floats, visit: Callable[[Floats], Point]) -> Point:
-    """Drop the features that a proximal step would, if that is no worse. Line searches only make them small."""
-    rates = np.ascontiguousarray(scale[:, 0])
-    proposal = penalty.shrunk(point.weights - scale * point.gradient, rates)
-    dropped = ~proposal[:, : penalty.width].any(axis=1) & point.weights[:, : penalty.width].any(axis=1)
-    if not dropped.any():
-        return point
-    weights = point.weights.copy()
-    weights[dropped, : penalty.width] = 0
-    trial = visit(weights)
-    return trial if trial.objective <= point.objective else point
-
-
-def _quasi_newton(direction: Floats, pairs: deque[_Pair], scale: Floats) -> Floats:
-    """The two-loop recursion (Nocedal 1980)."""
-    step, shares = direction.copy(), []
-    for pair in reversed(pairs):
-        shares.append(_dot(pair.moved, step) / pair.curvature)
-        _add(step.ravel(), -shares[-1], pair.turned.ravel())
-    step *= scale
-    step *= pairs[-1].curvature / _dot(pairs[-1].turned, scale * pairs[-1].turned)
-    for pair, share in zip(pairs, reversed(shares), strict=True):
-        _add(step.ravel(), share - _dot(pair.turned, step) / pair.curvature, pair.moved.ravel())
-    return step
-
-
-def _dot(one: Floats, other: Floats) -> float:
-    return _sum_of_products(one.reshape(1, -1), other.reshape(1, -1), _BLOCK)
+    def _dot(self, one: Floats, other: Floats) -> float:
+        return float(self.team.total(_sum_of_products(one.reshape(1, -1), other.reshape(1, -1), _BLOCK)))
 
 
 @kernel

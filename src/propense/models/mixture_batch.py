@@ -1,26 +1,32 @@
 """Fitting MLR and LR with the batch solver: the objective, a good start, and the descent."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
 from propense.models.design import Design
-from propense.models.lbfgs import Point, descend
+from propense.models.lbfgs import Point, Solver
 from propense.models.mixture import Mixture, Role, finish, lane_roles, penalised_width
 from propense.models.mixture_kernels import Head, Steps
 from propense.models.penalty import Penalty
 from propense.models.regions import cluster_gates, common_features
 from propense.models.sample import Sample
+from propense.models.stopping import Course, Descent, follow
 from propense.partitions import Executor
 
 LR = Head(0, cascade=True, bias=False)
 _TOP = 2
 """The solver's first rows are the intercepts and the cascade output's weights; then comes a row a feature."""
+
+
+class _Checkpoint(NamedTuple):
+    course: Course
+    point: Point | None
+    """None once the solve has ended."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Objective:
         design, gradient = self.sample.design, np.empty_like(weights)
         by_row, parts = design.forward(weights[_TOP:], self.head.width, self.executor, of_rows)
         design.backward(by_row, self.executor, gradient[_TOP:])
-        gradient[:_TOP] = self.centred(np.sum([part[1] for part in parts], axis=0))
+        gradient[:_TOP] = self.centred(sum((part[1] for part in parts), np.zeros_like(top))) * self._owns_top
         loss = sum(part[0] for part in parts)
         if self.ridge.any():
             pull = weights[1:] * self.ridge.astype(weights.dtype)
@@ -53,7 +59,12 @@ class Objective:
             loss += float(np.sum(pull * weights[1:], dtype=np.float64)) / 2
         if len(self.roles):
             gradient[_TOP:] *= self.allowed
-        return loss, gradient
+        return design.team.total(loss), gradient
+
+    @property
+    def _owns_top(self) -> bool:
+        """The other members of a team keep zeros there."""
+        return self.sample.team.member == 0
 
     @cached_property
     def allowed(self) -> Floats:
@@ -63,29 +74,49 @@ class Objective:
 
     def centred(self, top: Floats) -> Floats:
         """The cascade's weights in the experts average 1. Were their scale free, its penalty would have no hold."""
-        m, top = self.head.regions, top.copy()
+        m, top = self.head.regions, np.array(self.sample.team.total(top))
         top[1, m : 2 * m] -= top[1, m : 2 * m].sum() / max(m, 1)
         top[1, 2 * m :] = 0
         return top
 
-    @cached_property
+    @property
     def curvatures(self) -> Floats:
         """Each row's second derivative if every prediction were the base rate. Also what AdaGrad would have summed."""
-        weights, rate = self.sample.weights.astype(self.dtype), 1 / (1 + np.exp(-self.sample.base_log_odds))
-        sums = self.sample.design.squared.column_sums(weights, self.executor)
-        return rate * (1 - rate) * np.concatenate([[weights.sum()] * _TOP, sums])  # type: ignore[no-any-return]
+        # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
+        if "curvatures" not in vars(self):
+            weights, rate = self.sample.weights.astype(self.dtype), 1 / (1 + np.exp(-self.sample.base_log_odds))
+            sums = self.sample.design.squared.column_sums(weights, self.executor)
+            totals = [self.dtype(self.sample.total_weight)] * _TOP
+            vars(self)["curvatures"] = rate * (1 - rate) * np.concatenate([totals, sums])
+        return vars(self)["curvatures"]  # type: ignore[no-any-return]
 
-    def descend(self, start: Floats, l1: float, l21: float, tolerance: float) -> Iterator[Point]:
-        """The solver's points from `start` on."""
+    def solve(
+        self, start: Floats, most_iterations: int, l1: float = 0.0, l21: float = 0.0, tolerance: float = 1e-4,
+        judge: Callable[[Floats], float] | None = None,
+    ) -> Descent:  # fmt: skip
+        """Follow the solver from `start`, or from this solve's checkpoint."""
+        team = self.sample.team
+        saved = team.recall(_Checkpoint)
+        if saved and saved.point is None:
+            return saved.course.last
         shares = np.where(lane_roles(self.head) <= Role.EXPERT, 1 / max(self.head.regions, 1), 1.0)
         ridge = np.where(np.arange(self.head.width) < penalised_width(self.head), self.ridge[0], self.ridge)
-        scale = 1 / (self.curvatures[:, None] * shares + ridge + (l1 + l21) / 2 + 1e-12)
-        penalty = Penalty(l1, l21, _TOP, penalised_width(self.head))
-        return descend(self, penalty, start.astype(self.dtype), scale.astype(self.dtype), tolerance)
+        scale = (1 / (self.curvatures[:, None] * shares + ridge + (l1 + l21) / 2 + 1e-12)).astype(self.dtype)
+        solver = Solver(self, Penalty(l1, l21, _TOP, penalised_width(self.head)), scale, tolerance, team)
+        start = start.astype(self.dtype)
+        start[:_TOP] *= self._owns_top
+        points, course = (
+            solver.go_on(saved.point) if saved and saved.point else solver.descend(start),
+            saved and saved.course,
+        )
+        del saved, start
 
-    def solve(self, start: Floats, iterations: int) -> Point:
-        """A few iterations without L1 and L2,1."""
-        return deque(islice(self.descend(start, 0.0, 0.0, 1e-4), iterations + 1), maxlen=1)[0]
+        def note(course: Course, point: Point) -> None:
+            team.remember(_Checkpoint(course, point), is_final=False)
+
+        descent = follow(points, most_iterations, judge, course or None, note)
+        team.remember(_Checkpoint(Course(descent, None), None), is_final=True)
+        return descent
 
     def to_model(self, weights: Floats, steps: Steps) -> Mixture:
         """The model at a point, ready for the online solver to go on from."""
@@ -96,7 +127,10 @@ class Objective:
 
     def flat_start(self) -> Floats:
         """The base rate for every row."""
-        start, roles = np.zeros((_TOP + self.sample.design.n_features, self.head.width)), lane_roles(self.head)
+        start, roles = (
+            np.zeros((_TOP + self.sample.design.n_features, self.head.width), self.dtype),
+            lane_roles(self.head),
+        )
         start[0, roles == (Role.EXPERT if self.head.regions else Role.CASCADE)] = self.sample.base_log_odds
         start[0, roles == Role.BIAS] = 1.0
         return start
@@ -128,14 +162,14 @@ def good_start(
         if not warm_up:
             return start
         tries.append(warming.solve(start, warm_up))
-    return min(tries, key=lambda point: point.objective).weights
+    return min(tries, key=lambda descent: descent.objectives[-1]).weights
 
 
 def _warm_ridge(design: Design, common: Bools, objective: Objective) -> float:
     """Slight, and on the scale of the features: just enough to keep separable rows from running away."""
     weights = objective.sample.weights
-    squares = design.squared.column_sums(weights, objective.executor)[common] / weights.sum()
-    return 0.01 * float(np.median(squares)) if len(squares) else 0.0
+    squares = design.squared.column_sums(weights, objective.executor)[common] / objective.sample.total_weight
+    return 0.01 * float(design.team.quantiles(squares, [0.5])[0])
 
 
 def _from_lr(objective: Objective, roles: Ints, l2: float, weights: Floats | None) -> Floats:

@@ -9,7 +9,7 @@ from propense.models.mixture import NO_ROLES, Mixture, Role, lane_roles, log_odd
 from propense.models.mixture_batch import Objective, good_start
 from propense.models.mixture_kernels import Head, Steps
 from propense.models.sample import Sample
-from propense.models.stopping import Descent, follow
+from propense.models.stopping import Descent
 from propense.partitions import Executor
 
 _BOTH = np.uint8(Role.GATE | Role.EXPERT)
@@ -93,8 +93,8 @@ def fit_mixture(
         return valid.loss(log_odds(valid.design, weights[2:], objective.centred(weights[:2]), head, executor))
 
     def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
-        points = objective.descend(start, settings.l1, settings.l21, settings.tol)
-        return follow(points, most_iterations, judge if valid else None)
+        watch = None if valid is None else judge
+        return objective.solve(start, most_iterations, settings.l1, settings.l21, settings.tol, watch)
 
     if start is None:
         start = good_start(objective, settings.cascade_l2, settings.n_starts, settings.warm_up, seed, linear)

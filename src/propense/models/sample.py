@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
+from propense.arrays import Array, Floats, Ints
+from propense.io.vocabulary import lots
 from propense.metrics.measures import losses
 from propense.models.design import Design
 from propense.partitions import Executor
+from propense.team import ALONE, Team
 
 _CHUNK_ROWS = 16_384
+_POOLED_ROWS, _POOLING_SEED = 1_000_000, 1 << 42
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,29 @@ class Sample(Inputs):
 
     y: Floats
     weights: Floats
+    keys: Ints | None = None
+    """Each row's own number, by which draws go, so that they do not depend on who holds it."""
+
+    @property
+    def team(self) -> Team:
+        """Whose rows together are all the rows."""
+        return ALONE if self.sparse is None else self.sparse.team
+
+    @property
+    def total_weight(self) -> float:
+        """Of the whole team's rows, like `base_log_odds` and `loss`."""
+        return float(self.team.total(self.weights.sum()))
+
+    def lots(self, seed: int) -> Floats:
+        """A random number from 0 up to 1 for each row."""
+        return lots((np.arange(len(self)) if self.keys is None else self.keys).view(np.uint64), seed)
+
+    def pooled(self, *columns: Array) -> tuple[Array, ...]:
+        """Values of these rows and of the team's others; of a million, if a team has more."""
+        if self.team.size == 1:
+            return columns
+        drawn = self.lots(_POOLING_SEED) < _POOLED_ROWS / self.team.total(len(self))
+        return tuple(np.concatenate(self.team.gather(column[..., drawn]), axis=-1) for column in columns)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -54,18 +80,19 @@ class Sample(Inputs):
     @property
     def base_log_odds(self) -> float:
         """Of the weighted rate. Half an observation of each class keeps it finite."""
-        positive = float(np.sum(self.weights * self.y))
-        return float(np.log((positive + 0.5) / (np.sum(self.weights) - positive + 0.5)))
+        positive = float(self.team.total(np.sum(self.weights * self.y)))
+        return float(np.log((positive + 0.5) / (self.total_weight - positive + 0.5)))
 
     def loss(self, z: Floats) -> float:
         """The weighted mean log loss of the log-odds `z`."""
-        return float(np.average(losses(self.y, z), weights=self.weights))
+        return float(self.team.total(np.sum(losses(self.y, z) * self.weights))) / self.total_weight
 
     def take(self, rows: Ints) -> "Sample":
         """The given rows."""
         dense = None if self.dense is None else self.dense.take(rows, axis=1)
         sparse = None if self.sparse is None else self.sparse.take(rows)
-        return Sample(dense, sparse, y=self.y[rows], weights=self.weights[rows])
+        keys = None if self.keys is None else self.keys[rows]
+        return Sample(dense, sparse, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def evened(self, most_rows: int) -> "Sample":
         """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""

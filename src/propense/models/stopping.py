@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from propense.arrays import Floats
 
@@ -21,16 +21,25 @@ class Reached(Protocol):
         """What the solver lowers."""
 
 
+Point = TypeVar("Point", bound=Reached)
+
+
+class Judged(NamedTuple):
+    """An iteration that validation looked at."""
+
+    iteration: int
+    loss: float
+
+
 class Descent(NamedTuple):
     """Where a solver was stopped."""
 
     weights: Floats
-    objectives: list[float]
+    objectives: tuple[float, ...]
     """At the start and after each iteration up to there."""
     pretraining: int = 0
     """The iterations of an earlier stage."""
-    judged: tuple[tuple[int, float], ...] = ()
-    """Each iteration that validation looked at, with its loss."""
+    judged: tuple[Judged, ...] = ()
 
     @property
     def iterations(self) -> int:
@@ -38,18 +47,32 @@ class Descent(NamedTuple):
         return len(self.objectives) - 1
 
 
-def follow(points: Iterator[Reached], most_iterations: int, judge: Callable[[Floats], float] | None = None) -> Descent:
-    """The last point or, with `judge`, the one with the least validation loss."""
-    objectives: list[float] = []
-    judged: list[tuple[int, float]] = []
-    best, least = None, float("inf")
-    for iteration, point in enumerate(islice(points, most_iterations + 1)):
-        objectives.append(point.objective)
-        if judge and iteration % _CHECK_EVERY == 0:
-            judged.append((iteration, loss := judge(point.weights)))
-            if loss < least * (1 - _LEAST_GAIN):
-                best, least = Descent(point.weights, objectives.copy()), loss
-            elif best and iteration - best.iterations >= _PATIENCE:
-                return best._replace(judged=tuple(judged))
-    last = best if best and judge and least < judge(point.weights) else Descent(point.weights, objectives)
-    return last._replace(judged=tuple(judged))
+class Course(NamedTuple):
+    """How far a solver has been followed."""
+
+    last: Descent
+    best: Descent | None
+    """Its own loss is the last that it has `judged`."""
+
+
+def follow(
+    points: Iterator[Point], most_iterations: int, judge: Callable[[Floats], float] | None = None,
+    course: Course | None = None, note: Callable[[Course, Point], None] | None = None,
+) -> Descent:  # fmt: skip
+    """The last point or, with `judge`, the one with the least validation loss. It can go on from a `course`."""
+    last, best = course or (None, None)
+    objectives, judged = (last.objectives, last.judged) if last else ((), ())
+    for point in islice(points, most_iterations + 1 - len(objectives)):
+        objectives += (point.objective,)
+        last = Descent(point.weights, objectives, 0, judged)
+        if judge and last.iterations % _CHECK_EVERY == 0:
+            judged += (Judged(last.iterations, judge(point.weights)),)
+            last = last._replace(judged=judged)
+            if not best or judged[-1].loss < best.judged[-1].loss * (1 - _LEAST_GAIN):
+                best = last
+            elif last.iterations - best.iterations >= _PATIENCE:
+                return best._replace(judged=judged)
+        if note:
+            note(Course(last, best), point)
+    assert last
+    return best._replace(judged=judged) if best and judge and best.judged[-1].loss < judge(last.weights) else last

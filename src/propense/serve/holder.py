@@ -11,6 +11,7 @@ from typing import Any
 from propense.api.live import Live
 from propense.api.loading import load
 from propense.errors import InputError
+from propense.io.databases import is_address
 from propense.io.sources import files
 
 log = logging.getLogger("propense.serve")
@@ -76,7 +77,10 @@ class Holder:
     def _stamps(self) -> object:
         try:
             found = [
-                file.stat() for source in (self._path, self._users, self._items) if source for file in files(source)
+                file.stat()
+                for source in (self._path, self._users, self._items)
+                if source and not is_address(source)
+                for file in files(source)
             ]
         except (InputError, OSError):
             return None

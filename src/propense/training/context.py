@@ -9,6 +9,7 @@ from propense.arrays import Floats, Ints
 from propense.models.mixture import Mixture
 from propense.models.mlr import Structure
 from propense.models.sample import Sample
+from propense.models.stopping import Judged
 from propense.partitions import Executor
 from propense.training.predictor import Member
 from propense.training.settings import Learner
@@ -19,7 +20,7 @@ class Fit(NamedTuple):
 
     member: Member
     choices: Mapping[str, float]
-    judged: tuple[tuple[int, float], ...] = ()
+    judged: tuple[Judged, ...] = ()
     """The validation loss at some of its solver's iterations."""
     tuned: Mapping[str, float] = MappingProxyType({})
 

@@ -66,7 +66,10 @@ def blend(context: Context, members: Sequence[Member], valid: Sample) -> tuple[P
     ``average`` gives them equal shares, and ``stack`` the weights of an LR on their log-odds. Otherwise the shares are
     positive and sum to 1, and members that do not help are dropped.
     """
-    z = np.array([member.log_odds(valid, context.executor) for member in members])
+    z, y, weights = valid.pooled(
+        np.array([own.log_odds(valid, context.executor) for own in members]), valid.y, valid.weights
+    )
+    valid = Sample(y=y, weights=weights)
     # Each is judged at the right level, since the calibration will correct that.
     levelled = np.array([own + fit_shift(valid.y, own, valid.weights) for own in z])
     kept = list(range(len(z)))
@@ -112,5 +115,5 @@ def refit(context: Context, chosen: Chosen, sample: Sample) -> tuple[Predictor, 
         members.append(_RECIPES[name](with_parameters(context, before.tuned), sample, None, before).member)
     predictor = Predictor(tuple(members), chosen.predictor.shares, chosen.predictor.calibration)
     z = predictor.log_odds(sample, context.executor)
-    shift = fit_shift(sample.y, z, sample.weights)
+    shift = fit_shift(*sample.pooled(sample.y, z, sample.weights))
     return predictor.shifted(shift), z + shift

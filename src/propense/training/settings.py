@@ -21,6 +21,7 @@ _LEAST: Mapping[str, float] = {
     **dict.fromkeys(("max_iter", "crosses", "structure", "pretrain", "cascade", "shared", "hidden_2"), 0),
     "online_rate": 1e-9,
     "hash_bits": 8,
+    "max_ids": 1,
 }
 _MOST: Mapping[str, float] = {
     "n_regions": 256,

@@ -58,7 +58,7 @@ def _shared_lr(context: Context, sample: Sample, valid: Sample | None, before: F
 
 
 def _loss(member: Member, valid: Sample | None, context: Context) -> float:
-    return valid.loss(member.log_odds(valid, context.executor)) if valid else 0.0
+    return 0.0 if valid is None else valid.loss(member.log_odds(valid, context.executor))
 
 
 def lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:

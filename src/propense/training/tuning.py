@@ -59,7 +59,7 @@ def tune(
     def judge(fit: Fit) -> Trial:
         z = fit.member.log_odds(valid, context.executor)
         text = ", ".join(f"{parameter}={value:g}" for parameter, value in fit.tuned.items())
-        return Trial(name, text or "the defaults", valid.loss(z + fit_shift(valid.y, z, valid.weights)))
+        return Trial(name, text or "the defaults", valid.loss(z + fit_shift(*valid.pooled(valid.y, z, valid.weights))))
 
     best, trials, winner = default, [judge(default)], 0
     for parameter, values in GRIDS[name].items():

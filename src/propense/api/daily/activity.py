@@ -18,7 +18,7 @@ from propense.partitions import Executor
 from propense.tasks.activity.contacts import with_holdout
 from propense.tasks.activity.evaluate import evaluate
 from propense.tasks.activity.fitted import Fitted
-from propense.tasks.activity.inputs import with_model
+from propense.tasks.activity.inputs import first_scoring_day, with_model
 from propense.tasks.activity.score import score
 from propense.tasks.daily.folder import Folder
 from propense.tasks.daily.guards import rows_between
@@ -59,7 +59,8 @@ class ActivityRoutine(Routine):
             self._adopt(self._train(day), day)
             self.decide(day, "Trained the first model.")
         elif reason := self.reason_to_retrain(day, self.model.test):
-            self._challenge(day, reason)
+            with self.trying(day, reason):
+                self._challenge(day, reason)
         return self._score(day)
 
     def grade(self, day: int) -> None:
@@ -71,6 +72,14 @@ class ActivityRoutine(Routine):
             is_due = is_covered and record.rows and (not record.grades or rows > record.graded_rows)
             if is_due and (ledger := self.folder.kept(f"scores-{record.day}")) is not None:
                 self.set_grades(record, rows, grade_ledger(ledger, self._log, question, own, self.executor))
+
+    def can_score(self, day: int) -> bool:
+        """See `Routine.can_score`."""
+        return day >= first_scoring_day(self._log, self.model.fitted)
+
+    def is_ordinary(self, day: int) -> bool:
+        """Not within a horizon of an outage or a sudden peak."""
+        return all(abs(own - day) > self.model.horizon for own in self._log.unusual_days)
 
     def _on(self, day: int) -> EventLog:
         """Snapshots never look past their day, so one reading serves them all."""
@@ -108,12 +117,12 @@ class ActivityRoutine(Routine):
 
     def _score(self, day: int) -> DayRecord:
         model, folder = self.model.fitted, self.folder
-        scores = score(model, self._on(day), self._users, 3, self.executor)
+        scores = score(model, self._on(day), self._users, 3, self.executor).whole()
         scores = with_holdout(scores, self._holdout, model.learner.seed) if self._holdout else scores
         before = folder.kept(f"scores-{named(day - 1)}")
         if before is None:
             log = replace(self._on(day - 1), first_day=min(self.first_day, model.training.first_day))
-            before = ledger_of(score(model, log, self._users, 0, self.executor))
+            before = ledger_of(score(model, log, self._users, 0, self.executor).whole())
         ledger = ledger_of(scores)
         both = ledger.join(before, "user", "left", suffix="_before", maintain_order="left")
         is_slipping = both["status"] == "slipping"

@@ -1,13 +1,14 @@
 """A day of a click model: its rows are scored and graded first, and then learned, once."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from propense.api.arguments import to_notation
+from propense.api.arguments import column_names, to_notation
 from propense.api.click_model import ClickModel
 from propense.api.clicks import train_clicks
 from propense.api.daily.routine import Routine, named, numbered
@@ -17,7 +18,7 @@ from propense.errors import InputError
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.sources import Source, open_table
-from propense.io.table import Batch, find_column
+from propense.io.table import Batch
 from propense.partitions import Executor
 from propense.tasks.daily.days import Days
 from propense.tasks.daily.folder import Folder
@@ -39,8 +40,10 @@ class ClickRoutine(Routine):
         super().__init__(folder, journal, options, executor)
         self._window = options.get("window", 28)
         written = to_notation({field.name: options.get(field.name) for field in fields(Notation)})
-        self._days = days = Days(open_table(data, written.encoding), options["time"], written, executor)
-        self._label = find_column(options["label"], days.table.columns, days.table.name)
+        self._days = days = Days(
+            open_table(data, written.encoding), options["time"], options["label"], written, executor
+        )
+        self._ignored = column_names(self.options.pop("ignore", None))
         self._reading: dict[str, Any] = self.sides | {
             "date_order": days.order,
             "decimal": written.decimal,
@@ -57,7 +60,17 @@ class ClickRoutine(Routine):
         record = DayRecord(named(day), self.journal.model, rows_between(self.volume, day, day), None)
         if not record.rows:
             return record
-        chances, y = self._score(self.model, day, publish=True)
+        try:
+            chances, y = self._score(self.model, day, publish=True)
+        except InputError as error:
+            if not self.journal.is_outdated:
+                raise
+            self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
+            self.decide(
+                day, f"The options have changed, and the model was trained anew. The earlier one failed: {error}"
+            )
+            self.journal.is_outdated, record.model = False, self.journal.model
+            chances, y = self._score(self.model, day, publish=True)
         record.predicted, sample = (
             float(chances.mean()),
             pl.DataFrame({"probability": chances[:: len(y) // _DRIFT_ROWS + 1]}),
@@ -66,7 +79,7 @@ class ClickRoutine(Routine):
         if self.folder.kept(reference) is None:
             self.folder.keep(reference, sample)
         note_drift(record, self.folder.kept(reference), sample, sample.height)
-        self.set_grades(record, record.rows, _graded(chances, y))
+        self.set_grades(record, self._days.evidence[day], _graded(chances, y))
         try:
             self._learn(day, record)
         except InputError as error:
@@ -78,22 +91,27 @@ class ClickRoutine(Routine):
     def grade(self, day: int) -> None:
         """Late rows are graded with the day's model, while that is kept. They are learned at the next refit."""
         for record in self.journal.days:
-            rows, path = rows_between(self.volume, own := numbered(record.day), own), self.folder.model(record.model)
-            if rows > record.graded_rows and path.exists():
-                chances, y = self._score(load(path), own, publish=True)
-                record.rows, record.predicted = rows, float(chances.mean())
-                self.set_grades(record, rows, _graded(chances, y))
+            evidence, path = self._days.evidence[own := numbered(record.day)], self.folder.model(record.model)
+            if evidence > record.graded_rows and path.exists():
+                with suppress(InputError):  # That model may read a column that has since gone.
+                    chances, y = self._score(load(path), own, publish=True)
+                    record.rows, record.predicted = len(y), float(chances.mean())
+                    self.set_grades(record, evidence, _graded(chances, y))
 
     def _learn(self, day: int, record: DayRecord) -> None:
         model, is_afresh = self.model, False
         if (reason := self.reason_to_retrain(day, model.test)) and (present := record.grades.get("log_loss")):
-            candidate = self._fit(day - 1)
-            loss = _graded(*self._score(candidate, day, publish=False))["log_loss"] or 0.0
-            if is_afresh := self.judge(day, reason, (loss, present), f"on {record.day}"):
-                model = candidate if candidate.fitted.has_state else self._fit(day)
+            with self.trying(day, reason):
+                candidate = self._fit(day - 1)
+                loss = _graded(*self._score(candidate, day, publish=False))["log_loss"] or 0.0
+                if self.judge(day, reason, (loss, present), f"on {record.day}"):
+                    model, is_afresh = candidate if candidate.fitted.has_state else self._fit(day), True
         if model.fitted.has_state:
             model = train_clicks(
-                self._days.between(day, day), resume=model, trust=self.options.get("trust"), **self._reading
+                self._days.between(day, day, self._ignored),
+                resume=model,
+                trust=self.options.get("trust"),
+                **self._reading,
             )
         if model is not self.model:
             self.adopt(model, day, is_afresh=is_afresh)
@@ -108,20 +126,20 @@ class ClickRoutine(Routine):
             raise InputError(
                 f"Training needs rows from the {self._window} days up to {named(last_day)}, and there are none."
             )
-        return train_clicks(self._days.between(first_day, last_day), **self.options | self._reading)
+        return train_clicks(self._days.between(first_day, last_day, self._ignored), **self.options | self._reading)
 
     def _score(self, model: ClickModel, day: int, *, publish: bool) -> tuple[Floats, pl.Series]:
         """Each row's probability and label."""
-        label, kept = LabelColumn(self._label), []
+        label, kept = LabelColumn(self._days.label), []
 
         def frames() -> Iterator[pl.DataFrame]:
-            for frame in model.score_in_batches(self._days.between(day, day), **self._reading):
+            for frame in model.score_in_batches(self._days.between(day, day, self._ignored), **self._reading):
                 y = label.read(Batch(frame, lambda _: f"A row of {named(day)}"))
                 kept.append(frame.select("probability", y=y))
                 yield frame
 
         if publish:
-            self.publish(day, frames())
+            self.publish(day, frames(), is_latest=not self.journal.days or named(day) >= self.journal.days[-1].day)
         else:
             list(map(len, frames()))
         table = pl.concat(kept)

@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from propense.api.activity import train_activity
-from propense.api.arguments import names, plain
+from propense.api.arguments import checked_max_rows, names, plain, to_learner
 from propense.api.clicks import train_clicks
 from propense.api.daily.routine import OWN_OPTIONS
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.io.databases import Address, is_address
 from propense.io.notation import Notation
+from propense.io.sources import is_path
 from propense.tasks.daily.journal import Journal
 
 _KNOWN = {
     "activity": {*inspect.signature(train_activity).parameters, *(own.name for own in fields(Layout)), *OWN_OPTIONS}
-    - {"events", "layout", "previous", "window"},
+    - {"events", "layout", "previous", "window", "cluster"},
     "clicks": {*inspect.signature(train_clicks).parameters, *(own.name for own in fields(Notation)), *OWN_OPTIONS}
-    - {"table", "notation", "resume", "holdout"},
+    - {"table", "notation", "resume", "holdout", "cluster", "checkpoints"},
 }
 _PLACES = "users", "items", "out"
 _OF_THE_QUESTION = {
@@ -52,15 +53,26 @@ def settle(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Journal, 
         )
     journal.is_outdated |= any(name not in _NOT_OF_THE_MODEL for name in changed)
     journal.options |= kept
-    return journal, journal.options | given
+    options = {
+        name: value
+        for name, value in (journal.options | given).items()
+        if not (name in _PLACES and is_path(value) and not value)
+    }
+    get = options.get
+    to_learner(get("model", "auto"), get("calibration", "platt"), get("set"), get("seed", 0), get("members"))
+    checked_max_rows(get("max_rows"))
+    return journal, options
 
 
 def _to_keep(name: str, value: Any) -> Any:
     if name in _PLACES:
         if is_address(value):
             return str(Address.parse(value))
-        is_path = isinstance(value, str | os.PathLike)
-        return (str(Path(value).expanduser().absolute()) if value else "") if is_path else None
+        return (
+            (str(Path(value).expanduser().absolute()) if value else "")
+            if isinstance(value, str | os.PathLike)
+            else None
+        )
     if isinstance(value, Mapping):
         return {key: plain(own) for key, own in value.items()}
     is_plain = isinstance(plain(value), str | int | float) and not name.endswith("_action")

@@ -1,7 +1,8 @@
 """What the routines of both tasks share: the order of a run, and when a model is replaced."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
@@ -13,7 +14,7 @@ from propense.io.dates import to_date, to_day
 from propense.io.output import Destination, write_table
 from propense.metrics.grades import Grades
 from propense.partitions import Executor
-from propense.progress import counted, inform
+from propense.progress import counted, inform, note
 from propense.tasks.daily import guards
 from propense.tasks.daily.folder import Folder
 from propense.tasks.daily.journal import DayRecord, Journal
@@ -68,6 +69,9 @@ class Routine(ABC):
             self._guard(day, previous)
         done = []
         for own in range(day if previous is None else previous + 1, day + 1):
+            if own < day and not self.can_score(own):
+                note(f"{named(own)} is passed over: the data no longer has enough history before it.")
+                continue
             journal.days.append(record := self.do(own, force=force))
             journal.recent_rows = guards.rows_between(self.volume, own + 1 - guards.RECENT_DAYS, own)
             self.folder.save(journal)
@@ -82,8 +86,27 @@ class Routine(ABC):
         if previous is not None:
             guards.check_end(self.volume, self.end, previous, "the previous run")
             guards.check_past(self.volume, previous, self.journal.recent_rows)
-        if previous is None or day > previous:
-            guards.check_volume(self.volume, day, self.end)
+        if day >= self.last_day:
+            guards.check_trickle(self.volume, self.end)
+        for own in range(day, day - 1 if previous is None else previous, -1):
+            guards.check_volume(self.volume, own, self.end)
+
+    def is_ordinary(self, day: int) -> bool:
+        """Whether a day's grades say anything of the model."""
+        return True
+
+    def can_score(self, day: int) -> bool:
+        """Whether the data reaches back far enough."""
+        return day >= self.first_day
+
+    @contextmanager
+    def trying(self, day: int, reason: str) -> Iterator[None]:
+        """Around the training of a candidate. If that fails, the present model still scores the day."""
+        try:
+            yield
+        except InputError as error:
+            self.journal.tried_on, self.journal.is_outdated = named(day), False
+            self.decide(day, f"{reason}. It stays, since no candidate could be trained: {error}")
 
     @abstractmethod
     def do(self, day: int, *, force: bool) -> DayRecord:
@@ -107,7 +130,7 @@ class Routine(ABC):
             return None
         if age >= self.retrain_every:
             return f"The model was {counted(age, 'day')} old"
-        since = [record for record in journal.days if record.model >= journal.fitted_on]
+        since = [own for own in journal.days if own.model >= journal.fitted_on and self.is_ordinary(numbered(own.day))]
         return "The model had slipped" if has_slipped(since, test) else None
 
     def judge(self, day: int, reason: str, losses: tuple[float, float], days: str) -> bool:
@@ -131,10 +154,10 @@ class Routine(ABC):
             self.journal.afresh.append(named(day))
             self.journal.tried_on = named(day)
 
-    def publish(self, day: int, frames: Iterable[pl.DataFrame]) -> None:
-        """Write a day's scores to their file, and to ``--out``."""
-        frames = list(frames) if self._out else frames
+    def publish(self, day: int, frames: Iterable[pl.DataFrame], *, is_latest: bool = True) -> None:
+        """Write a day's scores to their file, and to ``--out``. A file there holds only the latest day."""
+        out = self._out if self._out and (is_latest or self._out.is_database) else None
+        frames = list(frames) if out else frames
         write_table(frames, self.folder.file("scores", f"{named(day)}.csv"))
-        if self._out:
-            dated = pl.lit(to_date(day)).alias("as_of")
-            self._out.write(frame if "as_of" in frame else frame.with_columns(dated) for frame in frames)
+        if out:
+            out.write(frame.with_columns(as_of=to_date(day)) for frame in frames)

@@ -69,6 +69,7 @@ def daily(
     as_of: Day | None = None,
     force: bool = False,
     restore: Day | None = None,
+    redo: Day | None = None,
     threads: int | None = None,
     **options: Any,
 ) -> DailyRun:
@@ -80,6 +81,7 @@ def daily(
         as_of: The day to do, declared complete.
         force: Go on although the log ends early or has lost most of its volume.
         restore: Put the model that learned through this day back in use. It needs no `data`.
+        redo: Do the days from this one on again, as after a repair of the data.
         threads: By default, all cores.
         **options: Those of `propense.train_activity` or `propense.train_clicks`; ``retrain_every`` (days);
             ``window`` (days of impressions); ``holdout``; and ``out``, a file or table that gets the scores too.
@@ -91,6 +93,8 @@ def daily(
     path, executor = Path(dir).expanduser(), Executor.local(threads)
     if not dir or (data is None and restore is None):
         raise InputError("daily needs the data and --dir; or --dir and --restore.")
+    if data is None and not (path / "daily.json").exists():
+        raise InputError(f"{path} is no folder of a daily run.")
     if is_path(data):
         if is_inside(path / "scores" / "day.csv", data):
             raise InputError(f"--dir {path} lies where the data is read from, so its scores would be read as data.")
@@ -100,6 +104,8 @@ def daily(
         journal, settled = settle(folder.journal(), options)
         if restore is not None:
             _restore(folder, journal, named(to_day(restore, "--restore")))
+        if redo is not None:
+            _go_back(folder, journal, named(to_day(redo, "--redo")))
         scored, regraded = list[DayRecord](), list[str]()
         try:
             if data is not None:
@@ -113,9 +119,22 @@ def daily(
     return DailyRun([record.day for record in scored], regraded, journal.model, journal.history())
 
 
+def _models(folder: Folder, journal: Journal) -> list[str]:
+    days = sorted(path.stem for path in folder.path.glob("models/*.propense"))
+    return [day for day in days if journal.days and journal.afresh[0] <= day <= journal.days[-1].day]
+
+
+def _go_back(folder: Folder, journal: Journal, day: str) -> None:
+    """It is saved with the first day that is done again."""
+    if not (journal.days and journal.days[0].day < day <= journal.days[-1].day):
+        raise InputError(f"--redo takes one of the folder's days after its first, and {day} is none.")
+    used = [record.model for record in journal.days if record.model < day]
+    journal.model = next(own for own in [*used[::-1], journal.afresh[0]] if folder.model(own).exists())
+    journal.forget_from(day)
+
+
 def _restore(folder: Folder, journal: Journal, day: str) -> None:
-    kept = sorted({journal.model, *(record.model for record in journal.days), *journal.afresh})
-    if day not in (kept := [own for own in kept if own and folder.model(own).exists()]):
+    if day not in (kept := _models(folder, journal)):
         raise InputError(f"{folder.path} has no model of {day}. It has: {', '.join(kept) or 'none'}.")
     if day != journal.model:
         load(folder.model(day))
@@ -126,7 +145,8 @@ def _restore(folder: Folder, journal: Journal, day: str) -> None:
 
 def _refresh(folder: Folder, journal: Journal) -> None:
     """The files that follow from the journal alone."""
-    folder.put("model.propense", folder.model(journal.model).read_bytes())
+    if folder.model(journal.model).exists():
+        folder.put("model.propense", folder.model(journal.model).read_bytes())
     write_csv([journal.history()], buffer := io.BytesIO())
     folder.put("history.csv", buffer.getvalue())
     folder.put("report.html", history_page(journal).encode())

@@ -25,6 +25,7 @@ _POSTGRES = re.compile(
 _SQLITE = re.compile(r"sqlite:///(?P<path>[^#]+)#(?P<what>.+)", re.DOTALL)
 _QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|values|table)\s)", re.IGNORECASE)
 _SECRETS = "password", "sslpassword"
+_SET_ASIDE: dict[str, dict[str, str]] = {}
 _DAY = "as_of"
 
 
@@ -57,7 +58,15 @@ class Address:
         secrets |= {"password": unquote(match["password"])} if match["password"] else {}
         others = "&".join("".join(pair) for pair in settings if pair[0] not in _SECRETS)
         user = f"{match['user']}@" if match["user"] else ""
-        return cls(f"postgresql://{user}{match['place']}{'?' * bool(others)}{others}", match["what"].strip(), secrets)
+        database = f"postgresql://{user}{match['place']}{'?' * bool(others)}{others}"
+        return cls(database, match["what"].strip(), secrets or _SET_ASIDE.get(database, {}))
+
+    @classmethod
+    def without_secrets(cls, text: str) -> str:
+        """An address that works in this process as `text` does, and that any message may show."""
+        address = cls.parse(text)
+        _SET_ASIDE[address.database] = address.secrets
+        return str(address)
 
     def __str__(self) -> str:
         return f"{self.database}#{self.what}"
@@ -94,12 +103,11 @@ class Address:
     def write(self, frames: Iterable[pl.DataFrame]) -> int:
         """In one transaction, replace the rows of the frames' ``as_of`` days, or all rows if they have no days."""
         first, written, days = next(frames := iter(frames)), 0, set[Any]()
-        is_dated = first.schema.get(_DAY) == pl.Date
+        is_dated = _DAY in first
         with self._session(writing=True) as session:
             execute, names = session.execute, list(map(_quoted, first.columns))
-            session.lock(self._table)
             columns = ", ".join(f"{name} {_sql_type(dtype)}" for name, dtype in zip(names, first.dtypes, strict=True))
-            execute(f"CREATE TABLE IF NOT EXISTS {self._table} ({columns})")
+            session.claim(self._table, columns)
             present = [column[0] for column in execute(f"SELECT * FROM {self._table} LIMIT 0").description]
             if not ({*first.columns} <= {*present} if is_dated else {*first.columns} == {*present}):
                 raise InputError(
@@ -110,7 +118,9 @@ class Address:
                 execute(f"DELETE FROM {self._table}")
             for frame in chain([first], frames):
                 for day in sorted({*frame[_DAY].unique().drop_nulls()} - days) if is_dated else ():
-                    execute(f"DELETE FROM {self._table} WHERE {_DAY} = '{day:%Y-%m-%d}'")
+                    if not re.fullmatch(r"[\w :./+-]*", str(day)):
+                        raise InputError(f"The column {_DAY!r} must hold days, and has {day!r}.")
+                    execute(f"DELETE FROM {self._table} WHERE {_DAY} = '{day}'")
                     days.add(day)
                 session.insert(f"{self._table} ({', '.join(names)})", frame)
                 written += frame.height

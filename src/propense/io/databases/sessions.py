@@ -37,8 +37,9 @@ class Sqlite:
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield cls(connection)
 
-    def lock(self, _table: str) -> None:
-        """The transaction already holds the whole file."""
+    def claim(self, table: str, columns: str) -> None:
+        """Create the table if it is missing. The transaction already holds the whole file."""
+        self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
 
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
         """At least one."""
@@ -77,28 +78,27 @@ class Postgres:
             connection.execute("SET LOCAL DateStyle = ISO")
             yield cls(connection)
 
-    def lock(self, table: str) -> None:
-        """Two writers of one day would each miss the other's rows, and leave both."""
+    def claim(self, table: str, columns: str) -> None:
+        """Create the table if it is missing, and lock it: two writers of one day would each miss the other's rows."""
         self.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
+        if self.execute("SELECT to_regclass(%s)", [table]).fetchone()[0] is None:  # Even IF NOT EXISTS needs the right.
+            self.execute(f"CREATE TABLE {table} ({columns})")
 
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
-        """At least one. Whole numbers and truth values keep their type, and the rest is text, as in a CSV file."""
+        """At least one. What `_typed` does not convert is text, as in a CSV file."""
         # In the binary protocol the server takes only one statement, so none can end the read-only transaction.
         described = self.execute(f"SELECT * FROM ({query}\n) AS own LIMIT 0", binary=True).description
         names, types = _names(described), self._connection.adapters.types
-        changes = []
-        for column, own in zip(map(pl.nth, range(len(names))), described, strict=True):
-            kind = types.get(own.type_code)
-            if kind and kind.array_oid == own.type_code:
-                changes.append(column.str.strip_chars("{}").str.replace_all('"', "").str.replace_all(",", "|") + "|")
-            elif kind and kind.name in ("bool", "int2", "int4", "int8"):
-                changes.append(column == "t" if kind.name == "bool" else column.cast(pl.Int64))
+        kinds = [_kind(types.get(own.type_code), own.type_code) for own in described]
         schema = dict.fromkeys(names, pl.String)
-        yield pl.DataFrame(schema=schema).with_columns(changes)
+        is_empty = True
         with self._connection.cursor().copy(f"COPY ({query}\n) TO STDOUT (FORMAT csv, FORCE_QUOTE *)") as copy:
             lines = iter(copy)
             while text := b"".join(islice(lines, _ROWS)):
-                yield pl.read_csv(text, has_header=False, schema=schema).with_columns(changes)
+                yield pl.DataFrame(map(_typed, pl.read_csv(text, has_header=False, schema=schema), kinds))
+                is_empty = False
+        if is_empty:
+            yield pl.DataFrame(schema=schema)
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
         """An empty cell is NULL."""
@@ -115,6 +115,26 @@ def _psycopg() -> Any:
     with needing_extra("db"):
         import psycopg
     return psycopg
+
+
+def _kind(known: Any, code: int) -> str:
+    return "" if known is None else "array" if known.array_oid == code else str(known.name)
+
+
+def _typed(text: pl.Series, kind: str) -> pl.Series:
+    """A number with a point must not stay text, where that could be taken for a mark between thousands."""
+    if kind == "array":
+        items = text.str.replace_all(r"([{,])NULL\b", "${1}").str.extract_all(r'"(?:[^"\\]|\\.)*"|[^{},]+')
+        return items.list.eval(pl.element().str.strip_chars('"')).list.join("|") + "|"
+    if (
+        kind in ("int2", "int4", "int8")
+        or kind in ("float4", "float8")
+        or (kind == "numeric" and text.str.contains(r"\.\d*[1-9]|\.000$").any())
+    ):
+        return text.cast(pl.Int64 if kind.startswith("int") else pl.Float64)
+    if kind == "date" and (days := text.str.to_date("%Y-%m-%d", strict=False)).null_count() == text.null_count():
+        return days
+    return text == "t" if kind == "bool" else text
 
 
 def _names(description: Sequence[Sequence[Any]]) -> list[str]:

@@ -7,6 +7,7 @@ from propense.arrays import Ints
 from propense.events.history import EventLog, Histories
 from propense.features.snapshots import Snapshots
 from propense.io.dates import to_date
+from propense.io.pieces import Scattered
 from propense.partitions import Executor
 from propense.progress import note, step
 
@@ -16,7 +17,7 @@ def default_days(log: EventLog, horizon: int) -> Ints:
     return np.arange(log.last_day, log.first_day - 1, -horizon)[::-1].copy()
 
 
-def export(snapshots: Snapshots, days: Ints, executor: Executor) -> pl.DataFrame:
+def export(snapshots: Snapshots, days: Ints, executor: Executor) -> Scattered:
     """User, ``as_of``, the features and ``label``, which is null where the horizon passes the log's end."""
     log = snapshots.log
     if days[-1] > log.last_day:
@@ -35,4 +36,4 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> pl.DataFrame
         table = pl.DataFrame({"as_of": pl.Series(rows.days).cast(pl.Date), **features, "label": label})
         return log.with_users(histories.users[rows.users], table)
 
-    return pl.concat(executor.map(of_partition, log.partitions))
+    return Scattered(executor.hold(of_partition, log.partitions), executor)

@@ -28,7 +28,7 @@ def with_own_vocabulary(log: EventLog, question: Question, users: Source, until:
     table = None
     attributes: tuple[Attribute, ...] = ()
     if users is not None:
-        table, seen = read_users(users, log.layout, until), _seen_by(log, until)
+        table, seen = read_users(users, log.layout, until), _seen_by(log, until, executor)
         attributes = fit_attributes(table, seen)
         report_unknown(table, attributes, seen)
     vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock, attributes)
@@ -38,7 +38,7 @@ def with_own_vocabulary(log: EventLog, question: Question, users: Source, until:
 def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
     """The model's features. Refuses a log from which they would mean something else than in training."""
     vocabulary, table = model.vocabulary, None
-    if vocabulary.has_clock and not log.has_clock and _only_midnight(log):
+    if vocabulary.has_clock and not log.has_clock and _only_midnight(log, executor):
         raise InputError(
             f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
@@ -52,7 +52,7 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
         table = users
     elif vocabulary.attributes:
         table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
-        report_unknown(table, vocabulary.attributes, _seen_by(log, log.last_day))
+        report_unknown(table, vocabulary.attributes, _seen_by(log, log.last_day, executor))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
     if model.known_actions is not None and log.layout.action:
@@ -95,16 +95,18 @@ def _check_contents(log: EventLog, model: Fitted) -> None:
         raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
 
 
-def _only_midnight(log: EventLog) -> bool:
-    return log.n_events >= 20 and not any((p.events.minutes % MINUTES_A_DAY).any() for p in log.partitions)
+def _only_midnight(log: EventLog, executor: Executor) -> bool:
+    return log.n_events >= 20 and not any(
+        executor.map(lambda own: (own.events.minutes % MINUTES_A_DAY).any(), log.partitions)
+    )
 
 
-def _seen_by(log: EventLog, day: int) -> pl.Series:
+def _seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:
     def seen(histories: Histories) -> pl.Series:
         users = np.flatnonzero(np.diff(histories.starts))
         return histories.users.gather(users[histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY <= day])
 
-    return pl.concat(map(seen, log.partitions))
+    return pl.concat(executor.map(seen, log.partitions))
 
 
 def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:

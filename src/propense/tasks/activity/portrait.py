@@ -45,7 +45,7 @@ def portray(
     assert snapshots.vocabulary
     log, test = snapshots.log, training.split.test
     days = np.array([log.last_day, test.last_day, log.last_day - movement_days(training)])
-    sample = log.some_users(_USERS)
+    sample = log.some_users(_USERS, executor)
     pieces = executor.map(lambda own: _snapshots_of(snapshots, own, np.unique(days), training.typical_gap), sample)
     users, features = pl.concat(piece[0] for piece in pieces).with_row_index("row"), pieces[0][2]
     x = np.hstack([piece[1] for piece in pieces])
@@ -70,7 +70,7 @@ def portray(
     )
     is_active = (explained["status"] == ACTIVE).to_numpy()
     usual_parts = tuple((parts[is_active] if is_active.any() else parts).mean(axis=0).tolist())
-    scale = sum(len(own.users) for own in log.partitions) / sum(len(own.users) for own in sample)
+    scale = sum(size.ids for size in log.sizes) / sum(len(own.users) for own in sample)
     tables = {
         "statuses": _statuses(now, scale),
         "reach": _reach(now, then, scale),

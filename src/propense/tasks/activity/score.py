@@ -12,6 +12,7 @@ from propense.features.scales import to_matrix
 from propense.features.snapshots import PartitionSnapshots, Snapshots
 from propense.features.standing import GONE, SLIPPING, STATUSES, Standing
 from propense.io.dates import to_date
+from propense.io.pieces import Scattered
 from propense.io.sources import Source
 from propense.metrics.measures import probabilities
 from propense.models.contributions import Parts
@@ -75,25 +76,30 @@ def for_scoring(model: Fitted, log: EventLog, users: Source, executor: Executor)
     return with_model(log, model, users, executor)
 
 
-def score(model: Fitted, log: EventLog, users: Source, n_reasons: int, executor: Executor) -> pl.DataFrame:
+def score(
+    model: Fitted, log: EventLog, users: Source, n_reasons: int, executor: Executor, top: int | None = None
+) -> Scattered:
     """One row a user on the log's last complete day, the most at risk first."""
     day, snapshots = log.last_day, for_scoring(model, log, users, executor)
     step("Scoring users")
 
-    def of_partition(histories: Histories) -> tuple[pl.DataFrame, int]:
+    def of_partition(histories: Histories) -> tuple[pl.DataFrame, int, int]:
         partition = snapshots.of(histories)
         table = Outlook(model, partition).table(n_reasons)
-        return table, len(rows_on(partition.visits, np.array([day]), None).days) - table.height
+        inactive = len(rows_on(partition.visits, np.array([day]), None).days) - table.height
+        return most_at_risk_first(table).head(top) if top else table, table.height, inactive
 
-    tables, inactive = zip(*executor.map(of_partition, log.partitions), strict=True)
+    held = executor.hold(of_partition, log.partitions)
+    scored, inactive = zip(*executor.map(lambda own: own[1:], held), strict=True)
     if sum(inactive):
         within = counted(model.question.active_within or 0, "day")
         note(f"Left out {counted(sum(inactive), 'user')} with no visit in the last {within}, as in training.")
-    if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(map(len, tables))):
+    if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(scored)):
         note(f"Left out {counted(others, 'user')} with no visit up to {to_date(day)}.")
-    table = most_at_risk_first(pl.concat(tables))
-    inform(f"Scored {counted(table.height, 'user')} as of {to_date(day)}.")
-    return as_given(table, model, log)
+    inform(f"Scored {counted(sum(scored), 'user')} as of {to_date(day)}.")
+    tables = executor.hold(lambda own: own[0], held)
+    tables = executor.hold(lambda own: most_at_risk_first(pl.concat(own)).head(top), [tables]) if top else tables
+    return Scattered(tables, executor, lambda table: as_given(most_at_risk_first(table), model, log))
 
 
 def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,79 +1,111 @@
 """Training on rows in memory: split, encode, fit, grade on the test rows, then refit on all."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from propense.arrays import Ints
+from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
 from propense.models.mixture import Mixture
+from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.progress import step
-from propense.tasks.clicks.encoded import RECIPES, Encoded, useful_crosses
+from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.fitted import Fitted, Training, graded
 from propense.tasks.clicks.health import Study
-from propense.tasks.clicks.holdout import latest_minute, split
+from propense.tasks.clicks.holdout import latest_minute, lots_of, split
 from propense.tasks.clicks.portrait import portray
 from propense.tasks.clicks.reading import NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
+from propense.team import ALONE, Team
 from propense.training import insights
 from propense.training.learner import fit, refit
+from propense.training.predictor import Predictor
 from propense.training.settings import Learner
+
+_DESCRIBED_ROWS = 20_000
+
+
+class Learned(NamedTuple):
+    """In a team, the encoder knows the IDs that a member uses, and the predictor has the weights that it owns."""
+
+    encoder: Encoder
+    predictor: Predictor
+    training: Training
+    tables: insights.Tables
 
 
 def kept_rows(rows: Impressions, at: Ints, keep_negatives: float, seed: int) -> Ints:
     """Those of the rows `at` that down-sampling keeps: all clicks, and a share of the misses."""
     if keep_negatives == 1:
         return at
-    chance = np.random.default_rng([seed, int(rows.groups[at[:1]].sum()) % 2**32]).random(len(at))
-    return at[(rows.y[at] == 1) | (chance < keep_negatives)]  # type: ignore[no-any-return]
+    return at[(rows.y[at] == 1) | (lots_of(rows.numbers[at], seed, 5) < keep_negatives)]  # type: ignore[no-any-return]
 
 
 def train_in_memory(
     rows: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float, executor: Executor
 ) -> Fitted:
+    """On one machine."""
+    learned, encoded = learn(rows, schema, learner, keep_negatives, executor, ALONE)
+    model = described(learned, rows, schema, study, learner, keep_negatives, executor)
+    if tree := insights.own_tree(learner, model.predictor):
+        sample = replace(encoded.sample, weights=np.where(encoded.sample.y, 1, 1 / keep_negatives))
+        return replace(model, tables={**model.tables, "rules": study.rules(tree, replace(encoded, sample=sample))})
+    return model
+
+
+def learn(
+    rows: Impressions, schema: Schema, learner: Learner, keep_negatives: float, executor: Executor, team: Team
+) -> tuple[Learned, Encoded]:
     """Choices are made on the validation rows, and the test rows are read once."""
     seed, recipes = learner.seed, learner.recipes(RECIPES)
-    parts = split(rows, seed, grouped=bool(schema.group))
-    learning, everything = (
-        rows.take(kept_rows(rows, at, keep_negatives, seed)) for at in (parts.train, np.arange(len(rows)))
-    )
-    crosses = useful_crosses(learning, schema, learner, executor)
-    encoded = Encoded.fit(learning, schema, learner, recipes, crosses)
-    valid = encoded.held_out(rows.take(parts.valid), keep_negatives)
-    chosen = fit(encoded.context(learner, executor), recipes, encoded.sample, valid)
+    parts, correction = split(rows, seed, grouped=bool(schema.group), team=team), float(np.log(keep_negatives))
+    learning = rows.take(kept_rows(rows, parts.train, keep_negatives, seed))
+    valid, test = rows.take(parts.valid), rows.take(parts.test)
+    crosses = useful_crosses(typical_rows(learning, seed, team), schema, learner, executor)
+    encoded = Encoded.fit(learning, schema, learner, recipes, crosses, team, [valid, test])
+    del learning
+    watched = encoded.held_out(valid, keep_negatives)
+    chosen = fit(encoded.context(learner, executor), recipes, encoded.sample, watched)
 
     step("Grading on the test rows")
-    test, correction = rows.take(parts.test), float(np.log(keep_negatives))
-    z = chosen.predictor.log_odds(encoded.held_out(test), executor) + correction
-    grades = graded(
-        test.y, z, test.groups, test.users(schema), rows.y[parts.train].sum(), len(parts.train), seed, executor
-    )
-    tables = insights.of_test(test.y, z) | insights.of_fit(chosen, encoded.sample, valid) | {"rules": study.rules()}
+    z = chosen.predictor.log_odds(sample := encoded.held_out(test), executor) + correction
+    y, z, groups, users = sample.pooled(test.y, z, test.groups, test.users(schema))
+    clicks, size = team.total(np.array([rows.y[parts.train].sum(), len(parts.train)]))
+    grades = graded(y, z, groups, users, clicks, size, seed, executor)
+    tables = insights.of_test(y, z) | insights.of_fit(chosen, encoded.sample, watched)
+    del encoded, watched, valid, test, sample
 
-    encoded = Encoded.fit(everything, schema, learner, recipes, crosses)
-    sample, legend = encoded.sample, Legend(encoded.encoder)
-    predictor, _ = refit(encoded.context(learner, executor), chosen, sample)
+    kept = kept_rows(rows, np.arange(len(rows)), keep_negatives, seed)
+    encoded = Encoded.fit(rows.take(kept) if len(kept) < len(rows) else rows, schema, learner, recipes, crosses, team)
+    predictor, _ = refit(encoded.context(learner, executor), chosen, encoded.sample)
     # Rows drawn within each label have exactly the table's rate, and tell the level better than rows learned by heart.
     # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
     if parts.how == "row":
         predictor = replace(predictor, calibration=chosen.predictor.calibration)
+    last, sizes = (
+        latest_minute(rows.minutes, team),
+        team.total(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)),
+    )
+    training = Training(*sizes.tolist(), None if last == NO_TIME else last, parts.how, False, 0, grades)  # type: ignore[call-arg]
+    return Learned(encoded.encoder, predictor.shifted(correction), training, tables), encoded
+
+
+def described(
+    learned: Learned, rows: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float,
+    executor: Executor,
+) -> Fitted:  # fmt: skip
+    """With what the report says of it, from some of its `rows`."""
+    encoder, predictor, training, tables = learned
+    some = rows.take(np.arange(0, len(rows), len(rows) // _DESCRIBED_ROWS + 1))
+    inputs = encoder.encode(some.raw, dense=predictor.reads_dense, sparse=predictor.reads_sparse, own_labels=some.y)
+    sample = Sample(inputs.dense, inputs.sparse, y=some.y, weights=np.ones(len(some)))
     mixtures = [member for member in predictor.members if isinstance(member, Mixture) and member.head.regions]
     collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
-    last = latest_minute(rows.minutes)
-    training = Training(
-        len(rows), int(rows.y.sum()), len(everything), None if last == NO_TIME else last, parts.how, False, collapsed,
-        grades,
-    )  # fmt: skip
-
-    sample, predictor = (
-        replace(sample, weights=np.where(sample.y, 1, 1 / keep_negatives)),
-        predictor.shifted(correction),
-    )
-    if tree := insights.own_tree(learner, predictor):
-        tables["rules"] = study.rules(tree, replace(encoded, sample=sample))
-    usual_parts, more = portray(predictor, legend, sample, everything.raw, executor)
+    usual_parts, more = portray(predictor, Legend(encoder), sample, some.raw, executor)
     return Fitted(
-        schema, learner, keep_negatives, encoded.encoder, predictor, predictor.reads_sparse, usual_parts, training,
-        study.health, tables | more,
+        schema, learner, keep_negatives, encoder, predictor, predictor.reads_sparse, usual_parts,
+        replace(training, collapsed_regions=collapsed), study.health, tables | more | {"rules": study.rules()},
     )  # fmt: skip

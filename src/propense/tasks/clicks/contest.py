@@ -10,12 +10,13 @@ from propense.metrics.measures import logit
 from propense.metrics.scorecard import Outcomes
 from propense.partitions import Executor
 from propense.resampling import Fold, Plan, bootstrap, drawn_again, k_fold, rolling
-from propense.tasks.clicks.encoded import RECIPES, Encoded, useful_crosses
+from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.holdout import ranks, split
 from propense.tasks.clicks.reading import NO_TIME, Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.tasks.clicks.summary import SPLITS
 from propense.tasks.comparing import Attempt, Contest, Round, require_both_labels
+from propense.team import ALONE
 from propense.training.calibration import Calibration, fit_line
 from propense.training.learner import fit
 from propense.training.settings import Learner
@@ -37,7 +38,13 @@ def contest(rows: Impressions, schema: Schema, learners: Sequence[Learner], plan
     def round_of(fold: Fold) -> Round:
         require_both_labels(rows.y[fold.train], rows.y[fold.valid])
         learning, tested = rows.take(fold.train), rows.take(fold.test)
-        encoded = Encoded.fit(learning, schema, settings, recipes, useful_crosses(learning, schema, settings, executor))
+        encoded = Encoded.fit(
+            learning,
+            schema,
+            settings,
+            recipes,
+            useful_crosses(typical_rows(learning, seed, ALONE), schema, settings, executor),
+        )
         valid, test = encoded.held_out(rows.take(fold.valid)), encoded.held_out(tested)
 
         def attempt(learner: Learner) -> Attempt:

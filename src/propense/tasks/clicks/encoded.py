@@ -1,25 +1,30 @@
 """Impressions as samples for the table learner, under an encoder that is fitted to the training rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from propense.encoding.encoder import Counted, Encoder
+from propense.arrays import Floats
+from propense.encoding.encoder import MOST_IDS, Counted, Encoder
 from propense.encoding.feedback import FOLDS
 from propense.encoding.legend import Legend
-from propense.models.sample import Sample
+from propense.models.mlr import Structure
+from propense.models.sample import Inputs, Sample
+from propense.models.sharded import Sharded
 from propense.partitions import Executor
 from propense.progress import step
 from propense.tasks.clicks.fitted import structure_of
 from propense.tasks.clicks.holdout import lots_of
 from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
+from propense.team import ALONE, Routes, Team
 from propense.training.context import Context
 from propense.training.learner import DENSE_RECIPES
 from propense.training.settings import Learner
 
 RECIPES = {"auto": ("linear and trees", "lr", "fm", "mlr"), "gbdt": ("linear and trees",)}
-_CROSSES = 24
+_CROSSES, _TYPICAL_ROWS = 24, 98_000
 _DEFAULTS = {
     "learning_rate": 0.06,
     "max_bin": 255,
@@ -39,30 +44,55 @@ class Encoded:
 
     encoder: Encoder
     sample: Sample
+    routes: Routes
 
     @classmethod
     def fit(
         cls, rows: Impressions, schema: Schema, learner: Learner, recipes: tuple[str, ...],
-        crosses: tuple[tuple[int, ...], ...] = (),
+        crosses: tuple[tuple[int, ...], ...] = (), team: Team = ALONE, also: Sequence[Impressions] = (),
     ) -> "Encoded":  # fmt: skip
-        """In the forms that `recipes` read."""
+        """In the forms that `recipes` read. `also` are the rows that will be `held_out`."""
         step(f"Encoding {len(rows):,} rows")
-        hash_bits, cascade = int(learner.parameters.get("hash_bits", 0)), bool(learner.parameters.get("cascade"))
-        counted, is_dense = _counted(rows, learner.seed), [name in DENSE_RECIPES for name in recipes]
-        encoder = Encoder.fit(schema.fields, rows.raw, counted, crosses, hash_bits, sparse_feedback=cascade)
+        get, counted, is_dense = (
+            learner.parameters.get,
+            _counted(rows, learner.seed),
+            [name in DENSE_RECIPES for name in recipes],
+        )
+        encoder = Encoder.fit(
+            schema.fields, rows.raw, counted, crosses, int(get("hash_bits", 0)), sparse_feedback=bool(get("cascade")),
+            most_ids=int(get("max_ids", MOST_IDS)), scaled_by=typical_rows(rows, learner.seed, team).raw, team=team,
+            also=[own.raw for own in also],
+        )  # fmt: skip
+        routes = Routes(team, encoder.keys)
         inputs = encoder.encode(rows.raw, dense=any(is_dense), sparse=not all(is_dense), counted=counted)
-        return cls(encoder, Sample(inputs.dense, inputs.sparse, y=rows.y, weights=np.ones(len(rows))))
+        return cls(encoder, _sample(inputs, rows, np.ones(len(rows)), routes), routes)
 
     def held_out(self, rows: Impressions, keep_negatives: float = 1.0) -> Sample:
         """Misses weigh what down-sampling would have left of them, so that all samples share one rate."""
         inputs = self.encoder.encode(
             rows.raw, dense=self.sample.dense is not None, sparse=self.sample.sparse is not None
         )
-        return Sample(inputs.dense, inputs.sparse, y=rows.y, weights=np.where(rows.y, 1.0, keep_negatives))
+        return _sample(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.routes)
 
     def context(self, learner: Learner, executor: Executor) -> Context:
         """For one fit to `sample`."""
-        return Context(learner, executor, structure_of(self.encoder, learner), _DEFAULTS, Legend(self.encoder).readable)
+        masks = vars(structure_of(self.encoder, learner)).values()
+        structure = Structure(*(None if own is None else self.routes.push(own.astype(np.float32)) > 0 for own in masks))
+        return Context(learner, executor, structure, _DEFAULTS, Legend(self.encoder).readable)
+
+
+def _sample(inputs: Inputs, rows: Impressions, weights: Floats, routes: Routes) -> Sample:
+    sparse = None if inputs.sparse is None else Sharded.of(inputs.sparse, routes)
+    return Sample(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.numbers)
+
+
+def typical_rows(rows: Impressions, seed: int, team: Team) -> Impressions:
+    """A sample in the table's order, which is the same whoever holds which rows."""
+    if (size := team.total(len(rows))) <= _TYPICAL_ROWS and team.size == 1:
+        return rows
+    own = rows.take(np.flatnonzero(lots_of(rows.numbers, seed, 6) < _TYPICAL_ROWS / size))
+    drawn = Impressions.join(team.gather(own.with_sides(()))).with_sides(rows.raw.sides)
+    return drawn.take(np.argsort(drawn.numbers, kind="stable"))
 
 
 def useful_crosses(

@@ -11,6 +11,7 @@ from propense.io.dates import MINUTES_A_DAY, to_date
 from propense.io.vocabulary import lots
 from propense.progress import counted, note
 from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.team import ALONE, Team
 
 TEST_SHARE, HELD_SHARE = 0.1, 0.25
 _FEWEST_OF_A_LABEL = 3
@@ -18,7 +19,7 @@ _FEWEST_OF_A_LABEL = 3
 
 def lots_of(groups: Ints, seed: int, purpose: int = 0) -> Floats:
     """A random number for each row that is the same within a group."""
-    return lots(groups.view(np.uint64), 4 * seed + purpose)
+    return lots(groups.view(np.uint64), 4 * seed + purpose % 4 + (purpose // 4 << 36))
 
 
 def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
@@ -31,17 +32,17 @@ def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
     return -firsts[index].astype(np.float64)
 
 
-def latest_minute(minutes: Ints) -> int:
+def latest_minute(minutes: Ints, team: Team = ALONE) -> int:
     """The last time, but for strays that lie further past the bulk of the rows than that is long."""
     minutes = minutes[minutes != NO_TIME]
-    if not len(minutes):
+    if not (size := team.total(len(minutes))):
         return NO_TIME
-    first, last = np.quantile(minutes, [0.005, 0.995], method="nearest").tolist()
+    first, last = team.nth(minutes, [round(share * (size - 1)) for share in (0.005, 0.995)])
     is_stray = minutes > last + max(last - first, 28 * MINUTES_A_DAY)
     if is_stray.any():
         day = to_date(minutes[is_stray].min() // MINUTES_A_DAY)
         note(f"{counted(is_stray.sum(), 'row')} dated {day} or later, far from the rest, will not count as the latest.")
-    return int(minutes[~is_stray].max())
+    return int(max(team.gather(minutes[~is_stray].max(initial=NO_TIME))))
 
 
 @dataclass(frozen=True)
@@ -54,33 +55,30 @@ class Parts:
     test: Ints
 
 
-def split(rows: Impressions, seed: int, *, grouped: bool) -> Parts:
+def split(rows: Impressions, seed: int, *, grouped: bool, team: Team = ALONE) -> Parts:
     """The first way of splitting that gives every part both labels."""
-    for how, rank in _ways(rows, seed, grouped=grouped):
-        test_end, held_end = np.quantile(rank, [TEST_SHARE, HELD_SHARE], method="lower")
-        parts = [
-            np.flatnonzero(flags)
-            for flags in (rank > held_end, (rank > test_end) & (rank <= held_end), rank <= test_end)
-        ]
-        scarcest = min(min(rows.y[part].sum(), len(part) - rows.y[part].sum()) for part in parts)
-        if 2 * len(parts[0]) >= len(rows) and scarcest >= (_FEWEST_OF_A_LABEL if how == "time" else 1):
-            return Parts(how, *parts)
-    clicks = int(rows.y.sum())
+    for how, part in _ways(rows, seed, team, grouped=grouped):
+        sizes = team.total(np.bincount(2 * part + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
+        if 2 * sizes[2].sum() >= sizes.sum() and sizes.min() >= (_FEWEST_OF_A_LABEL if how == "time" else 1):
+            return Parts(how, *(np.flatnonzero(part == own) for own in (2, 1, 0)))
     raise InputError(
-        f"The table has {counted(clicks, 'click')} in {counted(len(rows), 'row')}. Training, validating and testing "
-        f"need about 20 rows of each label or more{', in as many groups' * grouped}."
+        f"The table has {counted(sizes[:, 1].sum(), 'click')} in {counted(sizes.sum(), 'row')}. Training, "
+        f"validating and testing need about 20 rows of each label or more{', in as many groups' * grouped}."
     )
 
 
-def _ways(rows: Impressions, seed: int, *, grouped: bool) -> Iterator[tuple[str, Floats]]:
-    if (rows.minutes != NO_TIME).any():
-        yield "time", ranks(rows, seed, by_time=True)
-    rank = ranks(rows, seed, by_time=False)
-    if not grouped:
-        for label in 0, 1:
-            own = rows.y == label
-            rank[own] = (rank[own].argsort().argsort() + 0.5) / max(own.sum(), 1)
-    yield "group" if grouped else "row", rank
+def _ways(rows: Impressions, seed: int, team: Team, *, grouped: bool) -> Iterator[tuple[str, Ints]]:
+    """Each with 0 for a test row, 1 for a validation row and 2 for the others."""
+
+    def parted(rank: Floats) -> Ints:
+        return np.searchsorted(team.quantiles(rank, [TEST_SHARE, HELD_SHARE]), rank)
+
+    if team.total(np.count_nonzero(rows.minutes != NO_TIME)):
+        yield "time", parted(ranks(rows, seed, by_time=True))
+    rank, part = ranks(rows, seed, by_time=False), np.zeros(len(rows), np.int64)
+    for own in [slice(None)] if grouped else [rows.y == 0, rows.y == 1]:
+        part[own] = parted(rank[own])
+    yield "group" if grouped else "row", part
 
 
 class Reservoir:

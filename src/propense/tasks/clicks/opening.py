@@ -33,6 +33,7 @@ class Opened(NamedTuple):
     schema: Schema
     head: pl.DataFrame
     rows: Iterator[Impressions]
+    reader: Reader
 
 
 def open_labelled(
@@ -56,7 +57,8 @@ def open_labelled(
     has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", OWN, USER) for field in fields)
     schema = replace(schema, fields=fields, viewer=schema.viewer * has_viewer)
     used = {where: side for where, side in sides.items() if any(field.table == where for field in fields)}
-    return Opened(schema, first.frame, Reader(table, schema, used, notation).labelled(batches, executor))
+    reader = Reader(table, schema, used, notation)
+    return Opened(schema, first.frame, reader.labelled(batches, executor), reader)
 
 
 def with_structure(learner: Learner, asked: Asked, schema: Schema) -> Learner:

@@ -39,13 +39,19 @@ class Impressions:
     """A hash of each row's group, or else the row's number."""
     minutes: Ints
     """`NO_TIME` where there is none."""
+    numbers: Ints
+    """Among the table's labelled rows."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Ints) -> "Impressions":
         """The given rows."""
-        return Impressions(self.raw.take(rows), self.y[rows], self.groups[rows], self.minutes[rows])
+        return Impressions(self.raw.take(rows), self.y[rows], self.groups[rows], self.minutes[rows], self.numbers[rows])
+
+    def with_sides(self, sides: tuple[Cells, ...]) -> "Impressions":
+        """Rows travel between machines without their side tables."""
+        return replace(self, raw=replace(self.raw, sides=sides))
 
     def users(self, schema: Schema) -> Ints:
         """A hash of each row's user or, where that is not known, of its group."""
@@ -55,7 +61,7 @@ class Impressions:
     @classmethod
     def join(cls, parts: Sequence["Impressions"]) -> "Impressions":
         """The rows of all parts."""
-        columns = zip(*((part.y, part.groups, part.minutes) for part in parts), strict=True)
+        columns = zip(*((part.y, part.groups, part.minutes, part.numbers) for part in parts), strict=True)
         return (
             parts[0] if len(parts) == 1 else cls(Raw.join([part.raw for part in parts]), *map(np.concatenate, columns))
         )
@@ -103,12 +109,12 @@ class Reader:
         self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation,
         cells: tuple[Cells, ...] | None = None,
     ) -> None:  # fmt: skip
-        self.table, self.schema, self._sides, self._given = table, schema, sides, given
+        self.table, self.schema, self.sides, self._given = table, schema, sides, given
         self._fields = [field for field in schema.fields if field.table == OWN]
         numbers = [field.column for field in self._fields if field.kind == "number"]
         self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
         self._orders: dict[str, str | None] = {}
-        self._side_cells = side_cells(schema, sides) if cells is None else cells
+        self.side_cells = side_cells(schema, sides) if cells is None else cells
 
     def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
         """Those that are needed."""
@@ -121,8 +127,8 @@ class Reader:
     @property
     def keys(self) -> list[str]:
         """The columns that lead into the side tables."""
-        is_dated = any(side.is_dated for side in self._sides.values())
-        return [getattr(self.schema, _ROLES[where]) for where in self._sides] + [self.schema.time] * is_dated
+        is_dated = any(side.is_dated for side in self.sides.values())
+        return [getattr(self.schema, _ROLES[where]) for where in self.sides] + [self.schema.time] * is_dated
 
     def minutes(self, batch: Batch, column: str) -> pl.Series:
         """A time column."""
@@ -146,10 +152,10 @@ class Reader:
         check_ids(batch, column)
         keys = id_text(batch.frame[column]).fill_null("")
         times, time = np.zeros(len(keys), np.int64), self.schema.time
-        if self._sides[where].is_dated:
+        if self.sides[where].is_dated:
             read = to_milliseconds(batch, time, self.schema.notation.timezone, self._order(time))
             times = read.fill_null(np.iinfo(np.int64).min).to_numpy()
-        return self._sides[where].entries(keys, np.arange(len(keys)), times)
+        return self.sides[where].entries(keys, np.arange(len(keys)), times)
 
     def raw(self, batch: Batch) -> Raw:
         """The features of every row."""
@@ -162,16 +168,25 @@ class Reader:
             lambda name: self._numbers[name].read(batch),
             lambda name: self.minutes(batch, name),
         )
-        return Raw(own, self._side_cells, self.links(batch))
+        return Raw(own, self.side_cells, self.links(batch))
 
     def links(self, batch: Batch) -> Ints:
         """Each row's place in `side_cells`."""
-        entries = np.array([self.entries(batch, where) for where in self._sides], np.int64)
+        entries = np.array([self.entries(batch, where) for where in self.sides], np.int64)
         return entries.reshape(-1, batch.frame.height).T + 1
 
     def labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
         """The rows that have a label."""
-        label, rows, unlabelled, unlisted = LabelColumn(self.schema.label), 0, 0, np.zeros(len(self._sides), int)
+        yield from self.converted(batches, tally := self.new_tally(), executor)
+        self.report(tally)
+
+    def new_tally(self) -> Ints:
+        """Of the rows with a label, those without, and those that each side table lacks."""
+        return np.zeros(2 + len(self.sides), np.int64)
+
+    def converted(self, batches: Iterable[Batch], tally: Ints, executor: Executor) -> Iterator[Impressions]:
+        """`labelled`, for a piece of the table."""
+        label = LabelColumn(self.schema.label)
 
         def convert(pair: tuple[Batch, pl.Series]) -> Impressions:
             batch, y = pair
@@ -179,30 +194,34 @@ class Reader:
             if self.schema.group:
                 names = id_text(batch.frame[self.schema.group])
                 groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
-            return Impressions(self.raw(batch), y.to_numpy().astype(np.float64), groups, self.times(batch))
+            return Impressions(self.raw(batch), y.to_numpy().astype(np.float64), groups, self.times(batch), groups)
 
         def with_labels() -> Iterator[tuple[Batch, pl.Series]]:
-            nonlocal unlabelled
             for batch in batches:
                 y = label.read(batch)
-                unlabelled += y.null_count()
+                tally[1] += y.null_count()
                 if y.count():
                     yield batch.filter(y.is_not_null()), y.drop_nulls()
 
         for chunk in executor.stream(convert, with_labels()):
+            numbers = tally[0] + np.arange(len(chunk))
             # A row without a group is a group of its own.
-            yield replace(chunk, groups=np.where(chunk.groups == 0, np.arange(rows, rows + len(chunk)), chunk.groups))
-            rows, unlisted = rows + len(chunk), unlisted + (chunk.raw.links == 0).sum(axis=0)
-            step(f"Reading impressions: {rows:,} so far")
+            yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), numbers=numbers)
+            tally += [len(chunk), 0, *(chunk.raw.links == 0).sum(axis=0)]
+            step(f"Reading impressions: {tally[0]:,} so far")
+
+    def report(self, tally: Ints) -> None:
+        """Say what the whole table lacked."""
+        rows, unlabelled, *unlisted = tally.tolist()
         if not rows:
             raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
         if unlabelled:
             note(f"Left out {counted(unlabelled, 'row')} with no label.")
         self.report_unlisted(unlisted, rows)
 
-    def report_unlisted(self, unlisted: Ints, rows: int) -> None:
+    def report_unlisted(self, unlisted: Sequence[int], rows: int) -> None:
         """Say how many rows found no entry in each side table."""
-        for (where, side), missing in zip(self._sides.items(), unlisted, strict=True):
+        for (where, side), missing in zip(self.sides.items(), unlisted, strict=True):
             if missing == rows >= 100:
                 raise InputError(
                     f"{side.source.name} has no entry for any {_ROLES[where]} of {self.table.name}"

@@ -1,6 +1,6 @@
 """Scoring impressions, with their reasons if those are asked for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,13 +12,14 @@ from propense.encoding.raw import Raw
 from propense.errors import InputError
 from propense.io.notation import Notation
 from propense.io.output import flat
+from propense.io.pieces import Scattered, pieces_of
 from propense.io.sources import Source
 from propense.io.table import Batch, Table, find_column
 from propense.metrics.measures import probabilities
 from propense.partitions import Executor
 from propense.progress import counted, note, step
 from propense.tasks.clicks.fitted import Fitted
-from propense.tasks.clicks.reading import Reader, chunks, peek, read_sides
+from propense.tasks.clicks.reading import CHUNK_ROWS, Reader, chunks, read_sides
 from propense.tasks.explanation import Explanation
 from propense.tasks.reasons import LEAST_LOG_ODDS, top_reasons
 
@@ -42,29 +43,51 @@ class Scorer:
         needed = self._reader.columns(labelled=False, positions=not self._fixed)
         self._names = {name: find_column(name, table.columns, table.name) for name in needed}
 
-    def score(self, n_reasons: int, executor: Executor) -> Iterator[pl.DataFrame]:
+    def score(self, n_reasons: int, executor: Executor) -> Iterable[pl.DataFrame]:
         """The table's rows in order, each with its ``probability``."""
-        model, table = self._model, self._table
         for name in "probability", *(f"reason_{place + 1}" for place in range(n_reasons)):
-            if name in table.columns:
-                raise InputError(f"{table.name} already has a column {name!r}. Rename or remove it.")
+            if name in self._table.columns:
+                raise InputError(f"{self._table.name} already has a column {name!r}. Rename or remove it.")
+        return (self._by_workers if executor.is_cluster else self._streamed)(n_reasons, executor)
 
-        def of_batch(batch: Batch) -> tuple[pl.DataFrame, Ints, Ints]:
-            needed, raw = self._read(batch)
-            frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
-            if n_reasons:
-                say = partial(self._phrases, needed)
-                frame = frame.hstack(top_reasons(model.parts(raw).values, n_reasons, LEAST_LOG_ODDS, say))
-            unknown = np.concatenate([model.unseen(raw), np.isnan(raw.own.numbers).sum(axis=0)])
-            return frame, unknown, (raw.links == 0).sum(axis=0)
-
-        rows, unseen, unlisted = 0, 0, 0
-        for frame, own_unseen, own_unlisted in executor.stream(of_batch, peek(chunks(table, table.columns), table)[1]):
-            rows, unseen, unlisted = rows + frame.height, unseen + own_unseen, unlisted + own_unlisted  # type: ignore[assignment]
-            step(f"Scoring impressions: {rows:,} so far")
+    def _streamed(self, n_reasons: int, executor: Executor) -> Iterator[pl.DataFrame]:
+        tallies, batches = [], chunks(self._table, self._table.columns)
+        for frame, tally in executor.stream(partial(self._of_batch, n_reasons), batches):
+            tallies.append(tally)
+            step(f"Scoring impressions: {len(tallies) * CHUNK_ROWS:,} so far")
             yield frame
-        self._reader.report_unlisted(np.atleast_1d(unlisted), rows)
-        _report_unknown(model, np.atleast_1d(unseen) / rows)
+        self._report(tallies)
+
+    def _by_workers(self, n_reasons: int, executor: Executor) -> Scattered:
+        columns = self._table.columns
+        step("Scoring impressions on the cluster")
+        held = executor.hold(
+            lambda piece: [self._of_batch(n_reasons, own) for own in chunks(piece, columns)], pieces_of(self._table)
+        )
+        tallies = executor.map(lambda scored: [tally for _, tally in scored], held)
+        self._report([tally for own in tallies for tally in own])
+        filled = [own for own, found in zip(held, tallies, strict=True) if found]
+        return Scattered(
+            executor.hold(lambda own: pl.concat([frame for frame, _ in own], how="vertical_relaxed"), filled), executor
+        )
+
+    def _of_batch(self, n_reasons: int, batch: Batch) -> tuple[pl.DataFrame, Ints]:
+        """With a tally of its rows, of those that each side table lacks, and of unknown values."""
+        model, (needed, raw) = self._model, self._read(batch)
+        frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
+        if n_reasons:
+            say = partial(self._phrases, needed)
+            frame = frame.hstack(top_reasons(model.parts(raw).values, n_reasons, LEAST_LOG_ODDS, say))
+        return frame, np.r_[
+            frame.height, (raw.links == 0).sum(axis=0), model.unseen(raw), np.isnan(raw.own.numbers).sum(axis=0)
+        ]
+
+    def _report(self, tallies: list[Ints]) -> None:
+        if not tallies:
+            raise InputError(f"{self._table.name} has no rows. It needs a header and rows of impressions.")
+        rows, *others = np.sum(tallies, axis=0).tolist()
+        self._reader.report_unlisted(others[: len(self._sides)], rows)
+        _report_unknown(self._model, np.array(others[len(self._sides) :]) / rows)
 
     def explain(self, row: int) -> Explanation:
         """One row, counted from 1."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 from propense.errors import InputError
 from propense.io.notation import Notation
@@ -16,12 +17,24 @@ from propense.tasks.clicks.health import Study, study
 from propense.tasks.clicks.opening import Opened, sample_of
 from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
 from propense.tasks.clicks.stream import can_stream, train_online, untrained
+from propense.tasks.clicks.together import HeldRows, can_learn_together, train_together
 from propense.training.settings import Learner
 
+_CHECKED_ROWS = 100_000
 
-def train(opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, executor: Executor) -> Fitted:
+
+def train(
+    opened: Opened,
+    learner: Learner,
+    keep_negatives: float,
+    max_rows: int,
+    executor: Executor,
+    checkpoints: Path | None = None,
+) -> Fitted:
     """Up to `max_rows` are learned in memory. More are streamed, or sampled for learners that cannot stream."""
-    schema, _, rows = opened
+    if executor.is_cluster:
+        return _on_cluster(opened, learner, keep_negatives, max_rows, checkpoints, executor)
+    schema, _, rows, _ = opened
     held, size = [], 0
     for chunk in rows:
         held.append(chunk)
@@ -37,8 +50,38 @@ def train(opened: Opened, learner: Learner, keep_negatives: float, max_rows: int
         start = untrained(held[0], schema, checked, learner, keep_negatives, executor)
         return train_online(chain(_emptying(held), rows), start, checked, executor)
     sample, seen, clicks = sample_of(chain(_emptying(held), rows), max_rows, learner.seed)
-    checked = _checked(opened, sample, "A sample of ", learner)
-    model = train_in_memory(sample, schema, checked, learner, keep_negatives, executor)
+    return _from_sample(opened, sample, (seen, clicks), learner, keep_negatives, executor)
+
+
+def _on_cluster(
+    opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, checkpoints: Path | None, executor: Executor
+) -> Fitted:
+    if learner.solver == "online":
+        raise InputError("The online solver takes one pass in order, on one machine. Leave out --cluster.")
+    held = HeldRows(opened.reader, executor)
+    if can_learn_together(learner):
+        some = held.sample(_CHECKED_ROWS, learner.seed)
+        checked = _checked(opened, some, "A sample of " * (len(some) < held.rows), learner)
+        return train_together(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
+    sample = held.sample(max_rows, learner.seed)
+    inform(
+        f"Only lr and mlr learn on the cluster. The workers drew {len(sample):,} of the {held.rows:,} rows "
+        "(--max-rows), and this machine learns from those."
+    )
+    return _from_sample(opened, sample, (held.rows, held.clicks), learner, keep_negatives, executor)
+
+
+def _from_sample(
+    opened: Opened,
+    sample: Impressions,
+    whole: tuple[int, int],
+    learner: Learner,
+    keep_negatives: float,
+    executor: Executor,
+) -> Fitted:
+    seen, clicks = whole
+    checked = _checked(opened, sample, "A sample of " * (len(sample) < seen), learner)
+    model = train_in_memory(sample, opened.schema, checked, learner, keep_negatives, executor)
     return replace(model, training=replace(model.training, rows=seen, clicks=clicks))
 
 
@@ -52,7 +95,7 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
     reader = Reader(table, model.schema, read_sides(model.schema, sides), notation)
     head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
     first = next(rows := reader.labelled(batches, executor))
-    checked = _checked(Opened(model.schema, head.frame, rows), first, "The first ", model.learner)
+    checked = _checked(Opened(model.schema, head.frame, rows, reader), first, "The first ", model.learner)
     return train_online(chain([first], rows), model, checked, executor)
 
 

@@ -11,6 +11,7 @@ from propense.progress import counted
 RECENT_DAYS = 28
 _LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
 """Of the usual rows, for the last so many days. The fewer the days, the more they vary by chance."""
+_LEAST_IN_HOLIDAYS = {7: 0.05}
 _ADVICE = "Check the export. If this is real, run once with --force."
 
 
@@ -36,11 +37,10 @@ def check_past(volume: Volume, day: int, rows_then: int) -> None:
 
 
 def check_volume(volume: Volume, day: int, end: int) -> None:
-    """The days up to `day` must have most of their usual rows. If the log recovers later, they were holidays."""
+    """The days up to `day` must have most of their usual rows. If it recovers within a week, they were holidays."""
     later = np.arange(day + 1, min(end, day + 60) + 1)
-    if (volume.on(later) > _usual(volume, later, day) / 2).any():
-        return
-    for span, share in _LEAST_SHARES.items():
+    has_recovered = (volume.on(later) > _usual(volume, later, day) / 2).any()
+    for span, share in (_LEAST_IN_HOLIDAYS if has_recovered else _LEAST_SHARES).items():
         days = np.arange(day + 1 - span, day + 1)
         rows, usual = volume.on(days).sum(), _usual(volume, days, day - span).sum()
         if rows < share * usual and usual - rows > 4 * np.sqrt(usual):
@@ -48,6 +48,12 @@ def check_volume(volume: Volume, day: int, end: int) -> None:
                 f"The log has {counted(rows, 'row')} for the {counted(span, 'day')} up to {to_date(day)}, where "
                 f"{usual:,.0f} are usual. {_ADVICE}"
             )
+
+
+def check_trickle(volume: Volume, end: int) -> None:
+    """Rows that go on thinly after the log's `end` were left out as strays, but may be all that still arrives."""
+    if len(after := volume.days[(volume.days > end) & (volume.days <= end + RECENT_DAYS)]) >= 3:
+        check_volume(volume, int(after[-1]), end)
 
 
 def _usual(volume: Volume, days: Ints, until: int) -> Floats:

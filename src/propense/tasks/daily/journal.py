@@ -27,7 +27,7 @@ class DayRecord:
     """Users, since the day before."""
     grades: dict[str, float | None] = field(default_factory=dict)
     graded_rows: int = 0
-    """The rows that the log had of the days graded on. More later are late events."""
+    """How much the data had of the days graded on. More later is what came late."""
 
 
 @dataclass
@@ -53,6 +53,13 @@ class Journal:
     def fitted_on(self) -> str:
         """When the model in use, or the one that it was resumed from, was trained."""
         return max(day for day in self.afresh if day <= self.model)
+
+    def forget_from(self, day: str) -> None:
+        """Go back to the eve of a day, which must not be the first."""
+        self.days = [record for record in self.days if record.day < day]
+        self.decisions = [own for own in self.decisions if own[0] < day]
+        self.afresh, self.recent_rows = [own for own in self.afresh if own < day], 0
+        self.tried_on = self.afresh[-1]
 
     def to_plain(self) -> dict[str, Any]:
         """For JSON."""

@@ -14,7 +14,7 @@ from propense.tasks.daily.journal import DayRecord
 
 _MEASURES = "observed", "log_loss", "brier", "auc", "calibration_error"
 _JUDGED_DAYS, _FEWEST_JUDGED_DAYS = 7, 3
-_SLIPPED = 1.05
+_SLIPPED, _OFF_LEVEL = 1.05, 0.2
 
 
 def note_drift(record: DayRecord, reference: pl.DataFrame | None, today: pl.DataFrame, independent: int) -> None:
@@ -33,13 +33,14 @@ def grades_of(y: Floats, p: Floats) -> dict[str, float | None]:
 
 
 def has_slipped(records: Sequence[DayRecord], test: Grades | None) -> bool:
-    """Whether the latest graded days are clearly worse than the test, each against knowing only its own rate."""
+    """Whether the latest graded days are off level, or worse than the test against knowing only their rates."""
     graded = [own.grades for own in records if 0 < (own.grades.get("observed") or 0) < 1][-_JUDGED_DAYS:]
     if len(graded) < _FEWEST_JUDGED_DAYS or not (test and 0 < test.observed.value < 1):
         return False
     losses, rates = np.array([(own["log_loss"], own["observed"]) for own in graded]).T
     then = test.log_loss.value / _entropy(np.array(test.observed.value))
-    return bool(losses.sum() / _entropy(rates).sum() > _SLIPPED * then)
+    level = np.mean([own.predicted or 0 for own in records if own.grades in graded]) / rates.mean()
+    return bool(losses.sum() / _entropy(rates).sum() > _SLIPPED * then or abs(level - 1) > _OFF_LEVEL)
 
 
 def _entropy(rates: Floats) -> Floats:

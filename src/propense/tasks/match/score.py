@@ -11,7 +11,6 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.events.interactions import Interactions
 from propense.io.ids import common_dtype
-from propense.io.side_table import SideTable
 from propense.io.sources import Source
 from propense.io.table import listed
 from propense.io.vocabulary import Vocabulary
@@ -60,6 +59,11 @@ class Lister:
         self._numbers, self._as_given = Vocabulary(), dict[pl.DataType, pl.Series]()
         self._numbers.add(self.catalogue)
 
+    @property
+    def others(self) -> pl.Series:
+        """The users of the table of users."""
+        return self.user_side.keys if self.user_side else pl.Series(dtype=pl.String)
+
     def numbers(self, items: pl.Series) -> Ints:
         """Each item's place in the catalogue, or -1."""
         return self._numbers.find(items)
@@ -92,15 +96,17 @@ class Lister:
         pasts = Pasts.of(log.user[known], item[known], log.times[known], len(names), self.model.clock)
         return Users(pasts, self.model.user_attributes.of(self.user_side, names, self._until))
 
-    def lists(self, log: Interactions, wanted: Wanted, executor: Executor, *, everyone: bool) -> Iterator[pl.DataFrame]:
-        """For the log's users and, with `everyone`, for those who are only in the table of users."""
+    def lists(
+        self, log: Interactions, wanted: Wanted, executor: Executor, others: pl.Series | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """For the log's users, and for `others`."""
         model, source = self.model, wanted.source or self.model.source
         if source not in (known := dict.fromkeys([model.source, *model.sources.names])):
             raise InputError(f"--source takes {', '.join(known)} for this model; not {source!r}.")
         columns = [log.columns.user or "", log.columns.item or "", "rank", "score"]
         if len(set(columns)) < len(columns):
             raise InputError("The user or item column is called 'rank' or 'score', like one of the result. Rename it.")
-        names = _with_others(log.users, self.user_side if everyone else None)
+        names = log.users if others is None else pl.concat([log.users, others]).unique(maintain_order=True)
         users, shown = self.users(log, names), names.cast(common_dtype({log.dtypes[0]}, names))
         items, order = self._items(log.dtypes[1]), shown.arg_sort().to_numpy()
         sources, k = (model.sources.names, max(wanted.top, CANDIDATES)) if source == FUSED else ([source], wanted.top)
@@ -111,7 +117,7 @@ class Lister:
             owners = best.entry_rows
             ranks = np.arange(1, len(owners) + 1) - best.starts[owners]
             own = shown.gather(order[rows][owners]), items.gather(best.columns), ranks, best.values.astype(np.float64)
-            step(f"Listing items: {rows[-1] + 1:,} users so far")
+            step(f"Listing items: {rows.max(initial=0) + 1:,} users so far")
             return pl.DataFrame(dict(zip(columns, own, strict=True)))
 
         yield from in_chunks(of_chunk, len(names), k, executor)
@@ -121,7 +127,3 @@ class Lister:
         if dtype not in self._as_given:
             self._as_given[dtype] = self.catalogue.cast(common_dtype({dtype}, self.catalogue))
         return self._as_given[dtype]
-
-
-def _with_others(users: pl.Series, side: SideTable | None) -> pl.Series:
-    return users if side is None else pl.concat([users, side.keys]).unique(maintain_order=True)

@@ -1,0 +1,95 @@
+"""Tables in pieces that workers read and write by themselves."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from propense.arrays import Ints
+from propense.errors import InputError
+from propense.io.ids import id_text
+from propense.io.table import Table
+from propense.io.typed import TypedTable
+from propense.io.vocabulary import stable_hash
+from propense.partitions import Executor
+
+_PIECE_ROWS = 500_000
+
+
+def pieces_of(table: Table) -> list[Table]:
+    """A file each, or a run of a Parquet file's rows. They keep the table's order."""
+    parts = (
+        own for part in table.parts for own in (part.split(_PIECE_ROWS) if isinstance(part, TypedTable) else [part])
+    )
+    return [Table(table.name, [part]) for part in parts]
+
+
+def parts_of(ids: pl.Series, n_parts: int) -> Ints:
+    """Each ID's part. The parts stand in the order of the IDs' hashes."""
+    hashes = stable_hash(id_text(ids).fill_null(""))
+    return ((hashes >> np.uint64(32)) * np.uint64(n_parts) >> np.uint64(32)).astype(np.int64)
+
+
+def dealt(frame: pl.DataFrame, column: str, n_parts: int) -> list[pl.DataFrame]:
+    """Its rows by `parts_of` a column."""
+    parts = frame.with_columns(pl.Series("\0", parts_of(frame[column], n_parts))).partition_by(
+        "\0", as_dict=True, include_key=False
+    )
+    return [parts.get((part,), frame.clear()) for part in range(n_parts)]
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """A result whose parts are held where they were computed."""
+
+    parts: Sequence[pl.DataFrame]
+    executor: Executor
+    finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame
+    """Makes one part, or all of them together, into what users get."""
+
+    def joined(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """Of the parts themselves."""
+        return self.finish(pl.concat([part for part in parts if part.height] or parts[:1], how="vertical_relaxed"))
+
+    def whole(self) -> pl.DataFrame:
+        """Brought here."""
+        return self.joined(self.executor.fetch(self.parts))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        yield self.whole()
+
+
+def check_folder(path: Path) -> None:
+    """Only an earlier result may be replaced."""
+    if path.is_file() or (path.is_dir() and not all(own.match("part-?????.parquet") for own in path.iterdir())):
+        raise InputError(f"--out {path}{os.sep} holds something other than an earlier result. Name another folder.")
+    if not path.parent.is_dir():
+        raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist.")
+
+
+def write_folder(write: Callable[[Callable[[int, pl.DataFrame], int]], Sequence[int]], path: Path) -> int:
+    """`write` is given a function that writes one numbered part. The folder takes its place once all are whole."""
+    draft, old = (path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.{end}") for end in ("part", "old"))
+
+    def write_part(number: int, frame: pl.DataFrame) -> int:
+        frame.write_parquet(draft / f"part-{number:05}.parquet")
+        return frame.height
+
+    draft.mkdir()
+    try:
+        rows = sum(write(write_part))
+        check_folder(path)
+        if path.exists():
+            path.rename(old)
+        draft.rename(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        for own in draft, old:
+            shutil.rmtree(own, ignore_errors=True)
+    return rows

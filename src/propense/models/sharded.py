@@ -1,0 +1,51 @@
+"""One member's rows, multiplied by a table of which that member owns only some rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from propense.arrays import Floats, Ints
+from propense.models.design import Design
+from propense.partitions import Executor
+from propense.team import Routes, Team
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharded(Design):
+    """To a solver it is a `Design` of the owned features alone. Forward it pulls weights, and backward it pushes."""
+
+    local: Design
+    """Over the features that these rows use."""
+    routes: Routes
+
+    @classmethod
+    def of(cls, local: Design, routes: Routes) -> Design:
+        """For a team of one, `local` itself."""
+        return local if routes.team.size == 1 else cls(local.own, len(routes.owned), local=local, routes=routes)
+
+    @property
+    def team(self) -> Team:
+        """See `Design`."""
+        return self.routes.team
+
+    def take(self, rows: Ints) -> Design:
+        """See `Design`."""
+        return self.of(self.local.take(rows), self.routes)
+
+    def _mapped(self, change: Callable[[Floats], Floats]) -> Design:
+        return self.of(self.local._mapped(change), self.routes)
+
+    def forward(
+        self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
+    ) -> tuple[Floats, list[Result]]:
+        """See `Design`."""
+        return self.local.forward(self.routes.pull(table), width, executor, then)
+
+    def backward(self, by_row: Floats, executor: Executor, out: Floats | None = None) -> Floats:
+        """See `Design`."""
+        sums = self.routes.push(self.local.backward(by_row, executor))
+        if out is not None:
+            out[:] = sums
+        return sums

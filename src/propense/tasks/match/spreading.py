@@ -1,0 +1,69 @@
+"""A log of interactions on a cluster: shuffled by user for listing, or thinned to some users for training."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from propense.errors import InputError
+from propense.events.interactions import Columns, Interactions, read_interactions
+from propense.io.pieces import Scattered, dealt, parts_of, pieces_of
+from propense.io.table import Table
+from propense.io.typed import TypedTable
+from propense.partitions import Executor
+from propense.progress import inform
+from propense.tasks.match.score import Lister, Wanted
+
+_PARTITION_ROWS, _SAMPLED_ROWS = 2_000_000, 20_000_000
+_LOTS = 1 << 20
+
+
+def _frames(table: Table, columns: Columns, executor: Executor) -> tuple[list[list[pl.DataFrame]], int]:
+    """Each piece's, held; and their number of rows."""
+    names = list(columns.filled.values())
+    held = executor.hold(lambda piece: [batch.frame for batch in piece.batches(names)], pieces_of(table))
+    if not (rows := sum(executor.map(lambda own: sum(map(len, own)), held))):
+        raise InputError(f"{table.name} has no rows. It needs rows with a user and an item.")
+    return held, rows
+
+
+def _as_table(name: str, frames: Iterable[pl.DataFrame]) -> Table:
+    return Table(name, [TypedTable(f"a part of {name}", frame.lazy()) for frame in frames])
+
+
+def sample_of_users(table: Table, asked: Columns, until: int | None, executor: Executor) -> Interactions:
+    """All rows of as many users as one machine learns from."""
+    columns = asked.resolve(table, None)
+    held, rows = _frames(table, columns, executor)
+    limit, user = _LOTS * _SAMPLED_ROWS / rows, columns.user or ""
+    drawn = executor.map(lambda own: [frame.filter(parts_of(frame[user], _LOTS) < limit) for frame in own], held)
+    frames = [frame for own in drawn for frame in own]
+    inform(
+        f"The workers drew {sum(map(len, frames)):,} of the {rows:,} rows, by user, and this machine learns from those."
+    )
+    return read_interactions(_as_table(table.name, frames), columns, until)
+
+
+def listed_by_workers(
+    lister: Lister, table: Table, asked: Columns, until: int | None, wanted: Wanted, executor: Executor
+) -> Scattered:
+    """What `Lister.lists` gives."""
+    trained = lister.model.columns
+    columns = asked.resolve(table, trained.date_order)
+    held, rows = _frames(table, columns, executor)
+    n_parts, user = max(2 * executor.workers, rows // _PARTITION_ROWS), columns.user or ""
+
+    def deal(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
+        by_frame = [dealt(frame, user, n_parts) for frame in frames]
+        return [[own[part] for own in by_frame] for part in range(n_parts)]
+
+    def of_part(own: list[Any]) -> pl.DataFrame:
+        pieces, part = own
+        log = read_interactions(_as_table(table.name, chain(*pieces)), columns, until, trained, may_be_empty=True)
+        others = lister.others.filter(parts_of(lister.others, n_parts) == part)
+        return pl.concat(lister.lists(log, wanted, Executor(1), others))
+
+    parts = executor.shuffle(executor.hold(deal, held), n_parts)
+    lists = executor.hold(of_part, [[own, part] for part, own in enumerate(parts)])
+    return Scattered(lists, executor, lambda frame: frame.sort(user, "rank"))
