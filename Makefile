@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/propense demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

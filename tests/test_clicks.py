@@ -149,7 +149,7 @@ def test_what_cannot_be_resumed_says_so(impressions, model, tmp_path):
     for earlier, options, message in (
         (online.without_state(), {}, "exported"),
         (propense.train_clicks(impressions.early, model="gbdt"), {}, "trees alone"),
-        (model, {}, "activity model"),
+        (model, {}, "takes a click model"),
         (online, {"model": "fm"}, "--model differs"),
         (online, {"ignore": "price"}, "--ignore differs"),
     ):

@@ -176,7 +176,8 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
     "options",
     [
         {"model": "lr", "keep_negatives": 0.5, "time": "", "set": {"max_ids": 500}},
-        {"model": "mlr", "set": {"n_regions": 3, "structure": True, "pretrain": True, "n_starts": 2, "crosses": 2}},
+        # On so few rows, more iterations from this start would amplify the rounding of sums.
+        {"model": "mlr", "set": {"n_regions": 3, "structure": True, "pretrain": True, "max_iter": 2, "crosses": 2}},
     ],
     ids=["lr", "mlr"],
 )

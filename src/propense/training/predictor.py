@@ -59,7 +59,8 @@ class Predictor:
         """Each row's log-odds before the calibration."""
         if self.shares == (1,):
             return self.members[0].log_odds(inputs, executor).astype(np.float64, copy=False)
-        return np.sum([share * member.log_odds(inputs, executor) for member, share in self.used], axis=0)  # type: ignore[no-any-return]
+        # Unlike NumPy's, this sum takes one order for any number of rows.
+        return sum(share * member.log_odds(inputs, executor) for member, share in self.used)  # type: ignore[return-value]
 
     def staged(self, inputs: Inputs) -> Floats:
         """Calibrated log-odds as trees join the first member that has any: ``(n_rows, n_trees + 1)``, or no columns."""
