@@ -1,9 +1,10 @@
-"""An MLR fit on 1, 2 and 4 one-thread workers. Usage: python benchmarks/cluster.py SCRATCH_FOLDER [ROWS]."""
+"""An MLR fit on 1, 2 and 4 one-thread workers. Usage: python benchmarks/cluster.py SCRATCH_FOLDER [MOST_IDS]."""
 
 import logging
 import resource
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,15 +14,15 @@ from peer_sparse import simulate
 
 import propense
 
-FILES = 16
-OPTIONS = {"model": "mlr", "set": {"crosses": 0, "l2": 27.0, "max_iter": 20}}
+ROWS, FILES = 2_000_000, 16
+SETTINGS = {"crosses": 0, "l2": 27.0, "l21": 10.0, "max_iter": 20}
 
 
-def write_files(folder, rows):
-    ids, y = simulate(rows)
+def write_files(folder):
+    ids, y = simulate(ROWS)
     table = pl.DataFrame(ids, schema=[f"c{field}" for field in range(24)]).cast(pl.String).with_columns(label=y)
     folder.mkdir()
-    for at, part in enumerate(table.iter_slices(rows // FILES)):
+    for at, part in enumerate(table.iter_slices(ROWS // FILES)):
         part.write_parquet(folder / f"{at:02}.parquet")
 
 
@@ -33,30 +34,31 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def fit(folder, workers):
+def fit(folder, workers, most_ids):
     """The model, its seconds, and the most bytes that a worker held above what it held when idle and warm."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": logging.ERROR}
     with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
-        propense.train_clicks(pl.read_parquet(folder / "00.parquet", n_rows=4000), cluster=client, **OPTIONS)
+        train = partial(propense.train_clicks, model="mlr", set=SETTINGS | {"max_ids": most_ids}, cluster=client)
+        train(pl.read_parquet(folder / "00.parquet", n_rows=4000))
         idle, started = client.run(resident), time.perf_counter()
-        model = propense.train_clicks(folder, cluster=client, **OPTIONS)
+        model = train(folder)
         seconds = time.perf_counter() - started
         return model, seconds, max(most - idle[worker] for worker, most in client.run(peak).items())
 
 
-def main(scratch, rows):
+def main(scratch, most_ids):
     logging.getLogger("propense").setLevel(logging.ERROR)
-    if not (folder := scratch / f"cluster-{rows}").exists():
-        write_files(folder, rows)
+    if not (folder := scratch / f"cluster-{ROWS}").exists():
+        write_files(folder)
     print("| Workers | Seconds | Speed-up | Most memory | Of one worker's | Test loss |" + "\n" + "|---" * 6 + "|")
     first = None
     for workers in 1, 2, 4:
-        model, seconds, memory = fit(folder, workers)
+        model, seconds, memory = fit(folder, workers, most_ids)
         first = first or (seconds, memory)
         cells = f"{seconds:.1f} | {first[0] / seconds:.2f} | {memory / 1e9:.2f} GB | {memory / first[1]:.0%}"
         print(f"| {workers} | {cells} | {model.test.log_loss.value:.6f} |", flush=True)
-    print(f"{rows:,} rows, {model.fitted.encoder.n_features:,} features")
+    print(f"{ROWS:,} rows, {model.fitted.encoder.n_features:,} features")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 4_000_000)
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else ROWS // 50)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
@@ -175,3 +176,16 @@ def test_regions_that_collapse_are_counted():
     x, y = two_groups(500)
     assert MLRClassifier(2, random_state=0).fit(x, y).n_collapsed_regions_ == 0
     assert MLRClassifier(12, l1=5, l21=5, random_state=0).fit(x, y).n_collapsed_regions_ >= 5
+
+
+def test_a_backward_pass_does_not_depend_on_its_stretches_of_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    own, users = (Block.of_fields(rng.integers(20, size=(rows, 3))) for rows in (500, 9))
+    own, users = (block._replace(values=rng.random(len(block.columns), np.float32)) for block in (own, users))
+    links, by_row = rng.integers(9, size=500), rng.random((500, 5), np.float32)
+    whole = Design.linked(own, 20, [(users, links)]).backward(by_row, Executor(1))
+    monkeypatch.setattr("propense.models.design._STRETCH_ROWS", 64)
+    design = Design.linked(own, 20, [(users, links)])
+    np.testing.assert_array_equal(design.backward(by_row, Executor(1)), whole)
+    starts, columns, values = design.joined()
+    np.testing.assert_allclose(whole, csr_matrix((values, columns, starts)).T @ by_row, rtol=1e-5)

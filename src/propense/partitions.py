@@ -97,3 +97,16 @@ class Executor:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+
+
+@dataclass(frozen=True)
+class Sharing(Executor):
+    """For work that every member of a team would otherwise repeat. Each does a part, and all get every result."""
+
+    team: Team
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """See `Executor`."""
+        items, size = list(items), self.team.size
+        parts = self.team.gather(super().map(function, items[self.team.member :: size]))
+        return [parts[at % size][at // size] for at in range(len(items))]

@@ -88,14 +88,18 @@ class Routes:
         return self.pull(self.push(used))
 
     def _carried(self, table: Array, sent: Sequence[Ints], received: Sequence[Ints], n_rows: int) -> Array:
-        out, width = np.zeros((n_rows, *table.shape[1:]), table.dtype), int(np.prod(table.shape[1:]))
-        for rows, part in zip(received, self.team.exchange([table.take(own, axis=0) for own in sent]), strict=True):
-            _add_rows(out.reshape(-1, width), rows, part.reshape(-1, width))
+        out, member = np.zeros((n_rows, *table.shape[1:]), table.dtype), self.team.member
+        width = int(np.prod(table.shape[1:]))
+        parts = self.team.exchange([table if at == member else table.take(own, axis=0) for at, own in enumerate(sent)])
+        for at, part in enumerate(parts):
+            sources = sent[at] if at == member else np.arange(len(part))
+            _add_rows(out.reshape(-1, width), received[at], part.reshape(-1, width), sources)
         return out
 
 
 @kernel
-def _add_rows(out: Array, rows: Ints, part: Array) -> None:
+def _add_rows(out: Array, rows: Ints, part: Array, sources: Ints) -> None:
     for at in range(len(rows)):
-        for column in range(out.shape[1]):
-            out[rows[at], column] += part[at, column]
+        target, source = out[rows[at]], part[sources[at]]
+        for column in range(len(target)):
+            target[column] += source[column]

@@ -15,8 +15,10 @@ from propense.team import ALONE, Team
 from propense.vectors import lanes
 
 Result = TypeVar("Result")
+Change = Callable[[Floats], Floats]
+"""Of each value. It leaves 1 as it is."""
 
-_TASK_ENTRIES = 200_000
+_TASK_ENTRIES, _STRETCH_ROWS = 200_000, 40_000
 _NO_ROWS = Block.empty(0)
 
 
@@ -84,18 +86,6 @@ class Design:
             out += shared[:, index]
         return out
 
-    def _mapped(self, change: Callable[[Floats], Floats]) -> "Design":
-        """With `change` applied to the values. It must leave 1 as it is."""
-        if not len(self.own.values) and not len(self.shared.values):
-            return self
-        own, shared = (block._replace(values=change(block.values)) for block in (self.own, self.shared))
-        return Design(own, self.n_features, shared, self.n_links)
-
-    @cached_property
-    def present(self) -> "Design":
-        """With 1 for every value but 0."""
-        return self._mapped(lambda values: (values != 0).astype(np.float32))
-
     def forward(
         self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
     ) -> tuple[Floats, list[Result]]:
@@ -116,34 +106,54 @@ class Design:
         """``X @ table``, ``(n_rows, width)``."""
         return self.forward(table, width or table.shape[1], executor, lambda *_: None)[0]
 
-    def backward(self, by_row: Floats, executor: Executor, out: Floats | None = None) -> Floats:
-        """``X.T @ by_row``, ``(n_features, width)``. One thread sums each feature, in row order."""
-        own, shared = self._transposed
-        out = np.empty((self.n_features, by_row.shape[1]), by_row.dtype) if out is None else out
-        _product(own, 0, by_row, out, executor)
+    def backward(
+        self, by_row: Floats, executor: Executor, out: Floats | None = None, change: Change | None = None
+    ) -> Floats:
+        """``change(X).T @ by_row``, ``(n_features, width)``. One thread sums each feature, in row order."""
+        (stretches, shared), width = self._transposed, by_row.shape[1]
+        out = np.empty((self.n_features, width), by_row.dtype) if out is None else out
+        by_shared = aligned(self.shared.n_rows, width, by_row.dtype)
+        for first, stretch in stretches.items():
+            own = _changed(stretch, change)
+            _product(own, 0, by_row[first:], out, executor, add=first > 0)
+            if self.n_links:
+                _product(own, self.n_features, by_row[first:], by_shared, executor, add=first > 0)
         if self.n_links:
-            by_shared = aligned(self.shared.n_rows, by_row.shape[1], by_row.dtype)
-            _product(own, self.n_features, by_row, by_shared, executor)
-            _product(shared, 0, by_shared, out, executor, add=True)
+            _product(_changed(shared, change), 0, by_shared, out, executor, add=True)
         return out
 
-    def column_sums(self, weights: Floats, executor: Executor) -> Floats:
+    def column_sums(self, weights: Floats, executor: Executor, change: Change | None = None) -> Floats:
         """The weighted sum of each feature."""
-        return self.backward(np.ascontiguousarray(weights[:, None]), executor)[:, 0]
+        return self.backward(np.ascontiguousarray(weights[:, None]), executor, change=change)[:, 0]
 
     @cached_property
     def squared(self) -> "Design":
         """With every value squared."""
-        return self._mapped(np.square)
+        return Design(_changed(self.own, np.square), self.n_features, _changed(self.shared, np.square), self.n_links)
 
     @cached_property
-    def _transposed(self) -> tuple[Block, Block]:
-        return self.own.transposed(self.n_features + self.shared.n_rows), self.shared.transposed(self.n_features)
+    def _transposed(self) -> tuple[dict[int, Block], Block]:
+        """Stretches of rows by their first, short enough for their part of a backward pass to stay in the cache."""
+        n_columns = self.n_features + self.shared.n_rows
+        length = max(_STRETCH_ROWS, n_columns // 4)  # Each stretch costs a visit to every column.
+        firsts = range(0, len(self) or 1, length)
+        stretches = {first: self.own.stretch(first, first + length).transposed(n_columns) for first in firsts}
+        return stretches, self.shared.transposed(self.n_features)
 
     @property
     def nbytes(self) -> int:
         """The memory that a batch solver needs for the rows."""
-        return sum(block.nbytes for block in (self.own, self.shared, *self._transposed))
+        stretches, shared = self._transposed
+        return sum(block.nbytes for block in (self.own, self.shared, *stretches.values(), shared))
+
+
+def presence(values: Floats) -> Floats:
+    """1 for every value but 0."""
+    return (values != 0).astype(np.float32)  # type: ignore[no-any-return]
+
+
+def _changed(block: Block, change: Change | None) -> Block:
+    return block._replace(values=change(block.values)) if change and len(block.values) else block
 
 
 def _runs(block: Block, first: int, n_rows: int) -> list[slice]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.models.boosting import grow_trees, to_arrays
-from propense.models.design import Design
+from propense.models.design import Design, presence
 from propense.models.mixture import NO_ROLES, Mixture
 from propense.models.sample import Inputs, Sample
 from propense.models.sparse import Block, side_by_side
@@ -71,7 +71,7 @@ def grow_leaves(
 ) -> tuple[Leaves, Sample]:
     """The trees, and `sample` with its out-of-fold leaves."""
     design, rng = sample.design, np.random.default_rng(seed)
-    rows = design.present.column_sums(sample.weights, executor)
+    rows = design.column_sums(sample.weights, executor, presence)
     columns = np.sort(np.argsort(-rows, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(rows))])
     sample, half = _halved(sample, rng)
     design = sample.design

@@ -85,7 +85,7 @@ class Objective:
         # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
         if "curvatures" not in vars(self):
             weights, rate = self.sample.weights.astype(self.dtype), 1 / (1 + np.exp(-self.sample.base_log_odds))
-            sums = self.sample.design.squared.column_sums(weights, self.executor)
+            sums = self.sample.design.column_sums(weights, self.executor, np.square)
             totals = [self.dtype(self.sample.total_weight)] * _TOP
             vars(self)["curvatures"] = rate * (1 - rate) * np.concatenate([totals, sums])
         return vars(self)["curvatures"]  # type: ignore[no-any-return]
@@ -168,7 +168,7 @@ def good_start(
 def _warm_ridge(design: Design, common: Bools, objective: Objective) -> float:
     """Slight, and on the scale of the features: just enough to keep separable rows from running away."""
     weights = objective.sample.weights
-    squares = design.squared.column_sums(weights, objective.executor)[common] / objective.sample.total_weight
+    squares = design.column_sums(weights, objective.executor, np.square)[common] / objective.sample.total_weight
     return 0.01 * float(design.team.quantiles(squares, [0.5])[0])
 
 

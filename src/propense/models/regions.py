@@ -3,7 +3,7 @@
 import numpy as np
 
 from propense.arrays import Bools, Floats
-from propense.models.design import Design
+from propense.models.design import Design, presence
 from propense.models.sample import Sample
 from propense.partitions import Executor
 
@@ -16,7 +16,7 @@ _SHARPNESS = 1.5
 
 def common_features(design: Design, weights: Floats, executor: Executor) -> Bools:
     """The features that enough rows have for each region to learn its own weight."""
-    rows = design.present.column_sums(weights, executor)
+    rows = design.column_sums(weights, executor, presence)
     return rows >= min(_COMMON_ROWS, _COMMON_SHARE * design.team.total(weights.sum()))
 
 
@@ -27,8 +27,8 @@ def cluster_gates(sample: Sample, used: Bools, n_regions: int, rng: np.random.Ge
     rows = np.flatnonzero(draws)
     design, draws = sample.design.take(rows), draws[rows, None]
     ones = draws[:, 0] / team.total(draws.sum())
-    mean, square = design.column_sums(ones, executor), design.squared.column_sums(ones, executor)
-    present = design.present.column_sums(ones, executor)
+    mean, square = design.column_sums(ones, executor), design.column_sums(ones, executor, np.square)
+    present = design.column_sums(ones, executor, presence)
     # Numbers are standardised. Indicators are not, or the rarest would decide the clusters.
     spread = np.maximum(square - mean**2, square / present.clip(1e-12) * (1 - present) / 4)
     scale = np.where(used & (spread > 1e-9 * square), 1 / spread.clip(1e-300), 0)[:, None]

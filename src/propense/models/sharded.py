@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from propense.arrays import Floats, Ints
-from propense.models.design import Design
+from propense.models.design import Change, Design
 from propense.partitions import Executor
 from propense.team import Routes, Team
 
@@ -34,18 +34,17 @@ class Sharded(Design):
         """See `Design`."""
         return self.of(self.local.take(rows), self.routes)
 
-    def _mapped(self, change: Callable[[Floats], Floats]) -> Design:
-        return self.of(self.local._mapped(change), self.routes)
-
     def forward(
         self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
     ) -> tuple[Floats, list[Result]]:
         """See `Design`."""
         return self.local.forward(self.routes.pull(table), width, executor, then)
 
-    def backward(self, by_row: Floats, executor: Executor, out: Floats | None = None) -> Floats:
+    def backward(
+        self, by_row: Floats, executor: Executor, out: Floats | None = None, change: Change | None = None
+    ) -> Floats:
         """See `Design`."""
-        sums = self.routes.push(self.local.backward(by_row, executor))
+        sums = self.routes.push(self.local.backward(by_row, executor, change=change))
         if out is not None:
             out[:] = sums
         return sums

@@ -86,6 +86,11 @@ class Block(NamedTuple):
         starts, entries = entries_of(self.starts, rows)
         return Block(starts, self.columns[entries], self.values[entries] if len(self.values) else self.values)
 
+    def stretch(self, first: int, end: int) -> "Block":
+        """The rows from `first` up to `end`, without copying their entries."""
+        starts = self.starts[first : end + 1]
+        return Block(starts - starts[0], self.columns[starts[0] : starts[-1]], self.values[starts[0] : starts[-1]])
+
     def transposed(self, n_columns: int) -> "Block":
         """The columns as rows."""
         starts = np.zeros(n_columns + 2, np.int64)

@@ -10,7 +10,7 @@ from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
-from propense.partitions import Executor
+from propense.partitions import Executor, Sharing
 from propense.progress import step
 from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.fitted import Fitted, Training, graded
@@ -74,7 +74,7 @@ def learn(
     z = chosen.predictor.log_odds(sample := encoded.held_out(test), executor) + correction
     y, z, groups, users = sample.pooled(test.y, z, test.groups, test.users(schema))
     clicks, size = team.total(np.array([rows.y[parts.train].sum(), len(parts.train)]))
-    grades = graded(y, z, groups, users, clicks, size, seed, executor)
+    grades = graded(y, z, groups, users, clicks, size, seed, Sharing(executor.threads, team))
     tables = insights.of_test(y, z) | insights.of_fit(chosen, encoded.sample, watched)
     del encoded, watched, valid, test, sample
 

@@ -1,0 +1,38 @@
+"""What an iteration of the default MLR costs a row and a feature on one thread. Usage: python benchmarks/sizing.py."""
+
+import time
+import tracemalloc
+
+import numpy as np
+
+from propense.models.design import Design
+from propense.models.mixture import NO_ROLES
+from propense.models.mixture_batch import Objective
+from propense.models.mixture_kernels import Head
+from propense.models.sample import Sample
+from propense.models.sparse import Block
+from propense.partitions import Executor
+
+HEAD, ENTRIES, ITERATIONS = Head(12, cascade=True, bias=False), 48, 10
+
+
+def cost(rows, features):
+    """Seconds an iteration, and the solver's peak bytes."""
+    rng = np.random.default_rng(0)
+    block = Block.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
+    sample = Sample(None, Design(block, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows))
+    objective = Objective(sample, HEAD, NO_ROLES, np.ones(HEAD.width), Executor(1))
+    objective(start := rng.normal(0, 0.01, (features + 2, HEAD.width)).astype(np.float32))
+    tracemalloc.start()
+    started = time.perf_counter()
+    iterations = objective.solve(start, ITERATIONS, 0.02, 0.5, 0).iterations
+    seconds, peak = (time.perf_counter() - started) / iterations, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return np.array([seconds, peak])
+
+
+if __name__ == "__main__":
+    cost(1000, 1000)  # Compiles.
+    base = cost(200_000, 100_000)
+    row, feature = (cost(1_000_000, 100_000) - base) / 800_000, (cost(200_000, 600_000) - base) / 500_000
+    print(f"A row: {row[0] * 1e6:.2f} us. A feature: {feature[0] * 1e6:.2f} us, {feature[1]:,.0f} bytes.")
