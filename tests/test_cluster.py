@@ -255,6 +255,10 @@ def test_a_restarted_job_goes_on(dask, ads, run):
     ) as process:
         wait_for_a_checkpoint(run.folder / "m.checkpoints")
         process.kill()
+    begun = len(list(run.folder.glob("m.checkpoints/*/*.json")))
+    while any(dask(2).run(lambda dask_worker: len(dask_worker.state.long_running)).values()):
+        time.sleep(0.05)
+    assert len(list(run.folder.glob("m.checkpoints/*/*.json"))) <= begun + 1, "The workers went on without a client."
     assert "Going on from the checkpoint" in run(*train, "--out", "m").err
     assert (run.folder / "m").read_bytes() == (run.folder / "whole").read_bytes()
 

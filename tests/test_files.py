@@ -128,6 +128,22 @@ def test_a_late_text_cell_in_a_workbook_is_kept(tmp_path):
     assert set(propense.snapshots(tmp_path / "events.xlsx")["user"]) == {*map(str, range(2000)), "007"}
 
 
+def test_a_stray_cell_far_away_is_refused_but_not_one_that_is_only_formatted(tmp_path):
+    for name, value in ("stray", "x"), ("formatted", None):
+        with xlsxwriter.Workbook(tmp_path / f"{name}.xlsx") as book:
+            LOG.write_excel(book, "log")
+            book.get_worksheet_by_name("log").write("XFD1048576", value, book.add_format({"bold": True}))
+    assert_frame_equal(read(tmp_path / "formatted.xlsx"), read(LOG))
+    with pytest.raises(InputError, match="1,048,576 rows by 16,384 columns"):
+        read(tmp_path / "stray.xlsx")
+
+
+@pytest.mark.parametrize("value", ['{"a":' * 50_000 + "1" + "}" * 50_000, "[" * 50_000 + "]" * 50_000], ids=["{", "["])
+def test_endless_nesting_is_refused(save, value):
+    with pytest.raises(InputError, match="line 1"):
+        read(save(f'{{"user_id": "a", "timestamp": "2026-01-01", "x": {value}}}', "deep.jsonl"))
+
+
 def test_frames():
     frame = LOG.to_pandas().assign(anything=[{1}] * LOG.height)
     categorical = LOG.with_columns(pl.col("user_id", "action").cast(pl.Categorical))

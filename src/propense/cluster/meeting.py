@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from distributed import Client, Future, get_worker, secede, wait
 
@@ -18,12 +19,12 @@ from propense.team import Team
 
 Value = TypeVar("Value")
 _ATTEMPTS, _SECONDS_FOR_WORKERS, _SECONDS_FOR_A_REPLACEMENT = 10, 600, 10
-_BOXES: dict[tuple[str, int], "Mailbox"] = {}
+_BOXES: WeakValueDictionary[tuple[str, int], "Mailbox"] = WeakValueDictionary()
 """Those of this process, by attempt and member."""
 
 
-class _BrokenTeamError(Exception):
-    """Another member is gone."""
+class _CancelledError(Exception):
+    """Another member is gone, or the client."""
 
 
 class Mailbox:
@@ -31,7 +32,7 @@ class Mailbox:
 
     def __init__(self, attempt: str, member: int, size: int) -> None:
         self.queues: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(size)]
-        self.is_closed, self.progress = False, ""
+        self.progress = ""
         _BOXES[attempt, member] = self
 
     async def post(self, sender: int, message: Any) -> None:
@@ -43,6 +44,7 @@ class _Member(Team):
     def __init__(self, attempt: str, member: int, boxes: Sequence[Any], checkpoints: Path | None) -> None:
         self.size, self.member, self._boxes = len(boxes), member, boxes
         self._own, self._solve = _BOXES[attempt, member], 0
+        self._task = get_worker().state.tasks[get_worker().get_current_task()]
         self._checkpoints = checkpoints and Checkpoints(checkpoints, self)
 
     def exchange(self, messages: Sequence[Value]) -> list[Value]:
@@ -56,10 +58,15 @@ class _Member(Team):
         return received
 
     def _awaited(self, get: Callable[..., Value]) -> Value:
-        while not self._own.is_closed:
+        while True:
+            self._end_if_cancelled()
             with suppress(queue.Empty, TimeoutError):
                 return get(timeout=0.5)
-        raise _BrokenTeamError
+
+    def _end_if_cancelled(self) -> None:
+        """Dask only marks a running task that nobody wants any more."""
+        if self._task.state == "cancelled":
+            raise _CancelledError
 
     def recall(self, kind: type[Value]) -> Value | None:
         self._solve += 1
@@ -67,8 +74,7 @@ class _Member(Team):
 
     def remember(self, state: Any, *, is_final: bool) -> None:
         self._own.progress = f"Fit {self._solve} on the cluster: iteration {state.course.last.iterations}"
-        if self._own.is_closed:
-            raise _BrokenTeamError
+        self._end_if_cancelled()
         if self._checkpoints:
             self._checkpoints.offer(self._solve, state, is_final=is_final)
 
@@ -107,7 +113,6 @@ def run_team(client: Client, function: Future, shares: Sequence[Any], checkpoint
             if _all_finish(client, members, homes, attempt):
                 return list(client.gather(members))
         finally:
-            client.run(_close, attempt, on_error="ignore")
             client.cancel([*members, *boxes])
         note(f"A worker was lost. Going on from {'the last checkpoint' if checkpoints else 'the start'}.")
         with suppress(TimeoutError):
@@ -136,9 +141,4 @@ def _all_finish(client: Client, members: Sequence[Future], homes: Sequence[str],
 
 
 def _progress(attempt: str) -> str:
-    return _BOXES[attempt, 0].progress if (attempt, 0) in _BOXES else ""
-
-
-def _close(attempt: str) -> None:
-    for key in [key for key in _BOXES if key[0] == attempt]:
-        _BOXES.pop(key).is_closed = True
+    return box.progress if (box := _BOXES.get((attempt, 0))) else ""
