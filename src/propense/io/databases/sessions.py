@@ -33,7 +33,7 @@ class Sqlite:
     def open(cls, path: Path, *, writing: bool) -> Iterator["Sqlite"]:
         """It commits at the end, unless there was an error."""
         uri = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
-        with closing(sqlite3.connect(uri, 60, uri=True, isolation_level=None)) as connection, connection:
+        with closing(sqlite3.connect(uri, timeout=60, uri=True, isolation_level=None)) as connection, connection:
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield cls(connection)
 
