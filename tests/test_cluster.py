@@ -45,7 +45,8 @@ def dask():
     options = {
         "host": "127.0.0.1",
         "protocol": "tcp",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
         "threads_per_worker": 1,
         "memory_limit": 0,
     }
@@ -214,13 +215,14 @@ def test_a_member_without_rows_and_errors(dask):
 
 def wait_for_a_checkpoint(folder):
     """Of the MLR, which follows some LRs. Its arrays are the first that are wide."""
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         for path in folder.glob("*/*-0-[2-9].npz"):
             with suppress(FileNotFoundError), np.load(path) as arrays:
                 if arrays["state.point.weights"].shape[1] > 2:
                     return
         time.sleep(0.005)
+    pytest.fail("No checkpoint was written.")
 
 
 def test_a_killed_worker_changes_nothing(dask, ads, tmp_path, caplog):

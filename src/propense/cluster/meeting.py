@@ -32,7 +32,7 @@ class Mailbox:
 
     def __init__(self, attempt: str, member: int, size: int) -> None:
         self.queues: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(size)]
-        self.progress = ""
+        self.is_closed, self.progress = False, ""
         _BOXES[attempt, member] = self
 
     async def post(self, sender: int, message: Any) -> None:
@@ -64,8 +64,8 @@ class _Member(Team):
                 return get(timeout=0.5)
 
     def _end_if_cancelled(self) -> None:
-        """Dask only marks a running task that nobody wants any more."""
-        if self._task.state == "cancelled":
+        """Dask only marks a running task whose client is gone, and does not even mark one that has lost an actor."""
+        if self._own.is_closed or self._task.state == "cancelled":
             raise _CancelledError
 
     def recall(self, kind: type[Value]) -> Value | None:
@@ -113,6 +113,7 @@ def run_team(client: Client, function: Future, shares: Sequence[Any], checkpoint
             if _all_finish(client, members, homes, attempt):
                 return list(client.gather(members))
         finally:
+            client.run(_close, attempt, on_error="ignore")
             client.cancel([*members, *boxes])
         note(f"A worker was lost. Going on from {'the last checkpoint' if checkpoints else 'the start'}.")
         with suppress(TimeoutError):
@@ -142,3 +143,8 @@ def _all_finish(client: Client, members: Sequence[Future], homes: Sequence[str],
 
 def _progress(attempt: str) -> str:
     return box.progress if (box := _BOXES.get((attempt, 0))) else ""
+
+
+def _close(attempt: str) -> None:
+    for (own, _), box in list(_BOXES.items()):
+        box.is_closed |= own == attempt
