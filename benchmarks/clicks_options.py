@@ -12,6 +12,8 @@ from sklearn.metrics import log_loss
 
 import propense
 from propense.models.boosting import grow_trees
+from propense.models.contributions import Parts, contributions
+from propense.models.design import presence
 from propense.models.gbdt_lr import TREE_DEFAULTS
 from propense.training import learner
 from propense.training.context import Fit
@@ -53,7 +55,7 @@ def trees_alone(train, test):
     """GBDT+LR's trees on its own features and all the rows, with their number chosen on validation rows."""
 
     def recipe(context, sample, valid, before):
-        rows = sample.design.present.column_sums(sample.weights, context.executor)
+        rows = sample.design.column_sums(sample.weights, context.executor, presence)
         columns = np.argsort(-rows, kind="stable")[:300]
         parts = [
             part and (replace(part, dense=part.design.dense(columns)), np.full(len(part), sample.base_log_odds))
@@ -78,6 +80,12 @@ class TreesAlone:
     def log_odds(self, inputs, _):
         """Each row's log-odds."""
         return self.base + self.trees.log_odds(inputs.design.dense(self.columns))
+
+
+@contributions.register
+def _(member: TreesAlone, inputs, topics):
+    """Training describes every model, and only the loss matters here."""
+    return Parts(0.0, np.zeros((len(inputs), topics.size)))
 
 
 def loss(train, test, **options):

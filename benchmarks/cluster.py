@@ -36,7 +36,12 @@ def peak():
 
 def fit(folder, workers, most_ids):
     """The model, its seconds, and the most bytes that a worker held above what it held when idle and warm."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": logging.ERROR}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "memory_limit": 0,
+        "silence_logs": logging.ERROR,
+    }
     with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         train = partial(propense.train_clicks, model="mlr", set=SETTINGS | {"max_ids": most_ids}, cluster=client)
         train(pl.read_parquet(folder / "00.parquet", n_rows=4000))
