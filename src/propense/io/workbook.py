@@ -9,7 +9,6 @@ from pathlib import Path
 
 import fastexcel
 import polars as pl
-from xlsxwriter.utility import xl_cell_to_rowcol
 
 from propense.errors import InputError
 from propense.io.header import header_index
@@ -78,6 +77,8 @@ def _check_size(path: Path) -> None:
 
 
 def _span(cell: re.Pattern[bytes], xml: bytes) -> tuple[int, int]:
+    from xlsxwriter.utility import xl_cell_to_rowcol
+
     rows = columns = 0
     for found in cell.finditer(xml):
         row, column = xl_cell_to_rowcol(found[1].decode())
