@@ -129,12 +129,10 @@ def _all_finish(client: Client, members: Sequence[Future], homes: Sequence[str],
             wait([own for own in members if not own.done()] or members, 0.5, "FIRST_COMPLETED")
         if not {*homes} <= {*client.nthreads()}:
             return False
-        # A member may notice a loss before the scheduler does.
-        if (failed := [own for own in members if own.status in ("error", "cancelled")]) and (
-            suspicions := suspicions + 1
-        ) > 6:
-            failed[0].result()
-        if failed:
+        if failed := [own for own in members if own.status in ("error", "cancelled")]:
+            suspicions += 1
+            if suspicions > 6:  # A member may notice a loss before the scheduler does.
+                failed[0].result()
             time.sleep(0.5)
         for text in client.run(_progress, attempt, workers=homes[:1], on_error="ignore").values():
             step(text or "Preparing the rows on the cluster")

@@ -99,8 +99,7 @@ class ActivityRoutine(Routine):
         assert first_fit
         since = max(present.training.last_day, first_fit.training.last_day)
         if since > day - horizon:
-            self.journal.tried_on, self.journal.is_outdated = named(day), False
-            self.decide(day, f"{reason}. It stays for now: the log has no labelled day that a candidate has not seen.")
+            self.end_try(day, f"{reason}. It stays for now: the log has no labelled day that a candidate has not seen.")
             return
         seed = present.learner.seed
         both = (evaluate(own, self._on(day), self._users, self.executor, since, seed) for own in (first_fit, present))

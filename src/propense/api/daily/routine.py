@@ -105,8 +105,7 @@ class Routine(ABC):
         try:
             yield
         except InputError as error:
-            self.journal.tried_on, self.journal.is_outdated = named(day), False
-            self.decide(day, f"{reason}. It stays, since no candidate could be trained: {error}")
+            self.end_try(day, f"{reason}. It stays, since no candidate could be trained: {error}")
 
     @abstractmethod
     def do(self, day: int, *, force: bool) -> DayRecord:
@@ -136,10 +135,14 @@ class Routine(ABC):
     def judge(self, day: int, reason: str, losses: tuple[float, float], days: str) -> bool:
         """Whether the candidate wins, by its loss and the present model's."""
         wins = losses[0] <= losses[1]
-        self.journal.tried_on, self.journal.is_outdated = named(day), False
         outcome = "replaced it" if wins else "was worse, so it stays"
-        self.decide(day, f"{reason}. A candidate {outcome}: a loss of {losses[0]:.5g} against {losses[1]:.5g} {days}.")
+        self.end_try(day, f"{reason}. A candidate {outcome}: a loss of {losses[0]:.5g} against {losses[1]:.5g} {days}.")
         return wins
+
+    def end_try(self, day: int, text: str) -> None:
+        """Record how a try at a new model ended, so that the next one waits."""
+        self.journal.tried_on, self.journal.is_outdated = named(day), False
+        self.decide(day, text)
 
     def decide(self, day: int, text: str) -> None:
         """Record a decision about the model."""
