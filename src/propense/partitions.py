@@ -7,8 +7,8 @@ calculation gives the same bits on any number of threads.
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -36,9 +36,15 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _helpers(_process: int) -> ThreadPoolExecutor:
+    """Threads are kept, since a solver maps thousands of times. A forked process has none, and gets its own."""
+    return ThreadPoolExecutor(1024)
+
+
 @dataclass(frozen=True)
 class Executor:
-    """Threads on this machine. A pool lives for one call, so forking between calls is safe."""
+    """Threads on this machine."""
 
     threads: int
     is_cluster: ClassVar[bool] = False
@@ -54,12 +60,29 @@ class Executor:
         return cls(threads)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Apply `function` to every item."""
-        items = list(items)
-        if self.threads == 1 or len(items) < 2:
-            return [function(item) for item in items]
-        with ThreadPoolExecutor(self.threads) as pool:
-            return list(pool.map(function, items))
+        """Apply `function` to every item. The caller's thread takes part, so calls may be nested."""
+        waiting, results, errors = deque(enumerate(items)), dict[int, Result](), dict[int, BaseException]()
+        if self.threads == 1 or len(waiting) < 2:
+            return [function(item) for _, item in waiting]
+
+        def work() -> None:
+            with suppress(IndexError):
+                while not errors:
+                    at, item = waiting.popleft()
+                    try:
+                        results[at] = function(item)
+                    except BaseException as error:
+                        errors[at] = error
+
+        helpers = [_helpers(os.getpid()).submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
+        try:
+            work()
+        finally:
+            waiting.clear()
+            wait([helper for helper in helpers if not helper.cancel()])
+        if errors:
+            raise errors[min(errors)]
+        return [results[at] for at in range(len(results))]
 
     @property
     def workers(self) -> int:
