@@ -19,7 +19,7 @@ from propense.models.design import Design
 from propense.models.factors import Factors, forward
 from propense.models.forest import Forest, of_rate
 from propense.models.gbdt_lr import LEAF_VALUE, LeafModel
-from propense.models.mixture import Mixture, finish
+from propense.models.mixture import Mixture, finish, log_odds_of_sums
 from propense.models.network import Network, through
 from propense.models.sample import Inputs
 from propense.models.sparse import Block
@@ -111,15 +111,16 @@ def _of_mixture(member: Mixture, inputs: Inputs, topics: Topics) -> Parts:
     head = member.head
     sums = inputs.design.times(member.weights, _ONE_THREAD, head.width)
 
-    def at(sums: Floats) -> tuple[Floats, Floats]:
-        """The log-odds, and their gradient in the sums."""
-        ones = np.ones(len(sums))
-        click, none = finish(sums, ones, ones, member.top, head)[0]
-        return np.log(click / none), sums / -none[:, None]
+    def slopes_at(point: float) -> Floats:
+        """Of the log-odds, from those of a click's loss, which is ``-log(sigmoid(z))``."""
+        own, ones = sums * sums.dtype.type(point), np.ones(len(sums))
+        z = log_odds_of_sums(own.copy(), member.top, head)
+        finish(own, ones, ones, member.top, head)
+        return own * -(1 + np.exp(z))[:, None]  # type: ignore[no-any-return]
 
-    slopes = np.sum([weight * at(sums * sums.dtype.type(point))[1] for point, weight in _PATH], axis=0)
-    values = _of_entries(inputs.design, member.weights, slopes, topics)
-    return Parts(at(np.zeros((1, head.width), sums.dtype))[0].item(), values).completed(at(sums)[0])
+    values = _of_entries(inputs.design, member.weights, np.sum([w * slopes_at(point) for point, w in _PATH], 0), topics)
+    base = log_odds_of_sums(np.zeros((1, head.width), sums.dtype), member.top, head).item()
+    return Parts(base, values).completed(log_odds_of_sums(sums, member.top, head))
 
 
 @contributions.register

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
+from operator import call
 from typing import TypeVar
 
 import numpy as np
@@ -18,7 +19,7 @@ Result = TypeVar("Result")
 Change = Callable[[Floats], Floats]
 """Of each value. It leaves 1 as it is."""
 
-_TASK_ENTRIES, _STRETCH_ROWS = 200_000, 40_000
+_TASK_ENTRIES, _STRETCH_ROWS = 100_000, 40_000
 _NO_ROWS = Block.empty(0)
 
 
@@ -94,10 +95,11 @@ class Design:
             raise ValueError(f"expected {len(table)} features, not {self.n_features}")
         shared, out = table, aligned(len(self), width, table.dtype)
         if self.n_links:
-            _product(self.shared, 0, table, shared := aligned(self.shared.n_rows, width, table.dtype), executor)
+            shared = aligned(self.shared.n_rows, width, table.dtype)
+            executor.map(call, _products(self.shared, 0, table, shared))
 
         def run(rows: slice) -> Result:
-            multiply(self.own, rows.start, table, shared, lanes(width), False, out[rows])
+            multiply(self.own, rows.start, table, self.n_links, shared, lanes(width), False, out[rows])
             return then(rows, out[rows])
 
         return out, executor.map(run, _runs(self.own, 0, len(self)))
@@ -115,11 +117,10 @@ class Design:
         by_shared = aligned(self.shared.n_rows, width, by_row.dtype)
         for first, stretch in stretches.items():
             own = _changed(stretch, change)
-            _product(own, 0, by_row[first:], out, executor, add=first > 0)
-            if self.n_links:
-                _product(own, self.n_features, by_row[first:], by_shared, executor, add=first > 0)
+            parts = _products(own, 0, by_row[first:], out, add=first > 0)
+            executor.map(call, parts + _products(own, self.n_features, by_row[first:], by_shared, add=first > 0))
         if self.n_links:
-            _product(_changed(shared, change), 0, by_shared, out, executor, add=True)
+            executor.map(call, _products(_changed(shared, change), 0, by_shared, out, add=True))
         return out
 
     def column_sums(self, weights: Floats, executor: Executor, change: Change | None = None) -> Floats:
@@ -165,9 +166,7 @@ def _runs(block: Block, first: int, n_rows: int) -> list[slice]:
     return [slice(start, end) for start, end in pairwise([0, *cuts.tolist(), n_rows]) if end > start]
 
 
-def _product(block: Block, first: int, table: Floats, out: Floats, executor: Executor, *, add: bool = False) -> None:
-    width = lanes(out.shape[1])
-    executor.map(
-        lambda rows: multiply(block, first + rows.start, table, table, width, add, out[rows]),
-        _runs(block, first, len(out)),
-    )
+def _products(block: Block, first: int, table: Floats, out: Floats, *, add: bool = False) -> list[Callable[[], None]]:
+    """The pieces of one product, which may run side by side."""
+    width, runs = lanes(out.shape[1]), _runs(block, first, len(out))
+    return [partial(multiply, block, first + rows.start, table, 0, table, width, add, out[rows]) for rows in runs]

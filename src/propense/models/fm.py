@@ -6,6 +6,7 @@ import numpy as np
 
 from propense.arrays import Floats
 from propense.metrics.measures import losses, sigmoid
+from propense.models.centring import Centring
 from propense.models.factors import Factors, forward
 from propense.models.lbfgs import Solver
 from propense.models.penalty import Penalty
@@ -65,9 +66,10 @@ def fit_factors(
     """With `valid`, stop where its loss is least. `linear` is an intercept and weights to start from."""
     objective, k, design = FactorObjective(sample, settings, executor), settings.n_factors, sample.design
     rate, total = sigmoid(np.array(sample.base_log_odds)), sample.weights.sum()
-    squares = design.squared.column_sums(sample.weights, executor)
+    squares, centring = sample.moments(executor)[1], Centring.of(sample, np.eye(k + 1)[-1:], executor)
     curvatures = rate * (1 - rate) * np.append(total, squares)
-    scale = 1 / (curvatures[:, None] * np.append(np.full(k, 0.1), 1) + objective.ridge + 1e-12)
+    of_weights = rate * (1 - rate) * np.append(total, centring.spreads)
+    scale = 1 / (np.column_stack([*[0.1 * curvatures] * k, of_weights]) + objective.ridge + 1e-12)
     # Factors of zero have no gradient. They start small against the feature's size, and at zero if no row has it.
     spread = _START_SPREAD * (squares > 0) / np.sqrt(np.maximum(squares / total, 1))
     start = np.zeros((design.n_features + 1, k + 1), dtype)
@@ -78,9 +80,12 @@ def fit_factors(
 
     def judge(weights: Floats) -> float:
         assert valid is not None
-        return valid.loss(forward(valid.design, weights[1:], k, executor)[0] + weights[0, k])
+        return valid.loss(forward(valid.design, weights[1:], k, executor)[0] + centring.plain(weights)[0, k])
 
-    points = Solver(objective, Penalty(), scale.astype(dtype), settings.tol).descend(start)
+    points = Solver(centring.around(objective), Penalty(), scale.astype(dtype), settings.tol).descend(
+        centring.centred(start)
+    )
     descent = follow(points, settings.max_iter, judge if valid else None)
+    descent = descent._replace(weights=centring.plain(descent.weights))
     table = np.column_stack([descent.weights[1:], *[(curvatures[1:] + 1e-20).astype(dtype) * (squares > 0)] * 2])
     return Factors(k, table, np.array([descent.weights[0, k], curvatures[0]]), settings.learning_rate), descent

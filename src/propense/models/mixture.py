@@ -46,21 +46,20 @@ def penalised_width(head: Head) -> int:
     return 2 * head.regions or 1
 
 
-def finish(sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head) -> tuple[Floats, Floats]:
-    """The rows' chances of a click and of none, and the gradient of `top`. `sums` becomes its own gradient."""
-    chances, top_gradient = np.empty((2, len(sums))), np.zeros((2, head.width), sums.dtype)
-    finish_rows(sums, y, weights, top, head, lanes(head.regions or 1), lanes(head.width), chances, top_gradient)
-    return chances, top_gradient
+def finish(sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head) -> tuple[float, Floats]:
+    """The rows' weighted log loss, and the gradient of `top`. `sums` becomes its own gradient."""
+    gradient = np.zeros((2, head.width), sums.dtype)
+    return finish_rows(sums, y, weights, top, head, lanes(head.regions or 1), lanes(head.width), gradient), gradient
+
+
+def log_odds_of_sums(sums: Floats, top: Floats, head: Head) -> Floats:
+    """It spoils `sums`."""
+    return predict_rows(sums, top, *head, lanes(head.regions or 1))
 
 
 def log_odds(design: Design, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
     """Each row's log-odds of a click."""
-
-    def of_rows(_: slice, sums: Floats) -> Floats:
-        return predict_rows(sums, top, *head, lanes(head.regions or 1), lanes(width))
-
-    width = head.width
-    parts = design.forward(table, width, executor, of_rows)[1]
+    parts = design.forward(table, head.width, executor, lambda _, sums: log_odds_of_sums(sums, top, head))[1]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
-from propense.models.design import Design
+from propense.models.centring import Centring
 from propense.models.lbfgs import Point, Solver
 from propense.models.mixture import Mixture, Role, finish, lane_roles, penalised_width
 from propense.models.mixture_kernels import Head, Steps
@@ -39,19 +39,20 @@ class Objective:
     ridge: Floats
     executor: Executor
     dtype: type[np.floating] = np.float32
+    feeds: bool = True
+    """Whether regions learn their own weights on the cascade's output. Otherwise every expert just adds it."""
 
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
         """The value and the gradient."""
-        y, row_weights, top = self.sample.y, self.sample.weights, self.centred(weights[:_TOP])
+        y, row_weights, top = self.sample.y, self.sample.weights, self.effective(weights[:_TOP])
 
         def of_rows(rows: slice, sums: Floats) -> tuple[float, Floats]:
-            (click, none), top_gradient = finish(sums, y[rows], row_weights[rows], top, self.head)
-            return -float(np.sum(row_weights[rows] * np.log(click * y[rows] + none * (1 - y[rows])))), top_gradient
+            return finish(sums, y[rows], row_weights[rows], top, self.head)
 
         design, gradient = self.sample.design, np.empty_like(weights)
         by_row, parts = design.forward(weights[_TOP:], self.head.width, self.executor, of_rows)
         design.backward(by_row, self.executor, gradient[_TOP:])
-        gradient[:_TOP] = self.centred(sum((part[1] for part in parts), np.zeros_like(top))) * self._owns_top
+        gradient[:_TOP] = self.effective(sum((part[1] for part in parts), np.zeros_like(top))) * self._owns_top
         loss = sum(part[0] for part in parts)
         if self.ridge.any():
             pull = weights[1:] * self.ridge.astype(weights.dtype)
@@ -72,23 +73,17 @@ class Objective:
         by_role = (np.arange(16)[:, None] & lane_roles(self.head) > 0).astype(self.dtype)
         return by_role.take(self.roles, axis=0) if len(self.roles) else by_role[-1:]
 
-    def centred(self, top: Floats) -> Floats:
+    def effective(self, top: Floats) -> Floats:
         """The cascade's weights in the experts average 1. Were their scale free, its penalty would have no hold."""
         m, top = self.head.regions, np.array(self.sample.team.total(top))
         top[1, m : 2 * m] -= top[1, m : 2 * m].sum() / max(m, 1)
-        top[1, 2 * m :] = 0
+        top[1, 2 * m * self.feeds :] = 0
         return top
 
-    @property
-    def curvatures(self) -> Floats:
-        """Each row's second derivative if every prediction were the base rate. Also what AdaGrad would have summed."""
-        # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
-        if "curvatures" not in vars(self):
-            weights, rate = self.sample.weights.astype(self.dtype), 1 / (1 + np.exp(-self.sample.base_log_odds))
-            sums = self.sample.design.column_sums(weights, self.executor, np.square)
-            totals = [self.dtype(self.sample.total_weight)] * _TOP
-            vars(self)["curvatures"] = rate * (1 - rate) * np.concatenate([totals, sums])
-        return vars(self)["curvatures"]  # type: ignore[no-any-return]
+    def _curvatures(self, squares: Floats) -> Floats:
+        """Each row's second derivative if every prediction were the base rate, from each feature's summed squares."""
+        rate = 1 / (1 + np.exp(-self.sample.base_log_odds))
+        return rate * (1 - rate) * np.append([self.sample.total_weight] * _TOP, squares)  # type: ignore[no-any-return]
 
     def solve(
         self, start: Floats, most_iterations: int, l1: float = 0.0, l21: float = 0.0, tolerance: float = 1e-4,
@@ -101,12 +96,14 @@ class Objective:
             return saved.course.last
         shares = np.where(lane_roles(self.head) <= Role.EXPERT, 1 / max(self.head.regions, 1), 1.0)
         ridge = np.where(np.arange(self.head.width) < penalised_width(self.head), self.ridge[0], self.ridge)
-        scale = (1 / (self.curvatures[:, None] * shares + ridge + (l1 + l21) / 2 + 1e-12)).astype(self.dtype)
-        solver = Solver(self, Penalty(l1, l21, _TOP, penalised_width(self.head)), scale, tolerance, team)
-        start = start.astype(self.dtype)
+        centring = Centring.of(self.sample, self.allowed, self.executor)
+        curvatures = self._curvatures(centring.spreads)[:, None]
+        scale = (1 / (curvatures * shares + ridge + (l1 + l21) / 2 + 1e-12)).astype(self.dtype)
+        penalty = Penalty(l1, l21, _TOP, penalised_width(self.head))
+        solver, start = Solver(centring.around(self), penalty, scale, tolerance, team), start.astype(self.dtype)
         start[:_TOP] *= self._owns_top
         points, course = (
-            solver.go_on(saved.point) if saved and saved.point else solver.descend(start),
+            solver.go_on(saved.point) if saved and saved.point else solver.descend(centring.centred(start)),
             saved and saved.course,
         )
         del saved, start
@@ -114,16 +111,20 @@ class Objective:
         def note(course: Course, point: Point) -> None:
             team.remember(_Checkpoint(course, point), is_final=False)
 
-        descent = follow(points, most_iterations, judge, course or None, note)
+        descent = follow(
+            points, most_iterations, judge and (lambda own: judge(centring.plain(own))), course or None, note
+        )
+        descent = descent._replace(weights=centring.plain(descent.weights))
         team.remember(_Checkpoint(Course(descent, None), None), is_final=True)
         return descent
 
     def to_model(self, weights: Floats, steps: Steps) -> Mixture:
         """The model at a point, ready for the online solver to go on from."""
-        weights = np.vstack([self.centred(weights[:_TOP]), weights[_TOP:]])
+        weights = np.vstack([self.effective(weights[:_TOP]), weights[_TOP:]])
         # A new ID's first steps are no larger than the ridge would have allowed.
         steps = steps._replace(floor=max(steps.floor, float(steps.rate * self.ridge.max()) ** 2))
-        return Mixture.of_weights(self.head, weights, self.curvatures, steps)
+        squares = self._curvatures(self.sample.moments(self.executor)[1])  # What AdaGrad would have summed.
+        return Mixture.of_weights(self.head, weights, squares, steps)
 
     def flat_start(self) -> Floats:
         """The base rate for every row."""
@@ -153,7 +154,7 @@ def good_start(
         return start
     common = common_features(design, objective.sample.weights, objective.executor)
     free = np.where(common, roles, roles & np.uint8(Role.BIAS))
-    warming = replace(objective, roles=free, ridge=np.maximum(objective.ridge, _warm_ridge(design, common, objective)))
+    warming = replace(objective, roles=free, ridge=np.maximum(objective.ridge, _warm_ridge(common, objective)))
     tries = []
     for attempt in range(n_starts):
         rng = np.random.default_rng([seed, attempt])
@@ -165,11 +166,10 @@ def good_start(
     return min(tries, key=lambda descent: descent.objectives[-1]).weights
 
 
-def _warm_ridge(design: Design, common: Bools, objective: Objective) -> float:
+def _warm_ridge(common: Bools, objective: Objective) -> float:
     """Slight, and on the scale of the features: just enough to keep separable rows from running away."""
-    weights = objective.sample.weights
-    squares = design.column_sums(weights, objective.executor, np.square)[common] / objective.sample.total_weight
-    return 0.01 * float(design.team.quantiles(squares, [0.5])[0])
+    squares = objective.sample.moments(objective.executor)[1][common] / objective.sample.total_weight
+    return 0.01 * float(objective.sample.team.quantiles(squares, [0.5])[0])
 
 
 def _from_lr(objective: Objective, roles: Ints, l2: float, weights: Floats | None) -> Floats:

@@ -1,4 +1,4 @@
-"""MLR's compiled loops. Prediction and both solvers share one forward and backward pass, `_head`.
+"""MLR's compiled loops. Prediction and both solvers share one forward and backward pass, `_to_odds` and `_head`.
 
 A row of weights, like a row of their sums, is ``[gates | experts | cascade | bias]``. `top` holds two more
 rows: the intercepts, and the weights of the cascade's output as a feature.
@@ -14,7 +14,7 @@ from propense.models.sparse import Block
 from propense.vectors import Lanes, Vector, at_least, at_most, exp, largest, load, store, total, zeros
 
 _SUREST = 40.0
-_AHEAD = 40
+_AHEAD, _BLOCK_ROWS = 40, 64
 _WARM_UP = 200.0
 """Penalties wait until the intercepts' squared gradients sum to this, or they would erase the gates' start."""
 
@@ -48,26 +48,37 @@ def _both_sigmoids(z: Any) -> tuple[Any, Any]:
 
 
 @inlined
+def _to_odds(sums: Floats, row: int, top: Floats, head: Head, regions: Lanes) -> None:
+    """The first half of a row's pass: it adds the intercepts, and turns gates and experts into their exponentials."""
+    m = head.regions
+    for lane in range(2 * m, 2 * m + head.cascade + head.bias):
+        sums[row, lane] += top[0, lane]
+    if m:
+        gates = load(sums, row, 0, regions) + load(top, 0, 0, regions)
+        experts = load(sums, row, m, regions) + load(top, 0, m, regions)
+        if head.cascade:
+            fed = sums[row, 2 * m]
+            gates, experts = gates + load(top, 1, 0, regions) * fed, experts + load(top, 1, m, regions) * fed + fed
+        store(sums, row, 0, exp(at_least(gates - largest(gates), -_SUREST)))
+        store(sums, row, m, exp(at_most(at_least(experts, -_SUREST), _SUREST)))
+
+
+@inlined
 def _head(
     sums: Floats, row: int, y: float, weight: float, top: Floats, head: Head, regions: Lanes
 ) -> tuple[float, float]:
-    """The chances of a click and of none. Replaces ``sums[row]`` by the gradient of the weighted log loss."""
+    """After `_to_odds`, the chances of a click and of none. The row becomes the gradient of the weighted log loss."""
     m = head.regions
     seen, unseen = _both_sigmoids(sums[row, 2 * m + head.cascade]) if head.bias else (1.0, 0.0)
-    fed = sums[row, 2 * m] if head.cascade else sums.dtype.type(0)
     if m:
-        gates, experts = load(sums, row, 0, regions), load(sums, row, m, regions)
-        if head.cascade:
-            gates, experts = gates + load(top, 1, 0, regions) * fed, experts + load(top, 1, m, regions) * fed + fed
-        shares = exp(at_least(gates - largest(gates), -_SUREST))
-        odds = exp(at_most(at_least(experts, -_SUREST), _SUREST))
+        shares, odds = load(sums, row, 0, regions), load(sums, row, m, regions)
         noes = 1 / (odds + 1)
         shares, yeses = shares * (1 / total(shares)), odds * noes
         liked, disliked = np.float64(total(shares * yeses)), np.float64(total(shares * noes))
     else:
-        liked, disliked = _both_sigmoids(fed)
+        liked, disliked = _both_sigmoids(sums[row, 0])
     click, none = seen * liked, unseen + seen * disliked
-    slope = weight * seen / (-click if y else none)
+    slope = weight * seen / (none * (1 - y) - click * y)  # A branch on the label could not be predicted.
     if m:
         to_gates = shares * (yeses * disliked - noes * liked) * (slope if m > 1 else 0.0)
         to_experts = shares * yeses * noes * slope
@@ -85,30 +96,45 @@ def _head(
 
 @bare_kernel
 def finish_rows(
-    sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
-    chances: Floats, top_gradient: Floats,
-) -> None:  # fmt: skip
-    """From each row's sums to its chances ``(2, n_rows)`` and, in their place, its gradient."""
+    sums: Floats,
+    y: Floats,
+    weights: Floats,
+    top: Floats,
+    head: Head,
+    regions: Lanes,
+    width: Lanes,
+    top_gradient: Floats,
+) -> float:
+    """The weighted log loss. Each row's sums become its gradient."""
     to_intercepts, to_feeds = load(top_gradient, 0, 0, width), load(top_gradient, 1, 0, width)
-    for row in range(len(sums)):
-        store(sums, row, 0, load(sums, row, 0, width) + load(top, 0, 0, width))
-    for row in range(len(sums)):
-        fed = sums[row, 2 * head.regions] if head.cascade else 0.0
-        chances[0, row], chances[1, row] = _head(sums, row, y[row], weights[row], top, head, regions)
-        if head.cascade and head.regions:
-            to_feeds = to_feeds + load(sums, row, 0, width) * fed
-    for row in range(len(sums)):
-        to_intercepts = to_intercepts + load(sums, row, 0, width)
+    loss, likelihood = 0.0, 1.0
+    for first in range(0, len(sums), _BLOCK_ROWS):
+        rows = range(first, min(first + _BLOCK_ROWS, len(sums)))
+        for row in rows:  # Short loops let the processor work on several rows at once.
+            _to_odds(sums, row, top, head, regions)
+        for row in rows:
+            fed = sums[row, 2 * head.regions] if head.cascade else 0.0
+            click, none = _head(sums, row, y[row], weights[row], top, head, regions)
+            if head.cascade and head.regions:
+                to_feeds = to_feeds + load(sums, row, 0, width) * fed
+            chance = click * y[row] + none * (1 - y[row])
+            if weights[row] == 1 and likelihood > 1e-200:  # One logarithm then serves hundreds of rows.
+                likelihood *= chance
+            else:
+                loss, likelihood = loss - np.log(likelihood) - weights[row] * np.log(chance), 1.0
+        for row in rows:
+            to_intercepts = to_intercepts + load(sums, row, 0, width)
     store(top_gradient, 0, 0, to_intercepts)
     store(top_gradient, 1, 0, to_feeds)
+    return loss - float(np.log(likelihood))
 
 
 @kernel
-def predict_rows(sums: Floats, top: Floats, m: int, cascade: bool, bias: bool, regions: Lanes, width: Lanes) -> Floats:
+def predict_rows(sums: Floats, top: Floats, m: int, cascade: bool, bias: bool, regions: Lanes) -> Floats:
     """From each row's sums to its log-odds. The `Head` comes in pieces, which Numba takes in much faster."""
     out = np.empty(len(sums))
     for row in range(len(sums)):
-        store(sums, row, 0, load(sums, row, 0, width) + load(top, 0, 0, width))
+        _to_odds(sums, row, top, Head(m, cascade, bias), regions)
         click, none = _head(sums, row, 0.0, 0.0, top, Head(m, cascade, bias), regions)
         out[row] = np.log(click / none)
     return out
@@ -186,7 +212,8 @@ def learn_online(
             if penalised is not None and is_warm:
                 own = own - _excess(own, _rate(table[0, at + n_lanes], steps), steps, load(penalised, 0, 0, width))
             z = z + own if values is None else z + own * values[entry]
-        store(sums, 0, 0, z + load(top, 0, 0, width))
+        store(sums, 0, 0, z)
+        _to_odds(sums, 0, top, head, regions)
         fed = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
         _head(sums, 0, y[row], weights[row], top, head, regions)
         gradient = load(sums, 0, 0, width) * load(gains, len(gains) - 1, 0, width)
@@ -230,12 +257,12 @@ def _step(block: Block, row: int, gradient: Vector, table: Floats, regions: Lane
 @bare_kernel
 def learn_lists(
     users: Block, items: Block, shown: Ints, y: Floats, weights: Floats, gate_table: Floats, expert_table: Floats,
-    head: Head, regions: Lanes, steps: Steps, softness: float, sums: Floats,
+    head: Head, regions: Lanes, steps: Steps, softness: float, sums: Floats, top: Floats,
 ) -> None:  # fmt: skip
     """AdaGrad under the structure prior. Each row of `users` is multiplied once for all the `items` it is `shown`.
 
     `y` has a label a column of `shown`. A table's row ends in its summed squared gradients. `softness` rewards the
-    gates' entropy: a region that takes a whole user leaves the others nothing to learn from.
+    gates' entropy: a region that takes a whole user leaves the others nothing to learn from. `top` is zeros.
     """
     for row in range(len(shown)):
         gates = _summed(users, row, gate_table, regions)
@@ -245,7 +272,8 @@ def learn_lists(
         for at in range(shown.shape[1]):
             store(sums, 0, 0, gates)
             store(sums, 0, len(regions), _summed(items, shown[row, at], expert_table, regions))
-            _head(sums, 0, y[at], weights[row, at], sums, head, regions)
+            _to_odds(sums, 0, top, head, regions)
+            _head(sums, 0, y[at], weights[row, at], top, head, regions)
             to_gates = to_gates + load(sums, 0, 0, regions)
             _step(items, shown[row, at], load(sums, 0, len(regions), regions), expert_table, regions, steps)
         _step(users, row, to_gates, gate_table, regions, steps)

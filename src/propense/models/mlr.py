@@ -26,7 +26,11 @@ class Structure:
     cascade: Bools | None = None
     """A first LR reads these, and feeds its output to gates and experts."""
     cascade_only: Bools | None = None
-    """Of those, the ones that gates and experts do not read themselves."""
+    """Of those, the ones that gates and experts do not read themselves.
+
+    Without any, the LR's output is only added to every expert. As a feature it would let regions amplify what the LR
+    has learned by heart, past its ridge.
+    """
 
     def head(self, n_regions: int) -> Head:
         """The parts of a row of weights."""
@@ -86,11 +90,11 @@ def fit_mixture(
     lanes = lane_roles(head)
     ridge = np.where((lanes <= Role.EXPERT) | (not head.regions), settings.l2, settings.cascade_l2)
     ridge[lanes == Role.BIAS] = 1.0
-    objective = Objective(sample, head, roles, ridge, executor, dtype)
+    objective = Objective(sample, head, roles, ridge, executor, dtype, feeds=structure.cascade_only is not None)
 
     def judge(weights: Floats) -> float:
         assert valid is not None
-        return valid.loss(log_odds(valid.design, weights[2:], objective.centred(weights[:2]), head, executor))
+        return valid.loss(log_odds(valid.design, weights[2:], objective.effective(weights[:2]), head, executor))
 
     def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
         watch = None if valid is None else judge

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -62,6 +63,14 @@ class Sample(Inputs):
     def total_weight(self) -> float:
         """Of the whole team's rows, like `base_log_odds` and `loss`."""
         return float(self.team.total(self.weights.sum()))
+
+    def moments(self, executor: Executor) -> tuple[Floats, Floats]:
+        """Each sparse feature's weighted sum, and that of its squares."""
+        # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
+        if "_moments" not in vars(self):
+            sums = partial(self.design.column_sums, self.weights, executor)
+            vars(self)["_moments"] = sums(), sums(np.square)
+        return vars(self)["_moments"]  # type: ignore[no-any-return]
 
     def lots(self, seed: int) -> Floats:
         """A random number from 0 up to 1 for each row."""

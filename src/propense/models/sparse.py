@@ -147,23 +147,27 @@ def _transpose(block: Block, out_starts: Ints, out_columns: Ints, out_values: Fl
 
 
 @bare_kernel
-def multiply(block: Block, first: int, table: Floats, more: Floats, width: Lanes, add: bool, out: Floats) -> None:
+def multiply(
+    block: Block, first: int, table: Floats, n_links: int, linked: Floats, width: Lanes, add: bool, out: Floats
+) -> None:
     """``out = block[first : first + len(out)] @ table``, or with `add`, ``out +=``.
 
-    Columns past the end of `table` go on in `more`. Only the first `width` columns of the tables are read.
+    Each row's last `n_links` columns lie past the end of `table`, in `linked`. Only `width` of the tables is read.
     """
     starts, columns, values = block
-    last, stride, n_own = np.uint64(len(columns) - 1), table.shape[1], len(table)
+    stride = table.shape[1]
     for row in range(len(out)):
-        sums = load(out, row, 0, width) if add else zeros(out, width)
-        for entry in range(np.uint64(starts[first + row]), np.uint64(starts[first + row + 1])):
-            coming = columns[min(entry + np.uint64(_AHEAD), last)] * stride
-            prefetch(table, coming)
-            if len(width) > 8:
+        sums, end = load(out, row, 0, width) if add else zeros(out, width), starts[first + row + 1] - n_links
+        ahead = np.uint64(min(_AHEAD, len(columns) - end))
+        for entry in range(np.uint64(starts[first + row]), np.uint64(end)):
+            if len(width) > 2:
+                coming = np.uint32(columns[entry + ahead]) * stride
+                prefetch(table, coming)
                 prefetch(table, coming + len(width) - 1)
-            column = columns[entry]
-            weights = load(table, column, 0, width) if column < n_own else load(more, column - n_own, 0, width)
+            weights = load(table, np.uint32(columns[entry]), 0, width)
             sums = sums + weights * values[entry] if len(values) else sums + weights
+        for link in range(np.uint64(end), np.uint64(end + n_links)):
+            sums = sums + load(linked, columns[link] - len(table), 0, width)
         store(out, row, 0, sums)
 
 

@@ -1,8 +1,10 @@
 """The table learner: fit some learners, blend and calibrate them on validation rows, then refit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from propense.arrays import Floats
 from propense.metrics.measures import sigmoid
 from propense.models.linear import fit_linear
 from propense.models.sample import Sample
+from propense.partitions import Executor
 from propense.progress import step
 from propense.training import sparse_recipes
 from propense.training.calibration import CALIBRATIONS, fit_shift
@@ -17,6 +20,8 @@ from propense.training.context import Context, Fit, Recipe
 from propense.training.dense_recipes import boosted, forest, mlp, tree
 from propense.training.predictor import Member, Predictor
 from propense.training.tuning import Trial, tune, with_parameters
+
+Result = TypeVar("Result")
 
 DENSE_RECIPES = ("linear and trees", "linear", "trees", "tree", "forest", "mlp")
 _RECIPES: Mapping[str, Recipe] = {
@@ -48,16 +53,27 @@ class Chosen:
 
 def fit(context: Context, names: Sequence[str], train: Sample, valid: Sample) -> Chosen:
     """Learn from `train`. Every choice comes from `valid`."""
-    fits, trials = [], []
-    for name in names:
+
+    def of_recipe(name: str, context: Context) -> tuple[Fit, list[Trial]]:
         step(f"Fitting {name} on {len(train):,} rows")
         own = _RECIPES[name](context, train, valid, None)
-        if context.learner.tune:
-            own, tried = tune(name, _RECIPES[name], own, context, train, valid)
-            trials += tried
-        fits.append(own)
+        return tune(name, _RECIPES[name], own, context, train, valid) if context.learner.tune else (own, [])
+
+    fits, trials = zip(*_side_by_side(of_recipe, names, context), strict=True)
     predictor, kept = blend(context, [fit.member for fit in fits], valid)
-    return Chosen(predictor, {names[at]: fits[at] for at in kept}, tuple(trials))
+    return Chosen(predictor, {names[at]: fits[at] for at in kept}, tuple(chain(*trials)))
+
+
+def _side_by_side(work: Callable[[str, Context], Result], names: Sequence[str], context: Context) -> list[Result]:
+    """Dense learners run beside the sparse ones, since either kind leaves cores idle between its steps."""
+    dense, sparse = ([name for name in names if (name in DENSE_RECIPES) == own] for own in (True, False))
+    if not (dense and sparse):
+        return [work(name, context) for name in names]
+    halved = replace(context, executor=Executor(max(context.executor.threads // 2, 1)))
+    done = context.executor.map(
+        lambda group: {name: work(name, group[1]) for name in group[0]}, [(sparse, context), (dense, halved)]
+    )
+    return [(done[0] | done[1])[name] for name in names]
 
 
 def blend(context: Context, members: Sequence[Member], valid: Sample) -> tuple[Predictor, list[int]]:
@@ -109,10 +125,13 @@ def refit(context: Context, chosen: Chosen, sample: Sample) -> tuple[Predictor, 
 
     The calibration's intercept is set anew: it corrected drift that this sample now holds.
     """
-    members = []
-    for name, before in chosen.fits.items():
+
+    def of_recipe(name: str, context: Context) -> Member:
         step(f"Refitting {name} on {len(sample):,} rows")
-        members.append(_RECIPES[name](with_parameters(context, before.tuned), sample, None, before).member)
+        before = chosen.fits[name]
+        return _RECIPES[name](with_parameters(context, before.tuned), sample, None, before).member
+
+    members = _side_by_side(of_recipe, list(chosen.fits), context)
     predictor = Predictor(tuple(members), chosen.predictor.shares, chosen.predictor.calibration)
     z = predictor.log_odds(sample, context.executor)
     shift = fit_shift(*sample.pooled(sample.y, z, sample.weights))

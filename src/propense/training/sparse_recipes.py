@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -30,9 +31,10 @@ def _walk(values: Sequence[float], attempt: Callable[[float], tuple[float, Resul
 def _ridge_lr(
     context: Context, sample: Sample, valid: Sample | None, before: Fit | None, structure: Structure
 ) -> Ridge:
-    """LR at a ridge that weakens for as long as that helps. Each fit starts from the one before."""
+    """LR at a ridge that weakens, or else grows, for as long as that helps. Each fit starts from the one before."""
     start = None
 
+    @cache
     def attempt(l2: float) -> tuple[float, Ridge]:
         nonlocal start
         l1 = context.get("l1", 0.0) if context.learner.model in ("lr", "gbdt-lr") else 0.0
@@ -43,9 +45,9 @@ def _ridge_lr(
         start = descent.weights
         return _loss(model, valid, context), Ridge(model, descent.weights, float(l2))
 
-    return _walk(
-        [before.choices["l2"]] if before else context.candidates("l2", [81 / 3**power for power in range(7)]), attempt
-    )[1]
+    weaker = [before.choices["l2"]] if before else context.candidates("l2", [81 / 3**power for power in range(7)])
+    best, ridge = _walk(weaker, attempt)
+    return _walk([81, 243, 729, 2187], attempt)[1] if best == 81 and len(weaker) > 1 else ridge
 
 
 def _shared_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None, *, bias: bool) -> Ridge:
@@ -103,23 +105,28 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
     if is_shared:
         structure = replace(structure, cascade=np.ones(sample.design.n_features, bool))
     n_regions, n_starts = get("n_regions", 12), get("n_starts", 1)
-    settings = MixtureSettings(
-        n_regions,
-        l1=get("l1", 0.02),
-        l21=get("l21", 0.5),
-        l2=0.3 * min(ridge.l2, 3) if is_shared else ridge.l2 / n_regions,
-        cascade_l2=ridge.l2,
-        max_iter=int(before.choices["iterations"] if before else get("max_iter", 150)),
-        tol=1e-5,
-        n_starts=n_starts,
-        warm_up=0 if n_starts == 1 else 5,  # The first iterations are often the best ones, so validation sees them.
-        pretrain=bool(get("pretrain", False)),
-        learning_rate=get("online_rate", None),
-        pretrain_iter=int(before.choices["pretraining"]) if before else None,
-    )
     linear = ridge.weights if structure.gates is None else None
-    model, descent = fit_mixture(
-        sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
-    )
-    choices = {"l2": ridge.l2, "iterations": descent.iterations, "pretraining": descent.pretraining}
-    return Fit(model, choices, descent.judged)
+
+    def attempt(l21: float) -> tuple[float, Fit]:
+        settings = MixtureSettings(
+            n_regions,
+            l1=get("l1", 0.02),
+            l21=l21,
+            l2=0.3 * min(ridge.l2, 3) if is_shared else ridge.l2 / n_regions,
+            cascade_l2=ridge.l2,
+            max_iter=int(before.choices["iterations"] if before else get("max_iter", 150)),
+            tol=1e-5,
+            n_starts=n_starts,
+            warm_up=0 if n_starts == 1 else 5,  # The first iterations are often the best ones, so validation sees them.
+            pretrain=bool(get("pretrain", False)),
+            learning_rate=get("online_rate", None),
+            pretrain_iter=int(before.choices["pretraining"]) if before else None,
+        )
+        model, descent = fit_mixture(
+            sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
+        )
+        choices = {"l2": ridge.l2, "l21": l21, "iterations": descent.iterations, "pretraining": descent.pretraining}
+        return _loss(model, valid, context), Fit(model, choices, descent.judged)
+
+    # The stronger keeps rare IDs out of the regions, and the weaker suits tables that have few.
+    return _walk([before.choices["l21"]] if before else context.candidates("l21", [3.0, 0.5]), attempt)[1]

@@ -48,11 +48,13 @@ def fit_matcher(pasts: Pasts, users: Described, items: Described, n_regions: int
 
     both_ways = Block.stacked([expert_rows(items.rows, np.full(n_items, known), n_items) for known in (True, False)])
     y = np.repeat(np.array([1, 0], np.float32), [_POSITIVES, _NEGATIVES])
-    head, sums = Head(n_regions, cascade=False, bias=False), np.zeros((2, 2 * n_regions), np.float32)
+    head, room = Head(n_regions, cascade=False, bias=False), np.zeros((2, 2, 2 * n_regions), np.float32)
 
     def learn(lists: tuple[Block, Ints, Floats]) -> None:
         rows, shown, weights = lists
-        learn_lists(rows, both_ways, shown, y, weights, gates, experts, head, lanes(n_regions), _STEPS, _SOFTNESS, sums)
+        learn_lists(
+            rows, both_ways, shown, y, weights, gates, experts, head, lanes(n_regions), _STEPS, _SOFTNESS, *room
+        )
 
     # On a thread of its own, so that the next lists are drawn meanwhile.
     list(Executor(1).stream(learn, _lists(pasts, users, items, counts, rng)))
