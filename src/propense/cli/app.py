@@ -1,5 +1,7 @@
 """The ``propense`` command."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -70,6 +72,9 @@ def _without_password(argument: str) -> str:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2, and a failure of the machine, such as a full disk, with 1."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting its threads takes time, and ours do the work.
+    if arguments is None:  # The libraries' objects are many, and searching them for garbage took half a second.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with showing_progress():
             app(list(map(_without_password, sys.argv[1:] if arguments is None else arguments)), prog_name="propense")

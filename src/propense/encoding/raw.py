@@ -88,7 +88,7 @@ def to_cells(
 ) -> Cells:
     """`numbers` and `minutes` read a column as such. An empty cell is an ID of its own."""
     id_fields = [field for field in fields if field.kind in ID_KINDS]
-    ids = np.empty((frame.height, len(id_fields)), np.int64)
+    ids = np.empty((len(id_fields), frame.height), np.int64)
     minutes = cache(minutes)
     for at, field in enumerate(id_fields):
         if field.kind == "id":
@@ -98,10 +98,10 @@ def to_cells(
         else:
             time = minutes(field.column)
             values = time // 60 % 24 if field.kind == "hour" else time // 1440 % 7
-        _write(values, salt(field), ids[:, at])
+        _write(values, salt(field), ids[at])
     quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
     lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)
-    return Cells(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
+    return Cells(ids.T.copy(), np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
 
 
 def _write(values: pl.Series, key: np.uint64, out: Array) -> None:

@@ -97,7 +97,7 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
 
 def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
     for part in table.parts:
-        for batch in Table(part.name, [part]).batches([column]):
+        for batch in Table(part.name, [part]).batches([column], 1):
             if not _is_text(batch.frame[column]):
                 break
             text = _stripped(batch.frame[column]).drop_nulls()
@@ -123,27 +123,36 @@ class _Clock(NamedTuple):
 
 
 def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
-    values = batch.frame[column]
+    """Each file may have a format of its own."""
+    parts, first = list[pl.Series](), 0
+    while True:
+        times, bad = _read(batch.frame[column][first:], clock, order)
+        if bad is None:
+            return pl.concat([*parts, times]) if parts else times
+        if not (bad and batch.starts_a_file(first + bad)):
+            problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
+            raise batch.error(column, first + bad, problem)
+        parts.append(times[:bad])
+        first += bad
+
+
+def _read(values: pl.Series, clock: _Clock, order: str | None) -> tuple[pl.Series, int | None]:
+    """The times, and the first row that cannot be read."""
     if _is_text(values):
         values = _stripped(values)
         if _is_numeric_text(values):
-            minutes = _from_numbers(values.cast(pl.Float64, strict=False), clock)
+            times = _from_numbers(values.cast(pl.Float64, strict=False), clock)
         else:
-            minutes = _from_text(values, clock, order)
+            times = _from_text(values, clock, order)
     elif values.dtype in (pl.Date, pl.Datetime):
-        minutes = _from_instants(values, clock)
+        times = _from_instants(values, clock)
     elif values.dtype.is_numeric():
         values = values.cast(pl.Float64).fill_nan(None)
-        minutes = _from_numbers(values, clock)
+        times = _from_numbers(values, clock)
     else:
-        minutes = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
-    if minutes.null_count() > values.null_count():
-        batch.refuse(
-            column,
-            minutes.is_null() & values.is_not_null(),
-            "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column.",
-        )
-    return minutes
+        times = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
+    is_whole = times.null_count() == values.null_count()
+    return times, None if is_whole else (times.is_null() & values.is_not_null()).arg_max()
 
 
 def looks_like_dates(text: pl.Series) -> bool:
@@ -155,7 +164,7 @@ def looks_like_dates(text: pl.Series) -> bool:
 
 def holds_only_clock_times(table: Table, column: str) -> bool:
     """Whether a column starts with times of day that have no date."""
-    for batch in table.batches([column]):
+    for batch in table.batches([column], 1):
         values = batch.frame[column].head(100)
         return values.dtype == pl.Time or (
             _is_text(values) and all(_CLOCK.fullmatch(f" {value}") for value in _stripped(values).drop_nulls())

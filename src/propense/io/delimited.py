@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -92,22 +92,21 @@ class DelimitedFile:
         return pl.DataFrame(cells, schema=dict.fromkeys(positions, pl.String))
 
     def _parse_regular(self, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        spare = range(len(self.columns), self._width)
+        spare, has_quotes = range(len(self.columns), self._width), b'"' in block
         wanted = [str(position) for position in (*positions.values(), *spare)]
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(
                 column_names=[str(n) for n in range(self._width)], block_size=len(block) + 1, use_threads=False
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=b'"' in block),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, quote_char=has_quotes and '"', newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),
         )
-        frame = pl.DataFrame(table)
-        if any((frame[str(position)] != "").any() for position in spare):
+        if any((pl.Series(table[str(position)]) != "").any() for position in spare):
             raise pa.ArrowInvalid("A value stands beyond the last named column.")
-        return pl.DataFrame({name: frame[str(position)] for name, position in positions.items()})
+        return pl.DataFrame(table.select(wanted[: len(positions)]).rename_columns(list(positions)))
 
     def _refuse_open_quote(self, line: int, block: bytes) -> None:
         end, is_open = _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))
@@ -145,20 +144,22 @@ def _rows(block: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    return Counter(len(row) for row in rows if filled(row)).most_common(1)[0][0] if any(map(filled, rows)) else 0
+    widths = Counter(len(row) for row in rows if "".join(row).strip())
+    return max(widths, key=widths.__getitem__, default=0)
 
 
 def _separator(head: bytes) -> str:
     """The separator that cuts most of the first rows, header included, into equally many cells."""
 
+    @cache
     def fit(separator: str) -> tuple[int, int]:
-        rows = [row for _, row in islice(_rows(head, separator), _SAMPLE_ROWS)]
+        rows = [row for _, row in islice(_rows(head, separator), _SAMPLE_ROWS * (separator.encode() in head))]
         width = _usual_width(rows)
         return (sum(len(row) == width for row in rows), width) if width > 1 else (0, 0)
 
     # Times and free text hold spaces, so a space separates only where nothing else does.
     best = max(SEPARATORS[:-1], key=fit)
-    return " " if 2 * fit(best)[0] < fit(" ")[0] else best
+    return " " if 2 * fit(best)[0] < _SAMPLE_ROWS and 2 * fit(best)[0] < fit(" ")[0] else best
 
 
 @kernel

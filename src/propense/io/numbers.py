@@ -1,5 +1,7 @@
 """Number columns, as people and spreadsheets write them: ``1,234.5``, ``1.234,5``, ``(12)``, ``$5``."""
 
+from itertools import chain
+
 import polars as pl
 
 from propense.errors import InputError
@@ -40,7 +42,7 @@ class NumberColumn:
 
     def _parse_text(self, text: pl.Series) -> tuple[pl.Series, pl.Series]:
         if self._decimal is None and text.str.contains_any([".", ","]).any():
-            self._decimal = self._find_decimal_mark()
+            self._decimal = self._find_decimal_mark(text)
         mark = self._decimal or "."
         numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
         if mark == "." and numbers.null_count() == text.null_count() + (text == "").sum():
@@ -49,11 +51,10 @@ class NumberColumn:
         plain = text.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(",", ".")
         return plain.cast(pl.Float64, strict=False).set(~text.str.contains(_FITS[mark]), None), text.is_not_null()
 
-    def _find_decimal_mark(self) -> str:
-        """Read on until a value settles it: ``1,234`` alone could be either."""
+    def _find_decimal_mark(self, at_hand: pl.Series) -> str:
+        """From the values at hand, or else the first of the table that settle it: ``1,234`` could be either."""
         example = None
-        for batch in self._table.batches([self._name]):
-            text = batch.frame[self._name]
+        for text in chain([at_hand], (batch.frame[self._name] for batch in self._table.batches([self._name]))):
             if text.dtype != pl.String:
                 continue
             marked = text.filter(text.str.contains_any([".", ","]))

@@ -2,16 +2,22 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import Protocol
 
 import polars as pl
 
 from propense.errors import InputError
 
+_FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
 
+
+@lru_cache(maxsize=1 << 16)
 def fold(name: str) -> str:
     """A column name without letter case, spaces or punctuation: ``User ID`` is ``userid``."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
@@ -19,18 +25,20 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one file. Text formats give text, and conversion is left to the caller."""
+    """Consecutive rows. Text formats give text, and conversion is left to the caller."""
 
     frame: pl.DataFrame
     place: Callable[[int], str]
-    """Where a row of the frame stands in its file, for messages."""
+    """For messages: a row's file, and after a comma where it stands there."""
 
     def refuse(self, column: str, bad: pl.Series, problem: str) -> None:
         """Raise for the first row where `bad` holds, naming its file, line, column and value."""
         if bad.any():
-            row = int(bad.arg_true()[0])
-            value = str(self.frame[column][row])[:80]
-            raise InputError(f"{self.place(row)}, column {column!r}: {value!r} {problem}")
+            raise self.error(column, int(bad.arg_true()[0]), problem)
+
+    def error(self, column: str, row: int, problem: str) -> InputError:
+        """About one cell."""
+        return InputError(f"{self.place(row)}, column {column!r}: {str(self.frame[column][row])[:80]!r} {problem}")
 
     def filter(self, keep: pl.Series) -> "Batch":
         """The rows where `keep` holds, which still know their places."""
@@ -42,31 +50,39 @@ class Batch:
         """Consecutive rows, which still know their places."""
         return Batch(self.frame.slice(first, length), lambda row: self.place(first + row))
 
-    def then(self, other: "Batch") -> "Batch":
-        """These rows and those of `other`, without a copy."""
-        height, frame = self.frame.height, pl.concat([self.frame, other.frame], rechunk=False)
-        mine, theirs = self.place, other.place
-        return Batch(frame, lambda row: mine(row) if row < height else theirs(row - height))
+    def starts_a_file(self, row: int) -> bool:
+        """Whether the row before it is of another file."""
+        return row > 0 and len({self.place(own).rpartition(",")[0] for own in (row - 1, row)}) > 1
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """The rows of all, without a copy."""
+        places = [batch.place for batch in batches]
+        starts = list(accumulate((batch.frame.height for batch in batches), initial=0))
+
+        def place(row: int) -> str:
+            at = bisect_right(starts, row) - 1
+            return places[at](row - starts[at])
+
+        return batches[0] if len(batches) == 1 else cls(pl.concat((own.frame for own in batches), rechunk=False), place)
 
 
-def evenly(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
-    """Batches of `rows` each, wherever the files and their blocks end, as long as their types agree."""
-    waiting = None
+def resized(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
+    """Batches of `fewest` to `most` rows, wherever the files and their blocks end, as long as their types agree."""
+    waiting, size = list[Batch](), 0
     for batch in batches:
-        if waiting and waiting.frame.schema != batch.frame.schema:
-            yield waiting
-            waiting = None
+        if waiting and waiting[0].frame.dtypes != batch.frame.dtypes:
+            yield Batch.join(waiting)
+            waiting, size = [], 0
         first = 0
-        if waiting:
-            first = rows - waiting.frame.height
-            waiting = waiting.then(batch.slice(0, first))
-        while first < batch.frame.height or (waiting and waiting.frame.height == rows):
-            if waiting:
-                yield waiting
-            waiting = batch.slice(first, rows) if first < batch.frame.height else None
-            first += rows
+        while first < batch.frame.height:
+            waiting.append(batch.slice(first, most - size))
+            first, size = (own + waiting[-1].frame.height for own in (first, size))
+            if size >= fewest:
+                yield Batch.join(waiting)
+                waiting, size = [], 0
     if waiting:
-        yield waiting
+        yield Batch.join(waiting)
 
 
 class Part(Protocol):
@@ -86,7 +102,7 @@ class Table:
     name: str
     parts: Sequence[Part]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """Every column, spelled as in the first part that has it."""
         names: list[str] = []
@@ -106,14 +122,19 @@ class Table:
             if all(name in own or f[fold(name)] == 1 for own, f in zip(once, folded, strict=True))
         ]
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """The given columns of every row of every part."""
-        for part in self.parts:
-            own = {name: find_column(name, part.columns, part.name) for name in columns}
-            for batch in part.batches(list(dict.fromkeys(own.values()))):
-                if batch.frame.height:
-                    renamed = [batch.frame[theirs].alias(name) for name, theirs in own.items()]
-                    yield Batch(pl.DataFrame(renamed), batch.place)
+    def batches(self, columns: Sequence[str], fewest: int = _FEWEST_ROWS) -> Iterator[Batch]:
+        """The given columns of every row of every part. Small batches are joined, since each has a fixed cost."""
+        batches = (batch for part in self.parts for batch in _renamed(part, columns))
+        return resized(batches, fewest, _MOST_ROWS)
+
+
+def _renamed(part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+    own = {name: find_column(name, part.columns, part.name) for name in columns}
+    for batch in part.batches(list(dict.fromkeys(own.values()))):
+        if batch.frame.columns == list(own):
+            yield batch
+        else:
+            yield Batch(pl.DataFrame([batch.frame[theirs].alias(name) for name, theirs in own.items()]), batch.place)
 
 
 def find_column(wanted: str, columns: Sequence[str], source: str) -> str:

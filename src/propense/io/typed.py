@@ -12,8 +12,6 @@ from propense.errors import InputError
 from propense.io import nested
 from propense.io.table import Batch
 
-_FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
-
 
 class TypedTable:
     """A Polars query, read in batches."""
@@ -30,7 +28,7 @@ class TypedTable:
         query = self._query.select(pl.selectors.by_name(*dict.fromkeys(path[0] for path in paths.values())))
         start = self._first_row
         try:
-            for frame in _resized(query.collect_batches()):
+            for frame in query.collect_batches():
                 yield Batch(nested.extract(frame, paths), partial(self._place, start))
                 start += frame.height
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -43,18 +41,6 @@ class TypedTable:
 
     def _place(self, start: int, row: int) -> str:
         return f"{self.name}, row {start + row + 1}"
-
-
-def _resized(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Joins only small frames, since joining copies."""
-    waiting: list[pl.DataFrame] = []
-    for frame in frames:
-        waiting.append(frame)
-        if sum(map(len, waiting)) >= _FEWEST_ROWS:
-            yield from pl.concat(waiting).iter_slices(_MOST_ROWS)
-            waiting = []
-    if waiting:
-        yield pl.concat(waiting)
 
 
 class PandasTable:

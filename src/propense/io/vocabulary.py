@@ -55,7 +55,7 @@ def write_fingerprints(text: pl.Series, salt: np.uint64, out: Ints) -> bool:
     for chunk in text.get_chunks():
         if len(chunk):
             views, addresses, _owner = _views(chunk)
-            is_tidy &= _fingerprints(views, addresses, salt, out[first : first + len(chunk)])
+            is_tidy &= _fingerprints(views.ravel(), addresses, salt, out[first : first + len(chunk)])
             first += len(chunk)
     return is_tidy
 
@@ -157,34 +157,40 @@ def _long_key(first: np.uint64, second: np.uint64, addresses: Array) -> tuple[An
 
 
 @inlined
-def _fingerprint(first: np.uint64, second: np.uint64, addresses: Array, salt: np.uint64) -> tuple[Any, Any]:
-    """Of one view, and whether its text may need tidying."""
-    length, head = int(np.int64(first & _LOW_HALF)), (first >> _HALF) & np.uint64(0xFF)
-    if length > _INLINE_BYTES:
-        first, second, tail, merged = _long_key(first, second, addresses)
-    else:
-        early = (first >> _HALF) | (second << _HALF)
-        tail = (early if length <= 8 else second) << np.uint64(((64 if length <= 8 else 96) - 8 * length) & 63)
-        merged = first | second
-    final, zeros = tail >> np.uint64(56), tail >> np.uint64(40)
-    untidy = ((merged & _HIGH_BITS) != 0) | ((length > 0) & (min(head, final) <= 32))
-    untidy |= ((zeros >> np.uint64(8)) | np.uint64(2) == _POINT_ZERO) | (zeros | np.uint64(2) == _POINT_ZEROS)
-    return (_hash(first, second ^ salt) & ~_THREE) | (salt & _THREE), untidy
+def _fingerprint(first: np.uint64, second: np.uint64, salt: np.uint64) -> np.uint64:
+    return (_hash(first, second ^ salt) & ~_THREE) | (salt & _THREE)
+
+
+@inlined
+def _is_untidy(first: np.uint64, tail: np.uint64, merged: np.uint64) -> Any:
+    """From a view's first word, the text's last bytes, and all its words merged."""
+    head, final, zeros = (first >> _HALF) & np.uint64(0xFF), tail >> np.uint64(56), tail >> np.uint64(40)
+    untidy = ((merged & _HIGH_BITS) != 0) | ((first != 0) & ((np.int64(head) <= 32) | (np.int64(final) <= 32)))
+    return untidy | ((zeros >> np.uint64(8)) | np.uint64(2) == _POINT_ZERO) | (zeros | np.uint64(2) == _POINT_ZEROS)
 
 
 @bare_kernel
 def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) -> bool:
-    is_tidy = True
-    for row in range(len(views)):
-        out[row], untidy = _fingerprint(views[row, 0], views[row, 1], addresses, salt)
-        is_tidy &= not untidy
-    return is_tidy
+    """Short text comes first, in a loop without branches that takes several rows at once."""
+    untidy = longest = 0
+    for row in range(len(out)):
+        first, second = views[2 * row], views[2 * row + 1]
+        length = np.int64(first & _LOW_HALF)
+        early = ((first >> _HALF) | (second << _HALF)) << np.uint64((64 - 8 * length) & 63)
+        tail = early if length <= 8 else second << np.uint64((96 - 8 * length) & 63)
+        out[row], longest = _fingerprint(first, second, salt), max(longest, length)
+        untidy |= _is_untidy(first, tail, first | second) & (length <= _INLINE_BYTES)
+    for row in range(len(out) * (longest > _INLINE_BYTES)):
+        if views[2 * row] & _LOW_HALF > _INLINE_BYTES:
+            first, second, tail, merged = _long_key(views[2 * row], views[2 * row + 1], addresses)
+            out[row], untidy = _fingerprint(first, second, salt), untidy | _is_untidy(views[2 * row], tail, merged)
+    return not untidy
 
 
 @kernel
 def _fingerprint_words(text: Array, salts: Array, out: Ints) -> bool:
     """Makes each word's view. A zero byte ends a word, and twelve more end the text."""
-    addresses, start, is_tidy = np.full(1, text.ctypes.data, np.uint64), 0, True
+    addresses, view, start, is_tidy = np.full(1, text.ctypes.data, np.uint64), np.empty(2, np.uint64), 0, True
     for row in range(len(out)):
         for column in range(len(salts)):
             length = 0
@@ -195,8 +201,8 @@ def _fingerprint_words(text: Array, salts: Array, out: Ints) -> bool:
             second = np.uint64(start) << _HALF if length > _INLINE_BYTES else load_word(at + np.uint64(4))
             if length < _INLINE_BYTES:
                 second &= (one << np.uint64(8 * max(length - 4, 0))) - one
-            out[row, column], untidy = _fingerprint(np.uint64(length) | head << _HALF, second, addresses, salts[column])
-            start, is_tidy = start + length + 1, is_tidy and not untidy
+            view[0], view[1], start = np.uint64(length) | head << _HALF, second, start + length + 1
+            is_tidy &= _fingerprints(view, addresses, salts[column], out[row, column : column + 1])
     return is_tidy and start + 12 == len(text)
 
 

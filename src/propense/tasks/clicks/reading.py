@@ -18,7 +18,7 @@ from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
-from propense.io.table import Batch, Table, evenly
+from propense.io.table import Batch, Table, resized
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
 from propense.progress import counted, note, step
@@ -99,7 +99,7 @@ def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
             return batch
         return batch.filter(frame.select(pl.any_horizontal(pl.all().fill_null("").str.strip_chars() != "")).to_series())
 
-    return evenly((batch for batch in map(filled, table.batches(columns)) if batch.frame.height), CHUNK_ROWS)
+    return resized(map(filled, table.batches(columns, 1)), CHUNK_ROWS, CHUNK_ROWS)
 
 
 class Reader:
