@@ -67,7 +67,7 @@ class Routes:
     """Between the distinct `keys` that this member uses and their owners. Only their rows of a table ever travel."""
 
     def __init__(self, team: Team, keys: Ints) -> None:
-        self.team, self.owned, self._n_used = team, keys, len(keys)
+        self.team, self.owned, self.used = team, keys, keys
         if team.size > 1:
             owners = (keys >> 2) % team.size
             self._used = [np.flatnonzero(owners == member) for member in range(team.size)]
@@ -77,7 +77,7 @@ class Routes:
 
     def pull(self, owned: Array) -> Array:
         """From a row for each owned key to a row for each used one."""
-        return owned if self.team.size == 1 else self._carried(owned, self._asked, self._used, self._n_used)
+        return owned if self.team.size == 1 else self._carried(owned, self._asked, self._used, len(self.used))
 
     def push(self, used: Array) -> Array:
         """From a row for each used key to, for each owned one, the sum of everybody's."""

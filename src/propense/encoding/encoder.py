@@ -131,7 +131,7 @@ class Encoder:
     @cached_property
     def n_features(self) -> int:
         """Of the sparse input."""
-        return len(self._fixed_roles) + len(self.index)
+        return len(self.fixed_sources) + len(self.index)
 
     @property
     def keys(self) -> Ints:
@@ -140,19 +140,25 @@ class Encoder:
 
     def features_of(self, role: int) -> Bools:
         """Which sparse features come from fields of a role."""
-        return np.concatenate([self._fixed_roles, self.index.roles]) == role  # type: ignore[no-any-return]
+        fixed = np.array(self._column_roles, np.uint8)[self.fixed_sources]
+        return np.concatenate([fixed, self.index.roles]) == role  # type: ignore[no-any-return]
+
+    @property
+    def combined_features(self) -> Bools:
+        """Which sparse features come from combinations of columns. Only for an encoder as it was fitted."""
+        return np.array([len(own) > 1 for own in self.sources])[np.append(self.fixed_sources, self.first_sources)]  # type: ignore[no-any-return]
 
     @property
     def feedback_features(self) -> Bools:
         """Which sparse features are feedback."""
-        end = len(self._fixed_roles)
+        end = len(self.fixed_sources)
         return np.isin(np.arange(self.n_features), np.arange(end - self.sparse_feedback * len(self._column_roles), end))
 
     def unseen(self, raw: Raw, is_learned: Bools | None = None) -> Ints:
         """For each own ID field, how many rows have an ID that is new. A stream knows that by its learned features."""
         numbers = self.index.find(raw.own.ids)
         if self.feedback is None and is_learned is not None:
-            return np.count_nonzero(~is_learned[numbers + len(self._fixed_roles)], axis=0)  # type: ignore[no-any-return]
+            return np.count_nonzero(~is_learned[numbers + len(self.fixed_sources)], axis=0)  # type: ignore[no-any-return]
         is_new = (self.feedback.shown[numbers] == 0) if self.feedback and self.index.hash_bits else numbers < 0
         return np.count_nonzero(is_new, axis=0)  # type: ignore[no-any-return]
 
@@ -212,13 +218,17 @@ class Encoder:
         return [own[0].role if len({field.role for field in own}) == 1 else OTHER for own in self.id_columns]
 
     @cached_property
-    def _fixed_roles(self) -> Ints:
-        numbers, columns = [field.role for field in self.fields if field.kind == "number"], self._column_roles
-        counted = self.feedback is not None
-        return np.array(
-            columns * (not self.index.hash_bits) + columns * counted + numbers + columns * self.sparse_feedback,
-            np.uint8,
-        )
+    def number_sources(self) -> list[int]:
+        """Each number field's place in `sources`, which is that of its bins."""
+        places = {own: at for at, own in enumerate(self.id_columns)}
+        return [places[field,] for field in self.fields if field.kind == "number"]
+
+    @cached_property
+    def fixed_sources(self) -> Ints:
+        """For each sparse feature before those of the index, its place in `sources`."""
+        ids, counted = list(range(len(self.id_columns))), self.feedback is not None
+        places = ids * (not self.index.hash_bits) + ids * counted + self.number_sources + ids * self.sparse_feedback
+        return np.array(places, np.int32)
 
     @cached_property
     def _layouts(self) -> list[TableLayout]:
@@ -232,7 +242,7 @@ class Encoder:
             n_singles = sum(field.table == table for field in self._id_fields)
             width = n_singles + len(self.crosses) * (table == OWN)
             columns = NumberColumns([scales[field] for field in numbers], list(map(salt, numbers)))
-            features = Features(len(self._fixed_roles), place, number, first_count)
+            features = Features(len(self.fixed_sources), place, number, first_count)
             layouts.append(TableLayout(self.id_columns[place : place + width], n_singles, columns, features))
             place, number = place + width, number + len(numbers)
         return layouts
@@ -312,7 +322,7 @@ class Encoder:
     def _sparse(
         self, tables: list[_Table], leans: list[Floats], counts: list[Floats], common: frozenset[str]
     ) -> Design:
-        n_columns, n_fixed, blocks = len(self._column_roles), len(self._fixed_roles), []
+        n_columns, n_fixed, blocks = len(self._column_roles), len(self.fixed_sources), []
         for table, own_counts, layout in zip(tables, counts, self._layouts, strict=True):
             parts = [layout.rows(table.ids, table.numbers, own_counts, common if table.rows is None else NO_COLUMNS)]
             parts += [_known(block, n_fixed) for block in table.lists]

@@ -31,7 +31,7 @@ class Legend:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self.sources = encoder, encoder.sources
-        self._numbers = [self.sources.index((field,)) for field in encoder.fields if field.kind == "number"]
+        self._numbers = encoder.number_sources
         self.columns = list(dict.fromkeys((field.table, field.column) for field in encoder.fields))
         """The table and the name of each."""
 
@@ -49,10 +49,7 @@ class Legend:
 
     def topics(self, raw: Raw) -> Topics:
         """Each source is a topic."""
-        encoder, ids = self._encoder, list(range(len(self._encoder.id_columns)))
-        fixed = ids * (not encoder.index.hash_bits) + ids * (encoder.feedback is not None) + self._numbers
-        fixed += ids * encoder.sparse_feedback
-        sparse = np.concatenate([np.array(fixed, np.int32), encoder.sources_of_numbers(raw)])
+        sparse = np.concatenate([self._encoder.fixed_sources, self._encoder.sources_of_numbers(raw)])
         return Topics(len(self.sources), np.array([feature.source for feature in self.dense]), sparse)
 
     def by_column(self, values: Floats) -> Floats:

@@ -99,7 +99,9 @@ class DelimitedFile:
             pyarrow.csv.ReadOptions(
                 column_names=[str(n) for n in range(self._width)], block_size=len(block) + 1, use_threads=False
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, quote_char=has_quotes and '"', newlines_in_values=has_quotes),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, quote_char=has_quotes and '"', newlines_in_values=has_quotes
+            ),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
             ),

@@ -175,7 +175,7 @@ def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) ->
     untidy = longest = 0
     for row in range(len(out)):
         first, second = views[2 * row], views[2 * row + 1]
-        length = np.int64(first & _LOW_HALF)
+        length = int(np.int64(first & _LOW_HALF))
         early = ((first >> _HALF) | (second << _HALF)) << np.uint64((64 - 8 * length) & 63)
         tail = early if length <= 8 else second << np.uint64((96 - 8 * length) & 63)
         out[row], longest = _fingerprint(first, second, salt), max(longest, length)

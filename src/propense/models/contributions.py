@@ -16,7 +16,7 @@ from propense.arrays import Floats, Ints
 from propense.compiled import kernel
 from propense.models.boosted import Boosted
 from propense.models.design import Design
-from propense.models.factors import Factors, forward
+from propense.models.factors import Factors, forward, squared_lengths
 from propense.models.forest import Forest, of_rate
 from propense.models.gbdt_lr import LEAF_VALUE, LeafModel
 from propense.models.mixture import Mixture, finish, log_odds_of_sums
@@ -127,9 +127,9 @@ def _of_mixture(member: Mixture, inputs: Inputs, topics: Topics) -> Parts:
 def _of_factors(member: Factors, inputs: Inputs, topics: Topics) -> Parts:
     """Each feature gets its weight and half of each of its pairs, which is the integral exactly."""
     design, k = inputs.design, member.n_factors
-    slopes = forward(design, member.table, k, _ONE_THREAD)[1] / 2
+    slopes = forward(inputs, member.table, k, _ONE_THREAD)[1] / 2
     slopes[:, k] = 1
-    with_itself = np.einsum("fk,fk->f", member.table[:, :k], member.table[:, :k])[:, None] / 2
+    with_itself = squared_lengths(member.table, k) / 2
     values = _of_entries(design, member.table, slopes, topics)
     return Parts(float(member.top[0]), values - _of_entries(design.squared, with_itself, slopes[:, k:], topics))
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
+from propense.arrays import Bools, Floats, Ints
 from propense.models.sparse import Block, aligned, multiply, side_by_side, spread_out
 from propense.partitions import Executor
 from propense.team import ALONE, Team
@@ -62,13 +62,16 @@ class Design:
         """The reverse of `linked`."""
         if not self.n_links:
             return self.own, []
-        starts, columns, values = self.own
-        keep = columns < self.n_features
-        links = columns[~keep].reshape(-1, self.n_links) - self.n_features
-        own = Block(
-            starts - self.n_links * np.arange(len(starts)), columns[keep], values[keep] if len(values) else values
-        )
-        return own, [(self.shared, index) for index in links.T]
+        keep = self.own.columns < self.n_features
+        links = self.own.columns[~keep].reshape(-1, self.n_links) - self.n_features
+        return self.own.where(keep), [(self.shared, index) for index in links.T]
+
+    def only(self, kept: Bools) -> "Design":
+        """Of some features, numbered anew."""
+        is_kept = np.append(kept, np.ones(self.shared.n_rows, bool))
+        numbers = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)
+        own, shared = (block._replace(columns=numbers[block.columns]) for block in (self.own, self.shared))
+        return Design(own.where(own.columns >= 0), int(kept.sum()), shared.where(shared.columns >= 0), self.n_links)
 
     def joined(self) -> Block:
         """Every row with its shared entries written out."""

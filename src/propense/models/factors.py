@@ -11,7 +11,6 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.compiled import kernel, prefetch
-from propense.models.design import Design
 from propense.models.sample import Inputs, Sample
 from propense.models.sparse import Block, aligned_zeros, grown
 from propense.partitions import Executor
@@ -22,24 +21,24 @@ _FLOOR = np.float32(1.0)
 _AHEAD = 40
 
 
-def _squared_lengths(table: Floats, n_factors: int) -> Floats:
+def squared_lengths(table: Floats, n_factors: int) -> Floats:
+    """Of each feature's factors, as a column."""
     return np.einsum("fk,fk->f", table[:, :n_factors], table[:, :n_factors])[:, None]  # type: ignore[no-any-return]
 
 
 def forward(
-    design: Design, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
+    inputs: Inputs, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """The log-odds without the intercept, and each row's sums of ``[factors | weight]``."""
-    with_itself = design.squared.times(_squared_lengths(table, n_factors) if lengths is None else lengths, executor)[
-        :, 0
-    ]
+    design, lengths = inputs.design, squared_lengths(table, n_factors) if lengths is None else lengths
+    with_itself = design.squared.times(lengths, executor)[:, 0]
 
     def of_rows(rows: slice, sums: Floats) -> Floats:
         pairs = np.einsum("rk,rk->r", sums[:, :-1], sums[:, :-1]) - with_itself[rows]
         return sums[:, -1] + pairs / 2  # type: ignore[no-any-return]
 
     sums, z = design.forward(table, n_factors + 1, executor, of_rows)
-    return np.concatenate([np.empty(0), *z]), sums
+    return np.concatenate([np.empty(0), *z]) + (0 if inputs.offsets is None else inputs.offsets), sums
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,11 @@ class Factors:
 
     def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        return forward(inputs.design, self.table, self.n_factors, executor, self._lengths)[0] + float(self.top[0])
+        return forward(inputs, self.table, self.n_factors, executor, self._lengths)[0] + float(self.top[0])
 
     @cached_property
     def _lengths(self) -> Floats:
-        return _squared_lengths(self.table, self.n_factors)
+        return squared_lengths(self.table, self.n_factors)
 
     @property
     def is_open(self) -> bool:

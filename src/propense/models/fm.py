@@ -45,7 +45,7 @@ class FactorObjective:
     def __call__(self, weights: Floats) -> tuple[float, Floats]:
         """The value and the gradient."""
         sample, table, gradient = self.sample, weights[1:], np.zeros_like(weights)
-        z, sums = forward(sample.design, table, self.settings.n_factors, self.executor)
+        z, sums = forward(sample, table, self.settings.n_factors, self.executor)
         z += weights[0, -1]
         slopes = (sample.weights * (sigmoid(z) - sample.y)).astype(weights.dtype)
         sums[:, -1] = 1
@@ -80,7 +80,7 @@ def fit_factors(
 
     def judge(weights: Floats) -> float:
         assert valid is not None
-        return valid.loss(forward(valid.design, weights[1:], k, executor)[0] + centring.plain(weights)[0, k])
+        return valid.loss(forward(valid, weights[1:], k, executor)[0] + centring.plain(weights)[0, k])
 
     points = Solver(centring.around(objective), Penalty(), scale.astype(dtype), settings.tol).descend(
         centring.centred(start)

@@ -3,10 +3,11 @@
 ``p = sum over k of softmax(U x)[k] * sigmoid(W x)[k]``, times ``sigmoid(b . x)`` if there is a bias.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntFlag
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from propense.models.sample import Inputs, Sample
 from propense.models.sparse import aligned_zeros, grown
 from propense.partitions import Executor
 from propense.vectors import lanes
+
+Result = TypeVar("Result")
 
 NO_ROLES = np.empty(0, np.uint8)
 """As roles: every feature has every weight."""
@@ -57,9 +60,22 @@ def log_odds_of_sums(sums: Floats, top: Floats, head: Head) -> Floats:
     return predict_rows(sums, top, *head, lanes(head.regions or 1))
 
 
-def log_odds(design: Design, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
+def forward(
+    inputs: Inputs, table: Floats, head: Head, executor: Executor, then: Callable[[slice, Floats], Result]
+) -> tuple[Floats, list[Result]]:
+    """`Design.forward`, with any offsets in the cascade."""
+
+    def with_offsets(rows: slice, sums: Floats) -> Result:
+        if inputs.offsets is not None:
+            sums[:, 2 * head.regions] += inputs.offsets[rows]
+        return then(rows, sums)
+
+    return inputs.design.forward(table, head.width, executor, with_offsets)
+
+
+def log_odds(inputs: Inputs, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
     """Each row's log-odds of a click."""
-    parts = design.forward(table, head.width, executor, lambda _, sums: log_odds_of_sums(sums, top, head))[1]
+    parts = forward(inputs, table, head, executor, lambda _, sums: log_odds_of_sums(sums, top, head))[1]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 
@@ -116,7 +132,7 @@ class Mixture:
 
     def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        return log_odds(inputs.design, self.weights, self.top, self.head, executor)
+        return log_odds(inputs, self.weights, self.top, self.head, executor)
 
     def region_shares(self, design: Design, executor: Executor) -> Floats:
         """How much of each row belongs to each region, ``(n_rows, n_regions)``."""

@@ -10,7 +10,7 @@ import numpy as np
 from propense.arrays import Bools, Floats, Ints
 from propense.models.centring import Centring
 from propense.models.lbfgs import Point, Solver
-from propense.models.mixture import Mixture, Role, finish, lane_roles, penalised_width
+from propense.models.mixture import Mixture, Role, finish, forward, lane_roles, penalised_width
 from propense.models.mixture_kernels import Head, Steps
 from propense.models.penalty import Penalty
 from propense.models.regions import cluster_gates, common_features
@@ -50,7 +50,7 @@ class Objective:
             return finish(sums, y[rows], row_weights[rows], top, self.head)
 
         design, gradient = self.sample.design, np.empty_like(weights)
-        by_row, parts = design.forward(weights[_TOP:], self.head.width, self.executor, of_rows)
+        by_row, parts = forward(self.sample, weights[_TOP:], self.head, self.executor, of_rows)
         design.backward(by_row, self.executor, gradient[_TOP:])
         gradient[:_TOP] = self.effective(sum((part[1] for part in parts), np.zeros_like(top))) * self._owns_top
         loss = sum(part[0] for part in parts)

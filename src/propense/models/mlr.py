@@ -94,7 +94,7 @@ def fit_mixture(
 
     def judge(weights: Floats) -> float:
         assert valid is not None
-        return valid.loss(log_odds(valid.design, weights[2:], objective.effective(weights[:2]), head, executor))
+        return valid.loss(log_odds(valid, weights[2:], objective.effective(weights[:2]), head, executor))
 
     def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
         watch = None if valid is None else judge

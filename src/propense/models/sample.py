@@ -24,6 +24,8 @@ class Inputs:
     dense: Floats | None = None
     """Float32 ``(n_features, n_rows)``, every value finite."""
     sparse: Design | None = None
+    offsets: Floats | None = None
+    """What features that are left out of the sparse form add to each row's linear part."""
 
     @property
     def x(self) -> Floats:
@@ -101,7 +103,8 @@ class Sample(Inputs):
         dense = None if self.dense is None else self.dense.take(rows, axis=1)
         sparse = None if self.sparse is None else self.sparse.take(rows)
         keys = None if self.keys is None else self.keys[rows]
-        return Sample(dense, sparse, y=self.y[rows], weights=self.weights[rows], keys=keys)
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Sample(dense, sparse, offsets, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
     def evened(self, most_rows: int) -> "Sample":
         """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""

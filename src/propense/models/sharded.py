@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from propense.arrays import Floats, Ints
+import numpy as np
+
+from propense.arrays import Bools, Floats, Ints
 from propense.models.design import Change, Design
 from propense.partitions import Executor
 from propense.team import Routes, Team
@@ -33,6 +35,11 @@ class Sharded(Design):
     def take(self, rows: Ints) -> Design:
         """See `Design`."""
         return self.of(self.local.take(rows), self.routes)
+
+    def only(self, kept: Bools) -> Design:
+        """See `Design`."""
+        used = self.routes.pull(kept.astype(np.float32)) > 0
+        return self.of(self.local.only(used), Routes(self.team, self.routes.used[used]))
 
     def forward(
         self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]

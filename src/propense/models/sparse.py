@@ -74,8 +74,9 @@ class Block(NamedTuple):
 
     def where(self, keep: Bools) -> "Block":
         """Only some entries."""
-        starts = np.append(0, np.cumsum(keep))[self.starts]
-        return Block(starts, self.columns[keep], self.values[keep] if len(self.values) else self.values)
+        return Block(
+            kept_starts(self.starts, keep), self.columns[keep], self.values[keep] if len(self.values) else self.values
+        )
 
     def moved(self, offset: int) -> "Block":
         """With every column higher by `offset`."""
@@ -104,6 +105,15 @@ def entries_of(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
     lengths = starts[rows + 1] - starts[rows]
     new_starts = np.concatenate([[0], np.cumsum(lengths)])
     return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[rows] - new_starts[:-1], lengths)
+
+
+@kernel
+def kept_starts(starts: Ints, keep: Bools) -> Ints:
+    """The starts of rows once only some of their entries are left."""
+    out = np.zeros(len(starts), np.int64)
+    for row in range(len(starts) - 1):
+        out[row + 1] = out[row] + np.count_nonzero(keep[starts[row] : starts[row + 1]])
+    return out
 
 
 def side_by_side(blocks: Sequence[Block]) -> Block:

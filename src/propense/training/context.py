@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from propense.arrays import Floats, Ints
+from propense.arrays import Bools, Floats, Ints
 from propense.models.mixture import Mixture
 from propense.models.mlr import Structure
 from propense.models.sample import Sample
@@ -44,6 +44,8 @@ class Context:
     """The task's own, for parameters that the user has not set."""
     readable: Ints | None = None
     """The dense features that rules may use, if not all."""
+    combined: Bools | None = None
+    """The sparse features that stand for combinations of columns."""
     ridges: dict[bool, Ridge] = field(default_factory=dict)
     """The LRs fitted so far, without and with a bias. So a context serves one sample only."""
 

@@ -12,6 +12,7 @@ from propense.models.gbdt_lr import LeafModel, grow_leaves
 from propense.models.mlr import MixtureSettings, Structure, fit_mixture
 from propense.models.sample import Sample
 from propense.training.context import Context, Fit, Ridge
+from propense.training.narrowing import Narrowed
 from propense.training.predictor import Member
 
 Result = TypeVar("Result")
@@ -84,14 +85,15 @@ def fm(context: Context, sample: Sample, valid: Sample | None, before: Fit | Non
     """It starts from LR and keeps its ridge on the weights. Validation chooses the factors' ridge, and when to stop."""
     ridge = _shared_lr(context, sample, valid, before, bias=False)
     most = int(before.choices["iterations"] if before else context.get("max_iter", 100))
-    linear = np.delete(ridge.weights[:, 0], 1)
+    narrow = Narrowed.of(context, sample, valid, ridge)
+    linear, seed = np.delete(narrow.linear[:, 0], 1), context.learner.seed
 
     def attempt(factor_l2: float) -> tuple[float, Fit]:
         rate = context.get("online_rate", 0.05)
         settings = FactorSettings(context.get("n_factors", 16), ridge.l2, factor_l2, most, learning_rate=rate)
-        model, descent = fit_factors(sample, settings, context.learner.seed, context.executor, valid, linear)
+        model, descent = fit_factors(narrow.sample, settings, seed, context.executor, narrow.valid, linear)
         choices = {"l2": ridge.l2, "factor_l2": factor_l2, "iterations": descent.iterations}
-        return _loss(model, valid, context), Fit(model, choices, descent.judged)
+        return _loss(model, narrow.valid, context), Fit(narrow.widened(model), choices, descent.judged)
 
     grid = context.candidates("factor_l2", [min(ridge.l2, 3) * times for times in (16, 5, 1.5)])
     return _walk([before.choices["factor_l2"]] if before else grid, attempt)[1]
@@ -102,10 +104,13 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
     structure, get = context.structure, context.get
     ridge = _shared_lr(context, sample, valid, before, bias=True)
     is_shared = get("shared", structure.gates is None)
+    linear, narrow = ridge.weights if structure.gates is None else None, None
+    if is_shared and linear is not None:
+        narrow = Narrowed.of(context, sample, valid, ridge)
+        sample, valid, structure, linear = narrow.sample, narrow.valid, narrow.structure, narrow.linear
     if is_shared:
         structure = replace(structure, cascade=np.ones(sample.design.n_features, bool))
     n_regions, n_starts = get("n_regions", 12), get("n_starts", 1)
-    linear = ridge.weights if structure.gates is None else None
 
     def attempt(l21: float) -> tuple[float, Fit]:
         settings = MixtureSettings(
@@ -126,7 +131,7 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
             sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
         )
         choices = {"l2": ridge.l2, "l21": l21, "iterations": descent.iterations, "pretraining": descent.pretraining}
-        return _loss(model, valid, context), Fit(model, choices, descent.judged)
+        return _loss(model, valid, context), Fit(narrow.widened(model) if narrow else model, choices, descent.judged)
 
     # The stronger keeps rare IDs out of the regions, and the weaker suits tables that have few.
     return _walk([before.choices["l21"]] if before else context.candidates("l21", [3.0, 0.5]), attempt)[1]

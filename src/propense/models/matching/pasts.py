@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
 from propense.compiled import kernel
-from propense.models.sparse import ONES, Block, entries_of
+from propense.models.sparse import ONES, Block, entries_of, kept_starts
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Pasts:
 
     def where(self, keep: Bools) -> "Pasts":
         """Only some entries."""
-        return self._picked(np.append(0, np.cumsum(keep))[self.starts], keep)
+        return self._picked(kept_starts(self.starts, keep), keep)
 
     def last(self, most: int) -> "Pasts":
         """Each user's latest entries."""

@@ -76,9 +76,9 @@ class Encoded:
 
     def context(self, learner: Learner, executor: Executor) -> Context:
         """For one fit to `sample`."""
-        masks = vars(structure_of(self.encoder, learner)).values()
-        structure = Structure(*(None if own is None else self.routes.push(own.astype(np.float32)) > 0 for own in masks))
-        return Context(learner, executor, structure, _DEFAULTS, Legend(self.encoder).readable)
+        masks = *vars(structure_of(self.encoder, learner)).values(), self.encoder.combined_features
+        *owned, combined = (None if own is None else self.routes.push(own.astype(np.float32)) > 0 for own in masks)
+        return Context(learner, executor, Structure(*owned), _DEFAULTS, Legend(self.encoder).readable, combined)
 
 
 def _sample(inputs: Inputs, rows: Impressions, weights: Floats, routes: Routes) -> Sample:

@@ -57,7 +57,7 @@ def summarise(model: Fitted) -> str:
         if isinstance(member, Mixture) and member.head.regions and not training.is_online:
             used_weights = member.weights[:, : 2 * member.head.regions] != 0
             lines.append(
-                f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.0%} of the features and "
+                f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.1%} of the features and "
                 f"{used_weights.mean():.1%} of the weights; {counted(training.collapsed_regions, 'region')} collapsed."
             )
     lines += [rules_in_words(model.tables["rules"], "clicked")] * (model.learner.model == "tree")
