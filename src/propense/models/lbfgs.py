@@ -3,7 +3,7 @@
 It touches the weights only row by row and through sums of scalars, so each member of a team may own some rows.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -28,7 +28,10 @@ _BLOCK = lanes(32)
 class _Pair(NamedTuple):
     moved: Floats
     turned: Floats
-    curvature: float
+    curvatures: tuple[float, ...]
+    """The product of `turned` and the `moved` of each pair that was then kept, its own last."""
+    likenesses: tuple[float, ...]
+    """Likewise with their `turned`, under the solver's scale."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,10 @@ class Solver:
             pairs, found = (), self._search(point, self.scale * point.direction, 0.3, 20)
         if found is not None:
             moved, turned = found.weights - point.weights, point.direction - found.direction
-            if (curvature := self._dot(moved, turned)) > 0:
-                pairs = (*pairs, _Pair(moved, turned, curvature))[-_MEMORY:]
+            more = (*pairs[1 - _MEMORY :], _Pair(moved, turned, (), ()))
+            curvatures, likenesses = map(tuple, self._products(more, turned).tolist())
+            if curvatures[-1] > 0:
+                pairs = (*more[:-1], _Pair(moved, turned, curvatures, likenesses))
         recent = (*(point.recent or [point.objective]), (found or point).objective)[-_WINDOW - 1 :]
         done = found is None or (len(recent) > _WINDOW and recent[0] - recent[-1] <= self.tolerance * abs(recent[-1]))
         point = found or point
@@ -95,7 +100,7 @@ class Solver:
     def _search(self, point: Point, step: Floats, length: float, tries: int) -> Point | None:
         for _ in range(tries):
             weights = self.penalty.moved(point.weights, step, point.direction, length)
-            promised = self._dot(point.direction, weights - point.weights)
+            promised = self.team.total(_dot(point.direction, weights - point.weights))
             if promised > 0 and (trial := self._visit(weights)).objective <= point.objective - _ARMIJO * promised:
                 return trial
             length *= 0.3
@@ -114,19 +119,32 @@ class Solver:
         return trial if trial.objective <= point.objective else point
 
     def _quasi_newton(self, point: Point) -> Floats:
-        """The two-loop recursion (Nocedal 1980)."""
-        step, shares, pairs = point.direction.copy(), [], point.pairs
-        for pair in reversed(pairs):
-            shares.append(self._dot(pair.moved, step) / pair.curvature)
-            _add(step.ravel(), -shares[-1], pair.turned.ravel())
+        """The two-loop recursion (Nocedal 1980), run on the vectors' products so that a team meets only once."""
+        pairs, n = point.pairs, len(point.pairs)
+        curvatures, likenesses = np.zeros((2, n, n))
+        for at, pair in enumerate(pairs):
+            curvatures[: at + 1, at] = pair.curvatures[-at - 1 :]
+            likenesses[: at + 1, at] = likenesses[at, : at + 1] = pair.likenesses[-at - 1 :]
+        of_moved, of_turned = self._products(pairs, point.direction)
+        shares, size = np.linalg.solve(curvatures, of_moved), curvatures[-1, -1] / likenesses[-1, -1]
+        rest = curvatures.diagonal() * shares - size * (of_turned - likenesses @ shares)
+        step = point.direction.copy()
+        for pair, share in zip(pairs, shares, strict=True):
+            _add(step.ravel(), -share, pair.turned.ravel())
         step *= self.scale
-        step *= pairs[-1].curvature / self._dot(pairs[-1].turned, self.scale * pairs[-1].turned)
-        for pair, share in zip(pairs, reversed(shares), strict=True):
-            _add(step.ravel(), share - self._dot(pair.turned, step) / pair.curvature, pair.moved.ravel())
+        step *= float(size)
+        for pair, share in zip(pairs, np.linalg.solve(curvatures.T, rest), strict=True):
+            _add(step.ravel(), share, pair.moved.ravel())
         return step
 
-    def _dot(self, one: Floats, other: Floats) -> float:
-        return float(self.team.total(_sum_of_products(one.reshape(1, -1), other.reshape(1, -1), _BLOCK)))
+    def _products(self, pairs: Sequence[_Pair], vector: Floats) -> Floats:
+        """With each pair's `moved`, and under the scale with its `turned`: ``(2, n_pairs)``."""
+        scaled = self.scale * vector
+        return self.team.total(np.array([(_dot(own.moved, vector), _dot(own.turned, scaled)) for own in pairs]).T)  # type: ignore[no-any-return]
+
+
+def _dot(one: Floats, other: Floats) -> float:
+    return _sum_of_products(one.reshape(1, -1), other.reshape(1, -1), _BLOCK)
 
 
 @kernel

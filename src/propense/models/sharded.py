@@ -9,7 +9,7 @@ import numpy as np
 from propense.arrays import Bools, Floats, Ints
 from propense.models.design import Change, Design
 from propense.partitions import Executor
-from propense.team import Routes, Team
+from propense.team import ALONE, Routes, Team
 
 Result = TypeVar("Result")
 
@@ -24,8 +24,8 @@ class Sharded(Design):
 
     @classmethod
     def of(cls, local: Design, routes: Routes) -> Design:
-        """For a team of one, `local` itself."""
-        return local if routes.team.size == 1 else cls(local.own, len(routes.owned), local=local, routes=routes)
+        """Off a cluster, `local` itself. On one, even a single member needs its team for checkpoints."""
+        return local if routes.team is ALONE else cls(local.own, len(routes.owned), local=local, routes=routes)
 
     @property
     def team(self) -> Team:

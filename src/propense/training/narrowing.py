@@ -36,9 +36,12 @@ class Narrowed:
     @classmethod
     def of(cls, context: Context, sample: Sample, valid: Sample | None, ridge: Ridge) -> "Narrowed":
         """Positions are always kept, since they have a weight of another kind."""
-        kept = sample.design.column_sums(sample.weights, context.executor, presence) >= _FEWEST_ROWS
+        rows = sample.design.column_sums(sample.weights, context.executor, presence)
+        kept = (rows >= _FEWEST_ROWS) | (rows == 0)
         kept &= True if context.combined is None else ~context.combined
         kept |= False if context.structure.bias is None else context.structure.bias
+        if not sample.team.total(np.count_nonzero(~kept)):
+            return cls(sample, valid, context.structure, ridge.weights, kept, ridge.model)
         settled = ridge.model.table[:, :1] * ~kept[:, None]
 
         def narrowed(own: Sample) -> Sample:
@@ -47,7 +50,7 @@ class Narrowed:
 
         structure = Structure(*(None if mask is None else mask[kept] for mask in vars(context.structure).values()))
         linear = ridge.weights[np.append([True, True], kept)]
-        return cls(narrowed(sample), valid and narrowed(valid), structure, linear, kept, ridge.model)
+        return cls(narrowed(sample), None if valid is None else narrowed(valid), structure, linear, kept, ridge.model)
 
     def widened(self, model: Model) -> Model:
         """Over all features again. A row of its table ends in the optimiser's state."""
