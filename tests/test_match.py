@@ -19,6 +19,7 @@ from propense.models.matching.pasts import Pasts
 from propense.models.matching.retrieval import Shelf
 from propense.models.mixture import log_odds
 from propense.models.mixture_kernels import Head
+from propense.models.sample import Inputs
 from propense.models.sparse import Block, side_by_side
 from propense.partitions import Executor
 
@@ -76,7 +77,7 @@ def test_the_matcher_is_mlr_under_the_structure_prior():
     user, item = np.divmod(np.arange(1200), 30)
     rows = side_by_side([gate_rows(pasts, users, 30).take(user), expert_rows(items, is_known, 30).take(item).moved(36)])
     table = np.block([[matcher.gates, np.zeros((36, 4), "f")], [np.zeros((36, 4), "f"), matcher.experts]])
-    z = log_odds(Design(rows, 72), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1))
+    z = log_odds(Inputs(sparse=Design(rows, 72)), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1))
     np.testing.assert_allclose(chances.ravel(), 1 / (1 + np.exp(-z)), rtol=1e-5)
 
 

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.store import modelfile
+from propense.store import codec, modelfile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -97,3 +97,39 @@ def test_contents_are_checked_even_under_a_valid_checksum(model, path, part, nam
     modelfile.save(path, "activity", plain)
     with pytest.raises(InputError, match="damaged"):
         propense.load(path)
+
+
+def with_arrays(plain, arrays):
+    if isinstance(plain, dict):
+        return {key: with_arrays(own, arrays) for key, own in plain.items()}
+    return tuple(with_arrays(own, arrays) for own in plain) if isinstance(plain, list) else arrays.get(plain, plain)
+
+
+@pytest.mark.parametrize("name", ["activity", "amount", "clicks-auto", "clicks-gbdt-lr", "clicks-online", "match"])
+def test_a_resealed_edit_is_refused_or_leaves_a_model_that_scores(name, tmp_path):
+    folder, rng, path, refused = FIXTURES / "format-1", np.random.default_rng(0), tmp_path / "edited.propense", 0
+    model = propense.load(folder / f"{name}.propense")
+    data = {"activity": "events.csv", "clicks": "impressions.csv", "match": "interactions.csv"}[model.task]
+    sides = {"users": folder / "users.csv"} if model.task == "activity" else {}
+    for _ in range(40):
+        arrays = {}
+        plain = codec.encode(model.fitted, arrays, "model")
+        key = rng.choice(list(arrays))
+        array = arrays[key]
+        arrays[key] = [
+            array[:-1],
+            array[..., 1:],
+            array + 10**6 * (array.dtype.kind != "f"),
+            -array,
+            array.ravel(),
+            array[:0],
+        ][rng.integers(6)]
+        modelfile.save(path, model.task, with_arrays(plain, arrays))
+        try:
+            edited = propense.load(path)
+        except InputError as error:
+            refused += "damaged" in str(error)
+        else:
+            with np.errstate(all="ignore"):
+                assert edited.score(folder / data, **sides).height, key
+    assert refused

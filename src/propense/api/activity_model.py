@@ -1,9 +1,7 @@
 """A trained activity model: score with it, grade it and save it."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,10 +13,11 @@ from propense.api.model import Model
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.events.reading import read_log
+from propense.io.dates import to_date
 from propense.io.sources import Source
 from propense.partitions import Executor
+from propense.progress import inform
 from propense.report import content
-from propense.store import modelfile
 from propense.tasks.activity.contacts import ContactEffect, contact_effect, with_holdout
 from propense.tasks.activity.evaluate import Evaluation, evaluate
 from propense.tasks.activity.explain import explain
@@ -37,6 +36,7 @@ class ActivityModel(Model):
     """
 
     task = "activity"
+    fitted: Fitted
 
     def __init__(self, fitted: Fitted, before_refit: Fitted | None = None) -> None:
         self.fitted, self.before_refit = fitted, before_refit
@@ -91,7 +91,9 @@ class ActivityModel(Model):
             raise InputError(f"--top must be 1 or more, not {top}.")
         check_number(reasons := plain(reasons))
         executor = to_executor(threads, cluster)
-        scores = score(self.fitted, self.read(events, as_of, layout, executor), users, reasons, executor, top)
+        log = self.read(events, as_of, layout, executor)
+        scores = score(self.fitted, log, users, reasons, executor, top)
+        inform(f"The scoring day is {to_date(log.last_day)}.")
         return (
             scores
             if holdout is None
@@ -133,10 +135,6 @@ class ActivityModel(Model):
         if items is not None:
             raise InputError("--items does not apply to a model for activity.")
         return self._warm(ActivityLive(self.fitted, users))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
         return content.of_activity(self.fitted)

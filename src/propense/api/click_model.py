@@ -1,9 +1,7 @@
 """A trained click model: score with it, grade it and save it."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -18,7 +16,6 @@ from propense.io.sources import Source, open_table
 from propense.io.table import Table
 from propense.partitions import Executor
 from propense.report import content
-from propense.store import modelfile
 from propense.tasks.clicks.evaluate import evaluate
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.score import Scorer
@@ -32,6 +29,7 @@ class ClickModel(Model):
     """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`."""
 
     task = "clicks"
+    fitted: Fitted
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
@@ -101,10 +99,6 @@ class ClickModel(Model):
         predictor = self.fitted.predictor
         members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
         return ClickModel(replace(self.fitted, predictor=replace(predictor, members=members), has_state=False))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
         return content.of_clicks(self.fitted)

@@ -154,8 +154,7 @@ class MatchLive(Live):
         label, count = (name if name and part.has(name) else "" for name in (trained.label, trained.count))
         asked = replace(trained, label=label, count=count, date_order=None, decimal=None)
         log = read_interactions(Table(part.name, [part]), asked, last_millisecond(as_of), trained)
-        log = (
-            log if has_items else replace(log, dtypes=(log.dtypes[0], pl.Int64()))
-        )  # If all its IDs are whole numbers.
+        if not has_items:  # The catalogue's IDs then come back as whole numbers, if they all are.
+            log = replace(log, dtypes=(log.dtypes[0], pl.Int64()))
         lists = lister.lists(log, Wanted(50 if top is None else top), _ONE_THREAD)
         return [row for frame in lists for row in frame.to_dicts()]

@@ -36,6 +36,7 @@ class MatchModel(Model):
     """Lists the best items for each user. Made by `propense.train_match` or `propense.load`."""
 
     task = "match"
+    fitted: Fitted
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted = fitted
@@ -118,10 +119,6 @@ class MatchModel(Model):
         k = None if top is None else Wanted(plain(top)).top
         lister = Lister(self.fitted, users, items, self.fitted.training.last_time)
         return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file. An earlier file of that name survives any failure."""
-        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def _content(self) -> content.Content:
         return content.of_match(self.fitted)

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from propense.health.findings import Health
 from propense.io.atomic import replacing
 from propense.io.sources import Source
 from propense.report.content import Content
+from propense.store import modelfile
 
 
 class Model(ABC):
@@ -19,6 +20,7 @@ class Model(ABC):
 
     task: ClassVar[str]
     """``activity``, ``clicks`` or ``match``."""
+    fitted: Any
 
     @abstractmethod
     def summary(self) -> str:
@@ -48,6 +50,10 @@ class Model(ABC):
         content = self._content()
         tables = {**content.tables, "health": content.health.table(), "features": content.health.features}
         return {name: table.clone() for name, table in tables.items()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file. An earlier file of that name survives any failure."""
+        modelfile.save(Path(path).expanduser(), self.task, self.fitted)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the report, as one HTML file that needs no network."""

@@ -13,6 +13,7 @@ from propense.io.numbers import NumberColumn
 
 OWN, USERS, ITEMS = 0, 1, 2
 """Which table a field is in."""
+SIDES = {USERS: "user", ITEMS: "item"}
 OTHER, USER, POSITION = 0, 1, 2
 """What a field describes."""
 ID_KINDS, LIST_KINDS = ("id", "flag", "hour", "weekday"), ("list", "counts", "commas", "sparse")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
-from propense.io.dates import FARTHEST_DAY, to_date
+from propense.io.dates import FARTHEST_DAY, MINUTES_A_DAY, NO_TIME, to_date
 from propense.progress import counted, note
+from propense.team import ALONE, Team
 
 _STRAY_SHARE, _STRAY_THINNESS, _SHORTEST_STRAY_SPAN = 0.05, 20, 4
 _OLD_HISTORY_DAYS = 3650
@@ -50,12 +51,24 @@ def without_strays(volume: Volume, *, end_is_given: bool) -> Period:
     earliest = int(np.searchsorted(days, days[low] - _OLD_HISTORY_DAYS))
     stray = np.r_[:earliest, high : len(days)]
     if len(stray):
-        named = ", ".join(map(_named, days[stray[:5]])) + (" and others" if len(stray) > 5 else "")
         note(
-            f"Left out {counted(rows[stray].sum(), 'row')} dated {named}, apart from the rest of the log "
-            f"({to_date(days[low])} to {to_date(days[high - 1])})."
+            f"Left out {counted(rows[stray].sum(), 'row')} dated {_listed(days[stray])}, apart from the rest of "
+            f"the log ({to_date(days[low])} to {to_date(days[high - 1])})."
         )
     return Period(int(days[earliest]), int(days[low]), int(days[high - 1]))
+
+
+def latest_minute(minutes: Ints, team: Team = ALONE) -> int:
+    """The last time, but for strays that lie further past the bulk of the rows than that is long."""
+    minutes = minutes[minutes != NO_TIME]
+    if not (size := team.total(len(minutes))):
+        return NO_TIME
+    first, last = team.nth(minutes, [round(share * (size - 1)) for share in (0.005, 0.995)])
+    is_late = minutes > last + max(last - first, 28 * MINUTES_A_DAY)
+    if len(strays := minutes[is_late | (minutes < first - _OLD_HISTORY_DAYS * MINUTES_A_DAY)]):
+        named = _listed(np.unique(strays // MINUTES_A_DAY))
+        note(f"Kept {counted(len(strays), 'row')} dated {named}, far from the rest. The rest set the end.")
+    return int(max(team.gather(minutes[~is_late].max(initial=NO_TIME))))
 
 
 def _thin_edge(days: Ints, rows: Ints) -> int:
@@ -101,8 +114,9 @@ def runs(flags: Bools) -> list[list[int]]:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
-def _named(day: int) -> str:
-    return str(to_date(day)) if day < FARTHEST_DAY else f"after the year {to_date(day).year}"
+def _listed(days: Ints) -> str:
+    named = (str(to_date(day)) if day < FARTHEST_DAY else f"after the year {to_date(day).year}" for day in days[:5])
+    return ", ".join(named) + " and others" * (len(days) > 5)
 
 
 def last_complete_day(volume: Volume, period: Period, by_minute: Callable[[int, int], Ints] | None) -> int:

@@ -13,11 +13,9 @@ from propense.events.converting import Converter
 from propense.events.history import Histories
 from propense.events.period import Period
 from propense.io.ids import IdCodes
-from propense.io.pieces import dealt, pieces_of
+from propense.io.pieces import pieces_of, shuffled
 from propense.io.table import Table
 from propense.partitions import Executor
-
-_PARTITION_ROWS = 2_000_000
 
 
 class _Piece(NamedTuple):
@@ -51,11 +49,6 @@ class Shuffled:
         rows, left_out, actions, dtypes = zip(*executor.map(describe, pieces), strict=True)
         self._executor, self.rows, self.left_out = executor, sum(rows), sum(left_out, Counter[str]())
         names, user_dtypes = pl.concat(actions).unique().sort(), set[pl.DataType]().union(*dtypes)
-        n_parts = max(2 * executor.workers, self.rows // _PARTITION_ROWS)
-
-        def deal(piece: _Piece) -> list[list[pl.DataFrame]]:
-            by_frame = [dealt(frame, "user", n_parts) for frame in piece.frames]
-            return [[own[part] for own in by_frame if own[part].height] for part in range(n_parts)]
 
         def collect(frames: Sequence[Iterable[pl.DataFrame]]) -> Collector:
             collector = Collector(user_dtypes=set(user_dtypes))
@@ -63,7 +56,8 @@ class Shuffled:
             collector.add((frame, {}) for own in frames for frame in own)
             return collector
 
-        self._parts = executor.hold(collect, executor.shuffle(executor.hold(deal, pieces), n_parts))
+        frames = executor.hold(lambda piece: piece.frames, pieces)
+        self._parts = executor.hold(collect, shuffled(frames, self.rows, "user", executor))
         self.action_names = names.append(pl.Series([""]))
         found = executor.map(
             lambda own: (own.left_out, own.doubtful_users, own.user_dtype, len(own.users.names)), self._parts

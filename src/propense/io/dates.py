@@ -4,6 +4,7 @@ import datetime as dt
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from propense.io.table import Batch, Table
 
 MINUTES_A_DAY, MILLISECONDS_A_MINUTE = 1440, 60_000
 MILLISECONDS_A_DAY = MINUTES_A_DAY * MILLISECONDS_A_MINUTE
+NO_TIME = int(np.iinfo(np.int32).min)
+"""Stands for an empty cell in an array of minutes."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = dt.date(1970, 1, 1)
 FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
@@ -114,7 +117,7 @@ def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Se
 
 def to_milliseconds(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
     """Like `to_minutes`, as Int64, for where the order within a minute matters."""
-    return _to_times(batch, column, _Clock(zone, MILLISECONDS_A_MINUTE), order).cast(pl.Int64)
+    return _to_times(batch, column, _Clock(zone, MILLISECONDS_A_MINUTE), order)
 
 
 class _Clock(NamedTuple):
@@ -123,21 +126,19 @@ class _Clock(NamedTuple):
 
 
 def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
-    """Each file may have a format of its own."""
-    parts, first = list[pl.Series](), 0
-    while True:
-        times, bad = _read(batch.frame[column][first:], clock, order)
-        if bad is None:
-            return pl.concat([*parts, times]) if parts else times
-        if not (bad and batch.starts_a_file(first + bad)):
-            problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
-            raise batch.error(column, first + bad, problem)
-        parts.append(times[:bad])
-        first += bad
+    """Each file may have a format of its own. Neighbours whose first times look alike are read together."""
+    values, firsts = batch.frame[column], [0]
+    if (seams := [seam for seam in batch.seams if 0 < seam < len(values)]) and (
+        _is_text(values) or values.dtype.is_numeric()
+    ):
+        looks = values.gather([0, *seams]).cast(pl.String).str.replace_all(r"\d", "0").to_list()
+        firsts += [seam for seam, (one, other) in zip(seams, pairwise(looks), strict=True) if one != other or not one]
+    parts = (batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)]))
+    return pl.concat(_of_one_format(part, column, clock, order) for part in parts)
 
 
-def _read(values: pl.Series, clock: _Clock, order: str | None) -> tuple[pl.Series, int | None]:
-    """The times, and the first row that cannot be read."""
+def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
+    values = batch.frame[column]
     if _is_text(values):
         values = _stripped(values)
         if _is_numeric_text(values):
@@ -151,8 +152,10 @@ def _read(values: pl.Series, clock: _Clock, order: str | None) -> tuple[pl.Serie
         times = _from_numbers(values, clock)
     else:
         times = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
-    is_whole = times.null_count() == values.null_count()
-    return times, None if is_whole else (times.is_null() & values.is_not_null()).arg_max()
+    if times.null_count() > values.null_count():
+        problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
+        batch.refuse(column, times.is_null() & values.is_not_null(), problem)
+    return times.cast(pl.Int32 if clock.units_a_minute == 1 else pl.Int64)
 
 
 def looks_like_dates(text: pl.Series) -> bool:

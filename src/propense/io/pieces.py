@@ -18,7 +18,7 @@ from propense.io.typed import TypedTable
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
 
-_PIECE_ROWS = 500_000
+_PIECE_ROWS, _PART_ROWS = 500_000, 2_000_000
 
 
 def pieces_of(table: Table) -> list[Table]:
@@ -35,12 +35,18 @@ def parts_of(ids: pl.Series, n_parts: int) -> Ints:
     return ((hashes >> np.uint64(32)) * np.uint64(n_parts) >> np.uint64(32)).astype(np.int64)
 
 
-def dealt(frame: pl.DataFrame, column: str, n_parts: int) -> list[pl.DataFrame]:
-    """Its rows by `parts_of` a column."""
-    parts = frame.with_columns(pl.Series("\0", parts_of(frame[column], n_parts))).partition_by(
-        "\0", as_dict=True, include_key=False
-    )
-    return [parts.get((part,), frame.clear()) for part in range(n_parts)]
+def shuffled(
+    held: Sequence[Sequence[pl.DataFrame]], rows: int, column: str, executor: Executor
+) -> list[list[list[pl.DataFrame]]]:
+    """From the frames of each piece to, for each of `parts_of` a column, its share of every piece."""
+    n_parts = max(2 * executor.workers, rows // _PART_ROWS)
+
+    def deal(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
+        marked = (frame.with_columns(pl.Series("\0", parts_of(frame[column], n_parts))) for frame in frames)
+        by_frame = [frame.partition_by("\0", as_dict=True, include_key=False) for frame in marked]
+        return [[own[part,] for own in by_frame if (part,) in own] for part in range(n_parts)]
+
+    return executor.shuffle(executor.hold(deal, held), n_parts)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def read_side_table(
         time = None
     timeless = [name for name in chain(*roles.candidates(table, "users-time")) if _holds_no_times(table, name)]
     time = roles.choose(table, "users-time", time, [own_key, *timeless])
-    columns = [name for name in table.columns if name not in (own_key, time)] if columns is None else columns
+    if columns is None:  # Sorted, so that the file's order does not change a model.
+        columns = sorted((name for name in table.columns if name not in (own_key, time)), key=fold)
     order = time and find_date_order(table, time, notation.date_order)
     readers = [NumberColumn(table, name, None, notation.decimal or ".") for name in numeric]
     frames = []

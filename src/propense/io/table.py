@@ -29,30 +29,29 @@ class Batch:
 
     frame: pl.DataFrame
     place: Callable[[int], str]
-    """For messages: a row's file, and after a comma where it stands there."""
+    """Where a row of the frame stands in its file, for messages."""
+    seams: tuple[int, ...] = ()
+    """The rows at which another file starts."""
 
     def refuse(self, column: str, bad: pl.Series, problem: str) -> None:
         """Raise for the first row where `bad` holds, naming its file, line, column and value."""
         if bad.any():
-            raise self.error(column, int(bad.arg_true()[0]), problem)
-
-    def error(self, column: str, row: int, problem: str) -> InputError:
-        """About one cell."""
-        return InputError(f"{self.place(row)}, column {column!r}: {str(self.frame[column][row])[:80]!r} {problem}")
+            row = int(bad.arg_true()[0])
+            value = str(self.frame[column][row])[:80]
+            raise InputError(f"{self.place(row)}, column {column!r}: {value!r} {problem}")
 
     def filter(self, keep: pl.Series) -> "Batch":
         """The rows where `keep` holds, which still know their places."""
         if keep.all(ignore_nulls=False):
             return self
-        return Batch(self.frame.filter(keep), lambda row: self.place(int(keep.arg_true()[row])))
+        rows = keep.arg_true()
+        seams = tuple(rows.search_sorted(pl.Series(self.seams, dtype=rows.dtype)))
+        return Batch(self.frame.filter(keep), lambda row: self.place(rows[row]), seams)
 
     def slice(self, first: int, length: int) -> "Batch":
         """Consecutive rows, which still know their places."""
-        return Batch(self.frame.slice(first, length), lambda row: self.place(first + row))
-
-    def starts_a_file(self, row: int) -> bool:
-        """Whether the row before it is of another file."""
-        return row > 0 and len({self.place(own).rpartition(",")[0] for own in (row - 1, row)}) > 1
+        seams = tuple(seam - first for seam in self.seams if first <= seam < first + length)
+        return Batch(self.frame.slice(first, length), lambda row: self.place(first + row), seams)
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
@@ -64,7 +63,8 @@ class Batch:
             at = bisect_right(starts, row) - 1
             return places[at](row - starts[at])
 
-        return batches[0] if len(batches) == 1 else cls(pl.concat((own.frame for own in batches), rechunk=False), place)
+        seams = tuple(start + seam for start, own in zip(starts, batches, strict=False) for seam in own.seams)
+        return cls(pl.concat((own.frame for own in batches), rechunk=False), place, seams)
 
 
 def resized(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
@@ -130,11 +130,11 @@ class Table:
 
 def _renamed(part: Part, columns: Sequence[str]) -> Iterator[Batch]:
     own = {name: find_column(name, part.columns, part.name) for name in columns}
-    for batch in part.batches(list(dict.fromkeys(own.values()))):
-        if batch.frame.columns == list(own):
-            yield batch
-        else:
-            yield Batch(pl.DataFrame([batch.frame[theirs].alias(name) for name, theirs in own.items()]), batch.place)
+    for at, batch in enumerate(part.batches(list(dict.fromkeys(own.values())))):
+        frame = batch.frame
+        if frame.columns != list(own):
+            frame = pl.DataFrame([frame[theirs].alias(name) for name, theirs in own.items()])
+        yield Batch(frame, batch.place, (0,) * (at == 0) + batch.seams)
 
 
 def find_column(wanted: str, columns: Sequence[str], source: str) -> str:

@@ -1,11 +1,11 @@
 """Excel workbooks. Every cell is read as text, so that a late text cell is never lost."""
 
-import math
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import fastexcel
 import polars as pl
@@ -16,8 +16,9 @@ from propense.io.table import Batch, Part, fold
 from propense.progress import inform
 
 _MOST_CELLS, _MOST_BYTES = 250_000_000, 4 << 30
-_LAST_CELL = re.compile(rb'dimension ref="\w+:([A-Z]+\d+)"')
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+\d+)"[^>/]*>')
+_MOST_CELLS_IF_SPARSE, _SPARSE = 30_000_000, 50
+"""A sheet is sparse if it spans so many cells for each that is filled."""
+_FAR_COLUMN, _ROW = re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>'), re.compile(rb'<c r="[A-Z]+(\d+)')
 
 
 class Sheet:
@@ -65,22 +66,22 @@ def _check_size(path: Path) -> None:
             raise InputError(f"{path} unpacks to more than {_MOST_BYTES >> 30} GB. Save it as CSV.")
         for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
             with archive.open(name) as sheet:
-                head = sheet.read(4096)
-                if math.prod(_span(_LAST_CELL, head)) <= _MOST_CELLS:  # That also counts cells that are only formatted.
-                    continue
-                rows, columns = _span(_FILLED_CELL, head + sheet.read())
-            if rows * columns > _MOST_CELLS:
+                rows, columns, filled = _span(sheet)
+            if rows * columns > min(_MOST_CELLS, max(_MOST_CELLS_IF_SPARSE, _SPARSE * filled)):
                 raise InputError(
-                    f"{path} has a sheet of {rows:,} rows by {columns:,} columns, and the limit is {_MOST_CELLS:,} "
-                    "cells. Delete any stray cell far from the table, or save it as CSV."
+                    f"{path} has a sheet of {rows:,} rows by {columns:,} columns, with {filled:,} cells filled, which "
+                    "is too large to read. Delete any stray cell far from the table, or save it as CSV."
                 )
 
 
-def _span(cell: re.Pattern[bytes], xml: bytes) -> tuple[int, int]:
+def _span(sheet: IO[bytes]) -> tuple[int, int, int]:
+    """The last filled row and column (Z at least), and the filled cells. A sheet's declared size may be false."""
     from xlsxwriter.utility import xl_cell_to_rowcol
 
-    rows = columns = 0
-    for found in cell.finditer(xml):
-        row, column = xl_cell_to_rowcol(found[1].decode())
-        rows, columns = max(rows, row + 1), max(columns, column + 1)
-    return rows, columns
+    rows, columns, filled, rest = 0, {b"Z"}, 0, b""
+    while piece := sheet.read(1 << 23):
+        xml, _, rest = (rest[-4096:] + piece).rpartition(b"</c>")
+        if last := _ROW.match(xml, xml.rfind(b"<c ")):
+            rows, filled = max(rows, int(last[1])), filled + xml.count(b"</c>") + 1
+            columns.update(_FAR_COLUMN.findall(xml))
+    return rows, max(xl_cell_to_rowcol(f"{name.decode()}1")[1] for name in columns) + 1, filled

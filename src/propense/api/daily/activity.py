@@ -15,6 +15,7 @@ from propense.events.reading import read_log
 from propense.io.output import write_table
 from propense.io.sources import Source, open_table
 from propense.partitions import Executor
+from propense.progress import counted, inform
 from propense.tasks.activity.contacts import with_holdout
 from propense.tasks.activity.evaluate import evaluate
 from propense.tasks.activity.fitted import Fitted
@@ -127,6 +128,7 @@ class ActivityRoutine(Routine):
         is_slipping = both["status"] == "slipping"
         has_started = is_slipping & ~both["status_before"].is_in(["slipping", "gone"]).fill_null(False)
 
+        inform(f"{named(day)}: Scored {counted(scores.height, 'user')}.")
         self.publish(day, [scores])
         write_table([scores.filter(has_started)], folder.file("slipping", f"{named(day)}.csv"))
         folder.keep(f"scores-{named(day)}", ledger)

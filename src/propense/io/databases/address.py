@@ -86,9 +86,8 @@ class Address:
         query = self.what.rstrip("; \n") if _QUERY.match(self.what) else f"SELECT * FROM {self._table}"
         with self._session(writing=False) as session:
             frames = list(session.frames(query))
-        if (
-            len(schemas := {tuple(frame.dtypes) for frame in frames}) > 1
-        ):  # SQLite's values have types, not its columns.
+        schemas = {tuple(frame.dtypes) for frame in frames}
+        if len(schemas) > 1:  # SQLite's values have types, not its columns.
             mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
             frames = [frame.with_columns(pl.col(mixed).cast(pl.String)) for frame in frames]
         return Table(self.name, [TypedTable(self.name, pl.concat(frames, rechunk=False).lazy())])

@@ -126,12 +126,10 @@ def _typed(text: pl.Series, kind: str) -> pl.Series:
     if kind == "array":
         items = text.str.replace_all(r"([{,])NULL\b", "${1}").str.extract_all(r'"(?:[^"\\]|\\.)*"|[^{},]+')
         return items.list.eval(pl.element().str.strip_chars('"')).list.join("|") + "|"
-    if (
-        kind in ("int2", "int4", "int8")
-        or kind in ("float4", "float8")
-        or (kind == "numeric" and text.str.contains(r"\.\d*[1-9]|\.000$").any())
-    ):
-        return text.cast(pl.Int64 if kind.startswith("int") else pl.Float64)
+    if kind in ("int2", "int4", "int8"):
+        return text.cast(pl.Int64)
+    if kind in ("float4", "float8") or (kind == "numeric" and text.str.contains(r"\.\d*[1-9]|\.000$").any()):
+        return text.cast(pl.Float64)
     if kind == "date" and (days := text.str.to_date("%Y-%m-%d", strict=False)).null_count() == text.null_count():
         return days
     return text == "t" if kind == "bool" else text

@@ -17,7 +17,7 @@ from propense.io.sources import Source
 from propense.metrics.measures import probabilities
 from propense.models.contributions import Parts
 from propense.partitions import Executor
-from propense.progress import counted, inform, note, step
+from propense.progress import counted, note, step
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.inputs import check_history, with_model
 from propense.tasks.activity.phrases import phrases
@@ -96,7 +96,7 @@ def score(
         note(f"Left out {counted(sum(inactive), 'user')} with no visit in the last {within}, as in training.")
     if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(scored)):
         note(f"Left out {counted(others, 'user')} with no visit up to {to_date(day)}.")
-    inform(f"Scored {counted(sum(scored), 'user')} as of {to_date(day)}.")
+    step(f"Ordering {counted(sum(scored), 'user')}")
     tables = executor.hold(lambda own: own[0], held)
     tables = executor.hold(lambda own: most_at_risk_first(pl.concat(own)).head(top), [tables]) if top else tables
     return Scattered(tables, executor, lambda table: as_given(most_at_risk_first(table), model, log))

@@ -8,6 +8,8 @@ import numpy as np
 from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
+from propense.events.period import latest_minute
+from propense.io.dates import NO_TIME
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
 from propense.partitions import Executor, Sharing
@@ -15,9 +17,9 @@ from propense.progress import step
 from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.fitted import Fitted, Training, graded
 from propense.tasks.clicks.health import Study
-from propense.tasks.clicks.holdout import latest_minute, lots_of, split
+from propense.tasks.clicks.holdout import lots_of, split
 from propense.tasks.clicks.portrait import portray
-from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.team import ALONE, Team
 from propense.training import insights

@@ -65,7 +65,9 @@ def settle_fields(
         inform(f"Read as {kind}: {listed(names)}.")
     if unused:
         inform(f"Left out, as nested values, dates of a side table, or row numbers: {listed(unused)}.")
-    return tuple(fields)
+    # In an order of their own, so that the file's does not change the model. Positions keep the user's.
+    positions = {name: at for at, (option, name) in enumerate(named, 1) if option == "position"}
+    return tuple(sorted(fields, key=lambda field: (field.table, positions.get(field.column, 0), fold(field.column))))
 
 
 def _said_kinds(values: pl.Series, said: set[str]) -> tuple[str, ...]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from propense.encoding.legend import RATE, Legend
 from propense.errors import InputError
+from propense.io.dates import NO_TIME
 from propense.metrics.measures import logit
 from propense.metrics.scorecard import Outcomes
 from propense.partitions import Executor
 from propense.resampling import Fold, Plan, bootstrap, drawn_again, k_fold, rolling
 from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.holdout import ranks, split
-from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.tasks.clicks.summary import SPLITS
 from propense.tasks.comparing import Attempt, Contest, Round, require_both_labels

@@ -18,10 +18,12 @@ from propense.metrics.grades import Grades, grade
 from propense.metrics.measures import logit
 from propense.metrics.scorecard import Outcomes
 from propense.models.contributions import Parts
+from propense.models.design import Design
 from propense.models.factors import Factors
 from propense.models.mixture import Mixture
 from propense.models.mlr import Structure
 from propense.models.sample import Inputs
+from propense.models.sparse import Block
 from propense.partitions import Executor
 from propense.tasks.clicks.schema import Schema
 from propense.training.predictor import Predictor
@@ -59,6 +61,12 @@ class Fitted:
     training: Training
     health: Health
     tables: Mapping[str, pl.DataFrame]
+
+    def __post_init__(self) -> None:
+        dense = np.zeros((len(self.legend.dense) * self.predictor.reads_dense, 0), np.float32)
+        nothing = Inputs(dense, Design(Block.empty(0), self.encoder.n_features))
+        for member in self.predictor.members:
+            member.log_odds(nothing, Executor(1))  # It raises if the parts do not fit.
 
     def inputs(self, raw: Raw, common: frozenset[str] = NO_COLUMNS) -> Inputs:
         """What the predictor reads."""

@@ -10,17 +10,17 @@ import polars as pl
 
 from propense.arrays import Bools, Floats
 from propense.encoding.legend import NUMBER, ROWS, Legend
-from propense.events.period import Volume
+from propense.events.period import Volume, latest_minute
 from propense.health import features, rows
 from propense.health.findings import Finding, Health
 from propense.health.volume import missing_days_and_breaks
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.dates import MINUTES_A_DAY, NO_TIME
 from propense.metrics.separation import BestSplit, best_splits
 from propense.models.trees import Trees
 from propense.progress import counted, step
 from propense.tasks.clicks.encoded import Encoded
 from propense.tasks.clicks.holdout import TEST_SHARE, lots_of, ranks
-from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.training import insights
 from propense.training.settings import Learner
@@ -55,6 +55,7 @@ def study(
     if schema.viewer:
         findings.append(rows.dominance(np.unique(impressions.users(schema), return_counts=True)[1], "rows"))
     if len(minutes):  # The days at either end may be cut short, or strays.
+        latest_minute(minutes)  # It names the strays.
         first, last = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
         volume = Volume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
         findings += missing_days_and_breaks(volume, int(first) + 1, int(last) - 1)

@@ -7,10 +7,10 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
-from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.dates import NO_TIME
 from propense.io.vocabulary import lots
-from propense.progress import counted, note
-from propense.tasks.clicks.reading import NO_TIME, Impressions
+from propense.progress import counted
+from propense.tasks.clicks.reading import Impressions
 from propense.team import ALONE, Team
 
 TEST_SHARE, HELD_SHARE = 0.1, 0.25
@@ -30,19 +30,6 @@ def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
     firsts = np.full(len(groups), np.iinfo(np.int32).max)
     np.minimum.at(firsts, index, rows.minutes)
     return -firsts[index].astype(np.float64)
-
-
-def latest_minute(minutes: Ints, team: Team = ALONE) -> int:
-    """The last time, but for strays that lie further past the bulk of the rows than that is long."""
-    minutes = minutes[minutes != NO_TIME]
-    if not (size := team.total(len(minutes))):
-        return NO_TIME
-    first, last = team.nth(minutes, [round(share * (size - 1)) for share in (0.005, 0.995)])
-    is_stray = minutes > last + max(last - first, 28 * MINUTES_A_DAY)
-    if is_stray.any():
-        day = to_date(minutes[is_stray].min() // MINUTES_A_DAY)
-        note(f"{counted(is_stray.sum(), 'row')} dated {day} or later, far from the rest, will not count as the latest.")
-    return int(max(team.gather(minutes[~is_stray].max(initial=NO_TIME))))
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from propense.arrays import Floats, Ints
-from propense.encoding.fields import ID_KINDS, ITEMS, OWN, POSITION, USERS
+from propense.encoding.fields import ID_KINDS, OWN, POSITION, SIDES
 from propense.encoding.raw import Cells, Raw, to_cells
 from propense.errors import InputError
-from propense.io.dates import find_date_order, to_milliseconds, to_minutes
+from propense.io.dates import NO_TIME, find_date_order, to_milliseconds, to_minutes
 from propense.io.ids import check_ids, check_single_values, id_text
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
@@ -25,8 +25,6 @@ from propense.progress import counted, note, step
 from propense.tasks.clicks.schema import Schema
 
 CHUNK_ROWS = 65_536
-NO_TIME = np.iinfo(np.int32).min
-_ROLES = {USERS: "user", ITEMS: "item"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class Impressions:
 def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideTable]:
     """The side tables that `schema` has keys for: the columns of its fields, or all if it has none yet."""
     sides = {}
-    for where, role in _ROLES.items():
+    for where, role in SIDES.items():
         fields = [field for field in schema.fields if field.table == where]
         if not getattr(schema, role) or (schema.fields and not fields):
             if schema.fields and sources[where] is not None:
@@ -128,7 +126,7 @@ class Reader:
     def keys(self) -> list[str]:
         """The columns that lead into the side tables."""
         is_dated = any(side.is_dated for side in self.sides.values())
-        return [getattr(self.schema, _ROLES[where]) for where in self.sides] + [self.schema.time] * is_dated
+        return [getattr(self.schema, SIDES[where]) for where in self.sides] + [self.schema.time] * is_dated
 
     def minutes(self, batch: Batch, column: str) -> pl.Series:
         """A time column."""
@@ -148,7 +146,7 @@ class Reader:
 
     def entries(self, batch: Batch, where: int) -> Ints:
         """Each row's entry in a side table, or -1."""
-        column = getattr(self.schema, _ROLES[where])
+        column = getattr(self.schema, SIDES[where])
         check_ids(batch, column)
         keys = id_text(batch.frame[column]).fill_null("")
         times, time = np.zeros(len(keys), np.int64), self.schema.time
@@ -224,7 +222,7 @@ class Reader:
         for (where, side), missing in zip(self.sides.items(), unlisted, strict=True):
             if missing == rows >= 100:
                 raise InputError(
-                    f"{side.source.name} has no entry for any {_ROLES[where]} of {self.table.name}"
+                    f"{side.source.name} has no entry for any {SIDES[where]} of {self.table.name}"
                     + " up to the row's time. Training with --users-time '' takes side tables as constant"
                     * side.is_dated
                     + "."

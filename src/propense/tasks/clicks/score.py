@@ -1,6 +1,7 @@
 """Scoring impressions, with their reasons if those are asked for."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -108,13 +109,13 @@ class Scorer:
                 )
             before += batch.frame.height
         raise InputError(
-            f"For a click model, --id is a row's number from 1. {self._table.name} has {counted(before, 'row')}."
+            f"{self._table.name} has {counted(before, 'row')}. It needs the row that --id numbers, counting from 1."
         )
 
     def _read(self, batch: Batch) -> tuple[Batch, Raw]:
         """With the columns under the model's names."""
         frame = batch.frame.with_columns(**{ours: batch.frame[theirs] for ours, theirs in self._names.items()})
-        needed = Batch(frame.with_columns(**self._fixed), batch.place)
+        needed = replace(batch, frame=frame.with_columns(**self._fixed))
         return needed, self._reader.raw(needed)
 
     def _phrases(self, batch: Batch, topic: int, rows: Ints, _raises: bool) -> tuple[pl.Series, Ints]:

@@ -10,6 +10,8 @@ from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
 from propense.errors import InputError
+from propense.events.period import latest_minute
+from propense.io.dates import NO_TIME
 from propense.metrics.grades import Grades
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
@@ -18,9 +20,9 @@ from propense.progress import counted, note, step
 from propense.tasks.clicks.batch import kept_rows
 from propense.tasks.clicks.fitted import Fitted, Training, graded, structure_of
 from propense.tasks.clicks.health import Study
-from propense.tasks.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir, latest_minute
+from propense.tasks.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir
 from propense.tasks.clicks.portrait import portray
-from propense.tasks.clicks.reading import CHUNK_ROWS, NO_TIME, Impressions
+from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.training import insights, online
 from propense.training.calibration import Calibration, fit_shift

@@ -35,10 +35,8 @@ _SHUFFLE_SALT = 1 << 41
 
 
 def can_learn_together(learner: Learner) -> bool:
-    """With the batch solver and a vocabulary."""
-    return learner.model in ("lr", "mlr") and not (
-        learner.solver == "online" or learner.parameters.get("cascade") or learner.parameters.get("hash_bits")
-    )
+    """With a vocabulary, and no feedback as a feature."""
+    return learner.model in ("lr", "mlr") and not any(map(learner.parameters.get, ("cascade", "hash_bits")))
 
 
 class HeldRows:

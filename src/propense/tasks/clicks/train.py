@@ -10,7 +10,7 @@ from propense.io.notation import Notation
 from propense.io.sources import Source
 from propense.io.table import Table
 from propense.partitions import Executor
-from propense.progress import inform
+from propense.progress import inform, without_repeats
 from propense.tasks.clicks.batch import train_in_memory
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import Study, study
@@ -23,6 +23,7 @@ from propense.training.settings import Learner
 _CHECKED_ROWS = 100_000
 
 
+@without_repeats()
 def train(
     opened: Opened,
     learner: Learner,
@@ -85,6 +86,7 @@ def _from_sample(
     return replace(model, training=replace(model.training, rows=seen, clicks=clicks))
 
 
+@without_repeats()
 def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: Notation, executor: Executor) -> Fitted:
     """Go on with new rows and new IDs, under the model's own columns and settings."""
     if not model.has_state:

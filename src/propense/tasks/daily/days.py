@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -33,7 +33,7 @@ class Days:
             by_day = frame.group_by(pl.col("minute") // MINUTES_A_DAY).agg(pl.len() + pl.count("y") + pl.sum("y"))
             self.evidence.update(dict(by_day.rows()))
         if not minutes:
-            raise InputError(f"{table.name} has no rows with a time.")
+            raise InputError(f"{table.name} has no rows with a time. It needs impressions of at least two days.")
         self.volume, period, self.last_day, _ = survey(minutes, None, executor)
         self.first_day, self.end = period.first_day, period.last_day
 
@@ -58,4 +58,4 @@ class _Span:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         for batch in self.days.table.batches(list(dict.fromkeys([*columns, self.days.time]))):
             own = batch.filter((self.days.minutes(batch) // MINUTES_A_DAY).is_between(self.first_day, self.last_day))
-            yield Batch(own.frame[list(columns)], own.place)
+            yield replace(own, frame=own.frame[list(columns)])

@@ -6,11 +6,11 @@ import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
 from propense.events.interactions import Interactions
+from propense.events.period import latest_minute
 from propense.io.dates import MILLISECONDS_A_MINUTE
 from propense.io.vocabulary import lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.models.sparse import Block
-from propense.tasks.clicks.holdout import latest_minute
 
 TIME, EACH_USER = SPLITS = "time", "each-user"
 _LATE_SHARE = 0.15

@@ -54,16 +54,14 @@ class Pool:
     def _top(self, name: str, k: int, left_out: Block) -> Ints:
         if name == NEIGHBOURS:
             assert self.offer.sources.neighbours
-            return self.offer.sources.neighbours.top(self.pasts.weighted(_REACH), k, self.offer.allowed, left_out)
+            return self.offer.sources.neighbours.top(self._weighted, k, self.offer.allowed, left_out)
         return np.where(self.suits(name)[:, None], self.offer.shelves[name].top(self._vectors[name], k, left_out), -1)
 
     def scores(self, name: str) -> Floats:
         """A source's score of every candidate."""
         if name == NEIGHBOURS:
             assert self.offer.sources.neighbours
-            return self.offer.sources.neighbours.scores(
-                self.pasts.weighted(_REACH), self.candidates, self.offer.n_items
-            )
+            return self.offer.sources.neighbours.scores(self._weighted, self.candidates, self.offer.n_items)
         return products(self._vectors[name], self.offer.vectors[name], self.candidates)
 
     def alone(self, name: str) -> Floats:
@@ -74,6 +72,10 @@ class Pool:
             if suited.all()
             else np.where(suited[self.owners], self.scores(name), self.scores(POPULAR))
         )
+
+    @cached_property
+    def _weighted(self) -> Block:
+        return self.pasts.weighted(_REACH)
 
     @cached_property
     def owners(self) -> Ints:

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from propense.encoding.fields import ITEMS, OWN, POSITION, USERS
+from propense.encoding.fields import ITEMS, OWN, POSITION, SIDES, USERS
 from propense.errors import InputError
 from propense.events.interactions import Columns
 from propense.io import roles
@@ -20,8 +20,6 @@ from propense.tasks.clicks.schema import Schema
 from propense.tasks.clicks.score import Scorer
 from propense.tasks.match.attributes import LATEST, Attributes
 
-_ROLES = {USERS: "user", ITEMS: "item"}
-
 
 def reranked(
     lists: pl.DataFrame, columns: Columns, now: int | None, model: Fitted, sides: Mapping[int, Source],
@@ -30,10 +28,10 @@ def reranked(
     """With the probability as ``score``. `now` is in the click model's time zone."""
     if lists.is_empty():
         return lists
-    used = {where: sides[where] if getattr(model.schema, role) else None for where, role in _ROLES.items()}
+    used = {where: sides[where] if getattr(model.schema, role) else None for where, role in SIDES.items()}
     for field in model.schema.fields:
         if field.table != OWN and used[field.table] is None:
-            raise InputError(f"The click model of --rank-with reads {field.column!r}. Give --{_ROLES[field.table]}s.")
+            raise InputError(f"The click model of --rank-with reads {field.column!r}. Give --{SIDES[field.table]}s.")
     pairs = open_table(_pairs(lists, columns, now, model.schema, sides))
     scorer = Scorer(model, pairs, used, Notation(), position or model.schema.first_position)
     scored = lists.with_columns(score=pl.concat([frame["probability"] for frame in scorer.score(0, executor)]))
@@ -50,7 +48,7 @@ def _pairs(
         times = [schema.time, *(name for name, field in own.items() if field.kind == "hour")]
         given |= dict.fromkeys(filter(None, times), pl.repeat(now, lists.height, eager=True).cast(pl.Datetime("ms")))
     names, unplaced = open_table(pl.DataFrame(schema=list(own) or [""])), []
-    for (where, role), ids in zip(_ROLES.items(), lists, strict=False):
+    for (where, role), ids in zip(SIDES.items(), lists, strict=False):
         alike = (name for name in own if fold(name) == fold(ids.name))
         keys = [getattr(schema, role), schema.viewer * (where == USERS), *alike, *chain(*roles.candidates(names, role))]
         if key := next(filter(None, keys), None):

@@ -1,6 +1,6 @@
 """A log of interactions on a cluster: shuffled by user for listing, or thinned to some users for training."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -8,14 +8,14 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.events.interactions import Columns, Interactions, read_interactions
-from propense.io.pieces import Scattered, dealt, parts_of, pieces_of
+from propense.io.pieces import Scattered, parts_of, pieces_of, shuffled
 from propense.io.table import Table
 from propense.io.typed import TypedTable
 from propense.partitions import Executor
 from propense.progress import inform
 from propense.tasks.match.score import Lister, Wanted
 
-_PARTITION_ROWS, _SAMPLED_ROWS = 2_000_000, 20_000_000
+_SAMPLED_ROWS = 20_000_000
 _LOTS = 1 << 20
 
 
@@ -52,18 +52,15 @@ def listed_by_workers(
     trained = lister.model.columns
     columns = asked.resolve(table, trained.date_order)
     held, rows = _frames(table, columns, executor)
-    n_parts, user = max(2 * executor.workers, rows // _PARTITION_ROWS), columns.user or ""
-
-    def deal(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
-        by_frame = [dealt(frame, user, n_parts) for frame in frames]
-        return [[own[part] for own in by_frame] for part in range(n_parts)]
+    user = columns.user or ""
+    n_parts = len(parts := shuffled(held, rows, user, executor))
 
     def of_part(own: list[Any]) -> pl.DataFrame:
         pieces, part = own
-        log = read_interactions(_as_table(table.name, chain(*pieces)), columns, until, trained, may_be_empty=True)
+        frames = [pl.DataFrame(schema=dict.fromkeys(columns.filled.values(), pl.String)), *chain(*pieces)]
+        log = read_interactions(_as_table(table.name, frames), columns, until, trained, may_be_empty=True)
         others = lister.others.filter(parts_of(lister.others, n_parts) == part)
         return pl.concat(lister.lists(log, wanted, Executor(1), others))
 
-    parts = executor.shuffle(executor.hold(deal, held), n_parts)
     lists = executor.hold(of_part, [[own, part] for part, own in enumerate(parts)])
     return Scattered(lists, executor, lambda frame: frame.sort(user, "rank"))
