@@ -327,3 +327,33 @@ def test_the_commands(run, impressions):
     assert_frame_equal(pl.read_parquet("s.parquet"), propense.load("m").score("b.parquet"))
     assert "normalised_entropy" in run("evaluate", "m", "a.csv", "--json").out
     assert "does not apply" in run("score", "m", "a.csv", "--top", "3").err
+
+
+def test_a_table_that_was_exported_twice_is_not_learned_by_heart(impressions):
+    table = impressions.early[:6000].drop("request_id", "timestamp")
+    once, twice = (propense.train_clicks(own, model="gbdt") for own in (table, pl.concat([table, table])))
+    assert twice.test.auc.value < once.test.auc.high + 0.03
+    assert twice.evaluate(impressions.late).log_loss.value < 1.03 * once.evaluate(impressions.late).log_loss.value
+    with pytest.raises(InputError, match="as many rows and clicks as the table of training"):
+        once.evaluate(table)
+
+
+def test_rows_that_a_resumed_model_has_seen_are_not_tested_on(impressions, click_model):
+    assert propense.train_clicks(impressions.early, resume=click_model).test is None
+    assert propense.train_clicks(impressions.late, resume=click_model).test is not None
+
+
+def test_an_unknown_position_is_refused(impressions, click_model):
+    with pytest.raises(InputError, match="'position' never had"):
+        click_model.score(impressions.late, at_position=0)
+
+
+def test_columns_that_differ_only_in_case_are_refused(impressions):
+    with pytest.raises(InputError, match=r"another column called like '(age|AGE)'"):
+        propense.train_clicks(impressions.late.with_columns(AGE="device"))
+
+
+def test_mlr_finds_the_planted_groups_among_rare_ids():
+    table = propense.simulate_clicks(70_000, seed=3)
+    lr, mlr = (propense.train_clicks(table, model=name).test.log_loss.value for name in ("lr", "mlr"))
+    assert mlr < 0.995 * lr

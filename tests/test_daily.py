@@ -110,6 +110,8 @@ def test_late_events_are_regraded(log, folder):
         (ago(23) >= DAY, None, "before the previous run"),
         (pl.col("user_id").str.ends_with("1"), None, "at the previous run"),
         ((ago(19) >= DAY) | ((ago(18) == DAY) & pl.col("user_id").str.ends_with("1")), ago(18), "are usual"),
+        (~pl.col("user_id").str.contains("[123]$"), None, "two weeks up to"),
+        (~DAY.is_between(ago(52), ago(45)), None, "two weeks up to"),
         (~DAY.is_between(ago(19), ago(11)), None, "are usual"),
         ((ago(20) >= DAY) | (pl.int_range(pl.len()) % 100 == 0), None, "are usual"),
         ((ago(20) >= DAY) | ((ago(15) >= DAY) & pl.col("user_id").str.contains("[12]$")), None, "are usual"),
@@ -120,6 +122,14 @@ def test_a_broken_export_is_refused(log, folder, keep, as_of, message):
     with pytest.raises(InputError, match=message):
         propense.daily(log.filter(keep), folder, as_of=as_of)
     assert contents(folder, times=True) == before
+
+
+def test_an_export_may_roll_but_not_lose_its_start(tmp_path):
+    log = propense.simulate_events(users=200, days=200, seed=4)
+    propense.daily(log, tmp_path, as_of=ago(3), **QUICK)
+    assert propense.daily(log.filter(ago(190) <= DAY), tmp_path, as_of=ago(2)).scored
+    with pytest.raises(InputError, match="starts about 10 weeks later"):
+        propense.daily(log.filter(ago(120) <= DAY), tmp_path)
 
 
 def test_days_can_be_done_again_after_a_repair(log, folder, started, tmp_path):

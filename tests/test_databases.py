@@ -179,3 +179,11 @@ def test_the_password_reaches_no_message_or_file(postgres, log, run, monkeypatch
     monkeypatch.setenv("PGPASSWORD", password)
     assert propense.daily(f"{postgres}#events", run.folder / "d").scored == ["2026-09-05"]
     assert execute(postgres, "SELECT count(DISTINCT as_of) FROM scores") == [(2,)]
+
+
+def test_values_that_copy_or_a_servers_settings_could_spoil(postgres):
+    execute(postgres, f"ALTER DATABASE {postgres.rpartition('/')[2]} SET extra_float_digits = 0")
+    words = pl.DataFrame({"word": ["w", "\\.", None, "", "x"]})
+    Destination(f"{postgres}#words").write([words])
+    assert execute(postgres, "SELECT word FROM words") == words.rows()
+    assert next(open_table(f"{postgres}#SELECT 1234567::float4 AS x").batches(["x"])).frame.item() == 1234567

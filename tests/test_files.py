@@ -6,6 +6,7 @@ import json
 
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xlsxwriter
 from logs import day, random_log
@@ -296,3 +297,42 @@ def test_numbers_that_fit_both_decimal_marks_need_the_option(save):
 def test_a_mixed_pandas_column_is_read_as_text():
     frame = pd.DataFrame({"user": [7, "007", None], "date": "2026-08-01"})
     assert sorted(propense.snapshots(frame)["user"]) == ["007", "7"]
+
+
+def test_quotes_after_several_spaces_are_quotes(save):
+    assert_same(save(csv_text(quote_style="always").replace('","', '",   "').replace('\n"', '\n "')))
+
+
+def test_a_field_that_is_only_sometimes_an_object(save):
+    others = ["null", '""', "[]", "5", '{"amount": 9}']
+    lines = [f'{{"user": "u{at}", "date": "2026-08-01", "properties": {own}}}' for at, own in enumerate(others)]
+    table = read(save("\n".join(lines), "e.jsonl")).filter(as_of=day(20)).sort("user")
+    assert table["log_amount_last"].to_list() == pytest.approx([0, 0, 0, 0, 2.302585])
+
+
+def test_an_offset_that_is_no_zone(tmp_path):
+    frame = LOG.to_pandas()
+    frame["timestamp"] = frame["timestamp"].dt.tz_localize("UTC").dt.tz_convert("+05:30")
+    frame.to_parquet(tmp_path / "events.parquet")
+    for source in frame, pa.table(frame), tmp_path / "events.parquet":
+        assert_same(source)
+
+
+@pytest.mark.parametrize("formats", [["%y/%m/%d %H:%M"], ["%Y%m%d%H", "%s"], ["%s", "%Y%m%d%H"]], ids=str)
+def test_a_file_a_day(save, tmp_path, formats):
+    log = LOG.with_columns(pl.col("timestamp").dt.truncate("1h"))
+    for at, (_, part) in enumerate(log.group_by(pl.col("timestamp").dt.date(), maintain_order=True)):
+        save(part.write_csv(datetime_format=formats[at % len(formats)]), f"log/{at:02}.csv")
+    assert_same(tmp_path / "log", log)
+
+
+def test_ids_that_were_rounded_in_a_later_file_are_refused(save, tmp_path):
+    save(HEADER + "\n" + BODY * 3, "log/a.csv")
+    save(f"{HEADER}\n{ROW.replace('u1', '1.23457E+15')}", "log/b.csv")
+    with pytest.raises(InputError, match=r"b.csv, line 2.*rounded"):
+        read(tmp_path / "log")
+
+
+def test_what_databases_write_for_no_user_is_none(save, caplog):
+    assert_same(save(CLEAN + ROW.replace("u1", "\\N") + ROW.replace("u1", "(not set)")))
+    assert "Left out 2 rows with no user" in caplog.text

@@ -72,3 +72,8 @@ def test_lots_are_uniform_and_unrelated_between_seeds():
     one, other = lots(hashes, 0), lots(hashes, 1)
     cells = np.histogram2d(one, other, 5, [(0, 1), (0, 1)])[0]
     assert np.abs(cells - 4000).max() < 4 * np.sqrt(4000)
+
+
+def test_a_decimal_id_is_the_whole_number():
+    log = pl.DataFrame({"user": pl.Series([17850]).cast(pl.Decimal(38, 9)), "date": "2026-08-01"})
+    assert propense.snapshots(log)["user"].to_list() == [17850]

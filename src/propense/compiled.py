@@ -4,7 +4,6 @@ Numba keys a cached function on its own file alone, so a kernel calls only kerne
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -12,14 +11,15 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from propense.kernel_cache import enable_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function, **options: bool) -> Function:
     """Compile on first call, release the interpreter lock, and cache the machine code."""
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-        dispatcher.enable_caching()
+    enable_cache(dispatcher)
     return cast("Function", dispatcher)
 
 

@@ -113,9 +113,11 @@ class ClickModel(Model):
         executor: Executor | None = None,
     ) -> Scorer:
         opened, written = self._open(table, notation, executor)
-        return Scorer(
+        scorer = Scorer(
             self.fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
         )
+        scorer.check_position()
+        return scorer
 
     def _open(
         self, table: Source, notation: dict[str, str | None], executor: Executor | None = None

@@ -12,10 +12,9 @@ from typing import Any, ClassVar, TypeVar
 
 import cloudpickle
 from distributed import Client, Future, KilledWorker
-from polars.exceptions import PanicException
 
 import propense
-from propense.cluster.meeting import run_team
+from propense.cluster.meeting import call, run_team
 from propense.errors import InputError
 from propense.partitions import Executor
 from propense.team import Team
@@ -45,7 +44,7 @@ class Cluster(Executor):
     def hold(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """See `Executor`."""
         sent = self._sent(function)
-        return [self.client.submit(_call, sent, item, pure=False) for item in items]
+        return [self.client.submit(call, sent, item, pure=False) for item in items]
 
     def fetch(self, held: Sequence[Result]) -> list[Result]:
         """See `Executor`."""
@@ -78,13 +77,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Future):
             return type(None), ()
         return (Executor, (1,)) if isinstance(value, Cluster) else super().reducer_override(value)
-
-
-def _call(function: Callable[[Item], Result], item: Item) -> Result:
-    try:
-        return function(item)
-    except PanicException as error:  # Dask would wait for ever on what is no Exception.
-        raise RuntimeError(str(error)) from error
 
 
 def _holds_futures(items: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from distributed import Client, Future, get_worker, secede, wait
+from polars.exceptions import PanicException
 
 from propense.cluster.checkpoints import Checkpoints
 from propense.partitions import Executor
@@ -79,12 +80,20 @@ class _Member(Team):
             self._checkpoints.offer(self._solve, state, is_final=is_final)
 
 
+def call(function: Callable[..., Value], *arguments: Any) -> Value:
+    """On a worker."""
+    try:
+        return function(*arguments)
+    except PanicException as error:  # Dask would wait for ever on what is no Exception.
+        raise RuntimeError(str(error)) from error
+
+
 def _take_part(
     function: Callable[[Any, Team, Executor], Value], share: Any, attempt: str, member: int, boxes: Sequence[Any],
     checkpoints: Path | None,
 ) -> Value:  # fmt: skip
     secede()  # After a loss, a worker may have more members than threads.
-    return function(share, _Member(attempt, member, boxes, checkpoints), Executor(get_worker().state.nthreads))
+    return call(function, share, _Member(attempt, member, boxes, checkpoints), Executor(get_worker().state.nthreads))
 
 
 def run_team(client: Client, function: Future, shares: Sequence[Any], checkpoints: Path | None) -> list[Any]:

@@ -39,6 +39,11 @@ class Field:
         if self.kind not in (*ID_KINDS, *LIST_KINDS, "number") or not (0 <= self.table <= 2 and 0 <= self.role <= 2):
             raise ValueError(f"the field {self.column!r} is of no known kind")
 
+    @property
+    def name(self) -> str:
+        """The column's, whatever its letter case and spaces."""
+        return "_".join(self.column.casefold().split())
+
 
 def as_lists(values: pl.Series, *, commas: bool = False) -> pl.Series:
     """Lists of text, from lists of anything from ``a|b|c`` or from ``["a", "b"]``."""

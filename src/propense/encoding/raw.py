@@ -76,8 +76,7 @@ class Raw:
 @cache
 def salt(field: Field) -> np.uint64:
     """Keeps one field's IDs apart from another's. Its two low bits are the role, which fingerprints inherit."""
-    name = "_".join(field.column.casefold().split())
-    mixed = int(stable_hash(pl.Series([f"{field.table} {field.kind} {name}"]))[0])
+    mixed = int(stable_hash(pl.Series([f"{field.table} {field.kind} {field.name}"]))[0])
     return np.uint64(mixed & ~3 | field.role)
 
 

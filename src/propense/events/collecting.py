@@ -13,13 +13,13 @@ from propense.arrays import Bools, Floats, GrowingArray, Ints
 from propense.events.history import Events, Histories, action_keys
 from propense.events.period import Period
 from propense.events.sorting import BUCKETS, Buckets, bucket_of, recoded, sort_by_user
-from propense.io.ids import IdCodes, common_dtype
+from propense.io.ids import NOBODY, IdCodes, common_dtype
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
 from propense.progress import step
 
 _SMALL_PARTITION_ROWS, _LARGE_PARTITION_ROWS = 20_000, 400_000
-_NULL_WORDS = ["NULL", "null", "None", "nan", "NaN", "undefined", "\\N", "(not set)"]
+_NULL_WORDS = ["NULL", "null", "None", "nan", "NaN", "undefined"]
 _NO_VALUES = np.empty(0, np.float32)
 
 
@@ -27,7 +27,7 @@ _NO_VALUES = np.empty(0, np.float32)
 class Collector:
     """What has been read so far."""
 
-    users: IdCodes = field(default_factory=IdCodes)
+    users: IdCodes = field(default_factory=lambda: IdCodes(NOBODY))
     actions: IdCodes = field(default_factory=IdCodes)
     buckets: Buckets = field(default_factory=Buckets)
     bucket_of_user: GrowingArray = field(default_factory=lambda: GrowingArray(np.int8))

@@ -10,7 +10,7 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io import roles
 from propense.io.dates import MILLISECONDS_A_DAY, find_date_order, holds_only_clock_times, to_date, to_milliseconds
-from propense.io.ids import IdCodes, check_ids, common_dtype
+from propense.io.ids import NOBODY, IdCodes, check_ids, common_dtype
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
@@ -121,7 +121,7 @@ class _Converter:
         self._columns, self._names, self._until = columns, columns.filled, until
         self._count = NumberColumn(table, columns.count or "", columns.decimal, usual.decimal)
         self._label = LabelColumn(columns.label or "")
-        self.users, self.items, self.left_out = IdCodes(), IdCodes(), Counter[str]()
+        self.users, self.items, self.left_out = IdCodes(NOBODY), IdCodes(NOBODY), Counter[str]()
         self.dtypes = {"user": set[pl.DataType](), "item": set[pl.DataType]()}
 
     def convert(self, batch: Batch) -> tuple[Ints, Ints, Ints]:

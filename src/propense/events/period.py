@@ -99,9 +99,10 @@ def unusual_days(volume: Volume, first_day: int, last_day: int) -> tuple[int, ..
     for first, end in runs(rows <= usual / 20):
         if np.count_nonzero(usual[first:end] >= 10) >= 3:
             found += days[first:end].tolist()
+            around = np.r_[rows[:first][-28:], rows[end:][:28]].mean()
             note(
                 f"There are next to no events from {to_date(days[first])} to {to_date(days[end - 1])}, where "
-                f"{usual[first:end].mean():,.0f} a day are usual. If they are missing, users will look less active."
+                f"{around:,.0f} a day are usual. If they are missing, users will look less active."
             )
     for first, end in runs(rows > 4 * np.maximum(usual, np.median(rows)) + 50):
         if first > 0 and end < len(days):  # A peak at either end may be the new level.

@@ -1,6 +1,6 @@
 """Where each user stands against their own past: their status, and what they are worth in a usual horizon."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from propense.features.visits import Rows, Visits, totals_between
 
 NEW, ACTIVE, SLIPPING, GONE = range(4)
 STATUSES = ("new", "active", "slipping", "gone")
+_LEAST_FALL = 0.2
+"""Of the norm. A busy season lifts every probability, and would hide a regular who is overdue."""
 _EVER = -(1 << 30)
 
 
@@ -45,12 +47,23 @@ class Standing:
         span = np.maximum(lifetime + gap, horizon)
         usual_value = total_so_far(returns, values, rows).clip(0) * horizon / span
         return cls(
-            status, usual_value, total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + horizon)
+            status,
+            usual_value,
+            total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + max(horizon, typical)),
         )
+
+    def given(self, probability: Floats, rate: float) -> "Standing":
+        """Nobody is gone whose probability is above the `rate` of all users and a quarter of their own norm."""
+        is_expected = (self.status == GONE) & (self.norm > 0) & (probability > np.maximum(self.norm / 4, rate))
+        return replace(self, status=np.where(is_expected, SLIPPING, self.status))
 
     def at_risk(self, probability: Floats) -> Floats:
         """The usual value times the fall below the norm. Who is on time has not fallen, and who is gone is lost."""
-        return np.where(self.status == SLIPPING, self.usual_value * (self.norm - probability).clip(0), 0.0)
+        return np.where(
+            self.status == SLIPPING,
+            self.usual_value * np.maximum(self.norm - probability, _LEAST_FALL * self.norm),
+            0.0,
+        )
 
 
 def total_so_far(visits: Visits, values: Floats, rows: Rows) -> Floats:

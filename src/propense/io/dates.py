@@ -21,6 +21,7 @@ MILLISECONDS_A_DAY = MINUTES_A_DAY * MILLISECONDS_A_MINUTE
 NO_TIME = int(np.iinfo(np.int32).min)
 """Stands for an empty cell in an array of minutes."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+_TELLING_DATES = 20
 _EPOCH = dt.date(1970, 1, 1)
 FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
 """Later times are moved to this day, so that minutes fit in 32 bits."""
@@ -79,17 +80,15 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
 
     Reads on until one value settles it. If none does, `usual` decides, or else the user must.
     """
-    example = None
+    dates = pl.Series(dtype=pl.String)
     for text in _dates_in_either_order(table, column):
-        first, second = (text.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
-        years = text.str.extract(r"^\d+\D\d+\D(\d\d)\b").drop_nulls()
-        # In 26/05/01 it is the last number that varies from day to day.
-        if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
-            return "ymd"
-        day_first, month_first = (first > 12).sum(), (second > 12).sum()
-        if day_first or month_first:
-            return "dmy" if day_first > month_first else "mdy"
-        example = example or text[0]
+        dates = dates.append(text.str.extract(r"^\d+\D\d+\D\d+", 0)).unique(maintain_order=True).drop_nulls()
+        # With a year of two digits, a few days such as 26/05/01 say nothing yet.
+        if (len(dates) >= _TELLING_DATES or dates.str.contains(r"\d{4}$").any()) and (order := _date_order(dates)):
+            return order
+    if order := _date_order(dates):
+        return order
+    example = dates.first()
     if example and not usual:
         raise InputError(
             f"{table.name}, column {column!r}: dates such as {example!r} fit both day-first and month-first. "
@@ -98,9 +97,21 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
     return usual
 
 
+def _date_order(dates: pl.Series) -> str | None:
+    first, second = (dates.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
+    years = dates.str.extract(r"\D(\d\d)$").drop_nulls()
+    # In 26/05/01 it is the last number that varies from day to day.
+    if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
+        return "ymd"
+    telling = (first > 12).filter((first > 12) | (second > 12))
+    if telling.is_empty():
+        return None
+    return "dmy" if 2 * telling.sum() + telling[0] > len(telling) else "mdy"  # The first breaks a tie.
+
+
 def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
     for part in table.parts:
-        for batch in Table(part.name, [part]).batches([column], 1):
+        for batch in Table(part.name, [part]).batches([column]):
             if not _is_text(batch.frame[column]):
                 break
             text = _stripped(batch.frame[column]).drop_nulls()
@@ -131,7 +142,9 @@ def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl
     if (seams := [seam for seam in batch.seams if 0 < seam < len(values)]) and (
         _is_text(values) or values.dtype.is_numeric()
     ):
-        looks = values.gather([0, *seams]).cast(pl.String).str.replace_all(r"\d", "0").to_list()
+        # Plain numbers keep their first digit, which tells 2026090108 from 1788336000.
+        text = _stripped(values.gather([0, *seams]))
+        looks = (text.str.replace_all(r"\d", "0") + text.str.extract(r"^(\d)[\d.]*$").fill_null("")).to_list()
         firsts += [seam for seam, (one, other) in zip(seams, pairwise(looks), strict=True) if one != other or not one]
     parts = (batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)]))
     return pl.concat(_of_one_format(part, column, clock, order) for part in parts)

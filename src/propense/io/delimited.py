@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -61,7 +62,7 @@ class DelimitedFile:
         positions = {name: self.columns.index(name) for name in columns}
 
         def parse(numbered: tuple[int, bytes]) -> Batch:
-            return Batch(self._parse(*numbered, positions), partial(self._place, *numbered))
+            return Batch(self._parse(*numbered, positions), partial(self._place, numbered[0]))
 
         return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
 
@@ -79,7 +80,7 @@ class DelimitedFile:
         return _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
 
     def _parse(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        padded_quotes = b'"' in block and f'{self._separator} "'.encode() in block
+        padded_quotes = b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block)
         if b'"' in block:
             self._refuse_open_quote(line, block)
         if self._separator != " " and not padded_quotes:
@@ -132,7 +133,9 @@ class DelimitedFile:
                     f"and this row has {len(row)}: {problem}."
                 )
 
-    def _place(self, line: int, block: bytes, row: int) -> str:
+    def _place(self, line: int, row: int) -> str:
+        """The block is read again, so that a batch need not hold it."""
+        block = next(block for first, block in self._blocks() if first == line)
         number, _ = next(islice(self._checked_rows(line, block), row, None))
         return f"{self.name}, line {number}"
 

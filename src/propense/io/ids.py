@@ -1,7 +1,7 @@
 """ID columns. An ID is its text, so 17850, ``17850`` and ``17850.0`` are one, and ``007`` is not ``7``."""
 
-import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,9 +12,12 @@ from propense.errors import InputError
 from propense.io.table import Batch
 from propense.io.vocabulary import Vocabulary, look_up
 
+NOBODY = ("\\N", "(not set)")
+"""What MySQL and Google Analytics write for no user or item. Unlike ``NA`` or ``null``, it is nobody's name."""
+
 _EXACT_FLOATS: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 _NO_NUMBER = np.iinfo(np.int64).min
-_ROUNDED = re.compile(r"^\d[.,]\d{1,9}E\+\d\d$")
+_ROUNDED = r"^\d[.,]\d{1,9}E\+\d\d$"
 
 
 def id_text(values: pl.Series) -> pl.Series:
@@ -27,6 +30,8 @@ def id_text(values: pl.Series) -> pl.Series:
         return whole.cast(pl.String).zip_with((whole == values).fill_null(value=False), values.cast(pl.String))
     if values.dtype == pl.Duration:
         return id_text(values.dt.total_seconds(fractional=True))
+    if values.dtype.is_decimal():
+        return values.cast(pl.String).str.replace(r"\.0+$", "")
     if values.dtype == pl.Binary:
         return values.bin.encode("hex")
     text = values.cast(pl.String)
@@ -50,8 +55,10 @@ def check_ids(batch: Batch, column: str) -> None:
     advice = "has been rounded, so different IDs may look alike. Export the column as text or as integers."
     if values.dtype in _EXACT_FLOATS:
         batch.refuse(column, values.fill_nan(None).abs() >= _EXACT_FLOATS[values.dtype], advice)
-    elif values.dtype == pl.String and any(_ROUNDED.match(value or "") for value in values.head(200).to_list()):
-        batch.refuse(column, values.str.contains(_ROUNDED.pattern), advice)
+    elif values.dtype == pl.String:  # Rows from all over, and the first of each file.
+        rows = [*range(0, len(values), len(values) // 200 + 1), *(seam for seam in batch.seams if seam < len(values))]
+        if values.gather(rows).str.contains(_ROUNDED).any():
+            batch.refuse(column, values.str.contains(_ROUNDED), advice)
 
 
 def common_dtype(dtypes: set[pl.DataType], ids: pl.Series) -> pl.DataType:
@@ -86,8 +93,8 @@ class _Spellings:
 class IdCodes:
     """Numbers the IDs of a column across batches, tidying each distinct spelling only once."""
 
-    def __init__(self) -> None:
-        self._ids = Vocabulary()
+    def __init__(self, blanks: Sequence[str] = ()) -> None:
+        self._ids, self._blanks = Vocabulary(), blanks
         self._names: list[pl.Series] = [pl.Series(dtype=pl.String)]
         self._spellings: defaultdict[pl.DataType, _Spellings] = defaultdict(_Spellings)
 
@@ -105,6 +112,7 @@ class IdCodes:
         if len(first_rows):
             raw = values[first_rows]
             text = id_text(raw if raw.dtype == pl.String else raw.set(raw == _NO_NUMBER, None))
+            text = text.set(text.is_in(self._blanks), None) if self._blanks else text
             codes = np.full(len(text), -1, np.int32)
             present = text.is_not_null().to_numpy() if text.null_count() else slice(None)
             text = text.drop_nulls() if text.null_count() else text

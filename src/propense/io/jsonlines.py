@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,6 @@ from propense.errors import InputError
 from propense.io import nested, text
 from propense.io.table import Batch
 from propense.partitions import Executor
-
-Result = TypeVar("Result")
 
 _DEEPEST, _MOST_FIELDS = 100, 20_000
 _NOT_FINITE = re.compile(rb'(?<!\\)": ?(NaN|-?Infinity)(?=\s*[,}])')
@@ -36,10 +34,9 @@ class JsonLinesFile:
         self._paths: dict[str, nested.FieldPath] = {}
         seen: set[int] = set()
         # A field may first appear on any line, so one line of every outline is looked at.
-        for line, block, examples in Executor(pl.thread_pool_size()).stream(self._examples, self._blocks()):
-            new = [example for outline, example in examples.items() if outline not in seen]
-            for first in range(0, len(new), 1000):
-                self._paths |= self._parsed(_fields, b"\n".join(new[first : first + 1000]), line, block)
+        for examples in Executor(pl.thread_pool_size()).stream(self._examples, self._blocks()):
+            for line, content in (example for outline, example in examples.items() if outline not in seen):
+                self._paths |= {".".join(path): path for path in _paths(self._parsed(line, content))}
                 if len(self._paths) > _MOST_FIELDS:
                     raise InputError(f"{self.name} has more than {_MOST_FIELDS:,} fields. Export only those needed.")
             seen.update(examples)
@@ -51,59 +48,58 @@ class JsonLinesFile:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given fields of every line."""
         paths = {name: self._paths[name] for name in columns}
-        read = partial(pl.read_ndjson, schema=_text_schema(paths.values()))
+        schema = _text_schema(paths.values())
         for line, block in self._blocks():
-            frame = self._parsed(read, block, line, block)
-            yield Batch(nested.extract(frame, paths), partial(self._place, line, block))
+            yield Batch(nested.extract(self._read(line, block, schema), paths), partial(self._place, line))
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         for line, block in text.blocks(self._path, self._encoding):
             if not block.isspace():
                 yield line, block if b"\n" in block else block.replace(b"\r", b"\n")
 
-    def _examples(self, numbered: tuple[int, bytes]) -> tuple[int, bytes, dict[int, bytes]]:
-        """With the first line of each outline."""
+    def _examples(self, numbered: tuple[int, bytes]) -> dict[int, tuple[int, bytes]]:
+        """The first line of each outline, with its number."""
         line, block = numbered
         starts, outlines, depths = _outlines(np.frombuffer(block, np.uint8), block.count(b"\n") + 1)
         if depths.max() > _DEEPEST:
             raise InputError(f"{self.name}, line {line + depths.argmax()} nests more than {_DEEPEST} levels deep.")
         firsts = np.sort(np.unique(outlines, return_index=True)[1])
-        return line, block, {outlines[at]: block[starts[at] : starts[at + 1]] for at in firsts if outlines[at]}
+        return {outlines[at]: (line + at, block[starts[at] : starts[at + 1]]) for at in firsts if outlines[at]}
 
-    def _place(self, line: int, block: bytes, row: int) -> str:
-        number, _ = next(islice(_numbered(line, block), row, None))
-        return f"{self.name}, line {number}"
+    def _parsed(self, line: int, content: bytes) -> dict[str, Any]:
+        with suppress(ValueError):
+            if isinstance(record := json.loads(content), dict):
+                return record
+        raise InputError(
+            f"{self.name}, line {line}: {content.strip()[:80].decode(errors='replace')!r} is not a JSON object. "
+            "JSON Lines has one whole object on each line; 'jq -c .[]' turns a JSON array into that."
+        )
 
-    def _parsed(self, parse: Callable[[bytes], Result], lines: bytes, line: int, block: bytes) -> Result:
-        """`lines` are those of `block`, or some of them."""
+    def _read(self, line: int, block: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame:
+        """Where another value stands in the place of an object, that object's fields are empty."""
+        read = partial(pl.read_ndjson, schema=schema, ignore_errors=True)
         with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            return parse(lines)
+            return read(block)
         try:
-            return parse(_NOT_FINITE.sub(rb'":"\1"', lines))
+            return read(_NOT_FINITE.sub(rb'":"\1"', block))
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            for number, content in _numbered(line, block):
-                if not _is_object(content):
-                    raise InputError(
-                        f"{self.name}, line {number}: {content[:80].decode(errors='replace')!r} is not "
-                        "a JSON object. JSON Lines has one whole object on each line; "
-                        "'jq -c .[]' turns a JSON array into that."
-                    ) from None
+            for numbered in _numbered(line, block):
+                self._parsed(*numbered)
             raise InputError(f"{self.name} cannot be read as JSON Lines: {error}") from None
 
-
-def _fields(lines: bytes) -> dict[str, nested.FieldPath]:
-    return nested.leaves(pl.scan_ndjson(lines, infer_schema_length=None).collect_schema())
+    def _place(self, line: int, row: int) -> str:
+        """The block is read again, so that a batch need not hold it."""
+        block = next(block for first, block in self._blocks() if first == line)
+        return f"{self.name}, line {next(islice(_numbered(line, block), row, None))[0]}"
 
 
 def _numbered(line: int, block: bytes) -> Iterator[tuple[int, bytes]]:
     return ((number, content) for number, content in enumerate(block.splitlines(), line) if content.strip())
 
 
-def _is_object(content: bytes) -> bool:
-    try:
-        return isinstance(json.loads(content), dict)
-    except ValueError:
-        return False
+def _paths(record: dict[str, Any]) -> Iterator[nested.FieldPath]:
+    for name, value in record.items():
+        yield from ((name, *below) for below in (_paths(value) if isinstance(value, dict) else [()]))
 
 
 def _text_schema(paths: Iterable[nested.FieldPath]) -> dict[str, pl.DataType]:

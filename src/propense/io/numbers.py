@@ -20,7 +20,7 @@ class NumberColumn:
 
     def __init__(self, table: Table, name: str, decimal: str | None, usual_decimal: str | None = None) -> None:
         self._table, self._name = table, name
-        self._decimal, self._usual = decimal, usual_decimal
+        self._decimal, self._usual, self._is_first = decimal, usual_decimal, True
 
     def read(self, batch: Batch) -> pl.Series:
         """Float64 values. Empty cells give nulls; any other value that is no finite number is an error."""
@@ -41,8 +41,10 @@ class NumberColumn:
         return numbers.set(bad, None), bad
 
     def _parse_text(self, text: pl.Series) -> tuple[pl.Series, pl.Series]:
+        # Later batches may come in any order, on several threads.
+        at_hand, self._is_first = [text] * self._is_first, False
         if self._decimal is None and text.str.contains_any([".", ","]).any():
-            self._decimal = self._find_decimal_mark(text)
+            self._decimal = self._find_decimal_mark(at_hand)
         mark = self._decimal or "."
         numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
         if mark == "." and numbers.null_count() == text.null_count() + (text == "").sum():
@@ -51,10 +53,10 @@ class NumberColumn:
         plain = text.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(",", ".")
         return plain.cast(pl.Float64, strict=False).set(~text.str.contains(_FITS[mark]), None), text.is_not_null()
 
-    def _find_decimal_mark(self, at_hand: pl.Series) -> str:
+    def _find_decimal_mark(self, at_hand: list[pl.Series]) -> str:
         """From the values at hand, or else the first of the table that settle it: ``1,234`` could be either."""
         example = None
-        for text in chain([at_hand], (batch.frame[self._name] for batch in self._table.batches([self._name]))):
+        for text in chain(at_hand, (batch.frame[self._name] for batch in self._table.batches([self._name]))):
             if text.dtype != pl.String:
                 continue
             marked = text.filter(text.str.contains_any([".", ","]))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import polars as pl
+import pyarrow.parquet
 
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
@@ -116,8 +117,6 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
 def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> None:
     separator = "\t" if extension.startswith(".tsv") else ","
     if extension == ".parquet":
-        import pyarrow.parquet
-
         first = next(frames)
         with pyarrow.parquet.ParquetWriter(file, first.head(0).to_arrow().schema, compression="zstd") as writer:
             for frame in chain([first], frames):

@@ -62,7 +62,10 @@ def flattened(row: Record) -> Record:
 
 def column_of(values: Sequence[Any]) -> pl.Series:
     """Values of one plain type keep it. Any others become text, as in a CSV file, and lists become ``a|b|c``."""
-    if dtype := _TYPES.get(frozenset(map(type, values)) - {type(None)}):
+    kinds = frozenset(map(type, values)) - {type(None)}
+    if kinds == {int, float} and all(type(value) is not int or abs(value) < 2**53 for value in values):
+        return pl.Series(values, dtype=pl.Float64)
+    if dtype := _TYPES.get(kinds):
         with suppress(OverflowError, TypeError):  # Whole numbers past 64 bits.
             return pl.Series(values, dtype=dtype)
     return pl.Series(list(map(_text, values)), dtype=pl.String)

@@ -18,7 +18,8 @@ from propense.progress import inform
 _MOST_CELLS, _MOST_BYTES = 250_000_000, 4 << 30
 _MOST_CELLS_IF_SPARSE, _SPARSE = 30_000_000, 50
 """A sheet is sparse if it spans so many cells for each that is filled."""
-_FAR_COLUMN, _ROW = re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>'), re.compile(rb'<c r="[A-Z]+(\d+)')
+_VALUE_ENDS = b"</v>", b"</is>"
+_FAR_COLUMN, _ROW = re.compile(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>\s*<[^/]'), re.compile(rb'<c r="[A-Z]+(\d+)')
 
 
 class Sheet:
@@ -81,7 +82,7 @@ def _span(sheet: IO[bytes]) -> tuple[int, int, int]:
     rows, columns, filled, rest = 0, {b"Z"}, 0, b""
     while piece := sheet.read(1 << 23):
         xml, _, rest = (rest[-4096:] + piece).rpartition(b"</c>")
-        if last := _ROW.match(xml, xml.rfind(b"<c ")):
-            rows, filled = max(rows, int(last[1])), filled + xml.count(b"</c>") + 1
+        if last := _ROW.match(xml, xml.rfind(b"<c ", 0, max(*map(xml.rfind, _VALUE_ENDS), 0))):
+            rows, filled = max(rows, int(last[1])), filled + sum(map(xml.count, _VALUE_ENDS))
             columns.update(_FAR_COLUMN.findall(xml))
     return rows, max(xl_cell_to_rowcol(f"{name.decode()}1")[1] for name in columns) + 1, filled

@@ -28,7 +28,6 @@ _FIXED = {
     "boost_from_average": False,
     "use_missing": False,
     "bagging_freq": 1,
-    "bin_construct_sample_cnt": 10_000,
     "feature_pre_filter": False,
     "is_enable_sparse": False,
     "enable_bundle": False,
@@ -57,6 +56,7 @@ def grow_trees(
     }
     chosen = {"objective": "binary", **TUNABLE, **for_small_tables, **parameters}
     settings = {**chosen, **_FIXED, "seed": seed, "num_threads": threads}
+    settings["bin_construct_sample_cnt"] = max(n_rows // 10, 10_000)  # With fewer, rare flags would look constant.
     if chosen["bagging_fraction"] == 1:
         settings["bagging_freq"] = 0
 

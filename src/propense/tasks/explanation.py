@@ -81,7 +81,7 @@ class Explanation:
 
         return "\n".join([
             "What adds up to it:" if is_total else "What adds up to its log-odds:",
-            level(self.base, "the average"),
+            level(self.base, "a usual row" if "row" in self.score else "a usual active user"),
             *(f"  {v:>+9.2f}  {'-+'[v > 0] * round(_BAR * abs(v) / largest):<{_BAR}}  {reason}" for reason, v in rows),
             level(total, "in all"),
         ])  # fmt: skip

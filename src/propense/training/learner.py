@@ -67,7 +67,7 @@ def fit(context: Context, names: Sequence[str], train: Sample, valid: Sample) ->
 def _side_by_side(work: Callable[[str, Context], Result], names: Sequence[str], context: Context) -> list[Result]:
     """Dense learners run beside the sparse ones, since either kind leaves cores idle between its steps."""
     dense, sparse = ([name for name in names if (name in DENSE_RECIPES) == own] for own in (True, False))
-    if not (dense and sparse):
+    if not (dense and sparse) or context.learner.tune:  # A search on another thread would outlast Ctrl-C.
         return [work(name, context) for name in names]
     halved = replace(context, executor=Executor(max(context.executor.threads // 2, 1)))
     done = context.executor.map(

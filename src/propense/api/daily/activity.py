@@ -31,7 +31,7 @@ from propense.tasks.daily.watch import note_drift
 class ActivityRoutine(Routine):
     """See `Routine`."""
 
-    retrain_every = 28
+    retrain_every, reads_history = 28, True
 
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
@@ -59,6 +59,7 @@ class ActivityRoutine(Routine):
         if not self.model:
             self._adopt(self._train(day), day)
             self.decide(day, "Trained the first model.")
+            inform(self.model.summary())
         elif reason := self.reason_to_retrain(day, self.model.test):
             with self.trying(day, reason):
                 self._challenge(day, reason)

@@ -20,6 +20,7 @@ from propense.io.notation import Notation
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch
 from propense.partitions import Executor
+from propense.progress import inform
 from propense.tasks.daily.days import Days
 from propense.tasks.daily.folder import Folder
 from propense.tasks.daily.guards import rows_between
@@ -32,7 +33,7 @@ _KEPT_RESUMED, _DRIFT_ROWS = 7, 20_000
 class ClickRoutine(Routine):
     """See `Routine`."""
 
-    retrain_every = 7
+    retrain_every, reads_history = 7, False
 
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
@@ -57,6 +58,7 @@ class ClickRoutine(Routine):
         if not self.model:
             self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
             self.decide(day, "Trained the first model, on the days before.")
+            inform(self.model.summary())
         record = DayRecord(named(day), self.journal.model, rows_between(self.volume, day, day), None)
         if not record.rows:
             return record

@@ -1,5 +1,6 @@
 """What the routines of both tasks share: the order of a run, and when a model is replaced."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -45,6 +46,8 @@ class Routine(ABC):
     end: int
     """The day of its last row."""
     retrain_every: int
+    reads_history: bool
+    """Whether scores depend on how far back the data goes."""
 
     def __init__(self, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor) -> None:
         self.folder, self.journal, self.executor = folder, journal, executor
@@ -74,6 +77,7 @@ class Routine(ABC):
                 continue
             journal.days.append(record := self.do(own, force=force))
             journal.recent_rows = guards.rows_between(self.volume, own + 1 - guards.RECENT_DAYS, own)
+            journal.fortnights = guards.fortnights(self.volume, self.first_day, own)
             self.folder.save(journal)
             done.append(record)
         if not done and previous is not None:
@@ -86,6 +90,10 @@ class Routine(ABC):
         if previous is not None:
             guards.check_end(self.volume, self.end, previous, "the previous run")
             guards.check_past(self.volume, previous, self.journal.recent_rows)
+            # An export may roll, by the day or by the month.
+            may_drop = 3 + max(day - previous, 0) // 14 if self.reads_history else math.inf
+            now = guards.fortnights(self.volume, self.first_day, previous)
+            guards.check_history(now, self.journal.fortnights, previous, may_drop)
         if day >= self.last_day:
             guards.check_trickle(self.volume, self.end)
         for own in range(day, day - 1 if previous is None else previous, -1):

@@ -14,6 +14,7 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.io.databases.sessions import Postgres, Session, Sqlite
+from propense.io.records import column_of
 from propense.io.table import Table, listed
 from propense.io.typed import TypedTable
 
@@ -89,7 +90,8 @@ class Address:
         schemas = {tuple(frame.dtypes) for frame in frames}
         if len(schemas) > 1:  # SQLite's values have types, not its columns.
             mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
-            frames = [frame.with_columns(pl.col(mixed).cast(pl.String)) for frame in frames]
+            whole = {name: column_of([value for own in frames for value in own[name]]) for name in mixed}
+            frames = [pl.concat(frames, how="vertical_relaxed").with_columns(**whole)]
         return Table(self.name, [TypedTable(self.name, pl.concat(frames, rechunk=False).lazy())])
 
     def check_writable(self) -> None:

@@ -44,7 +44,7 @@ class Sqlite:
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
         """At least one."""
         cursor = self.execute(query)
-        names, rows = _names(cursor.description), cursor.fetchmany(_ROWS)
+        names, rows = _names(cursor.description or ()), cursor.fetchmany(_ROWS)
         yield _frame(names, rows)
         while rows := cursor.fetchmany(_ROWS):
             yield _frame(names, rows)
@@ -75,7 +75,9 @@ class Postgres:
         waiting = {} if "connect_timeout" in url else {"connect_timeout": 20}
         with _psycopg().connect(url, client_encoding="UTF8", **waiting, **secrets) as connection:
             connection.read_only = not writing
-            connection.execute("SET LOCAL DateStyle = ISO")
+            # Under a stricter default, a writer who has waited for the lock would not see the other's rows.
+            connection.isolation_level = _psycopg().IsolationLevel.READ_COMMITTED
+            connection.execute("SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3")
             yield cls(connection)
 
     def claim(self, table: str, columns: str) -> None:
@@ -101,10 +103,10 @@ class Postgres:
             yield pl.DataFrame(schema=schema)
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
-        """An empty cell is NULL."""
+        """An empty cell is NULL. Text is quoted, since a bare backslash and point would end the data."""
         with self._connection.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
             for part in frame.iter_slices(_ROWS):
-                part.write_csv(buffer := io.BytesIO(), include_header=False)
+                part.write_csv(buffer := io.BytesIO(), include_header=False, quote_style="non_numeric")
                 copy.write(buffer.getbuffer())
 
 
@@ -137,6 +139,8 @@ def _typed(text: pl.Series, kind: str) -> pl.Series:
 
 def _names(description: Sequence[Sequence[Any]]) -> list[str]:
     names = [column[0] for column in description]
+    if not names:
+        raise InputError("The query gives no columns. It needs a SELECT.")
     if len(set(names)) < len(names):
         raise InputError(f"The query gives two columns of one name: {listed(names)}. Rename one with AS.")
     return names

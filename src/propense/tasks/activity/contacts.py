@@ -73,7 +73,8 @@ class ContactEffect:
                 f"{spend.difference.value:+,.2f} ({spend.difference.low:+,.2f} to {spend.difference.high:+,.2f})."
             )
         if returns.low > 0:
-            lines.append(f"Contacting helped: about {counted(returns.value * self.contacted, 'more user')} came back.")
+            low, high = returns.low * self.contacted, returns.high * self.contacted
+            lines.append(f"Contacting helped, beyond noise: between {low:,.0f} and {high:,.0f} more users came back.")
         elif returns.high < 0:
             lines.append("Contacting did harm: fewer came back.")
         else:

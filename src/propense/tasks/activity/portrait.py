@@ -53,8 +53,10 @@ def portray(
     def on(day: int, forecaster: Forecaster) -> pl.DataFrame:
         own = users.filter(day=day)
         p = probabilities(forecaster.log_odds(x.take(own["row"], axis=1), executor))
-        standing = Standing(*(own[name].to_numpy() for name in ("status", "usual_value", "norm")))
-        return most_at_risk_first(own.with_columns(probability=p, at_risk=standing.at_risk(p)))
+        standing = Standing(*(own[name].to_numpy() for name in ("status", "usual_value", "norm"))).given(
+            p, training.rate
+        )
+        return most_at_risk_first(own.with_columns(probability=p, status=standing.status, at_risk=standing.at_risk(p)))
 
     # Under --active-within, the last day may have nobody to ask about.
     today = x.take(users.filter(day=log.last_day)["row"], axis=1) if (users["day"] == log.last_day).any() else x

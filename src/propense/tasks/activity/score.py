@@ -49,6 +49,7 @@ class Outlook:
         model, rows, forecaster = self.model, self.rows, self.model.forecaster
         z = forecaster.log_odds(self.x, Executor(1))
         standing = Standing.of(self.partition, rows, model.training.typical_gap)
+        standing = standing.given(probabilities(z), model.training.rate)
         table = pl.DataFrame({
             "user": self.partition.histories.users.gather(rows.users),
             "probability": probabilities(z),

@@ -17,7 +17,7 @@ from propense.progress import step
 from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
 from propense.tasks.clicks.fitted import Fitted, Training, graded
 from propense.tasks.clicks.health import Study
-from propense.tasks.clicks.holdout import lots_of, split
+from propense.tasks.clicks.holdout import lots_of, split, with_copies_grouped
 from propense.tasks.clicks.portrait import portray
 from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
@@ -50,6 +50,7 @@ def train_in_memory(
     rows: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float, executor: Executor
 ) -> Fitted:
     """On one machine."""
+    rows = with_copies_grouped(rows)
     learned, encoded = learn(rows, schema, learner, keep_negatives, executor, ALONE)
     model = described(learned, rows, schema, study, learner, keep_negatives, executor)
     if tree := insights.own_tree(learner, model.predictor):

@@ -61,6 +61,12 @@ def settle_fields(
 
     if not fields:
         raise InputError(f"{table.name} has no column to learn from. It needs at least one besides the label.")
+    spellings = {(field.table, field.name): field.column for field in fields}
+    if twins := [field.column for field in fields if spellings[field.table, field.name] != field.column]:
+        raise InputError(
+            f"{table.name} has another column called like {twins[0]!r}, but for letter case or spaces. "
+            "Rename one, or leave it out with --ignore."
+        )
     for kind, names in describe(tuple(fields)).items():
         inform(f"Read as {kind}: {listed(names)}.")
     if unused:

@@ -12,7 +12,7 @@ from propense.metrics.scorecard import Outcomes
 from propense.partitions import Executor
 from propense.resampling import Fold, Plan, bootstrap, drawn_again, k_fold, rolling
 from propense.tasks.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
-from propense.tasks.clicks.holdout import ranks, split
+from propense.tasks.clicks.holdout import ranks, split, with_copies_grouped
 from propense.tasks.clicks.reading import Impressions
 from propense.tasks.clicks.schema import Schema
 from propense.tasks.clicks.summary import SPLITS
@@ -33,6 +33,7 @@ def contest(rows: Impressions, schema: Schema, learners: Sequence[Learner], plan
     """All learners of a round share one encoding, so their times leave it out."""
     seed, settings = learners[0].seed, Learner(parameters=learners[0].parameters, seed=learners[0].seed)
     recipes = ("trees", *(recipe for learner in learners for recipe in learner.recipes(RECIPES)))
+    rows = with_copies_grouped(rows)
     if any(learner.solver == "online" for learner in learners):
         raise InputError("compare learns from rows in memory, and not with the online solver.")
 

@@ -47,6 +47,11 @@ def evaluate(
         *executor.stream(of_chunk, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)), strict=True
     )
     y, z, groups, users = map(np.concatenate, columns)
+    if training.last_minute is None and (len(y), y.sum(dtype=np.int64)) == (training.rows, training.clicks):
+        raise InputError(
+            f"{table.name} has as many rows and clicks as the table of training, and grades on that would be too good. "
+            "Give new rows. The model's summary has its figures on held-out ones."
+        )
     if training.last_minute is None:
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
     if sum(earlier):

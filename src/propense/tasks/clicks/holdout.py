@@ -1,14 +1,14 @@
 """Which rows validate and test: the latest if there are times, and else a random share. Groups stay whole."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
 from propense.io.dates import NO_TIME
-from propense.io.vocabulary import lots
+from propense.io.vocabulary import Vocabulary, combine, lots
 from propense.progress import counted
 from propense.tasks.clicks.reading import Impressions
 from propense.team import ALONE, Team
@@ -20,6 +20,26 @@ _FEWEST_OF_A_LABEL = 3
 def lots_of(groups: Ints, seed: int, purpose: int = 0) -> Floats:
     """A random number for each row that is the same within a group."""
     return lots(groups.view(np.uint64), 4 * seed + purpose % 4 + (purpose // 4 << 36))
+
+
+def with_copies_grouped(rows: Impressions) -> Impressions:
+    """Where rows were exported more than once, each row's copies become a group, or one would give away another.
+
+    Equal rows are usual in a table of few columns. Copies are known by never differing in their label.
+    """
+    if not np.array_equal(rows.groups, rows.numbers):
+        return rows
+    own = rows.raw.own
+    lists = (np.diff(np.append(0, block.columns.cumsum())[block.starts]) for block in own.lists)
+    columns = [*own.ids.T, *own.numbers.view(np.int32).T, *lists, *rows.raw.links.T]
+    contents: Ints = rows.minutes.astype(np.int64)
+    for column in columns:
+        contents = combine(column, contents)
+    codes, rate = Vocabulary().add(contents)[0], rows.y.mean()
+    sizes, clicks = np.bincount(codes), np.bincount(codes, rows.y)
+    by_chance, mixed = np.sum(1 - rate**sizes - (1 - rate) ** sizes), np.count_nonzero(clicks % sizes)
+    are_copies = 8 * len(sizes) > len(rows) and by_chance > 10 + 3 * mixed
+    return replace(rows, groups=contents) if are_copies else rows
 
 
 def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:

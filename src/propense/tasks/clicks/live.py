@@ -14,12 +14,13 @@ from propense.arrays import Floats, Ints
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, OWN, Field
 from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.raw import Cells, Raw, salt, to_cells
+from propense.errors import InputError
 from propense.io.dates import find_date_order, to_minutes
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.records import Record, Records
 from propense.io.sources import Source
-from propense.io.table import Table, find_column
+from propense.io.table import Table, find_column, listed
 from propense.io.vocabulary import fingerprint_words
 from propense.metrics.measures import probabilities
 from propense.partitions import Executor
@@ -166,5 +167,7 @@ class LiveClicks:
     def _named(rows: Sequence[Record], columns: Sequence[str]) -> list[Record]:
         """With every one of `columns` under its exact name. One that no row has is an error."""
         part = Records(rows)
+        if missing := [name for name in columns if not part.has(name)]:
+            raise InputError(f"The request has no column {listed(missing)}. Send an empty cell as null.")
         names = {name: find_column(name, part.columns, "The request") for name in columns}
         return [{ours: row.get(theirs) for ours, theirs in names.items()} for row in part.rows]

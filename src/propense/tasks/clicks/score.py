@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -43,6 +44,14 @@ class Scorer:
         self._fixed = {} if position is None else dict(zip(positions, map(pl.lit, position.split(",")), strict=True))
         needed = self._reader.columns(labelled=False, positions=not self._fixed)
         self._names = {name: find_column(name, table.columns, table.name) for name in needed}
+
+    def check_position(self) -> None:
+        """An unknown position would give every row a factor that means nothing."""
+        for batch in islice(chunks(self._table, self._table.columns), bool(self._fixed)):
+            ids = [field for field in self._model.schema.fields if field.table == OWN and field.kind in ID_KINDS]
+            for field, unseen in zip(ids, self._model.unseen(self._read(batch.slice(0, 1))[1]), strict=True):
+                if unseen and field.column in self._fixed:
+                    raise InputError(f"--at-position gives a value that {field.column!r} never had in training.")
 
     def score(self, n_reasons: int, executor: Executor) -> Iterable[pl.DataFrame]:
         """The table's rows in order, each with its ``probability``."""

@@ -127,12 +127,13 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, exe
     if sum(repeats):
         note(
             f"{counted(sum(repeats), 'row')} lie in the time that the model was trained on. "
-            "If it has seen them, they now count twice and the test figures are too good."
+            "They are learned but not tested on. If it has seen them, they now count twice."
         )
     rest, held, rank = reservoir.close()
     stream.learn_all([rest])
     is_test = rank <= np.quantile(rank, TEST_SHARE / HELD_SHARE, method="lower") if len(held) else np.zeros(0, bool)
-    valid, test = held.take(np.flatnonzero(~is_test)), held.take(np.flatnonzero(is_test))
+    is_new = (held.minutes >= (model.training.last_minute or NO_TIME)) | (held.minutes == NO_TIME)
+    valid, test = (held.take(np.flatnonzero(is_new & own)) for own in (~is_test, is_test))
     predictor, grades, tables = _judge(stream, valid, test, clicks, rows)
 
     step("Learning from the held-out rows")

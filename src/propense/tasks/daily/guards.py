@@ -9,6 +9,7 @@ from propense.io.dates import to_date
 from propense.progress import counted
 
 RECENT_DAYS = 28
+_MOST_FORTNIGHTS, _LEAST_KEPT, _MOST_GROWN = 52, 0.8, 1.8
 _LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
 """Of the usual rows, for the last so many days. The fewer the days, the more they vary by chance."""
 _LEAST_IN_HOLIDAYS = {7: 0.05}
@@ -34,6 +35,23 @@ def check_past(volume: Volume, day: int, rows_then: int) -> None:
             f"The log has {counted(rows, 'row')} for the four weeks up to {to_date(day)}, and had {rows_then:,} at the "
             f"previous run. {_ADVICE}"
         )
+
+
+def fortnights(volume: Volume, first_day: int, day: int) -> list[int]:
+    """The rows of each whole fortnight up to a week before `day`, the latest first."""
+    return [rows_between(volume, last - 13, last) for last in range(day - 7, first_day + 12, -14)[:_MOST_FORTNIGHTS]]
+
+
+def check_history(now: list[int], then: list[int], day: int, may_drop: float) -> None:
+    """The `fortnights` that the run of `day` saw must not have changed much, though so many of the oldest may go."""
+    for back, (rows, before) in enumerate(zip(now, then, strict=False)):
+        if not _LEAST_KEPT * before - 20 <= rows <= _MOST_GROWN * before + 20:
+            raise InputError(
+                f"The log has {counted(rows, 'row')} for the two weeks up to {to_date(day - 7 - 14 * back)}, and had "
+                f"{before:,} at the previous run. {_ADVICE}"
+            )
+    if (dropped := len(then) - len(now)) > may_drop:
+        raise InputError(f"The log starts about {2 * dropped} weeks later than at the previous run. {_ADVICE}")
 
 
 def check_volume(volume: Volume, day: int, end: int) -> None:

@@ -46,6 +46,8 @@ class Journal:
     """Whether the options have changed since."""
     recent_rows: int = 0
     """What the log had of the four weeks up to the last day."""
+    fortnights: list[int] = field(default_factory=list)
+    """Likewise of earlier fortnights, as `guards.fortnights` counts them."""
     days: list[DayRecord] = field(default_factory=list)
     decisions: list[tuple[str, str]] = field(default_factory=list)
 
@@ -59,7 +61,7 @@ class Journal:
         self.days = [record for record in self.days if record.day < day]
         self.decisions = [own for own in self.decisions if own[0] < day]
         self.afresh, self.recent_rows = [own for own in self.afresh if own < day], 0
-        self.tried_on = self.afresh[-1]
+        self.tried_on, self.fortnights = self.afresh[-1], []
 
     def to_plain(self) -> dict[str, Any]:
         """For JSON."""

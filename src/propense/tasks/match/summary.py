@@ -28,7 +28,8 @@ def held_out(model: Fitted) -> str:
 def summarise(model: Fitted) -> str:
     """What was read, the test figures, and what the model is."""
     training = model.training
-    sizes = counted(training.rows, "interaction"), counted(training.users, "user"), counted(len(model.items), "item")
+    items = counted(model.offer.allowed.sum(), "item")
+    sizes = counted(training.rows, "distinct interaction"), counted(training.users, "user"), items
     tested = (
         [f"Held out {held_out(model)}.", "", training.test.summary()]
         if training.test
