@@ -13,6 +13,12 @@ def write(task, name, path):
     SHAPES[task][name](path)
 
 
+def made(folder, task, name):
+    if not (path := folder / f"{task}-{name}").exists():
+        in_another_process(write, task, name, path)
+    return path
+
+
 def main(folder, patterns):
     from shaped_inputs import SHAPES
 
@@ -21,9 +27,7 @@ def main(folder, patterns):
         for name in shapes:
             if not any(fnmatch(f"{task}/{name}", pattern) for pattern in patterns):
                 continue
-            data, model = folder / f"{task}-{name}", folder / f"{task}-{name}.propense"
-            if not data.exists():
-                in_another_process(write, task, name, data)
+            data, model = made(folder, task, name), folder / f"{task}-{name}.propense"
             size = sum(path.stat().st_size for path in (data.iterdir() if data.is_dir() else [data]))
             runs = (
                 measure("train", task, data, "--out", model),

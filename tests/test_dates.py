@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from propense import InputError
-from propense.io.dates import find_date_order, to_minutes
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_minutes
 from propense.io.sources import open_table
 
 

@@ -29,7 +29,8 @@ def test_models_of_every_format_load_and_score_alike(folder, name, scored, tmp_p
     scores = model.score(folder / "events.csv", users=folder / "users.csv")
     expected = pl.read_csv(folder / scored, try_parse_dates=True)
     # Float32 logarithms differ in the last bit between processors.
-    assert_frame_equal(scores.sort("user_id"), expected.sort("user_id"), abs_tol=1e-4, rel_tol=1e-4)
+    scores, expected = (own.drop("at_risk").sort("user_id") for own in (scores, expected))  # A rule, and not stored.
+    assert_frame_equal(scores, expected, abs_tol=1e-4, rel_tol=1e-4)
     assert "Tested on" in model.summary()
 
 

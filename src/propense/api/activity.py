@@ -28,7 +28,7 @@ from propense.events.reading import read_log
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots
 from propense.health.findings import Health
-from propense.io.dates import to_day
+from propense.io.days import to_day
 from propense.io.sources import Source
 from propense.metrics.scorecard import Decision
 from propense.partitions import Executor

@@ -13,7 +13,7 @@ from propense.api.model import Model
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.events.reading import read_log
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.sources import Source
 from propense.partitions import Executor
 from propense.progress import inform
@@ -142,8 +142,7 @@ class ActivityModel(Model):
     def read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
         """A log, by the columns of training."""
         trained = self.fitted.layout
-        # How this file writes dates and numbers is read from the file; training only breaks a tie.
-        asked = replace(trained, date_order=None, decimal=None).changed(changes)
+        asked = trained.for_another_table().changed(changes)
         log = read_log(events, asked, optional_day(as_of), executor, self.fitted.question.passive_actions, trained)
         for role, was, now in (
             ("action", trained.action, log.layout.action),

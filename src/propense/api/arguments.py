@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from propense.errors import InputError
-from propense.io.dates import MILLISECONDS_A_DAY, to_day
-from propense.io.notation import Notation
+from propense.io.days import MILLISECONDS_A_DAY, to_day
 from propense.training.settings import ENSEMBLES, MODELS, Learner
 
 Day: TypeAlias = dt.date | str
@@ -65,8 +64,3 @@ def column_names(value: Names) -> tuple[str, ...]:
     return tuple(
         name.strip() for name in (value.split(",") if isinstance(value, str) else names(value)) if name.strip()
     )
-
-
-def to_notation(given: Mapping[str, str | None]) -> Notation:
-    """How a table writes times, numbers and text."""
-    return Notation(**{name: value for name, value in given.items() if value is not None})

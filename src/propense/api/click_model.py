@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from propense.api.arguments import plain, to_notation
+from propense.api.arguments import plain
 from propense.api.executing import to_executor
 from propense.api.live import ClickLive, Live
 from propense.api.model import Model
@@ -122,5 +122,5 @@ class ClickModel(Model):
     def _open(
         self, table: Source, notation: dict[str, str | None], executor: Executor | None = None
     ) -> tuple[Table, Notation]:
-        written = to_notation(notation)
+        written = Notation().changed(notation)
         return open_table(table, written.encoding or self.fitted.schema.notation.encoding, executor), written

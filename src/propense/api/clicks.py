@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from propense.api.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners, to_notation
+from propense.api.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners
 from propense.api.click_model import ClickModel
 from propense.api.executing import to_executor
 from propense.api.loading import load
@@ -103,7 +103,7 @@ def train_clicks(
     Raises:
         InputError: The data or the settings cannot give a true model.
     """
-    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), to_notation(notation)
+    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), Notation().changed(notation)
     if not 0 < keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
     sides, most = {USERS: users, ITEMS: items}, checked_max_rows(max_rows) or MAX_ROWS
@@ -195,7 +195,7 @@ def _asked(
 ) -> tuple[Asked, Notation]:  # fmt: skip
     positions = None if position is None else column_names(position)
     listed = map(column_names, (user_features, ignore, ids, numbers, lists, trust))
-    return Asked(label, time, group, user, item, users_time, positions, *listed), to_notation(notation)
+    return Asked(label, time, group, user, item, users_time, positions, *listed), Notation().changed(notation)
 
 
 def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trained: Fitted) -> None:

@@ -15,7 +15,7 @@ from propense.errors import InputError
 from propense.events.interactions import read_interactions
 from propense.events.reading import read_log
 from propense.features.attributes import read_users
-from propense.io.dates import FARTHEST_DAY, to_date
+from propense.io.days import FARTHEST_DAY, to_date
 from propense.io.records import Record, Records
 from propense.io.sources import Source
 from propense.io.table import Table, find_column
@@ -106,7 +106,7 @@ class ActivityLive(Live):
         model, layout = self._model, self._model.layout
         if not rows:
             return []
-        table, asked = Table(Records.name, [Records(rows)]), replace(layout, date_order=None, decimal=None)
+        table, asked = Table(Records.name, [Records(rows)]), layout.for_another_table()
         day, passive = optional_day(as_of), model.question.passive_actions
         log = read_log(table, asked, day, _ONE_THREAD, passive, layout, whole_near=model.training.last_day)
         log = replace(log, first_day=min(log.first_day, model.training.first_day))
@@ -152,7 +152,7 @@ class MatchLive(Live):
         has_items = given.has(self._item) or len(given.columns) > 1 + given.has(trained.time or "")
         part = given if has_items else Records(rows, self.columns[1:])
         label, count = (name if name and part.has(name) else "" for name in (trained.label, trained.count))
-        asked = replace(trained, label=label, count=count, date_order=None, decimal=None)
+        asked = replace(trained.for_another_table(), label=label, count=count)
         log = read_interactions(Table(part.name, [part]), asked, last_millisecond(as_of), trained)
         if not has_items:  # The catalogue's IDs then come back as whole numbers, if they all are.
             log = replace(log, dtypes=(log.dtypes[0], pl.Int64()))

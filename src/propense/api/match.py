@@ -63,7 +63,7 @@ def train_match(
         if value not in known:
             raise InputError(f"--{option} takes {', '.join(known)}; not {value!r}.")
     learner, executor = to_learner(ranker, "platt", set, seed, members), to_executor(threads, cluster)
-    asked = Columns(**{name: value for name, value in columns.items() if value is not None})
+    asked = Columns().changed(columns)
     table, until = open_table(log, asked.encoding, executor), last_millisecond(as_of)
     interactions = (
         sample_of_users(table, asked, until, executor)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -127,5 +126,4 @@ class MatchModel(Model):
         return read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)
 
     def _asked(self, changes: dict[str, str | None]) -> Columns:
-        given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
-        return replace(replace(self.fitted.columns, date_order=None, decimal=None), **given)
+        return self.fitted.columns.for_another_table().changed(changes)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from propense.arrays import Floats
-from propense.io.dates import looks_like_dates
+from propense.io.date_formats import looks_like_dates
 from propense.io.ids import id_text
 from propense.io.numbers import NumberColumn
 

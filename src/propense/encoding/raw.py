@@ -9,6 +9,7 @@ import polars as pl
 
 from propense.arrays import Array, Floats, Ints
 from propense.encoding.fields import COUNTED, ID_KINDS, LIST_KINDS, Field, as_lists
+from propense.io.days import MINUTES_A_DAY
 from propense.io.ids import id_text
 from propense.io.vocabulary import stable_hash, write_fingerprints
 from propense.models.sparse import Block
@@ -97,7 +98,7 @@ def to_cells(
             values = id_text(frame[field.column]).str.to_lowercase().replace({"1": "true", "0": "false"})
         else:
             time = minutes(field.column)
-            values = time // 60 % 24 if field.kind == "hour" else time // 1440 % 7
+            values = time // 60 % 24 if field.kind == "hour" else time // MINUTES_A_DAY % 7
         _write(values, salt(field), ids[at])
     quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
     lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)

@@ -3,7 +3,8 @@
 import polars as pl
 
 from propense.events.layout import Layout
-from propense.io.dates import MINUTES_A_DAY, to_minutes
+from propense.io.dates import to_minutes
+from propense.io.days import MINUTES_A_DAY
 from propense.io.ids import check_ids, check_single_values
 from propense.io.numbers import NumberColumn
 from propense.io.table import Batch, Table

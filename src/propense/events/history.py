@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,12 +110,8 @@ class EventLog:
 
     def action_codes(self, names: Sequence[str]) -> Ints:
         """The code of each name, or -1 where the log has no such action."""
-        known, wanted = (
-            action_keys(id_text(pl.Series(n, dtype=pl.String)).fill_null("")) for n in (self.actions, names)
-        )
-        return (
-            wanted.replace_strict(known, pl.int_range(len(known), eager=True), default=-1).to_numpy().astype(np.int64)
-        )
+        codes = {key: code for code, key in enumerate(_keys_of(self.actions))}
+        return np.array([codes.get(key, -1) for key in _keys_of(tuple(names))], np.int64)
 
     def with_users(self, users: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
         """`table` behind a column of IDs, under the name and the type that the input gave them."""
@@ -122,6 +119,11 @@ class EventLog:
         if name in table.columns:
             raise InputError(f"The user column is called {name!r}, and so is a column of the result. Rename it.")
         return table.insert_column(0, users.cast(self.user_dtype).alias(name))
+
+
+@lru_cache(maxsize=32)
+def _keys_of(names: tuple[str, ...]) -> list[str]:
+    return action_keys(id_text(pl.Series(names, dtype=pl.String)).fill_null("")).to_list()
 
 
 def action_keys(names: pl.Series) -> pl.Series:

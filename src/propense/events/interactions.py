@@ -9,7 +9,9 @@ import polars as pl
 from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import MILLISECONDS_A_DAY, find_date_order, holds_only_clock_times, to_date, to_milliseconds
+from propense.io.date_formats import find_date_order, holds_only_clock_times
+from propense.io.dates import to_milliseconds
+from propense.io.days import MILLISECONDS_A_DAY, to_date
 from propense.io.ids import NOBODY, IdCodes, check_ids, common_dtype
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation

@@ -1,11 +1,12 @@
 """Where a log keeps its users, times, actions and values, and how it writes them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import find_date_order, holds_only_clock_times
+from propense.io.date_formats import find_date_order, holds_only_clock_times
 from propense.io.notation import Notation
 from propense.io.table import Table
 
@@ -24,16 +25,13 @@ class Layout(Notation):
     users_time: str | None = None
     """The column that dates the entries of a table of user attributes."""
 
-    def changed(self, changes: Mapping[str, str | None]) -> "Layout":
-        """This layout with a caller's keyword arguments. None changes nothing."""
-        if unknown := changes.keys() - {field.name for field in fields(self)}:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        given = {name: value for name, value in changes.items() if value is not None}
-        if given.get("amount") and given.get("price"):
+    def changed(self, changes: Mapping[str, str | None]) -> Self:
+        """A new amount replaces a price with its quantity, and the reverse."""
+        amount, price = changes.get("amount"), changes.get("price")
+        if amount and price:
             raise InputError("Give --amount, or --price with --quantity, and not both.")
-        if given.get("amount") or given.get("price"):
-            given = {"amount": "", "price": "", "quantity": self.quantity if given.get("price") else ""} | given  # type: ignore[assignment]
-        return replace(self, **given)
+        cleared = replace(self, amount="", price="", quantity=self.quantity if price else "")
+        return Notation.changed(cleared if amount or price else self, changes)
 
     @property
     def columns(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
-from propense.io.dates import FARTHEST_DAY, MINUTES_A_DAY, NO_TIME, to_date
+from propense.io.days import FARTHEST_DAY, MINUTES_A_DAY, NO_TIME, to_date
 from propense.progress import counted, note
 from propense.team import ALONE, Team
 

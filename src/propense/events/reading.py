@@ -15,7 +15,7 @@ from propense.events.period import unusual_days
 from propense.events.shuffling import Shuffled
 from propense.events.survey import as_given, survey
 from propense.io import roles
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, listed
 from propense.partitions import Executor

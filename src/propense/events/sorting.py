@@ -7,7 +7,7 @@ import numpy as np
 from propense.arrays import Array, Bools, Ints, returnable
 from propense.compiled import kernel
 from propense.events.history import Events
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.days import MINUTES_A_DAY
 from propense.io.vocabulary import look_up
 
 BUCKETS = 32

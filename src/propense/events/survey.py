@@ -6,7 +6,7 @@ from propense.arrays import Ints
 from propense.compiled import kernel
 from propense.errors import InputError
 from propense.events.period import Period, Volume, last_complete_day, without_strays
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.days import MINUTES_A_DAY
 from propense.partitions import Executor
 
 _CLOCK_DAYS, _FARTHEST_DAYS = 56, 25 * 365

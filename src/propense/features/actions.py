@@ -8,7 +8,7 @@ from propense.events.history import EventLog, Events, Histories
 from propense.features.decay import fading
 from propense.features.scales import Columns, Scale, named
 from propense.features.visits import Rows
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.days import MINUTES_A_DAY
 from propense.partitions import Executor
 
 MOST_ACTIONS = 10

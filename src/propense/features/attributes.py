@@ -9,7 +9,8 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.features.scales import Column, Columns, Scale
-from propense.io.dates import MILLISECONDS_A_DAY, looks_like_dates
+from propense.io.date_formats import looks_like_dates
+from propense.io.days import MILLISECONDS_A_DAY
 from propense.io.ids import id_text
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source

@@ -7,7 +7,7 @@ from propense.compiled import kernel
 from propense.events.history import Events, Histories
 from propense.features.scales import Column, Columns, Scale
 from propense.features.visits import Rows, Visits
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.days import MINUTES_A_DAY
 
 FEATURES = {
     "total_events": Scale.LOG,

@@ -7,7 +7,7 @@ import numpy as np
 from propense.arrays import Bools, Floats, Ints
 from propense.compiled import kernel
 from propense.events.history import Events, Histories
-from propense.io.dates import MINUTES_A_DAY
+from propense.io.days import MINUTES_A_DAY
 
 
 class Visits(NamedTuple):

@@ -5,7 +5,7 @@ import numpy as np
 from propense.arrays import Bools, Floats, Ints
 from propense.events.period import Volume, runs
 from propense.health.findings import OK, WARNING, Finding
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.progress import counted
 
 _LONGEST_SPAN = 3650

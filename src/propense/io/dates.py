@@ -1,8 +1,6 @@
 """Time columns, as minutes since 1970 on the clock of the chosen time zone."""
 
 import datetime as dt
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,57 +12,15 @@ import pyarrow as pa
 from propense.arrays import Ints
 from propense.compiled import kernel
 from propense.errors import InputError
-from propense.io.table import Batch, Table
+from propense.io.date_formats import formats_of, is_text, stripped
+from propense.io.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_MINUTE, MINUTES_A_DAY
+from propense.io.table import Batch
 
-MINUTES_A_DAY, MILLISECONDS_A_MINUTE = 1440, 60_000
-MILLISECONDS_A_DAY = MINUTES_A_DAY * MILLISECONDS_A_MINUTE
-NO_TIME = int(np.iinfo(np.int32).min)
-"""Stands for an empty cell in an array of minutes."""
-DATE_ORDERS = ("dmy", "mdy", "ymd")
-_TELLING_DATES = 20
-_EPOCH = dt.date(1970, 1, 1)
-FARTHEST_DAY = (dt.date(6000, 1, 1) - _EPOCH).days
-"""Later times are moved to this day, so that minutes fit in 32 bits."""
-_FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - _EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
-_FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - _EPOCH).days * MINUTES_A_DAY
-_SPREADSHEET_EPOCH = (dt.date(1899, 12, 30) - _EPOCH).days
+_FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
+_FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_A_DAY
+_SPREADSHEET_EPOCH = (dt.date(1899, 12, 30) - EPOCH).days
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
-
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
-_EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
-_DATES = (
-    (r"\d{4}([-/._年])\d{1,2}([-/._月])\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
-    (r"\d{8}", "%Y%m%d"),
-    (_EITHER_ORDER + r"\d{4}", r"{first}\1{second}\1%Y"),
-    (_EITHER_ORDER + r"\d\d", r"{first}\1{second}\1%y"),
-    (r"\d{1,2}([-/ ]?)" + _MONTH + r"(,?[-/ ]?)\d{4}", r"%d\1%B\2%Y"),
-    (r"\d{1,2}([-/ ])" + _MONTH + r"([-/ ])\d\d", r"%d\1%B\2%y"),
-    (_MONTH + r" \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
-)
-_YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?|1[2-9]\d{8}(\d{3}){0,3}")
-"""``20260905``, or seconds and finer units since 1970 in the years 2008 to 2033."""
-_CLOCK = re.compile(
-    r"(?P<gap>T|,?\s+|:)\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
-    r"(?P<half>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
-)
-
-
-def to_date(day: int) -> dt.date:
-    """The date of a day number, counted from 1970."""
-    return _EPOCH + dt.timedelta(int(day))
-
-
-def to_day(value: dt.date | str, option: str) -> int:
-    """The day number of a date that the user gave for `option`."""
-    try:
-        date = value if isinstance(value, dt.date) else dt.datetime.fromisoformat(str(value).strip())
-    except ValueError:
-        raise InputError(f"{option} takes a date such as 2026-09-05, not {value!r}.") from None
-    if date.year >= to_date(FARTHEST_DAY).year:
-        raise InputError(f"{option} {value} is too far away. Leave it out to use the whole log.")
-    return date.toordinal() - _EPOCH.toordinal()
 
 
 def check_timezone(zone: str) -> None:
@@ -73,52 +29,6 @@ def check_timezone(zone: str) -> None:
         pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
     except pl.exceptions.PolarsError:
         raise InputError(f"--timezone {zone!r} is not known. Use a name such as Asia/Shanghai or UTC.") from None
-
-
-def find_date_order(table: Table, column: str, usual: str | None = None) -> str | None:
-    """Whether dates like ``05/09/2026`` put the day, the month or the year first; None if there are none.
-
-    Reads on until one value settles it. If none does, `usual` decides, or else the user must.
-    """
-    dates = pl.Series(dtype=pl.String)
-    for text in _dates_in_either_order(table, column):
-        dates = dates.append(text.str.extract(r"^\d+\D\d+\D\d+", 0)).unique(maintain_order=True).drop_nulls()
-        # With a year of two digits, a few days such as 26/05/01 say nothing yet.
-        if (len(dates) >= _TELLING_DATES or dates.str.contains(r"\d{4}$").any()) and (order := _date_order(dates)):
-            return order
-    if order := _date_order(dates):
-        return order
-    example = dates.first()
-    if example and not usual:
-        raise InputError(
-            f"{table.name}, column {column!r}: dates such as {example!r} fit both day-first and month-first. "
-            "Decide with --date-order dmy, mdy or ymd."
-        )
-    return usual
-
-
-def _date_order(dates: pl.Series) -> str | None:
-    first, second = (dates.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
-    years = dates.str.extract(r"\D(\d\d)$").drop_nulls()
-    # In 26/05/01 it is the last number that varies from day to day.
-    if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
-        return "ymd"
-    telling = (first > 12).filter((first > 12) | (second > 12))
-    if telling.is_empty():
-        return None
-    return "dmy" if 2 * telling.sum() + telling[0] > len(telling) else "mdy"  # The first breaks a tie.
-
-
-def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
-    for part in table.parts:
-        for batch in Table(part.name, [part]).batches([column]):
-            if not _is_text(batch.frame[column]):
-                break
-            text = _stripped(batch.frame[column]).drop_nulls()
-            if text.head(100).str.contains("^" + _EITHER_ORDER).any():
-                yield text.filter(text.str.contains("^" + _EITHER_ORDER))
-            elif len(text):
-                break
 
 
 def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
@@ -140,10 +50,10 @@ def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl
     """Each file may have a format of its own. Neighbours whose first times look alike are read together."""
     values, firsts = batch.frame[column], [0]
     if (seams := [seam for seam in batch.seams if 0 < seam < len(values)]) and (
-        _is_text(values) or values.dtype.is_numeric()
+        is_text(values) or values.dtype.is_numeric()
     ):
         # Plain numbers keep their first digit, which tells 2026090108 from 1788336000.
-        text = _stripped(values.gather([0, *seams]))
+        text = stripped(values.gather([0, *seams]))
         looks = (text.str.replace_all(r"\d", "0") + text.str.extract(r"^(\d)[\d.]*$").fill_null("")).to_list()
         firsts += [seam for seam, (one, other) in zip(seams, pairwise(looks), strict=True) if one != other or not one]
     parts = (batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)]))
@@ -152,8 +62,8 @@ def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl
 
 def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
     values = batch.frame[column]
-    if _is_text(values):
-        values = _stripped(values)
+    if is_text(values):
+        values = stripped(values)
         if _is_numeric_text(values):
             times = _from_numbers(values.cast(pl.Float64, strict=False), clock)
         else:
@@ -169,32 +79,6 @@ def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) 
         problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
         batch.refuse(column, times.is_null() & values.is_not_null(), problem)
     return times.cast(pl.Int32 if clock.units_a_minute == 1 else pl.Int64)
-
-
-def looks_like_dates(text: pl.Series) -> bool:
-    """Whether most of a text column's first values are written as dates."""
-    sample = text.drop_nulls().head(100).to_list()
-    dates = [value for value in sample if (_COMPACT.fullmatch(value) if value.isdigit() else _formats(value, None))]
-    return len(dates) > 0.9 * len(sample)
-
-
-def holds_only_clock_times(table: Table, column: str) -> bool:
-    """Whether a column starts with times of day that have no date."""
-    for batch in table.batches([column], 1):
-        values = batch.frame[column].head(100)
-        return values.dtype == pl.Time or (
-            _is_text(values) and all(_CLOCK.fullmatch(f" {value}") for value in _stripped(values).drop_nulls())
-        )
-    return False
-
-
-def _is_text(values: pl.Series) -> bool:
-    return values.dtype in (pl.String, pl.Categorical, pl.Enum)
-
-
-def _stripped(values: pl.Series) -> pl.Series:
-    text = values.cast(pl.String).str.strip_chars()
-    return text.set(empty, None) if (empty := text == "").any() else text
 
 
 def _is_numeric_text(text: pl.Series) -> bool:
@@ -266,7 +150,7 @@ def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
     date_format = None
     while len(rows):
         left = text if len(rows) == len(text) else text.gather(rows)
-        formats = _formats(left[0], order)
+        formats = formats_of(left[0], order)
         if formats is None or formats[0] != (date_format := date_format or formats[0]):
             break
         parsed = _from_instants(_parse(left, *formats), clock)
@@ -292,27 +176,3 @@ def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
     repeats = text.head(1000).n_unique() < 900
     instants = text.str.to_datetime(date_format + clock_format, time_unit="us", strict=False, cache=repeats)
     return instants.dt.replace_time_zone("UTC") if has_zone else instants
-
-
-def _formats(value: str, order: str | None) -> tuple[str, str] | None:
-    """The strptime formats of a value's date and of its time of day."""
-    first, second = ("%m", "%d") if order == "mdy" else ("%d", "%m")
-    for pattern, template in _YEAR_FIRST * (order == "ymd") + _DATES:
-        if not (date := re.match(pattern, value)):
-            continue
-        date_format = date.expand(template).replace("{first}", first).replace("{second}", second)
-        if date.end() == len(value):
-            return date_format, ""
-        if clock := _CLOCK.fullmatch(value, date.end()):
-            return date_format, _clock_format(clock)
-    return None
-
-
-def _clock_format(clock: re.Match[str]) -> str:
-    result = clock["gap"] + ("%I:%M" if clock["half"] else "%H:%M")
-    result += (":%S" if clock["seconds"] else "") + ("%.f" if clock["fraction"] else "")
-    if clock["half"]:
-        result += clock["half"][:-2] + "%p"
-    if clock["zone"]:
-        result += clock["space"] + ("%#z" if clock["zone"][0] in "+-" else clock["zone"])
-    return result

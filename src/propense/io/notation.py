@@ -1,9 +1,12 @@
 """How a table writes its times, numbers and text."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from propense.errors import InputError
-from propense.io.dates import DATE_ORDERS, check_timezone
+from propense.io.date_formats import DATE_ORDERS
+from propense.io.dates import check_timezone
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,12 @@ class Notation:
             raise InputError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
+
+    def changed(self, changes: Mapping[str, str | None]) -> Self:
+        """With a caller's keyword arguments. None changes nothing."""
+        given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
+        return replace(self, **given)
+
+    def for_another_table(self) -> Self:
+        """How a table writes its dates and numbers is read from that table. An earlier one only breaks a tie."""
+        return replace(self, date_order=None, decimal=None)

@@ -10,7 +10,8 @@ import polars as pl
 from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io import roles
-from propense.io.dates import find_date_order, to_milliseconds
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_milliseconds
 from propense.io.ids import check_ids, id_text
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn

@@ -112,7 +112,9 @@ def kept_starts(starts: Ints, keep: Bools) -> Ints:
     """The starts of rows once only some of their entries are left."""
     out = np.zeros(len(starts), np.int64)
     for row in range(len(starts) - 1):
-        out[row + 1] = out[row] + np.count_nonzero(keep[starts[row] : starts[row + 1]])
+        out[row + 1] = out[row]
+        for entry in range(starts[row], starts[row + 1]):
+            out[row + 1] += keep[entry]
     return out
 
 

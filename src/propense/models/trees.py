@@ -8,6 +8,7 @@ from propense.arrays import Bools, Floats, Ints
 from propense.compiled import bare_kernel, kernel
 
 _BLOCK_ROWS = 1024
+_NO_LEAVES = np.empty((0, 0), np.int32)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Trees:
 
     def log_odds(self, x: Floats) -> Floats:
         """For Float32 ``(n_features, n_rows)``."""
-        return _predict(x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values, None)
+        return _predict(
+            x, self.roots, self.depths, self.features, self.thresholds, self.children, self.values, _NO_LEAVES
+        )
 
     def leaves(self, x: Floats) -> Ints:
         """The node in which each row ends in each tree, ``(n_rows, n_trees)``."""
@@ -79,7 +82,7 @@ def _sweep(values: Floats, threshold: float, node: np.uint32, children: Ints, no
 @kernel
 def _predict(
     x: Floats, roots: Ints, depths: Ints, features: Ints, thresholds: Floats, children: Ints, values: Floats,
-    leaves: Ints | None,
+    leaves: Ints,
 ) -> Floats:  # fmt: skip
     """No step waits for the one before or branches: a block of rows descends a tree together.
 
@@ -110,6 +113,6 @@ def _predict(
                         nodes[row] = child[np.uint64(2) * at + np.uint64(right)]
             for row in range(len(sums)):
                 sums[row] += values[nodes[row]]
-                if leaves is not None:
-                    leaves[first + row, tree] = nodes[row]
+            for row in range(len(sums) if len(leaves) else 0):
+                leaves[first + row, tree] = nodes[row]
     return out

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from propense.health.findings import Health
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.metrics.grades import Grades, ValueGrades
 from propense.progress import counted
 from propense.tasks.activity import fitted as activity

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from propense.api.arguments import column_names, to_notation
+from propense.api.arguments import column_names
 from propense.api.click_model import ClickModel
 from propense.api.clicks import train_clicks
 from propense.api.daily.routine import Routine, named, numbered
@@ -40,7 +40,7 @@ class ClickRoutine(Routine):
     ) -> None:
         super().__init__(folder, journal, options, executor)
         self._window = options.get("window", 28)
-        written = to_notation({field.name: options.get(field.name) for field in fields(Notation)})
+        written = Notation().changed({field.name: options.get(field.name) for field in fields(Notation)})
         self._days = days = Days(
             open_table(data, written.encoding), options["time"], options["label"], written, executor
         )

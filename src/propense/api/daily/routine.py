@@ -11,7 +11,7 @@ import polars as pl
 from propense.api.loading import load
 from propense.errors import InputError
 from propense.events.period import Volume
-from propense.io.dates import to_date, to_day
+from propense.io.days import to_date, to_day
 from propense.io.output import Destination, write_table
 from propense.metrics.grades import Grades
 from propense.partitions import Executor

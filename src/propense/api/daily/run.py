@@ -16,7 +16,7 @@ from propense.api.daily.routine import named
 from propense.api.loading import load
 from propense.errors import InputError
 from propense.io.databases import is_address
-from propense.io.dates import to_day
+from propense.io.days import to_day
 from propense.io.output import check_output, is_inside, write_csv
 from propense.io.sources import Source, is_path
 from propense.partitions import Executor

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from propense.arrays import Bools, Floats, Ints
-from propense.compiled import inlined, kernel
+from propense.compiled import bare_kernel, inlined, kernel
 from propense.models.matching.pasts import Pasts
 from propense.models.sparse import Block
 from propense.partitions import Executor
@@ -63,6 +63,12 @@ def likenesses(pasts: Block, attributes: Block, n_features: int, candidates: Blo
     return _scores(pasts, attributes, n_features, candidates, attributes)
 
 
+@kernel
+def _scratch(width: int) -> tuple[Floats, Ints, Floats]:
+    """A sum for each column, a list of the columns that have one, and room to select among those."""
+    return np.zeros(width, np.float32), np.empty(width + 1, np.int32), np.empty(width, np.float32)
+
+
 @inlined
 def _add(sums: Floats, touched: Ints, n_touched: int, column: Any, amount: float) -> int:
     """Amounts are positive, so a sum of 0 is untouched."""
@@ -72,17 +78,41 @@ def _add(sums: Floats, touched: Ints, n_touched: int, column: Any, amount: float
     return n_touched
 
 
-@kernel
-def _best(sums: Floats, touched: Ints, k: int) -> Ints:
-    values = sums[touched]
-    least = np.partition(values, len(values) - k)[len(values) - k] if len(values) > k else np.float32(0)
-    return np.concatenate((touched[values > least], touched[(values == least) & (least > 0)]))[:k]
+@bare_kernel
+def _largest(values: Floats, k: int) -> float:
+    """The k-th, by quickselect (Hoare 1961), which reorders `values`. NumPy's takes Numba eight seconds to compile."""
+    low, high = 0, len(values) - 1
+    while low < high:
+        pivot, left, right = values[(low + high) // 2], low, high
+        while left <= right:
+            while values[left] > pivot:
+                left += 1
+            while values[right] < pivot:
+                right -= 1
+            if left <= right:
+                values[left], values[right], left, right = values[right], values[left], left + 1, right - 1
+        low, high = low if k - 1 <= right else left, high if k - 1 >= left else right
+    return values[k - 1]  # type: ignore[no-any-return]
+
+
+@bare_kernel
+def _take_best(sums: Floats, touched: Ints, room: Floats, best: Ints, best_sums: Floats) -> None:
+    """As many as `best` holds, of those that are above 0; and then it clears `sums`."""
+    for at in range(len(touched)):
+        room[at] = sums[touched[at]]
+    least, n = _largest(room[: len(touched)], len(best)) if len(touched) > len(best) else 0.0, 0
+    for takes_ties in False, True:
+        for item in touched:
+            if n < len(best) and (sums[item] == least > 0 if takes_ties else sums[item] > least):
+                best[n], best_sums[n], n = item, sums[item], n + 1
+    for item in touched:
+        sums[item] = 0
 
 
 @kernel
 def _similar(entries: Block, wanted: Ints, pasts: Block, users: Ints, scales: Floats) -> tuple[Ints, Floats]:
     starts, items, back = pasts
-    sums, touched = np.zeros(len(scales), np.float32), np.empty(len(scales) + 1, np.int32)
+    sums, touched, room = _scratch(len(scales))
     out, out_sums = np.zeros((len(wanted), _KEPT), np.int32), np.zeros((len(wanted), _KEPT), np.float32)
     for row, item in enumerate(wanted):
         n = 0
@@ -93,9 +123,7 @@ def _similar(entries: Block, wanted: Ints, pasts: Block, users: Ints, scales: Fl
                 n = _add(sums, touched, n, items[other], (_BACKWARDS if steps < 0 else 1) / (_REACH + abs(steps)))
         for other in touched[:n]:
             sums[other] *= scales[other] * (other != item)
-        best = _best(sums, touched[:n], _KEPT)
-        out[row, : len(best)], out_sums[row, : len(best)] = best, sums[best]
-        sums[touched[:n]] = 0
+        _take_best(sums, touched[:n], room, out[row], out_sums[row])
     return out, out_sums
 
 
@@ -111,19 +139,21 @@ def _sum_up(pasts: Block, user: int, table: Block, sums: Floats, touched: Ints) 
 
 @kernel
 def _top(pasts: Block, table: Block, k: int, allowed: Bools, left_out: Block) -> Ints:
-    sums, touched = np.zeros(len(allowed), np.float32), np.empty(len(allowed) + 1, np.int32)
-    out = np.full((len(pasts.starts) - 1, k), -1, np.int32)
+    sums, touched, room = _scratch(len(allowed))
+    out, out_sums = np.full((len(pasts.starts) - 1, k), -1, np.int32), np.empty(k, np.float32)
     for user in range(len(out)):
         n = _sum_up(pasts, user, table, sums, touched)
-        sums[left_out.columns[left_out.starts[user] : left_out.starts[user + 1]]] = 0
-        best = _best(sums, touched[:n][allowed[touched[:n]]], k)
-        out[user, : len(best)], sums[touched[:n]] = best, 0
+        for item in left_out.columns[left_out.starts[user] : left_out.starts[user + 1]]:
+            sums[item] = 0
+        for item in touched[:n]:
+            sums[item] *= allowed[item]
+        _take_best(sums, touched[:n], room, out[user], out_sums)
     return out
 
 
 @kernel
 def _scores(pasts: Block, table: Block, width: int, candidates: Block, through: Block | None) -> Floats:
-    sums, touched = np.zeros(width, np.float32), np.empty(width + 1, np.int32)
+    sums, touched, _ = _scratch(width)
     out = np.zeros(len(candidates.columns), np.float32)
     for user in range(len(pasts.starts) - 1):
         n = _sum_up(pasts, user, table, sums, touched)

@@ -39,8 +39,10 @@ class Shelf:
     def top(self, users: Floats, k: int, left_out: Block) -> Ints:
         """Each user's `k` best items but for those `left_out`, in no order. Spare places hold -1."""
         best = np.full((len(users), k), -1, np.int32)
-        places = left_out._replace(columns=self.places[left_out.columns])
-        _search(np.ascontiguousarray(users, np.float32), self.vectors, self.lengths, places, _RUN, best)
+        places = self.places[left_out.columns]
+        skipped = left_out._replace(columns=places[np.lexsort((places, left_out.entry_rows))])
+        vectors = np.array(users, np.float32, order="C")
+        _search(vectors, _SLACK * np.linalg.norm(vectors, axis=1), self.vectors, self.lengths, skipped, _RUN, best)
         return np.append(self.items, np.int32(-1))[best]
 
 
@@ -73,21 +75,25 @@ def _replace_least(scores: Floats, places: Ints, row: int, score: float, place: 
 
 
 @kernel
-def _search(users: Floats, items: Floats, lengths: Floats, left_out: Block, run: Lanes, best: Ints) -> None:
-    """A user leaves the search once no shorter item could beat their k-th best (Teflioudi et al. 2015)."""
+def _search(
+    users: Floats, reaches: Floats, items: Floats, lengths: Floats, left_out: Block, run: Lanes, best: Ints
+) -> None:
+    """A user leaves the search once no shorter item could beat their k-th best (Teflioudi et al. 2015).
+
+    It reorders `users` and their lengths, `reaches`. Each row of `left_out` is sorted.
+    """
     block, cursors = np.empty((_USERS, _ITEMS), np.float32), left_out.starts[:-1].copy()
     best_scores, skipped = np.full(best.shape, -np.inf, np.float32), left_out.columns
-    for user in range(len(users)):
-        skipped[left_out.starts[user] : left_out.starts[user + 1]].sort()
     for first_user in range(0, len(users), _USERS):
         searching = np.arange(first_user, min(first_user + _USERS, len(users)))
-        vectors = users[searching]
-        reach, n = _SLACK * np.sqrt((vectors * vectors).sum(axis=1)), len(searching)
+        vectors, reach, n = users[first_user:], reaches[first_user:], len(searching)
         for first in range(0, len(lengths), _ITEMS):
             for row in range(n - 1, -1, -1):
                 if reach[row] * lengths[first] <= best_scores[searching[row], 0]:
                     n -= 1
-                    searching[row], reach[row], vectors[row] = searching[n], reach[n], vectors[n]
+                    searching[row], reach[row] = searching[n], reach[n]
+                    for lane in range(vectors.shape[1]):
+                        vectors[row, lane] = vectors[n, lane]
             if not n:
                 break
             np.dot(vectors[:n], items[first : first + _ITEMS].T, block[:n])

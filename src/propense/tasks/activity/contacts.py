@@ -14,7 +14,9 @@ from propense.features.labels import totals_ahead
 from propense.features.question import Question, among
 from propense.features.visits import Rows, visits_of
 from propense.io import roles
-from propense.io.dates import MINUTES_A_DAY, find_date_order, to_date, to_minutes
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_minutes
+from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.ids import check_ids, id_text
 from propense.io.labels import LabelColumn
 from propense.io.sources import Source, open_table

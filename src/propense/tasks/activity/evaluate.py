@@ -7,7 +7,7 @@ from typing import Any
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.features.question import Question
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.sources import Source
 from propense.metrics.grades import Grades, ValueGrades
 from propense.partitions import Executor

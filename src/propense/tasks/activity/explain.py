@@ -5,7 +5,7 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.events.history import EventLog, Histories
-from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.ids import id_text
 from propense.io.sources import Source
 from propense.partitions import Executor

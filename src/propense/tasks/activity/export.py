@@ -6,7 +6,7 @@ import polars as pl
 from propense.arrays import Ints
 from propense.events.history import EventLog, Histories
 from propense.features.snapshots import Snapshots
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.pieces import Scattered
 from propense.partitions import Executor
 from propense.progress import note, step

@@ -7,25 +7,16 @@ import numpy as np
 from propense.arrays import Floats
 from propense.metrics.measures import probabilities, sigmoid
 from propense.models.contributions import Parts, Topics
-from propense.models.sample import Inputs
-from propense.models.scaling import Scaler
 from propense.partitions import Executor
-from propense.training.predictor import Predictor
+from propense.training.dense import DenseModel
 from propense.training.sizes import Size
 
 
 @dataclass(frozen=True)
-class Forecaster:
-    """Features come as ``(n_features, n_rows)``."""
+class Forecaster(DenseModel):
+    """Its predictor gives the log-odds of a return."""
 
-    scaler: Scaler | None
-    """For learners that read sparse rows."""
-    predictor: Predictor
     size: Size | None
-
-    def inputs(self, x: Floats) -> Inputs:
-        """What the predictor reads."""
-        return self.scaler.with_sparse(Inputs(x)) if self.scaler else Inputs(x)
 
     def log_odds(self, x: Floats, executor: Executor) -> Floats:
         """Of a return."""

@@ -11,7 +11,8 @@ from propense.events.history import EventLog, Histories
 from propense.health import features, rows
 from propense.health.findings import Finding, Health
 from propense.health.volume import missing_days_and_breaks
-from propense.io.dates import MINUTES_A_DAY, to_minutes
+from propense.io.dates import to_minutes
+from propense.io.days import MINUTES_A_DAY
 from propense.metrics.separation import BestSplit, best_splits
 from propense.models.sample import Sample
 from propense.partitions import Executor

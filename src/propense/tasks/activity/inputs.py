@@ -11,7 +11,7 @@ from propense.features.actions import commonest_actions, rows_by_action
 from propense.features.attributes import Attribute, UserTable, fit_attributes, read_users, report_unknown
 from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots, Vocabulary
-from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.sources import Source
 from propense.io.table import listed
 from propense.partitions import Executor

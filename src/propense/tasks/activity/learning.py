@@ -11,22 +11,19 @@ from propense.features.question import Question
 from propense.io.vocabulary import lots
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
-from propense.models.scaling import Scaler
 from propense.partitions import Executor
 from propense.progress import step
 from propense.tasks.activity.forecaster import Forecaster
 from propense.tasks.activity.sampling import Drawn
 from propense.tasks.activity.topics import Reader
 from propense.training import insights
-from propense.training import learner as table_learner
 from propense.training.calibration import fit_shift
 from propense.training.context import Context
+from propense.training.dense import DenseFit, DenseModel
 from propense.training.drift import recent_shift
-from propense.training.learner import DENSE_RECIPES, Chosen
 from propense.training.settings import Learner
 from propense.training.sizes import Size, fit_size
 
-_RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
 _ROWS_AT_USUAL_RATE = 76_000
 _CURVE_ROWS = 9000
 """The most rows of a further fit for the learning curve."""
@@ -37,35 +34,27 @@ class FirstFit:
     """The forecaster that the test grades, and what the refit needs."""
 
     forecaster: Forecaster
-    chosen: Chosen
-    context: Context
+    dense: DenseFit
 
 
 def fit(learner: Learner, question: Question, learning: Drawn, valid: Drawn, executor: Executor) -> FirstFit:
     """Learn from `learning`. Every choice comes from `valid`."""
     if learner.solver == "online":
         raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
-    recipes = learner.recipes(_RECIPES)
     # The more rows, the less noise in each tree, and the longer a step it can take.
     defaults = {"learning_rate": float(np.clip(0.1 * len(learning.sample) / _ROWS_AT_USUAL_RATE, 0.1, 0.2))}
     context = Context(learner, executor, defaults=defaults, readable=Reader(learning.scales).readable)
-    scaler = None if {*recipes} <= {*DENSE_RECIPES} else Scaler.fit(learning.sample.x)
-    chosen = table_learner.fit(context, recipes, _scaled(learning.sample, scaler), _scaled(valid.sample, scaler))
+    dense = DenseFit(context, learning.sample, valid.sample)
     size = _fit_size(context, learning, valid, None) if question.is_numeric else None
-    return FirstFit(Forecaster(scaler, chosen.predictor, size), chosen, context)
+    return FirstFit(Forecaster(dense.scaler, dense.first.predictor, size), dense)
 
 
 def refit(first: FirstFit, everything: Drawn, horizon: int) -> Forecaster:
     """Learn from all rows with the choices made, and follow the level of the latest days."""
-    before, context = first.forecaster, replace(first.context, ridges={})
-    sample = _scaled(everything.sample, before.scaler)
-    predictor, z = table_learner.refit(context, first.chosen, sample)
-    predictor = predictor.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
-    return Forecaster(before.scaler, predictor, before.size and _fit_size(context, everything, None, before.size))
-
-
-def _scaled(sample: Sample, scaler: Scaler | None) -> Sample:
-    return scaler.with_sparse(sample) if scaler else sample
+    sample, size = everything.sample, first.forecaster.size
+    model, z = first.dense.refitted(sample)
+    predictor = model.predictor.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
+    return Forecaster(model.scaler, predictor, size and _fit_size(first.dense.context, everything, None, size))
 
 
 def _fit_size(context: Context, drawn: Drawn, valid: Drawn | None, before: Size | None) -> Size:
@@ -82,24 +71,20 @@ def _fit_size(context: Context, drawn: Drawn, valid: Drawn | None, before: Size 
 
 def curves(first: FirstFit, learning: Drawn, valid: Drawn) -> insights.Tables:
     """The loss as trees or iterations are added, and as the users to learn from are."""
-    scaler, executor = first.forecaster.scaler, first.context.executor
-    judged = _scaled(valid.sample.evened(insights.STUDIED_ROWS), scaler)
+    dense, user_lots = first.dense, lots(learning.users, 0x5A)
+    judged = dense.scaled(valid.sample.evened(insights.STUDIED_ROWS))
 
-    def loss(z: Floats) -> float:
+    def loss(model: DenseModel) -> float:
+        z = model.predictor.log_odds(judged, dense.context.executor)
         return judged.loss(z + fit_shift(judged.y, z, judged.weights))
 
-    points, user_lots = (
-        [(len(learning.sample), loss(first.chosen.predictor.log_odds(judged, executor)))],
-        lots(learning.users, 0x5A),
-    )
-    largest = min(1 / 3, _CURVE_ROWS / len(user_lots))
+    points, largest = [(len(learning.sample), loss(dense.first))], min(1 / 3, _CURVE_ROWS / len(user_lots))
     for share in largest, largest / 4:
-        own = _scaled(learning.sample.take(np.flatnonzero(user_lots < share)), scaler)
+        own = learning.sample.take(np.flatnonzero(user_lots < share))
         if min(own.y.sum(), len(own) - own.y.sum()) >= 10:
-            predictor = table_learner.refit(replace(first.context, ridges={}), first.chosen, own)[0]
-            points.append((len(own), loss(predictor.log_odds(judged, executor))))
+            points.append((len(own), loss(dense.refitted(own)[0])))
     by_rows = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
-    tables = insights.of_fit(first.chosen, _scaled(learning.sample.evened(insights.STUDIED_ROWS), scaler), judged)
+    tables = insights.of_fit(dense.chosen, dense.scaled(learning.sample.evened(insights.STUDIED_ROWS)), judged)
     return tables | ({"learning_by_rows": by_rows} if len(points) > 1 else {})
 
 

@@ -8,7 +8,7 @@ from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.sources import Source
 from propense.partitions import Executor
 from propense.progress import counted, inform, step

@@ -11,7 +11,7 @@ from propense.features.labels import rows_on
 from propense.features.scales import to_matrix
 from propense.features.snapshots import PartitionSnapshots, Snapshots
 from propense.features.standing import GONE, SLIPPING, STATUSES, Standing
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.io.pieces import Scattered
 from propense.io.sources import Source
 from propense.metrics.measures import probabilities

@@ -1,7 +1,7 @@
 """A model and its grades in plain words."""
 
 from propense.features.question import Question
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.metrics.grades import Grades, ValueGrades
 from propense.metrics.intervals import ANY_SIZE, formatted, shown
 from propense.progress import counted

@@ -9,7 +9,7 @@ from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
 from propense.events.period import latest_minute
-from propense.io.dates import NO_TIME
+from propense.io.days import NO_TIME
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample
 from propense.partitions import Executor, Sharing

@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.encoding.legend import RATE, Legend
 from propense.errors import InputError
-from propense.io.dates import NO_TIME
+from propense.io.days import NO_TIME
 from propense.metrics.measures import logit
 from propense.metrics.scorecard import Outcomes
 from propense.partitions import Executor

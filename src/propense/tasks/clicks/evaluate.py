@@ -7,7 +7,7 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
-from propense.io.dates import MINUTES_A_DAY, to_date
+from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.notation import Notation
 from propense.io.sources import Source
 from propense.io.table import Table, fold

@@ -14,7 +14,7 @@ from propense.events.period import Volume, latest_minute
 from propense.health import features, rows
 from propense.health.findings import Finding, Health
 from propense.health.volume import missing_days_and_breaks
-from propense.io.dates import MINUTES_A_DAY, NO_TIME
+from propense.io.days import MINUTES_A_DAY, NO_TIME
 from propense.metrics.separation import BestSplit, best_splits
 from propense.models.trees import Trees
 from propense.progress import counted, step

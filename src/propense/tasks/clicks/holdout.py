@@ -7,7 +7,7 @@ import numpy as np
 
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
-from propense.io.dates import NO_TIME
+from propense.io.days import NO_TIME
 from propense.io.vocabulary import Vocabulary, combine, lots
 from propense.progress import counted
 from propense.tasks.clicks.reading import Impressions

@@ -9,7 +9,7 @@ import polars as pl
 
 from propense.encoding.fields import ITEMS, OWN, USER, USERS, Field
 from propense.errors import InputError
-from propense.io.dates import find_date_order
+from propense.io.date_formats import find_date_order
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.sources import Source

@@ -11,7 +11,9 @@ from propense.arrays import Floats, Ints
 from propense.encoding.fields import ID_KINDS, OWN, POSITION, SIDES
 from propense.encoding.raw import Cells, Raw, to_cells
 from propense.errors import InputError
-from propense.io.dates import NO_TIME, find_date_order, to_milliseconds, to_minutes
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_milliseconds, to_minutes
+from propense.io.days import NO_TIME
 from propense.io.ids import check_ids, check_single_values, id_text
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation

@@ -11,7 +11,7 @@ from propense.encoding.encoder import Encoder
 from propense.encoding.legend import Legend
 from propense.errors import InputError
 from propense.events.period import latest_minute
-from propense.io.dates import NO_TIME
+from propense.io.days import NO_TIME
 from propense.metrics.grades import Grades
 from propense.models.mixture import Mixture
 from propense.models.sample import Sample

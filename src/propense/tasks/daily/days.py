@@ -8,7 +8,9 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.events.survey import survey
-from propense.io.dates import MINUTES_A_DAY, find_date_order, to_minutes
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_minutes
+from propense.io.days import MINUTES_A_DAY
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.table import Batch, Table, find_column, fold

@@ -5,7 +5,7 @@ import numpy as np
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
 from propense.events.period import Volume
-from propense.io.dates import to_date
+from propense.io.days import to_date
 from propense.progress import counted
 
 RECENT_DAYS = 28

@@ -4,7 +4,7 @@ import numpy as np
 
 from propense.errors import InputError
 from propense.events.interactions import Interactions
-from propense.io.dates import MILLISECONDS_A_DAY, to_date
+from propense.io.days import MILLISECONDS_A_DAY, to_date
 from propense.io.vocabulary import lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.partitions import Executor

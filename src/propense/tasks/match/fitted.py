@@ -12,9 +12,9 @@ from propense.health.findings import Health
 from propense.models.matching.matcher_fit import Described
 from propense.models.sparse import Block
 from propense.tasks.match.attributes import Attributes
-from propense.tasks.match.fusion import Ranker
 from propense.tasks.match.grading import FUSED, MatchEvaluation
 from propense.tasks.match.sources import Offer, Sources
+from propense.training.dense import DenseModel
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Fitted:
     source: str
     """``fused``, or the one source that it lists."""
     sources: Sources
-    ranker: Ranker | None
+    ranker: DenseModel | None
     training: Training
     health: Health
     tables: Mapping[str, pl.DataFrame]

@@ -3,8 +3,6 @@
 It reads ranks, and scores against the user's other candidates, since raw ones change when the sources are refitted.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -14,20 +12,17 @@ from propense.models.contributions import Topics
 from propense.models.matching.neighbours import likenesses
 from propense.models.matching.popularity import Popularity
 from propense.models.matching.retrieval import products
-from propense.models.sample import Inputs, Sample
-from propense.models.scaling import Scaler
+from propense.models.sample import Sample
 from propense.partitions import Executor
 from propense.tasks.match.pool import Pool
 from propense.tasks.match.sources import MLR, NEIGHBOURS, POPULAR
 from propense.training import insights
-from propense.training import learner as table_learner
 from propense.training.context import Context
-from propense.training.predictor import Predictor
+from propense.training.dense import DenseFit, DenseModel
 from propense.training.settings import Learner
 
 CANDIDATES = 100
 """From each source, at least."""
-_RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
 _DEFAULTS = {"learning_rate": 0.1, "max_trees": 150, "feature_fraction": 0.5, "dense_l2": 10.0}
 _RARE = 1e-6
 
@@ -74,19 +69,7 @@ def matrix(pool: Pool) -> Floats:
     return np.array(list(features(pool).values()), np.float32)
 
 
-@dataclass(frozen=True)
-class Ranker:
-    """The chance that a user touches a candidate in the time that follows."""
-
-    scaler: Scaler | None
-    predictor: Predictor
-
-    def inputs(self, x: Floats) -> Inputs:
-        """What the predictor reads."""
-        return self.scaler.with_sparse(Inputs(x)) if self.scaler else Inputs(x)
-
-
-def fused(pool: Pool, ranker: Ranker | None) -> Floats:
+def fused(pool: Pool, ranker: DenseModel | None) -> Floats:
     """Without a ranker, by reciprocal ranks (Cormack et al. 2009). A user without a past is left to MLR."""
     if ranker:
         scores = probabilities(ranker.predictor.log_odds(ranker.inputs(matrix(pool)), Executor(1)))
@@ -97,28 +80,12 @@ def fused(pool: Pool, ranker: Ranker | None) -> Floats:
     return scores if pool.has_past.all() else np.where(pool.has_past[pool.owners], scores, pool.alone(MLR))
 
 
-class Fitting:
-    """A ranker's first fit, with choices from `valid`, and then its refit."""
-
-    def __init__(self, learner: Learner, learning: Sample, valid: Sample, executor: Executor) -> None:
-        recipes = learner.recipes(_RECIPES)
-        self._scaler = None if {*recipes} <= {*table_learner.DENSE_RECIPES} else Scaler.fit(learning.x)
-        self._learner, self._executor = learner, executor
-        self._chosen = table_learner.fit(self._context(), recipes, self._scaled(learning), self._scaled(valid))
-        self.first = Ranker(self._scaler, self._chosen.predictor)
-
-    def refitted(self, sample: Sample) -> Ranker:
-        """With the same choices."""
-        return Ranker(self._scaler, table_learner.refit(self._context(), self._chosen, self._scaled(sample))[0])
-
-    def _context(self) -> Context:
-        return Context(self._learner, self._executor, defaults=_DEFAULTS)
-
-    def _scaled(self, sample: Sample) -> Sample:
-        return self._scaler.with_sparse(sample) if self._scaler else sample
+def fit_ranker(learner: Learner, learning: Sample, valid: Sample, executor: Executor) -> DenseFit:
+    """Of the chance that a user touches a candidate in the time that follows."""
+    return DenseFit(Context(learner, executor, defaults=_DEFAULTS), learning, valid)
 
 
-def importance(ranker: Ranker, names: list[str], sample: Sample) -> pl.DataFrame:
+def importance(ranker: DenseModel, names: list[str], sample: Sample) -> pl.DataFrame:
     """Of each source, the attributes and the user."""
     topics, numbers = np.unique([name.partition(":")[0] for name in names], return_inverse=True)
     parts = ranker.predictor.parts(ranker.inputs(sample.evened(3000).x), Topics(len(topics), numbers, numbers))

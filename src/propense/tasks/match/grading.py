@@ -13,10 +13,11 @@ from propense.metrics.lists import coverage, recalls_and_ndcgs
 from propense.models.sparse import Block
 from propense.partitions import Executor, one_blas_thread
 from propense.progress import counted
-from propense.tasks.match.fusion import CANDIDATES, Ranker, fused
+from propense.tasks.match.fusion import CANDIDATES, fused
 from propense.tasks.match.holdout import Ahead, hits
 from propense.tasks.match.pool import MOST_USERS, Pool
 from propense.tasks.match.sources import POPULAR, Offer, Users
+from propense.training.dense import DenseModel
 
 Result = TypeVar("Result")
 FUSED = "fused"
@@ -71,13 +72,13 @@ def in_chunks(function: Callable[[Ints], Result], n_users: int, k: int, executor
         )
 
 
-def own_scores(pool: Pool, source: str, ranker: Ranker | None) -> Floats:
+def own_scores(pool: Pool, source: str, ranker: DenseModel | None) -> Floats:
     """Of a source alone, or fused."""
     return fused(pool, ranker) if source == FUSED else pool.alone(source)
 
 
 def grade(
-    offer: Offer, users: Users, ahead: Ahead, source: str, ranker: Ranker | None, k: int | None, seed: int,
+    offer: Offer, users: Users, ahead: Ahead, source: str, ranker: DenseModel | None, k: int | None, seed: int,
     executor: Executor,
 ) -> MatchEvaluation:  # fmt: skip
     """By default `k` is 50, or less in a small catalogue."""

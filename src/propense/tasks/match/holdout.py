@@ -7,7 +7,7 @@ import numpy as np
 from propense.arrays import Bools, Floats, Ints
 from propense.events.interactions import Interactions
 from propense.events.period import latest_minute
-from propense.io.dates import MILLISECONDS_A_MINUTE
+from propense.io.days import MILLISECONDS_A_MINUTE
 from propense.io.vocabulary import lots, stable_hash
 from propense.models.matching.pasts import Pasts
 from propense.models.sparse import Block

@@ -15,7 +15,7 @@ from propense.events.interactions import Interactions
 from propense.health import features as feature_checks
 from propense.health import rows as row_checks
 from propense.health.findings import OK, WARNING, Finding, Health
-from propense.io.dates import MILLISECONDS_A_DAY
+from propense.io.days import MILLISECONDS_A_DAY
 from propense.io.side_table import SideTable
 from propense.io.sources import Source
 from propense.io.vocabulary import combine, lots, stable_hash
@@ -30,6 +30,7 @@ from propense.tasks.match.grading import FUSED, grade, in_chunks
 from propense.tasks.match.holdout import EACH_USER, TIME, Ahead, hits, is_late, last_time, suitable_split
 from propense.tasks.match.pool import Pool
 from propense.tasks.match.sources import MLR, SOURCES, Offer, Sources, Users
+from propense.training.dense import DenseFit
 from propense.training.settings import Learner
 
 _ROUND_USERS, _FEWEST_USERS, _FEWEST_HITS = 4000, 10, 100
@@ -144,7 +145,7 @@ def train(
             more, _, names = second.examples()
             parts = zip((examples.x, examples.y, examples.weights), (more.x, more.y, more.weights), strict=True)
             x, y, weights = (np.concatenate(own, axis=-1) for own in parts)
-            ranker = fitting.refitted(Sample(x, y=y, weights=weights))
+            ranker = fitting.refitted(Sample(x, y=y, weights=weights))[0]
             tables["importance"] = fusion.importance(ranker, names, more)
 
     last = _Round(plan, log, log.take(np.zeros(0, np.int64)))
@@ -161,7 +162,7 @@ def _parted(log: Interactions, plan: _Plan) -> tuple[Interactions, Interactions]
     return log.take(np.flatnonzero(~late)), log.take(np.flatnonzero(late))
 
 
-def _fit_ranker(first: _Round, plan: _Plan) -> tuple[fusion.Fitting | None, Sample | None]:
+def _fit_ranker(first: _Round, plan: _Plan) -> tuple[DenseFit | None, Sample | None]:
     """None, where the log is too small to teach one."""
     if len(first.ahead.users) < _FEWEST_USERS:
         return None, None
@@ -169,7 +170,7 @@ def _fit_ranker(first: _Round, plan: _Plan) -> tuple[fusion.Fitting | None, Samp
     learning, valid = (examples.take(np.flatnonzero((user_lots < _VALIDATING) == own)) for own in (False, True))
     if any(min(own.y.sum(), len(own) - own.y.sum()) < least for own, least in ((learning, _FEWEST_HITS), (valid, 10))):
         return None, None
-    return fusion.Fitting(plan.learner, learning, valid, plan.executor), examples
+    return fusion.fit_ranker(plan.learner, learning, valid, plan.executor), examples
 
 
 def _health(log: Interactions, pasts: Pasts) -> Health:

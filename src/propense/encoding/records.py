@@ -1,0 +1,109 @@
+"""Rows of Python values as `Cells`.
+
+Plain values are converted directly. Any other goes through the readers of files, so the results are the same.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
+from propense.encoding.raw import Cells, salt, to_cells
+from propense.io.date_formats import find_date_order
+from propense.io.dates import to_minutes
+from propense.io.days import EPOCH
+from propense.io.notation import Notation
+from propense.io.numbers import NumberColumn
+from propense.io.records import Record, Records
+from propense.io.table import Table
+from propense.io.vocabulary import fingerprint_words
+from propense.models.sparse import Block
+
+_ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
+_PLAIN_NUMBERS = {int, float, type(None)}
+
+
+class RecordReader:
+    """For some of the fields of the own table."""
+
+    def __init__(self, fields: Sequence[Field], notation: Notation) -> None:
+        self._notation = notation
+        self.ids, self.lists = ([field for field in fields if field.kind in kinds] for kinds in (ID_KINDS, LIST_KINDS))
+        self.numbers = [field for field in fields if field.kind == "number"]
+        self._id_columns, self._number_columns = ([field.column for field in own] for own in (self.ids, self.numbers))
+        self._salts = np.array(list(map(salt, self.ids)), np.uint64)
+        self._derived = [(at, field.kind) for at, field in enumerate(self.ids) if field.kind != "id"]
+
+    def cells(self, rows: Sequence[Record]) -> Cells:
+        """Raises KeyError where a row lacks a column."""
+        ids, numbers = self._plain_ids(rows), self._plain_numbers(rows)
+        lists = tuple(filter(None, (_plain_list(rows, field) for field in self.lists))) if self.lists else ()
+        has_lists = len(lists) == len(self.lists)
+        if ids is not None and numbers is not None and has_lists:
+            return Cells(ids, numbers, lists)
+        others = [*self.ids * (ids is None), *self.numbers * (numbers is None), *self.lists * (not has_lists)]
+        read = self._read(rows, others)
+        return Cells(
+            read.ids if ids is None else ids, read.numbers if numbers is None else numbers, read.lists or lists
+        )
+
+    def _plain_ids(self, rows: Sequence[Record]) -> Ints | None:
+        words = [row[column] for row in rows for column in self._id_columns]
+        for at, kind in self._derived:
+            words[at :: len(self.ids)] = [self._derive(value, kind) for value in words[at :: len(self.ids)]]
+        try:
+            return fingerprint_words(words, self._salts) if words else np.empty((len(rows), 0), np.int64)
+        except TypeError:
+            words = [str(word) if type(word) is int else "" if word is None else word for word in words]
+        return fingerprint_words(words, self._salts) if set(map(type, words)) == {str} else None
+
+    def _derive(self, value: Any, kind: str) -> Any:
+        """A flag's, an hour's or a weekday's word; or, to give up, NotImplemented."""
+        if value is None or kind == "flag":
+            return value if value is None else str(value).lower() if type(value) is bool else NotImplemented
+        if not (type(value) is str and _ISO.fullmatch(value)):
+            return NotImplemented
+        try:
+            time = dt.datetime.fromisoformat(value)
+        except ValueError:
+            return NotImplemented
+        if time.tzinfo and self._notation.timezone != "UTC":
+            return NotImplemented
+        time = time.astimezone(dt.UTC) if time.tzinfo else time
+        return str(time.hour if kind == "hour" else (time.date() - EPOCH).days % 7)
+
+    def _plain_numbers(self, rows: Sequence[Record]) -> Floats | None:
+        values = [row[column] for row in rows for column in self._number_columns]
+        if not all(type(value) in _PLAIN_NUMBERS and abs(value or 0) < 1e30 for value in values):
+            return None
+        return np.array(values, np.float32).reshape(len(rows), len(self.numbers))
+
+    def _read(self, rows: Sequence[Record], fields: Sequence[Field]) -> Cells:
+        columns, notation = list(dict.fromkeys(field.column for field in fields)), self._notation
+        table = Table(Records.name, [part := Records([{name: row[name] for name in columns} for row in rows])])
+        batch = next(part.batches(columns))
+        return to_cells(
+            batch.frame,
+            fields,
+            lambda name: NumberColumn(table, name, None, notation.decimal).read(batch),
+            lambda name: to_minutes(batch, name, notation.timezone, find_date_order(table, name, notation.date_order)),
+        )
+
+
+def _plain_list(rows: Sequence[Record], field: Field) -> Block | None:
+    """Of text such as ``a|b|c``, without counts."""
+    values = [row[field.column] for row in rows]
+    if field.kind != "list" or not all(type(value) is str and "[" not in value for value in values):
+        return None
+    items = [list(filter(None, value.split("|"))) for value in values]
+    prints, lengths = fingerprint_words(list(chain(*items)), np.array([salt(field)])), np.array(list(map(len, items)))
+    if prints is None:
+        return None
+    return Block(
+        np.append(0, lengths.cumsum()), prints.ravel(), (1 / np.sqrt(lengths.repeat(lengths))).astype(np.float32)
+    )
