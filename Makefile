@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 
 test-lowest:
 	mkdir -p .venv-lowest
-	grep -oE '[a-z-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*)?>=/==/' > .venv-lowest/lowest.txt
+	grep -oE '[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*)?>=/==/' > .venv-lowest/lowest.txt
 	$(MAKE) test VENV=.venv-lowest CONSTRAINTS=.venv-lowest/lowest.txt
 
 lint: $(VENV)/.installed-dev

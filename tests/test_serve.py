@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -76,6 +77,13 @@ def answer(server, path="/score", **body):
     response = server.client.post(path, json=body)
     assert response.status_code == 200, response.text
     return pl.DataFrame(response.json()["rows"], infer_schema_length=None)
+
+
+def test_the_manuals_requests_are_answered(server, click_model):
+    server.swap(click_model)
+    manual = (Path(__file__).parents[1] / "docs" / "serving.md").read_text(encoding="utf-8")
+    requests = re.findall(r"curl localhost:8000(\S+) -d '(.*?)'", manual, re.DOTALL)
+    assert [answer(server, path, **json.loads(body)).height for path, body in requests] == [1, 1]
 
 
 @pytest.mark.parametrize(
