@@ -234,3 +234,8 @@ def test_commands(run, interactions):
     listed = pl.read_csv(run("score", "m", "log.csv", "--allow", "bare.csv").out.encode())
     assert {*listed["item_id"]} == {"c0-1", "c0-2"}
     assert "does not apply" in run("score", "m", "log.csv", "--holdout", 0.1).err
+
+
+def test_a_log_whose_times_are_all_empty_is_refused(interactions):
+    with pytest.raises(InputError, match="no time in 'timestamp'"):
+        propense.train_match(interactions.with_columns(timestamp=pl.lit("")), time="timestamp")

@@ -100,6 +100,8 @@ def read_interactions(
     if not len(converter.users.names) and not may_be_empty:
         span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
         raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
+    if converter.left_out["no time"] and not (may_be_empty or any(len(part[0]) for part in parts)):
+        raise InputError(f"{table.name} has no time in {columns.time!r}. To do without times, give --time ''.")
     user, item, times = map(np.concatenate, zip(*parts, [np.empty(0, np.int32)] * 3, strict=True))
     (users, user), (items, item) = _sorted(converter.users, user), _sorted(converter.items, item)
     # What happened at one time stands in a random order, and not in that of the IDs.
