@@ -89,7 +89,8 @@ def to_cells(
 ) -> Cells:
     """`numbers` and `minutes` read a column as such. An empty cell is an ID of its own."""
     id_fields = [field for field in fields if field.kind in ID_KINDS]
-    ids = np.empty((len(id_fields), frame.height), np.int64)
+    # Columns are hashed eight at a time, which fill one cache line of each row.
+    ids, lines = np.empty((frame.height, len(id_fields)), np.int64), np.empty((8, frame.height), np.int64)
     minutes = cache(minutes)
     for at, field in enumerate(id_fields):
         if field.kind == "id":
@@ -99,10 +100,12 @@ def to_cells(
         else:
             time = minutes(field.column)
             values = time // 60 % 24 if field.kind == "hour" else time // MINUTES_A_DAY % 7
-        _write(values, salt(field), ids[at])
+        _write(values, salt(field), lines[at % 8])
+        if at % 8 == 7 or at + 1 == len(id_fields):
+            ids[:, at - at % 8 : at + 1] = lines[: at % 8 + 1].T
     quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
     lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)
-    return Cells(ids.T.copy(), np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
+    return Cells(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
 
 
 def _write(values: pl.Series, key: np.uint64, out: Array) -> None:

@@ -80,9 +80,10 @@ class DelimitedFile:
         return _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
 
     def _parse(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        padded_quotes = b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block)
+        padded_quotes = None
         if b'"' in block:
             self._refuse_open_quote(line, block)
+            padded_quotes = b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block)
         if self._separator != " " and not padded_quotes:
             try:
                 return self._parse_regular(block, positions)
