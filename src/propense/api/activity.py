@@ -37,10 +37,10 @@ from propense.resampling import Plan
 from propense.tasks.activity import health
 from propense.tasks.activity.contest import contest
 from propense.tasks.activity.export import default_days, export
-from propense.tasks.activity.inputs import with_own_vocabulary
 from propense.tasks.activity.prepare import Labelled
 from propense.tasks.activity.segments import Wanted
 from propense.tasks.activity.train import train
+from propense.tasks.activity.vocabulary import with_own_vocabulary
 from propense.tasks.comparing import compare
 from propense.tasks.comparison import Comparison
 

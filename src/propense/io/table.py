@@ -4,8 +4,8 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Protocol
@@ -101,6 +101,13 @@ class Table:
 
     name: str
     parts: Sequence[Part]
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Each file or sheet that was found and is not read, with the reason, such as ``"it is empty"``."""
+
+    @property
+    def encodings(self) -> list[str]:
+        """The encodings other than UTF-8 that its text has so far been read in."""
+        return sorted({encoding for part in self.parts if (encoding := getattr(part, "encoding", None))})
 
     @cached_property
     def columns(self) -> list[str]:

@@ -16,7 +16,7 @@ from propense.io.atomic import replacing
 from propense.io.table import listed
 from propense.store.codec import decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
 

@@ -1,38 +1,25 @@
-"""Makes a log ready for snapshots: with a vocabulary of its own, or with a model's."""
+"""Makes a log ready for the snapshots of a trained model."""
 
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from propense.errors import InputError
-from propense.events.history import EventLog, Histories
-from propense.features.actions import commonest_actions, rows_by_action
-from propense.features.attributes import Attribute, UserTable, fit_attributes, read_users, report_unknown
-from propense.features.question import Question, among
-from propense.features.snapshots import Snapshots, Vocabulary
+from propense.events.history import EventLog
+from propense.features.actions import rows_by_action
+from propense.features.attributes import UserTable, read_users, report_unknown
+from propense.features.question import among
+from propense.features.snapshots import Snapshots
 from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.sources import Source
 from propense.io.table import listed
 from propense.partitions import Executor
 from propense.progress import counted, note
 from propense.tasks.activity.fitted import Fitted
+from propense.tasks.activity.vocabulary import seen_by
 
 _WHOLE_LOG_USERS = 100
 """With fewer, what a log lacks may be chance."""
-
-
-def with_own_vocabulary(log: EventLog, question: Question, users: Source, until: int, executor: Executor) -> Snapshots:
-    """The default features, chosen from the events up to a day."""
-    actions = commonest_actions(log, rows_by_action(log, until, executor))
-    table = None
-    attributes: tuple[Attribute, ...] = ()
-    if users is not None:
-        table, seen = read_users(users, log.layout, until), _seen_by(log, until, executor)
-        attributes = fit_attributes(table, seen)
-        report_unknown(table, attributes, seen)
-    vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock, attributes)
-    return Snapshots(log, question, vocabulary, table)
 
 
 def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
@@ -52,7 +39,7 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
         table = users
     elif vocabulary.attributes:
         table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
-        report_unknown(table, vocabulary.attributes, _seen_by(log, log.last_day, executor))
+        report_unknown(table, vocabulary.attributes, seen_by(log, log.last_day, executor))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
     if model.known_actions is not None and log.layout.action:
@@ -99,14 +86,6 @@ def _only_midnight(log: EventLog, executor: Executor) -> bool:
     return log.n_events >= 20 and not any(
         executor.map(lambda own: (own.events.minutes % MINUTES_A_DAY).any(), log.partitions)
     )
-
-
-def _seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:
-    def seen(histories: Histories) -> pl.Series:
-        users = np.flatnonzero(np.diff(histories.starts))
-        return histories.users.gather(users[histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY <= day])
-
-    return pl.concat(executor.map(seen, log.partitions))
 
 
 def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:

@@ -13,8 +13,8 @@ from propense.io.sources import Source
 from propense.partitions import Executor
 from propense.progress import counted, inform, step
 from propense.splits import Part, Split, time_splits
-from propense.tasks.activity.inputs import with_own_vocabulary
 from propense.tasks.activity.sampling import Census, Draw, Drawn, draw, take_census
+from propense.tasks.activity.vocabulary import with_own_vocabulary
 
 _SHARE_OF_SNAPSHOTS, _ROWS_AT_LEAST, _ROWS_AT_MOST = 0.02, 150_000, 400_000
 _VALIDATION_ROWS, _TEST_ROWS = 50_000, 100_000
