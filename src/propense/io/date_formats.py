@@ -20,13 +20,19 @@ _DATES = (
     (r"\d{1,2}([-/ ]?)" + _MONTH + r"(,?[-/ ]?)\d{4}", r"%d\1%B\2%Y"),
     (r"\d{1,2}([-/ ])" + _MONTH + r"([-/ ])\d\d", r"%d\1%B\2%y"),
     (_MONTH + r" \d{1,2}(,?) \d{4}", r"%B %d\1 %Y"),
+    (r"(?:19|20)\d\d([-/_M])(?:0[1-9]|1[0-2])$", r"%Y\1%m"),
+    (r"\d{4}年\d{1,2}月$", "%Y年%m月"),
+    (r"(?:0?[1-9]|1[0-2])([-/])(?:19|20)\d\d$", r"%m\1%Y"),
+    (_MONTH + r"([-/ ])\d{4}$", r"%B\1%Y"),
 )
 _YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?|1[2-9]\d{8}(\d{3}){0,3}")
 """``20260905``, or seconds and finer units since 1970 in the years 2008 to 2033."""
 
 _CLOCK = re.compile(
-    r"(?P<gap>T|,?\s+|:)\d{1,2}:\d\d(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?"
+    r"(?P<gap>T|,?\s+|:)\d{1,2}"
+    # After an hour without minutes, as in 09-10, a minus starts a range of hours and not an offset.
+    r"(?:(?P<minutes>:\d\d)(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?|(?!\s?-))"
     r"(?P<half>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
 )
 
@@ -88,10 +94,14 @@ def holds_only_clock_times(table: Table, column: str) -> bool:
     """Whether a column starts with times of day that have no date."""
     for batch in table.batches([column], 1):
         values = batch.frame[column].head(100)
-        return values.dtype == pl.Time or (
-            is_text(values) and all(_CLOCK.fullmatch(f" {value}") for value in stripped(values).drop_nulls())
-        )
+        return values.dtype == pl.Time or (is_text(values) and all(map(is_clock_time, stripped(values).drop_nulls())))
     return False
+
+
+def is_clock_time(value: str) -> bool:
+    """Return whether the text is a time of day without a date, such as ``14:05`` or ``2 PM``."""
+    clock = _CLOCK.fullmatch(f" {value}")
+    return bool(clock and (clock["minutes"] or clock["half"]))
 
 
 def is_text(values: pl.Series) -> bool:
@@ -119,8 +129,13 @@ def formats_of(value: str, order: str | None) -> tuple[str, str] | None:
     return None
 
 
+def has_offset(clock_format: str) -> bool:
+    """Return whether times in this strptime format state their offset from UTC."""
+    return clock_format.endswith(("%#z", "UTC", "GMT", "Z"))
+
+
 def _clock_format(clock: re.Match[str]) -> str:
-    result = clock["gap"] + ("%I:%M" if clock["half"] else "%H:%M")
+    result = clock["gap"] + ("%I" if clock["half"] else "%H") + (":%M" if clock["minutes"] else "")
     result += (":%S" if clock["seconds"] else "") + ("%.f" if clock["fraction"] else "")
     if clock["half"]:
         result += clock["half"][:-2] + "%p"

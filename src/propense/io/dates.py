@@ -1,7 +1,10 @@
 """Time columns, as minutes since 1970 on the clock of the chosen time zone."""
 
 import datetime as dt
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,15 +15,39 @@ import pyarrow as pa
 from propense.arrays import Ints
 from propense.compiled import kernel
 from propense.errors import InputError
-from propense.io.date_formats import formats_of, is_text, stripped
-from propense.io.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_MINUTE, MINUTES_A_DAY
+from propense.io import numeric_times
+from propense.io.date_formats import DATE_ORDERS, formats_of, has_offset, is_clock_time, is_text, stripped
+from propense.io.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY, MILLISECONDS_A_MINUTE, MINUTES_A_DAY
+from propense.io.numbers import MISSING
 from propense.io.table import Batch
 
 _FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
 _FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_A_DAY
-_SPREADSHEET_EPOCH = (dt.date(1899, 12, 30) - EPOCH).days
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
+_OFFSET_AFTER_MINUTES = r"(:\d\d(?:\.\d+)?(?:\s?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_VERSION, _PADDED = r"^\d{1,2}\.\d{1,2}\.\d{1,2}$", r"^\d\d\.\d\d\.\d\d$"
+"""``5.9.26`` may be a date, but is more often the version of an app. ``05.09.26`` is a date."""
+_SAMPLE_SIZE = 300
+_LEAST_SHARE = 0.8
+"""The share of a sample that must agree with a verdict, which leaves room for a few bad cells in a short one."""
+_USUAL_YEARS = 1973, 2099
+"""Numbers that give other years are hardly times. Seconds since 1970 reach nine digits in 1973."""
+_DAYS_OF_BARE_CLOCKS = [dt.date(1899, 12, 30), dt.date(1899, 12, 31), dt.date(1900, 1, 1)]
+"""The dates that spreadsheets, SQL Server and pandas put before a time of day that has none."""
+
+
+class TimeEvidence(Enum):
+    """How strongly a column's values say that it holds times."""
+
+    DATES = auto()
+    """Typed dates, text written as dates, digits such as 20260905, or time since 1970 in the years 2008 to 2033."""
+    PLAUSIBLE = auto()
+    """Values that are read as times if the column is named as the time, but may as well be IDs or amounts."""
+    CLOCK = auto()
+    """Times of day without a date."""
+    NONE = auto()
+    """Anything else, such as an empty column, small numbers or durations."""
 
 
 def check_timezone(zone: str) -> None:
@@ -117,30 +144,7 @@ def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
 
 
 def _from_numbers(numbers: pl.Series, clock: _Clock) -> pl.Series:
-    """Digits such as ``20260905``, spreadsheet serials, or time since 1970 in any usual unit."""
-    typical = numbers.filter(numbers > 1).median()  # 0 and -1 are placeholders, and may fill a whole batch.
-    typical = typical if isinstance(typical, float) else 1e9
-    for digits in 8, 10, 12, 14:
-        if 1900 <= typical / 10 ** (digits - 4) < 2100:
-            text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "0" * (14 - digits)
-            instants = text.str.to_datetime("%Y%m%d%H%M%S", strict=False)
-            # Epoch seconds of the 2030s have ten such digits too, but few of them spell a date.
-            if 2 * instants.count() > numbers.count():
-                return _from_instants(instants, clock)
-    if 1e7 <= typical < 1e8:  # Avazu's two-digit year, month, day and hour.
-        text = numbers.cast(pl.Int64, strict=False).cast(pl.String) + "00"
-        return _from_instants(text.str.to_datetime("%y%m%d%H%M", strict=False), clock)
-    if 20_000 < typical < 80_000:
-        seconds = ((numbers + _SPREADSHEET_EPOCH) * 86_400).round().cast(pl.Int64, strict=False)
-        return _from_ticks(seconds, 60, clock)
-    if typical < 1e8:
-        return pl.repeat(None, len(numbers), dtype=pl.Int32, eager=True)
-    x = pl.lit(numbers)
-    milliseconds = (
-        pl.when(x < 1e11).then(x * 1e3).when(x < 1e14).then(x).when(x < 1e17).then(x / 1e3).otherwise(x / 1e6)
-    )
-    bounded = milliseconds.clip(_FIRST_MINUTE * 6e4, _LAST_MINUTE * 6e4).cast(pl.Int64, strict=False)
-    return _from_instants(pl.select(bounded.cast(pl.Datetime("ms", "UTC"))).to_series(), clock)
+    return _from_instants(numeric_times.to_datetimes(numbers), clock)
 
 
 def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
@@ -168,11 +172,134 @@ def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
 
 def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
     """Datetimes, in UTC if the format has a zone, and null where the format does not fit."""
-    has_zone = clock_format.endswith(("%#z", "UTC", "GMT", "Z"))
+    has_zone = has_offset(clock_format)
     if date_format == "%Y-%m-%d":
         with suppress(pa.ArrowInvalid):  # Arrow reads strict ISO 8601 ten times as fast, but all rows or none.
             plain = text.to_arrow(compat_level=pl.CompatLevel.oldest())
             return pl.Series(plain.cast(pa.timestamp("us", "UTC" if has_zone else None)))
+    # strptime needs a day beside a month, and minutes beside an hour.
+    if "%d" not in date_format:
+        text, date_format = "01 " + text, "%d " + date_format
+    elif clock_format and "%M" not in clock_format:
+        text, date_format = "00 " + text, "%M " + date_format
     repeats = text.head(1000).n_unique() < 900
     instants = text.str.to_datetime(date_format + clock_format, time_unit="us", strict=False, cache=repeats)
     return instants.dt.replace_time_zone("UTC") if has_zone else instants
+
+
+def time_evidence(values: pl.Series) -> TimeEvidence:
+    """Judge whether a column holds times, from a sample spread over `values`. It never raises.
+
+    A few bad cells or placeholders among the values do not change the verdict.
+    """
+    sample = _sample(values)
+    if sample.is_empty():
+        return TimeEvidence.NONE
+    if sample.dtype == pl.Time or (is_text(sample) and _mostly(pl.Series(map(is_clock_time, sample)))):
+        return TimeEvidence.CLOCK
+    times = _as_written(sample)
+    if not _mostly(times.is_not_null()):
+        return TimeEvidence.NONE
+    if sample.dtype.is_numeric():
+        if _mostly(numeric_times.is_unmistakable(sample, times)):
+            return TimeEvidence.DATES
+        return TimeEvidence.PLAUSIBLE if _mostly(times.dt.year().is_between(*_USUAL_YEARS)) else TimeEvidence.NONE
+    if _mostly(times.dt.date().is_in(_DAYS_OF_BARE_CLOCKS)) and _is_past_midnight(times).any():
+        return TimeEvidence.CLOCK
+    if is_text(sample) and sample.str.contains(_VERSION).all() and not sample.str.contains(_PADDED).all():
+        return TimeEvidence.PLAUSIBLE
+    return TimeEvidence.DATES
+
+
+def has_time_of_day(values: pl.Series) -> bool:
+    """Return whether a column tells the hour: it holds times of day, or times that are not all at midnight.
+
+    Midnight is on the clock that the times are written in. Only a sample spread over `values` is looked at.
+    """
+    evidence = time_evidence(values)
+    if evidence in (TimeEvidence.CLOCK, TimeEvidence.NONE):
+        return evidence is TimeEvidence.CLOCK
+    return _is_past_midnight(_as_written(_sample(values))).any()
+
+
+def _sample(values: pl.Series) -> pl.Series:
+    """Return values from all over a column, without empty cells and placeholders, and with numeric text as numbers."""
+    if not (is_text(values) or values.dtype.is_numeric() or values.dtype in (pl.Date, pl.Datetime, pl.Time)):
+        return pl.Series(dtype=pl.String)
+    sample = values.drop_nulls()
+    if len(sample) > _SAMPLE_SIZE:
+        # A fixed stride could keep step with the rows, and meet only the midnights of an hourly table.
+        sample = sample.sample(_SAMPLE_SIZE, seed=0)
+    if is_text(sample):
+        sample = stripped(sample).drop_nulls()
+        sample = sample.filter(~sample.str.to_lowercase().is_in([*MISSING, "0", "-1"]))
+        if not _is_numeric_text(sample):
+            return sample
+    elif not sample.dtype.is_numeric():
+        return sample
+    numbers = sample.cast(pl.Float64, strict=False)
+    return numbers.filter(~numbers.is_in([0.0, -1.0, np.nan]).fill_null(value=False))
+
+
+def _as_written(sample: pl.Series) -> pl.Series:
+    """Parse a sample under any order of day and month, ignoring offsets. What is no time becomes null."""
+    if sample.dtype.is_numeric():
+        sample = numeric_times.to_datetimes(sample)
+    if not is_text(sample):
+        times = sample.dt.replace_time_zone(None) if sample.dtype == pl.Datetime else sample
+        return times.cast(pl.Datetime("ms"), strict=False)
+    text = sample.str.replace(_OFFSET_AFTER_MINUTES, "${1}")
+    times = pl.repeat(None, len(text), dtype=pl.Datetime("ms"), eager=True)
+    for order in DATE_ORDERS:
+        rows_by_format = defaultdict(list)
+        for row in times.is_null().arg_true():
+            if formats := formats_of(text[row], order):
+                rows_by_format[formats].append(row)
+        for formats, rows in rows_by_format.items():
+            times.scatter(rows, _as_written(_parse(text.gather(rows), *formats)))
+    return times
+
+
+def _mostly(holds: pl.Series) -> bool:
+    return holds.sum() >= _LEAST_SHARE * len(holds)
+
+
+def _is_past_midnight(times: pl.Series) -> pl.Series:
+    return times.cast(pl.Int64) % MILLISECONDS_A_DAY != 0
+
+
+def join_date_and_clock(dates: pl.Series, clocks: pl.Series) -> pl.Series:
+    """Join a column of dates and one of times of day into text that `to_minutes` and `to_milliseconds` read.
+
+    An empty clock means midnight, and an empty date gives an empty time. Dates in text keep their order of day and
+    month. A value that cannot be read stays as it is written, so that the error about it shows it.
+    """
+    date_text, clock_text = _map_distinct(dates, _date_text), _map_distinct(clocks, _clock_text)
+    return (date_text + (" " + clock_text).fill_null("")).alias(dates.name)
+
+
+def _map_distinct(values: pl.Series, to_text: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Apply `to_text` once to each distinct value, since a log has far fewer days or clock times than rows."""
+    if values.null_count() == len(values):
+        return pl.repeat(None, len(values), dtype=pl.String, eager=True)
+    values = values.cast(pl.String) if is_text(values) else values
+    distinct = values.drop_nulls().unique(maintain_order=True)
+    return values.replace_strict(distinct, to_text(distinct), default=None, return_dtype=pl.String)
+
+
+def _date_text(dates: pl.Series) -> pl.Series:
+    if dates.dtype in (pl.Date, pl.Datetime):
+        return dates.dt.to_string("%Y-%m-%d")
+    text = stripped(dates.fill_nan(None) if dates.dtype.is_float() else dates)
+    days = numeric_times.to_datetimes(text.cast(pl.Float64, strict=False)).dt.to_string("%Y-%m-%d")
+    return days.fill_null(text.str.replace(r"(T|,?\s+|:)\d{1,2}:\d\d.*$", ""))
+
+
+def _clock_text(clocks: pl.Series) -> pl.Series:
+    if clocks.dtype == pl.Duration:  # pandas and MySQL's drivers hold a time of day as the time since midnight.
+        clocks = clocks.dt.total_nanoseconds().cast(pl.Time, strict=False).cast(pl.String).fill_null("24:00 or more")
+    if clocks.dtype in (pl.Time, pl.Datetime):
+        return clocks.dt.to_string("%H:%M:%S%.3f")
+    text = stripped(clocks.fill_nan(None) if clocks.dtype.is_float() else clocks)
+    text = text.str.replace(r"^(\d{4}-\d\d-\d\d[T ]|T)", "").str.replace(r"^(\d{1,2})(\.0*)?$", "${1}:00")
+    return text.str.replace(r"^(\d:)", "0${1}")  # Two digits make it ISO 8601, which is read fastest.
