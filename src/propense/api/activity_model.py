@@ -19,6 +19,7 @@ from propense.partitions import Executor
 from propense.progress import inform
 from propense.report import content
 from propense.tasks.activity.contacts import ContactEffect, contact_effect, with_holdout
+from propense.tasks.activity.coverage import check_for_grades, check_for_scores
 from propense.tasks.activity.evaluate import Evaluation, evaluate
 from propense.tasks.activity.explain import explain
 from propense.tasks.activity.fitted import Fitted
@@ -71,20 +72,21 @@ class ActivityModel(Model):
 
     def score(
         self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
-        seed: int = 0, reasons: int = 3, users: Source = None, **options: Any,
+        seed: int = 0, reasons: int = 3, users: Source = None, force: bool = False, **options: Any,
     ) -> pl.DataFrame:  # fmt: skip
         """Every user's probability, status, value at risk, segment and `reasons`, the most at risk first.
 
         `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows. `holdout` marks
-        that share of the users as a control group, by their IDs and the `seed`.
+        that share of the users as a control group, by their IDs and the `seed`. `force` scores a log that looks like a
+        broken export: one that ends before `as_of`, or lacks most of the rows of its last days.
         """
         options |= {"as_of": as_of, "top": top, "holdout": holdout, "seed": seed, "reasons": reasons, "users": users}
-        return pl.concat(self.score_in_batches(events, **options))
+        return pl.concat(self.score_in_batches(events, force=force, **options))
 
     def score_in_batches(
         self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
         seed: int = 0, reasons: int = 3, users: Source = None, threads: int | None = None, cluster: Any = None,
-        **layout: str | None,
+        force: bool = False, **layout: str | None,
     ) -> Iterable[pl.DataFrame]:  # fmt: skip
         """`score`, for `propense.write`."""
         if top is not None and top < 1:
@@ -92,6 +94,8 @@ class ActivityModel(Model):
         check_number(reasons := plain(reasons))
         executor = to_executor(threads, cluster)
         log = self.read(events, as_of, layout, executor)
+        if not force:
+            check_for_scores(log, self.fitted, executor)
         scores = score(self.fitted, log, users, reasons, executor, top)
         inform(f"The scoring day is {to_date(log.last_day)}.")
         return (
@@ -102,11 +106,14 @@ class ActivityModel(Model):
 
     def explain(
         self, events: Source, id: str | int, *, as_of: Day | None = None, users: Source = None,  # noqa: A002
-        threads: int | None = None, **layout: str | None,
+        threads: int | None = None, force: bool = False, **layout: str | None,
     ) -> Explanation:  # fmt: skip
         """One user's timeline, the contributions to their score, and how it moves as trees are added."""
         executor = Executor.local(threads)
-        return explain(self.fitted, self.read(events, as_of, layout, executor), users, str(id), executor)
+        log = self.read(events, as_of, layout, executor)
+        if not force:
+            check_for_scores(log, self.fitted, executor)
+        return explain(self.fitted, log, users, str(id), executor)
 
     def evaluate(
         self,
@@ -116,19 +123,29 @@ class ActivityModel(Model):
         users: Source = None,
         threads: int | None = None,
         cluster: Any = None,
+        force: bool = False,
         **layout: str | None,
     ) -> Evaluation:
-        """Grade the model on the scoring days of `events` that come after its training."""
+        """Grade the model on the scoring days of `events` that come after its training.
+
+        `force` goes on although the log stops before the end of `as_of`.
+        """
         executor = to_executor(threads, cluster)
-        return evaluate(self.fitted, self.read(events, as_of, layout, executor), users, executor)
+        log = self.read(events, as_of, layout, executor)
+        if as_of is not None and not force:
+            check_for_grades(log, self.fitted, executor)
+        return evaluate(self.fitted, log, users, executor)
 
     def evaluate_list(
         self, events: Source, contacts: Source, *, as_of: Day | None = None, threads: int | None = None,
-        **layout: str | None,
+        force: bool = False, **layout: str | None,
     ) -> ContactEffect:  # fmt: skip
         """Whether contacting helped. `contacts` came from `score` with a `holdout`, and `events` cover its horizon."""
         executor = Executor.local(threads)
-        return contact_effect(contacts, self.read(events, as_of, layout, executor), self.fitted.question, executor)
+        log = self.read(events, as_of, layout, executor)
+        if as_of is not None and not force:
+            check_for_grades(log, self.fitted, executor)
+        return contact_effect(contacts, log, self.fitted.question, executor)
 
     def live(self, *, users: Source = None, items: Source = None) -> Live:
         """The model, ready to answer requests."""

@@ -18,7 +18,7 @@ _OWN = {
     "out": o.option(str, "FILE", "Write each day's scores here too: a file or ADDRESS#TABLE.", _PANEL),
     "restore": o.option(str, "DAY", "Put the model of this day back in use.", _PANEL),
     "redo": o.option(str, "DAY", "Do the days from this one on again, as after a repair of the data.", _PANEL),
-    "force": o.flag("--force", "Go on although the log ends early or has lost its volume.", _PANEL),
+    "force": o.flag("--force", "Go on although the log looks like a broken export.", _PANEL),
 }
 # Without their defaults, so that one which is not given leaves what the folder remembers.
 _OF_TRAIN = {

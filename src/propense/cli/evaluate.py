@@ -16,6 +16,7 @@ Contacts = Annotated[
 @o.taking(
     {"contacts": (Contacts, None), "top": o.option(int, "K", "For a match model, the length of a list.")},
     o.FOR_MODEL,
+    o.FORCE,
     o.CLUSTER,
 )
 def evaluate(model: o.Model, data: o.Data, as_json: o.Json = False, **options: Any) -> None:

@@ -9,7 +9,7 @@ from propense.cli import options as o
 from propense.cli.results import tell
 
 
-@o.taking(o.AT_POSITION, o.FOR_MODEL)
+@o.taking(o.AT_POSITION, o.FOR_MODEL, o.FORCE)
 def explain(
     model: o.Model,
     data: o.Data,

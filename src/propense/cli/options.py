@@ -149,11 +149,12 @@ FOR_MODEL: Group = {
     "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], **_NOTATION,
 }  # fmt: skip
 """For data that a saved model reads."""
+FORCE: Group = {"force": flag("--force", "Go on although the log looks like a broken export.")}
 CLUSTER: Group = {"cluster": option(str, "ADDRESS", "Run on the workers of this Dask scheduler.")}
 AT_POSITION: Group = {"at_position": option(str, "VALUE", "Score every impression as if it stood there, for ranking.")}
 
 _OF_TASKS = {
-    "activity": {*LOG, "top", "holdout", "seed", "reasons", "contacts"},
+    "activity": {*LOG, *FORCE, "top", "holdout", "seed", "reasons", "contacts"},
     "clicks": {"users", *_ITEMS, *_THREADS, *_NOTATION, *AT_POSITION, "reasons"},
     "match": {*INTERACTIONS, *AT_POSITION, "top", "allow", "keep_seen", "source", "rank_with"},
 }

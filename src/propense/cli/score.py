@@ -19,7 +19,7 @@ _SCORING = {
 }
 
 
-@o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL, o.CLUSTER)
+@o.taking(_SCORING, o.AT_POSITION, o.FOR_MODEL, o.FORCE, o.CLUSTER)
 def score(model: o.Model, data: o.Data, out: o.TableOut = None, **options: Any) -> None:
     """Give every user's chance of coming back, every impression's chance of a click, or every user's best items."""
 

@@ -1,7 +1,7 @@
 """Which days a log really covers: stray dates aside, and an unfinished last day too."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from propense.team import ALONE, Team
 
 _STRAY_SHARE, _STRAY_THINNESS, _SHORTEST_STRAY_SPAN = 0.05, 20, 4
 _OLD_HISTORY_DAYS = 3650
-_WEEKS_COMPARED = 8
+WEEKS_COMPARED = 8
+_LOWEST_NEW_LEVEL, _LEAST_OF_WEEK_BEFORE = 0.15, 0.75
+"""A fall to under 15% of the usual volume is no level to get used to. A smaller one is, once it has held for a week."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,14 @@ class Volume:
 
     days: Ints
     rows: Ints
+    first_day: int | None = None
+    """The log's start, before which its days say nothing of what is usual."""
+    by_minute: Mapping[int, Ints] = field(default_factory=dict)
+    """The rows in each minute of each recent day that has any, if the log has times of day."""
+
+    def between(self, first_day: int, last_day: int) -> int:
+        """Return the rows from one day to another, both included."""
+        return int(self.rows[(self.days >= first_day) & (self.days <= last_day)].sum())
 
     def on(self, days: Ints) -> Ints:
         """The rows on each of `days`."""
@@ -120,52 +130,64 @@ def _listed(days: Ints) -> str:
     return ", ".join(named) + " and others" * (len(days) > 5)
 
 
-def last_complete_day(volume: Volume, period: Period, by_minute: Callable[[int, int], Ints] | None) -> int:
-    """The last day that looks like its weekday usually does, in volume and in closing time.
-
-    `by_minute(first_day, n_days)` gives the rows in each minute, ``(n_days, 1440)``, if times are known.
-    """
+def last_complete_day(volume: Volume, period: Period) -> int:
+    """Return the last day that looks like its weekday usually does, in volume and in closing time."""
     days = volume.days[(volume.days >= period.first_day) & (volume.days <= period.last_day)]
     while len(days) > 1:
         day = int(days[-1])
-        weeks_before = np.arange(day - 7, period.first_day - 1, -7)[:_WEEKS_COMPARED]
-        like = weeks_before if len(weeks_before) else days[:-1]
-        rows, usual = int(volume.on(days[-1:])[0]), volume.on(like)
-        reason = _too_few(rows, usual)
-        if by_minute is not None:
-            minutes = by_minute(int(like.min()), day + 1 - int(like.min()))
-            reason = _too_early(minutes[-1], minutes[like - like.min()]) or reason
-        if not reason:
+        if not (reason := why_unfinished(volume, day)):
             return day
         note(
             f"{to_date(day)} looks unfinished, so it is left out: {reason}. "
-            f"--as-of {to_date(day)} declares it complete."
+            f"If it is complete, give --as-of {to_date(day)}, and --force too for scores or grades."
         )
         # A few stragglers say nothing of when the export stopped, so the day before is judged too.
         days = days[:-1]
-        if rows > 0.02 * np.median(usual):
+        if volume.between(day, day) > 0.02 * np.median(volume.on(_comparable_days(volume, day))):
             break
     return int(days[-1])
 
 
+def why_unfinished(volume: Volume, day: int) -> str | None:
+    """Say how a day falls short of its weekday in closing time or in volume, or return None if it does not."""
+    rows, comparable = volume.between(day, day), _comparable_days(volume, day)
+    if not rows or not len(comparable):
+        return None
+    if day in volume.by_minute:
+        usual = [volume.by_minute[other] for other in comparable.tolist() if other in volume.by_minute]
+        if usual and (reason := _too_early(volume.by_minute[day], np.array(usual))):
+            return reason
+    return _too_few(rows, volume.on(comparable))
+
+
+def _comparable_days(volume: Volume, day: int) -> Ints:
+    """Return the same weekday in the weeks before or, in the log's first week, all earlier days, the latest first."""
+    first_day = volume.days[0] if volume.first_day is None else volume.first_day
+    weeks_before = np.arange(day - 7, first_day - 1, -7)[:WEEKS_COMPARED]
+    return weeks_before if len(weeks_before) else volume.days[(volume.days >= first_day) & (volume.days < day)][::-1]
+
+
 def _too_few(rows: int, usual: Ints) -> str | None:
     typical = float(np.median(usual))
-    beyond_chance = typical - rows > 4 * np.sqrt(typical) and np.log1p(typical) - np.log1p(rows) > 3 * _spread(usual)
-    if rows < min(0.6 * typical, np.quantile(usual, 0.2)) and beyond_chance:
+    beyond_chance = typical - rows > 4 * np.sqrt(typical) and np.log1p(typical) - np.log1p(rows) > 3 * log_spread(usual)
+    is_low = rows < min(0.6 * typical, np.quantile(usual, 0.2))
+    if is_low and beyond_chance and not is_new_level(rows, usual[0], typical):
         return f"it has {counted(rows, 'row')} where {typical:,.0f} are usual"
     return None
 
 
-def _spread(rows: Ints) -> float:
-    """A robust standard deviation of log volume."""
+def is_new_level(rows: int, week_before: int, usual: float) -> bool:
+    """Tell whether fewer rows than usual only continue the level of the week before."""
+    return bool(min(rows, week_before) >= _LOWEST_NEW_LEVEL * usual and rows >= _LEAST_OF_WEEK_BEFORE * week_before)
+
+
+def log_spread(rows: Ints) -> float:
+    """Return a robust standard deviation of log volume."""
     logs = np.log1p(rows)
     return 1.48 * float(np.median(np.abs(logs - np.median(logs))))
 
 
 def _too_early(today: Ints, usual: Ints) -> str | None:
-    usual = usual[usual.any(axis=1)]
-    if not len(usual):
-        return None
     closed = int(np.flatnonzero(today)[-1])
     later = usual[:, closed + 1 :]
     share = float(np.median(later.sum(axis=1) / usual.sum(axis=1)))

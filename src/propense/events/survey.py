@@ -1,5 +1,7 @@
 """Counts a log's events by day and by minute, to find the period that it covers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from propense.arrays import Ints
@@ -9,7 +11,9 @@ from propense.events.period import Period, Volume, last_complete_day, without_st
 from propense.io.days import MINUTES_A_DAY
 from propense.partitions import Executor
 
-_CLOCK_DAYS, _FARTHEST_DAYS = 56, 25 * 365
+CLOCK_DAYS, _FARTHEST_DAYS = 56, 25 * 365
+_DAYS_BY_MINUTE = 64
+"""Enough to compare any day of the last week with the eight weeks before it."""
 
 
 def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Volume, Period, int, bool]:
@@ -26,18 +30,19 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
 
         return np.sum(executor.map(of_share, shares), axis=0)  # type: ignore[no-any-return]
 
-    def by_minute(first_day: int, n_days: int) -> Ints:
-        return tally(first_day, n_days, MINUTES_A_DAY)
-
     ends = executor.map(lambda share: [end(piece) for piece in share for end in (np.min, np.max)], shares)
     first, last = (int(end(map(end, ends))) // MINUTES_A_DAY for end in (min, max))
     by_day = tally(first, last + 1 - first, 1).ravel()
     volume = Volume(np.flatnonzero(by_day) + first, by_day[by_day > 0])
     period = without_strays(volume, end_is_given=as_of is not None)
+    recent_days = range(period.last_day + 1 - _DAYS_BY_MINUTE, period.last_day + 1)
+    recent = tally(recent_days[0], len(recent_days), MINUTES_A_DAY)
     # Daily totals stamped with one hour (or two, across a change of the clocks) have no real times.
-    has_clock = bool(np.count_nonzero(by_minute(period.last_day + 1 - _CLOCK_DAYS, _CLOCK_DAYS).sum(axis=0)) > 2)
+    has_clock = bool(np.count_nonzero(recent[-CLOCK_DAYS:].sum(axis=0)) > 2)
+    by_minute = {day: rows for day, rows in zip(recent_days, recent, strict=True) if has_clock and rows.any()}
+    volume = replace(volume, first_day=period.first_day, by_minute=by_minute)
     if as_of is None:
-        as_of = last_complete_day(volume, period, by_minute if has_clock else None)
+        as_of = last_complete_day(volume, period)
     return volume, period, as_of, has_clock
 
 

@@ -17,14 +17,15 @@ from propense.io.sources import Source, open_table
 from propense.partitions import Executor
 from propense.progress import counted, inform
 from propense.tasks.activity.contacts import with_holdout
+from propense.tasks.activity.coverage import check_ids_continue
 from propense.tasks.activity.evaluate import evaluate
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.inputs import first_scoring_day, with_model
 from propense.tasks.activity.score import score
 from propense.tasks.daily.folder import Folder
-from propense.tasks.daily.guards import rows_between
-from propense.tasks.daily.journal import DayRecord, Journal
-from propense.tasks.daily.users import grade_ledger, last_week, ledger_of
+from propense.tasks.daily.guards import check_users_kept
+from propense.tasks.daily.journal import Baseline, DayRecord, Journal
+from propense.tasks.daily.users import LEDGER_COLUMNS, expected_users, grade_ledger, last_week, ledger_of
 from propense.tasks.daily.watch import note_drift
 
 
@@ -36,7 +37,7 @@ class ActivityRoutine(Routine):
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
     ) -> None:
-        super().__init__(folder, journal, options, executor)
+        super().__init__(data, folder, journal, options, executor)
         self._holdout, self._users = options.get("holdout"), options.get("users")
         layout = {field.name: options.get(field.name) for field in fields(Layout)}
         self._table = open_table(data, options.get("encoding"))
@@ -69,11 +70,29 @@ class ActivityRoutine(Routine):
         """See `Routine.grade`."""
         for record in self.journal.days:
             question, own = self.model.fitted.question, numbered(record.day)
-            rows = rows_between(self.volume, own + 1, own + question.horizon)
+            rows = self.volume.between(own + 1, own + question.horizon)
             is_covered = self.first_day <= own + 1 and own + question.horizon <= day
-            is_due = is_covered and record.rows and (not record.grades or rows > record.graded_rows)
-            if is_due and (ledger := self.folder.kept(f"scores-{record.day}")) is not None:
-                self.set_grades(record, rows, grade_ledger(ledger, self._log, question, own, self.executor))
+            is_due = is_covered and record.rows and (not record.grades or self.needs_grading(record, rows, own + 1))
+            if not is_due or (ledger := self._ledger(record.day)) is None:
+                continue
+            if grades := grade_ledger(ledger, self._log, question, own, self.executor):
+                self.set_grades(record, rows, grades)
+            elif record.grades:
+                record.graded_rows = rows  # The earlier grade stands, and is not tried again on the same rows.
+
+    def compare(self, baseline: Baseline, day: int) -> None:
+        """Also refuse a log that lacks the users who were scored then."""
+        super().compare(baseline, day)
+        if (ledger := self._ledger(baseline.day)) is not None:
+            present = pl.concat(self.executor.map(lambda histories: histories.users, self._log.partitions))
+            check_users_kept(expected_users(ledger, self._log), present, numbered(baseline.day))
+
+    def check_new_days(self, after: int, day: int) -> None:
+        """Refuse IDs that change within those days."""
+        check_ids_continue(self._log, after, day, self.executor)
+
+    def _ledger(self, day: str) -> pl.DataFrame | None:
+        return self.folder.kept(f"scores-{day}", LEDGER_COLUMNS)
 
     def can_score(self, day: int) -> bool:
         """See `Routine.can_score`."""
@@ -88,8 +107,13 @@ class ActivityRoutine(Routine):
         return replace(self._log, last_day=day)
 
     def _train(self, day: int) -> ActivityModel:
+        """Days after the log's end, which only a closure or force lets through, are not learned as absence."""
         return train_activity(
-            self._table, as_of=named(day), previous=self.model, threads=self.executor.threads, **self.options
+            self._table,
+            as_of=named(min(day, self.end)),
+            previous=self.model,
+            threads=self.executor.threads,
+            **self.options,
         )
 
     def _challenge(self, day: int, reason: str) -> None:
@@ -120,7 +144,8 @@ class ActivityRoutine(Routine):
         model, folder = self.model.fitted, self.folder
         scores = score(model, self._on(day), self._users, 3, self.executor).whole()
         scores = with_holdout(scores, self._holdout, model.learner.seed) if self._holdout else scores
-        before = folder.kept(f"scores-{named(day - 1)}")
+        # After a forced change of the data or its repair, yesterday's ledger may be of other users or other IDs.
+        before = None if self.outdated_day == named(day - 1) else self._ledger(named(day - 1))
         if before is None:
             log = replace(self._on(day - 1), first_day=min(self.first_day, model.training.first_day))
             before = ledger_of(score(model, log, self._users, 0, self.executor).whole())

@@ -23,8 +23,8 @@ from propense.partitions import Executor
 from propense.progress import inform
 from propense.tasks.daily.days import Days
 from propense.tasks.daily.folder import Folder
-from propense.tasks.daily.guards import rows_between
-from propense.tasks.daily.journal import DayRecord, Journal
+from propense.tasks.daily.guards import check_day_kept
+from propense.tasks.daily.journal import Baseline, DayRecord, Journal
 from propense.tasks.daily.watch import grades_of, note_drift
 
 _KEPT_RESUMED, _DRIFT_ROWS = 7, 20_000
@@ -38,7 +38,7 @@ class ClickRoutine(Routine):
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
     ) -> None:
-        super().__init__(folder, journal, options, executor)
+        super().__init__(data, folder, journal, options, executor)
         self._window = options.get("window", 28)
         written = Notation().changed({field.name: options.get(field.name) for field in fields(Notation)})
         self._days = days = Days(
@@ -59,7 +59,7 @@ class ClickRoutine(Routine):
             self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
             self.decide(day, "Trained the first model, on the days before.")
             inform(self.model.summary())
-        record = DayRecord(named(day), self.journal.model, rows_between(self.volume, day, day), None)
+        record = DayRecord(named(day), self.journal.model, self.volume.between(day, day), None)
         if not record.rows:
             return record
         try:
@@ -94,11 +94,18 @@ class ClickRoutine(Routine):
         """Late rows are graded with the day's model, while that is kept. They are learned at the next refit."""
         for record in self.journal.days:
             evidence, path = self._days.evidence[own := numbered(record.day)], self.folder.model(record.model)
-            if evidence > record.graded_rows and path.exists():
+            if self.needs_grading(record, evidence, own) and path.exists():
                 with suppress(InputError):  # That model may read a column that has since gone.
                     chances, y = self._score(load(path), own, publish=True)
                     record.rows, record.predicted = len(y), float(chances.mean())
                     self.set_grades(record, evidence, _graded(chances, y))
+
+    def compare(self, baseline: Baseline, day: int) -> None:
+        """Also refuse a table that has lost rows of the day that was scored then."""
+        super().compare(baseline, day)
+        for record in self.journal.days:
+            if record.day == baseline.day and numbered(record.day) > self.first_day:
+                check_day_kept(self.volume, numbered(record.day), record.rows)
 
     def _learn(self, day: int, record: DayRecord) -> None:
         model, is_afresh = self.model, False
@@ -124,7 +131,7 @@ class ClickRoutine(Routine):
 
     def _fit(self, last_day: int) -> ClickModel:
         first_day = max(last_day + 1 - self._window, self.first_day)
-        if not rows_between(self.volume, first_day, last_day):
+        if not self.volume.between(first_day, last_day):
             raise InputError(
                 f"Training needs rows from the {self._window} days up to {named(last_day)}, and there are none."
             )

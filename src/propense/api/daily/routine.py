@@ -11,14 +11,16 @@ import polars as pl
 from propense.api.loading import load
 from propense.errors import InputError
 from propense.events.period import Volume
+from propense.health.guards import BrokenExportError, check_end, check_scoring_day, check_volume
 from propense.io.days import to_date, to_day
 from propense.io.output import Destination, write_table
+from propense.io.sources import Source
 from propense.metrics.grades import Grades
 from propense.partitions import Executor
 from propense.progress import counted, inform, note
 from propense.tasks.daily import guards
 from propense.tasks.daily.folder import Folder
-from propense.tasks.daily.journal import DayRecord, Journal
+from propense.tasks.daily.journal import Baseline, DayRecord, Journal
 from propense.tasks.daily.watch import has_slipped
 
 OWN_OPTIONS = "retrain_every", "window", "out", "holdout"
@@ -49,18 +51,23 @@ class Routine(ABC):
     reads_history: bool
     """Whether scores depend on how far back the data goes."""
 
-    def __init__(self, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor) -> None:
+    def __init__(
+        self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
+    ) -> None:
         self.folder, self.journal, self.executor = folder, journal, executor
         self.options = {name: value for name, value in options.items() if name not in OWN_OPTIONS}
         self.retrain_every = options.get("retrain_every", self.retrain_every)
         self._out = (
-            Destination(options["out"], self.options.get("users"), self.options.get("items"))
+            Destination(options["out"], data, self.options.get("users"), self.options.get("items"))
             if options.get("out")
             else None
         )
         self.model: Any = load(folder.model(journal.model)) if journal.model else None
         self.sides = {name: self.options[name] for name in ("users", "items") if name in self.options}
         self.regraded: list[str] = []
+        self.outdated_day: str | None = None
+        """The previous run's day, if the data no longer agrees with what that run saw."""
+        self._is_repaired = False
 
     def run(self, as_of: int | None, *, force: bool) -> list[DayRecord]:
         """Do every day that is not done, up to `as_of` or the last complete one."""
@@ -68,6 +75,8 @@ class Routine(ABC):
         previous = numbered(journal.days[-1].day) if journal.days else None
         if previous is not None and as_of is not None and day < numbered(journal.days[0].day):
             raise InputError(f"--as-of {named(day)} lies before this folder's first day, {journal.days[0].day}.")
+        if previous is not None:
+            self._guard_past(day, force=force)
         if not force:
             self._guard(day, previous)
         done = []
@@ -76,8 +85,10 @@ class Routine(ABC):
                 note(f"{named(own)} is passed over: the data no longer has enough history before it.")
                 continue
             journal.days.append(record := self.do(own, force=force))
-            journal.recent_rows = guards.rows_between(self.volume, own + 1 - guards.RECENT_DAYS, own)
+            journal.recent_rows = self.volume.between(own + 1 - guards.RECENT_DAYS, own)
             journal.fortnights = guards.fortnights(self.volume, self.first_day, own)
+            if self._is_repaired:
+                journal.before_force = None
             self.folder.save(journal)
             done.append(record)
         if not done and previous is not None:
@@ -86,18 +97,56 @@ class Routine(ABC):
         return done
 
     def _guard(self, day: int, previous: int | None) -> None:
-        guards.check_end(self.volume, self.end, day, "--as-of")
-        if previous is not None:
-            guards.check_end(self.volume, self.end, previous, "the previous run")
-            guards.check_past(self.volume, previous, self.journal.recent_rows)
-            # An export may roll, by the day or by the month.
-            may_drop = 3 + max(day - previous, 0) // 14 if self.reads_history else math.inf
-            now = guards.fortnights(self.volume, self.first_day, previous)
-            guards.check_history(now, self.journal.fortnights, previous, may_drop)
+        """Refuse data that looks broken in itself, on `day` or on the days since the `previous` run."""
+        check_end(self.volume, self.end, day)
         if day >= self.last_day:
             guards.check_trickle(self.volume, self.end)
-        for own in range(day, day - 1 if previous is None else previous, -1):
-            guards.check_volume(self.volume, own, self.end)
+        if previous is not None and day <= previous:
+            return
+        check_scoring_day(self.volume, self.end, day)
+        for missed in range(day - 1, day if previous is None else previous, -1):
+            check_volume(self.volume, self.end, missed)
+        self.check_new_days(day - guards.RECENT_DAYS if previous is None else previous, day)
+
+    def _guard_past(self, day: int, *, force: bool) -> None:
+        """Refuse data that disagrees with the previous run, unless it is the repair of what was forced since."""
+        journal = self.journal
+        if journal.before_force and day - numbered(journal.before_force.day) > guards.RECENT_DAYS:
+            journal.before_force = None
+        try:
+            check_end(self.volume, self.end, numbered(journal.days[-1].day), "the previous run")
+            self.compare(journal.baseline, day)
+        except BrokenExportError:
+            self.outdated_day = journal.days[-1].day
+            if journal.before_force and self._agrees(journal.before_force, day):
+                self._is_repaired = True
+                first_forced = named(numbered(journal.before_force.day) + 1)
+                note(
+                    f"The data is again as it was before --force. To score those days anew, use --redo {first_forced}."
+                )
+            elif force:
+                journal.before_force = journal.before_force or journal.baseline
+            else:
+                raise
+
+    def _agrees(self, baseline: Baseline, day: int) -> bool:
+        try:
+            check_end(self.volume, self.end, numbered(self.journal.days[-1].day))
+            self.compare(baseline, day)
+        except BrokenExportError:
+            return False
+        return True
+
+    def compare(self, baseline: Baseline, day: int) -> None:
+        """Refuse data for `day` that has lost much of what an earlier run saw."""
+        then = numbered(baseline.day)
+        guards.check_past(self.volume, then, baseline.recent_rows)
+        # An export may roll, by the day or by the month.
+        may_drop = 3 + max(day - then, 0) // 14 if self.reads_history else math.inf
+        guards.check_history(guards.fortnights(self.volume, self.first_day, then), baseline.fortnights, then, may_drop)
+
+    def check_new_days(self, after: int, day: int) -> None:  # noqa: B027
+        """Apply the task's own guards to the days that no run has seen."""
 
     def is_ordinary(self, day: int) -> bool:
         """Whether a day's grades say anything of the model."""
@@ -122,6 +171,12 @@ class Routine(ABC):
     @abstractmethod
     def grade(self, day: int) -> None:
         """Every day whose labels are known by `day`, unless it has been graded on all the rows that the data has."""
+
+    def needs_grading(self, record: DayRecord, rows: int, first_day: int) -> bool:
+        """Tell whether a day's labels, which lie in `rows` from `first_day` on, have changed since it was graded."""
+        # A rolling export may start in the middle of its first day.
+        has_shrunk = self.first_day < first_day and guards.is_loss(record.graded_rows - rows, record.graded_rows)
+        return rows > record.graded_rows or (rows > 0 and has_shrunk)
 
     def set_grades(self, record: DayRecord, rows: int, grades: dict[str, float | None]) -> None:
         """`rows` are those of the days graded on."""

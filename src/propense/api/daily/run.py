@@ -11,6 +11,7 @@ import polars as pl
 from propense.api.arguments import Day, optional_day
 from propense.api.daily.activity import ActivityRoutine
 from propense.api.daily.clicks import ClickRoutine
+from propense.api.daily.destination import claim_out, remembered_out
 from propense.api.daily.options import settle
 from propense.api.daily.routine import named
 from propense.api.loading import load
@@ -54,7 +55,7 @@ class DailyRun:
             lines.append(
                 f"Graded up to {own['day']}: {own['predicted']:.3f} expected, {own['observed']:.3f} observed, {loss}."
             )
-        lines += [f"Regraded {counted(len(self.regraded), 'day')}, for late events."] * bool(self.regraded)
+        lines += [f"Regraded {counted(len(self.regraded), 'day')}, whose events have changed."] * bool(self.regraded)
         return "\n".join([*lines, f"The model in use has learned through {self.model}."])
 
     def to_dict(self) -> dict[str, Any]:
@@ -79,7 +80,7 @@ def daily(
         data: The whole event log; or, with ``label`` and ``time``, impressions.
         dir: The folder that holds the models, the scores and the report.
         as_of: The day to do, declared complete.
-        force: Go on although the log ends early or has lost most of its volume.
+        force: Go on although the log looks like a broken export.
         restore: Put the model that learned through this day back in use. It needs no `data`.
         redo: Do the days from this one on again, as after a repair of the data.
         threads: By default, all cores.
@@ -102,6 +103,10 @@ def daily(
             check_output(Path(options["out"]), data)
     with locked(path) as folder, without_repeats():
         journal, settled = settle(folder.journal(), options)
+        if options.get("out") is not None:
+            claim_out(folder, journal)
+        elif data is not None:
+            settled["out"] = remembered_out(folder, journal)
         if restore is not None:
             _restore(folder, journal, named(to_day(restore, "--restore")))
         if redo is not None:

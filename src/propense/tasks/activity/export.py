@@ -10,6 +10,7 @@ from propense.io.days import to_date
 from propense.io.pieces import Scattered
 from propense.partitions import Executor
 from propense.progress import note, step
+from propense.tasks.activity.coverage import check_for_labels
 
 
 def default_days(log: EventLog, horizon: int) -> Ints:
@@ -20,6 +21,7 @@ def default_days(log: EventLog, horizon: int) -> Ints:
 def export(snapshots: Snapshots, days: Ints, executor: Executor) -> Scattered:
     """User, ``as_of``, the features and ``label``, which is null where the horizon passes the log's end."""
     log = snapshots.log
+    check_for_labels(log, snapshots.question, executor)
     if days[-1] > log.last_day:
         note(f"The log is complete only up to {to_date(log.last_day)}, so later snapshots may lack events.")
     if days[0] < log.first_day:

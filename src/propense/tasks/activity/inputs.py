@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from propense.errors import InputError
 from propense.events.history import EventLog
+from propense.events.survey import CLOCK_DAYS
 from propense.features.actions import rows_by_action
 from propense.features.attributes import UserTable, read_users, report_unknown
 from propense.features.question import among
@@ -15,22 +17,25 @@ from propense.io.sources import Source
 from propense.io.table import listed
 from propense.partitions import Executor
 from propense.progress import counted, note
+from propense.tasks.activity.coverage import WHOLE_LOG_USERS
 from propense.tasks.activity.fitted import Fitted
 from propense.tasks.activity.vocabulary import seen_by
 
-_WHOLE_LOG_USERS = 100
-"""With fewer, what a log lacks may be chance."""
+_MIDNIGHTS_BEYOND_CHANCE = 20
+"""So many events that all fall on midnight are dates, however they are written."""
+_BARE_DATE = r"^(\d{8}|[^:T]*\d[^:T\d.][^:T]*|\d+\.\d+\.\d+)$"
+"""A date without a time of day, as opposed to one with a clock or to a count since 1970."""
 
 
 def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
     """The model's features. Refuses a log from which they would mean something else than in training."""
     vocabulary, table = model.vocabulary, None
-    if vocabulary.has_clock and not log.has_clock and _only_midnight(log, executor):
+    if vocabulary.has_clock and not log.has_clock and _has_bare_dates(log, executor):
         raise InputError(
             f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
         )
-    if log.n_users >= _WHOLE_LOG_USERS and not log.is_whole:
+    if log.n_users >= WHOLE_LOG_USERS and not log.is_whole:
         _check_contents(log, model)
         # In an export that starts later, the regulars show up at its start and not at training's.
         vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
@@ -82,9 +87,18 @@ def _check_contents(log: EventLog, model: Fitted) -> None:
         raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
 
 
-def _only_midnight(log: EventLog, executor: Executor) -> bool:
-    return log.n_events >= 20 and not any(
-        executor.map(lambda own: (own.events.minutes % MINUTES_A_DAY).any(), log.partitions)
+def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
+    """Tell whether a log that shows no times of day lacks them, or is only too small to show them."""
+    n_recent_days = np.count_nonzero(log.volume.days > log.last_event_day - CLOCK_DAYS)
+    if not log.is_whole and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= 7:
+        return True  # Dates may all be stamped with one hour, such as noon or another zone's midnight.
+    if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_A_DAY).any(), log.partitions)):
+        return False
+    if log.n_events >= _MIDNIGHTS_BEYOND_CHANCE:
+        return True
+    column = log.layout.columns["time"]
+    return all(
+        batch.frame[column].cast(pl.String).str.contains(_BARE_DATE).all() for batch in log.table.batches([column])
     )
 
 

@@ -2,11 +2,13 @@
 
 import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet
 from filelock import FileLock, Timeout
 
 from propense.errors import InputError
@@ -33,10 +35,15 @@ class Folder:
         """The one that has learned through a day."""
         return self.file("models", f"{day}.propense")
 
+    @property
+    def has_journal(self) -> bool:
+        """Whether a day has been done here."""
+        return (self.path / _JOURNAL).exists()
+
     def journal(self) -> Journal | None:
         """None before the first day is done."""
         path = self.path / _JOURNAL
-        if not path.exists():
+        if not self.has_journal:
             return None
         try:
             plain = json.loads(path.read_bytes())
@@ -59,13 +66,24 @@ class Folder:
 
     def keep(self, name: str, table: pl.DataFrame) -> None:
         """A table for later runs alone, so that users may move or edit theirs."""
-        table.write_parquet(buffer := io.BytesIO())
+        pyarrow.parquet.write_table(
+            table.to_arrow(), buffer := io.BytesIO(), compression="zstd", write_page_checksum=True
+        )
         self.put(f"{_KEPT}/{name}.parquet", buffer.getvalue())
 
-    def kept(self, name: str) -> pl.DataFrame | None:
-        """What `keep` wrote, if it is still there."""
+    def kept(self, name: str, columns: Sequence[str] = ()) -> pl.DataFrame | None:
+        """Return what `keep` wrote, if it is still there. It must have the `columns`."""
         path = self.path / _KEPT / f"{name}.parquet"
-        return pl.read_parquet(path.read_bytes()) if path.exists() else None
+        if not path.exists():
+            return None
+        content = pa.BufferReader(path.read_bytes())
+        with suppress(pa.ArrowException, OSError, ValueError):
+            table = pl.DataFrame(pyarrow.parquet.ParquetFile(content, page_checksum_verification=True).read())
+            if {*columns} <= {*table.columns}:
+                return table
+        raise InputError(
+            f"{path} is damaged. Restore it, or delete it to go on without the grade or drift that needs it."
+        )
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """What the daily run remembers: its options, its models, and a record of each day."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+import datetime as dt
+from dataclasses import asdict, dataclass, field, is_dataclass
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -27,7 +29,25 @@ class DayRecord:
     """Users, since the day before."""
     grades: dict[str, float | None] = field(default_factory=dict)
     graded_rows: int = 0
-    """How much the data had of the days graded on. More later is what came late."""
+    """How much the data had of the days graded on. If that changes, the day is graded again."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the run of one day saw of the data. See the fields of `Journal` that have the same names."""
+
+    day: str
+    recent_rows: int
+    fortnights: list[int]
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a folder is."""
+
+    path: str
+    file_id: str
+    """Its device and inode, which a move within the file system keeps and a copy does not."""
 
 
 @dataclass
@@ -50,6 +70,15 @@ class Journal:
     """Likewise of earlier fortnights, as `guards.fortnights` counts them."""
     days: list[DayRecord] = field(default_factory=list)
     decisions: list[tuple[str, str]] = field(default_factory=list)
+    before_force: Baseline | None = None
+    """The last run before one that was forced on changed data. A repaired export agrees with it again."""
+    out_owner: Location | None = None
+    """The folder that ``--out`` was given to."""
+
+    @property
+    def baseline(self) -> Baseline:
+        """What the last run saw."""
+        return Baseline(day=self.days[-1].day, recent_rows=self.recent_rows, fortnights=self.fortnights)
 
     @property
     def fitted_on(self) -> str:
@@ -62,6 +91,8 @@ class Journal:
         self.decisions = [own for own in self.decisions if own[0] < day]
         self.afresh, self.recent_rows = [own for own in self.afresh if own < day], 0
         self.tried_on, self.fortnights = self.afresh[-1], []
+        if self.before_force and self.before_force.day >= self.days[-1].day:
+            self.before_force = None
 
     def to_plain(self) -> dict[str, Any]:
         """For JSON."""
@@ -69,10 +100,13 @@ class Journal:
 
     @classmethod
     def of_plain(cls, plain: dict[str, Any]) -> "Journal":
-        """The reverse of `to_plain`."""
-        own = {name: value for name, value in plain.items() if not name.startswith("format")}
-        own["days"] = [DayRecord(**day) for day in own["days"]]
-        return cls(**own)
+        """Reverse `to_plain`. Values that it cannot have given raise a ValueError, a KeyError or a TypeError."""
+        journal: Journal = _typed({name: value for name, value in plain.items() if not name.startswith("format")}, cls)
+        if journal.task not in ("activity", "clicks") or not journal.days:
+            raise ValueError("it has no task or no days")
+        for day in journal.model, journal.fitted_on, journal.tried_on, *(record.day for record in journal.days):
+            dt.date.fromisoformat(day)
+        return journal
 
     def history(self) -> pl.DataFrame:
         """A row a day. Its grades are empty until its labels have matured."""
@@ -86,3 +120,22 @@ class Journal:
         table = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("day").str.to_date())
         of_users = "slipping", "started_slipping", "changed_segment"
         return table if self.task == "activity" else table.drop(of_users)
+
+
+def _typed(value: Any, annotation: Any) -> Any:
+    """Return a value from JSON as the type of its field, or raise a TypeError."""
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind is UnionType:
+        return None if value is None else _typed(value, arguments[0])
+    if is_dataclass(kind) and isinstance(value, dict):
+        annotations = get_type_hints(kind)
+        return annotation(**{name: _typed(item, annotations[name]) for name, item in value.items()})
+    if kind is dict and isinstance(value, dict):
+        return {name: _typed(item, arguments[1]) for name, item in value.items()}
+    if kind is list and isinstance(value, list):
+        return [_typed(item, arguments[0]) for item in value]
+    if kind is tuple and isinstance(value, list):
+        return tuple(_typed(item, argument) for item, argument in zip(value, arguments, strict=True))
+    if kind is Any or isinstance(value, int | float if kind is float else kind):
+        return value
+    raise TypeError(f"{value!r:.40} is no {kind.__name__}")

@@ -7,26 +7,40 @@ from propense.events.history import EventLog, Histories
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots
 from propense.features.visits import Rows
+from propense.io.days import to_date
 from propense.io.ids import id_text
 from propense.partitions import Executor
 from propense.splits import Part
 from propense.tasks.activity.health import steady_features
 from propense.tasks.activity.sampling import draw, take_census
+from propense.tasks.daily.guards import is_loss
 from propense.tasks.daily.watch import grades_of
 
 _DRIFT_ROWS = 5000
+LEDGER_COLUMNS = "user", "status", "segment", "value"
+"""Ledgers of format 2 also have ``last_seen``."""
 
 
 def ledger_of(scores: pl.DataFrame) -> pl.DataFrame:
     """What later days need of a day's scores."""
     value = "expected" if "expected" in scores else "probability"
-    return scores.select("status", "segment", user=id_text(scores.to_series()), value=value)
+    return scores.select("status", "segment", "last_seen", user=id_text(scores.to_series()), value=value)
+
+
+def expected_users(ledger: pl.DataFrame, log: EventLog) -> pl.Series:
+    """Return the ledger's users whom the log must still have, though it may have rolled past the others' visits."""
+    if "last_seen" in ledger:
+        return ledger.filter(pl.col("last_seen") > to_date(log.first_day))["user"]
+    return ledger.filter(pl.col("status").is_in(["new", "active"]))["user"]
 
 
 def grade_ledger(
     ledger: pl.DataFrame, log: EventLog, question: Question, day: int, executor: Executor
-) -> dict[str, float | None]:
-    """By what the log says of the horizon after `day`. A user whom it lacks did not come back."""
+) -> dict[str, float | None] | None:
+    """Grade by what the log says of the horizon after `day`.
+
+    A user whom the log lacks did not come back. If it has lost many, their outcomes are unknown, and there is no grade.
+    """
     snapshots = Snapshots(log, question)
 
     def outcomes(histories: Histories) -> pl.DataFrame:
@@ -36,6 +50,8 @@ def grade_ledger(
         return pl.DataFrame({"user": histories.users, "outcome": found.astype(np.float64)})
 
     joined = ledger.join(pl.concat(executor.map(outcomes, log.partitions)), "user", "left", maintain_order="left")
+    if is_loss(len(expected_users(joined.filter(pl.col("outcome").is_null()), log)), len(expected_users(joined, log))):
+        return None
     y, value = joined["outcome"].fill_null(0).to_numpy(), joined["value"].to_numpy()
     if question.is_numeric:
         return {

@@ -1,0 +1,121 @@
+"""Guards against a broken export, in which missing rows would look like users who stayed away.
+
+They judge a log by its own daily volume, each day against the same weekday in the weeks before it. Scoring and the
+daily run share them.
+"""
+
+import numpy as np
+
+from propense.arrays import Floats, Ints
+from propense.errors import InputError
+from propense.events.period import WEEKS_COMPARED, Volume, is_new_level, log_spread, why_unfinished
+from propense.io.days import to_date
+from propense.progress import counted
+
+_LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
+"""The share of the usual rows that the last so many days must have. The fewer the days, the more they vary."""
+_LEAST_SHARES_IN_HOLIDAYS = {7: 0.05}
+"""The same once the log has recovered, when only a whole week without rows is more than a holiday."""
+_RECOVERY_DAYS = 60
+_POISSON_SIGMAS, _ROBUST_SIGMAS = 4, 3
+"""A shortfall must exceed both the noise of counting and the log's own variation from week to week."""
+_PLAUSIBLE_CHANCE = 0.1
+"""Empty days at the end of a sparse log pass if they are at least this likely by chance."""
+
+
+class BrokenExportError(InputError):
+    """The log seems to lack rows. Only its owner can tell an outage from a closure, so this can be overruled."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+    def __str__(self) -> str:
+        return f"{self.finding} Check the export. If this is real, run with --force."
+
+
+def check_scoring_day(volume: Volume, end: int, day: int) -> None:
+    """Run every guard for scores as of `day`, in a log whose last row is on the day `end`."""
+    check_end(volume, end, day)
+    check_finished(volume, end, day)
+    check_gap(volume, day)
+    check_volume(volume, end, day)
+
+
+def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None:
+    """Refuse a log that ends before `day`, unless the days between are usually or often empty."""
+    if day <= end:
+        return
+    recent = np.arange(max(end + 1 - 7 * WEEKS_COMPARED, volume.days[0]), end + 1)
+    open_days = recent[usual_rows(volume, recent, end) > 0]
+    empty_share = np.mean(volume.on(open_days) == 0) if len(open_days) else 1.0
+    last_year = volume.days[(volume.days > end - 365) & (volume.days <= end)]
+    if day - end < np.diff(last_year).max(initial=7):
+        missed = usual_rows(volume, np.arange(end + 1, day + 1), end)
+        if missed.sum() <= _POISSON_SIGMAS**2 or empty_share ** np.count_nonzero(missed) >= _PLAUSIBLE_CHANCE:
+            return
+    raise BrokenExportError(f"The log ends on {to_date(end)}, before {what}, {to_date(day)}.")
+
+
+def check_finished(volume: Volume, end: int, day: int) -> None:
+    """Refuse a day on which the export stopped, as shown by its closing time or its volume."""
+    if day <= end and not _has_recovered(volume, end, day) and (reason := why_unfinished(volume, day)):
+        raise BrokenExportError(f"{to_date(day)} looks unfinished: {reason}.")
+
+
+def check_gap(volume: Volume, day: int) -> None:
+    """Refuse a log that lacks two of the last three days on which it usually has rows. One may be a holiday."""
+    week = np.arange(day - 6, day + 1)
+    open_days = week[usual_rows(volume, week, day - 7) > 0][-3:]
+    missing = [open_day for open_day in open_days.tolist() if _shortfall(volume, open_day, 1, _LEAST_SHARES[1])]
+    if len(missing) >= 2:
+        raise BrokenExportError(
+            f"The log has next to no rows on {' and '.join(str(to_date(day)) for day in missing)}, where "
+            f"{usual_rows(volume, np.array(missing), day - 7).mean():,.0f} a day are usual."
+        )
+
+
+def check_volume(volume: Volume, end: int, day: int) -> None:
+    """Refuse a log that lacks most of its usual rows up to `day`. If it recovers within a week, that was a holiday."""
+    shares = _LEAST_SHARES_IN_HOLIDAYS if _has_recovered(volume, end, day) else _LEAST_SHARES
+    for n_days, share in shares.items():
+        if finding := _shortfall(volume, day, n_days, share):
+            raise BrokenExportError(finding)
+
+
+def usual_rows(volume: Volume, days: Ints, until: int) -> Floats:
+    """Return the median rows of each day's weekday in the eight weeks up to `until`.
+
+    In a log too short to have had that weekday, it is the median of all days up to `until`.
+    """
+    earlier = volume.rows[volume.days <= until]
+    by_weekday = np.full(7, np.median(earlier) if len(earlier) else 0.0)
+    for latest in range(until - 6, until + 1):
+        if len(same_weekday := np.arange(latest, volume.days[0] - 1, -7)[:WEEKS_COMPARED]):
+            by_weekday[latest % 7] = np.median(volume.on(same_weekday))
+    return by_weekday[days % 7]
+
+
+def _has_recovered(volume: Volume, end: int, day: int) -> bool:
+    later = np.arange(day + 1, min(end, day + _RECOVERY_DAYS) + 1)
+    return bool((volume.on(later) > usual_rows(volume, later, day) / 2).any())
+
+
+def _shortfall(volume: Volume, day: int, n_days: int, share: float) -> str | None:
+    """Describe the `n_days` up to `day` if they have under `share` of their usual rows, and not by chance."""
+    days = np.arange(day + 1 - n_days, day + 1)
+    weeks_before = days - 7 * np.arange(1, WEEKS_COMPARED + 1)[:, None]
+    earlier = volume.on(weeks_before[weeks_before[:, 0] >= volume.days[0]]).sum(axis=1)
+    if not len(earlier):
+        return None
+    rows, usual = volume.on(days).sum(), usual_rows(volume, days, day - n_days).sum()
+    if rows >= share * usual or usual - rows <= _POISSON_SIGMAS * np.sqrt(usual):
+        return None
+    if np.log1p(usual) - np.log1p(rows) <= _ROBUST_SIGMAS * log_spread(earlier) or is_new_level(
+        rows, earlier[0], usual
+    ):
+        return None
+    return (
+        f"The log has {counted(rows, 'row')} for the {counted(n_days, 'day')} up to {to_date(day)}, where "
+        f"{usual:,.0f} are usual."
+    )
