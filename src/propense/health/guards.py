@@ -37,9 +37,9 @@ class BrokenExportError(InputError):
 def check_scoring_day(volume: Volume, end: int, day: int) -> None:
     """Run every guard for scores as of `day`, in a log whose last row is on the day `end`."""
     check_end(volume, end, day)
-    check_finished(volume, end, day)
     check_gap(volume, day)
     check_volume(volume, end, day)
+    check_finished(volume, end, day)
 
 
 def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None:
