@@ -19,6 +19,7 @@ _LEAST_SHARES_IN_HOLIDAYS = {7: 0.05}
 _RECOVERY_DAYS = 60
 _POISSON_SIGMAS, _ROBUST_SIGMAS = 4, 3
 """A shortfall must exceed both the noise of counting and the log's own variation from week to week."""
+_ROWS_MISSED_BY_CHANCE = _POISSON_SIGMAS**2
 _PLAUSIBLE_CHANCE = 0.1
 """Empty days at the end of a sparse log pass if they are at least this likely by chance."""
 
@@ -47,12 +48,14 @@ def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None
     if day <= end:
         return
     recent = np.arange(max(end + 1 - 7 * WEEKS_COMPARED, volume.days[0]), end + 1)
+    if volume.on(recent).mean() * (day - end) <= _ROWS_MISSED_BY_CHANCE:
+        return
     open_days = recent[usual_rows(volume, recent, end) > 0]
     empty_share = np.mean(volume.on(open_days) == 0) if len(open_days) else 1.0
     last_year = volume.days[(volume.days > end - 365) & (volume.days <= end)]
     if day - end < np.diff(last_year).max(initial=7):
         missed = usual_rows(volume, np.arange(end + 1, day + 1), end)
-        if missed.sum() <= _POISSON_SIGMAS**2 or empty_share ** np.count_nonzero(missed) >= _PLAUSIBLE_CHANCE:
+        if missed.sum() <= _ROWS_MISSED_BY_CHANCE or empty_share ** np.count_nonzero(missed) >= _PLAUSIBLE_CHANCE:
             return
     raise BrokenExportError(f"The log ends on {to_date(end)}, before {what}, {to_date(day)}.")
 
