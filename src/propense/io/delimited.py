@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -23,39 +22,33 @@ from propense.io.table import Batch
 from propense.partitions import Executor
 
 SEPARATORS = ",;\t| "
-_SAMPLE_ROWS, _SAMPLE_BYTES = 200, 1 << 16
+_SAMPLE_ROWS = 200
+_MOST_RESTARTS = 8
+"""A run of a sample that still does not parse after so many quotes holds a bad row, and is given up."""
 _QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
 
 
-class DelimitedFile:
+class DelimitedFile(text.TextPart):
     """A text table whose separator and header row are found from its first lines."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
+    def __init__(self, file: text.TextFile) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), text.LONGEST_ROW_BYTES))
-        self.name = str(path)
-        self._path, self._encoding = path, encoding
-        head = self._head()
+        super().__init__(file)
+        head = file.head()
+        if not head.strip(SEPARATORS.encode() + b"\r\n"):
+            raise InputError(f"{self.name} is empty. It needs a header row and rows of data.")
         self._separator = _separator(head)
         sample = list(islice(_rows(head, self._separator), _SAMPLE_ROWS))
         at = header_index([row for _, row in sample])
         self._header_line, header = sample[at]
         if names := names_if_headless([row for _, row in sample]):
             at, self._header_line, header = -1, 0, names
+        self._lines_per_row = sample[-1][0] / len(sample)
         self.columns = [name.strip() for name in header]
         while not self.columns[-1] and len(self.columns) > 1:
             self.columns.pop()
         # Rows may end in separators that the header lacks, or the reverse.
         self._width = max(len(self.columns), _usual_width([row for _, row in sample[at + 1 :]]))
-
-    def _head(self) -> bytes:
-        head = b""
-        for _, block in text.blocks(self._path, self._encoding):
-            head += block
-            if len(head) > _SAMPLE_BYTES:
-                break
-        if not head.strip(SEPARATORS.encode() + b"\r\n"):
-            raise InputError(f"{self.name} is empty. It needs a header row and rows of data.")
-        return head
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row below the header."""
@@ -66,8 +59,33 @@ class DelimitedFile:
 
         return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
 
+    def estimate_rows(self) -> int:
+        """Estimate the number of rows from the file's size."""
+        return round(self._file.estimate_lines() / self._lines_per_row)
+
+    def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
+        """Yield rows for a sample, as `SampledPart` describes."""
+        positions = {name: self.columns.index(name) for name in columns}
+        if not self._file.can_seek:
+            yield from (self._parse(line, block, positions) for line, block in self._blocks())
+            return
+        for window in self._file.windows(places, round(n_rows * self._lines_per_row), self._header_line):
+            yield from self._parse_window(window, positions)
+
+    def _parse_window(self, window: bytes, positions: dict[str, int]) -> Iterator[pl.DataFrame]:
+        """Parse lines that may start inside a quoted cell. If they do not parse, start again below the next quote."""
+        for _ in range(_MOST_RESTARTS):
+            try:
+                frame = self._parse(1, window[: self._whole_rows(window)], positions)
+            except InputError:
+                window = window.partition(b'"')[2].partition(b"\n")[2]
+            else:
+                # The end of a quoted cell in the first column parses like a whole row.
+                yield frame.slice(1) if b'"' in window else frame
+                return
+
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        for line, block in text.blocks(self._path, self._encoding, self._whole_rows):
+        for line, block in self._file.blocks(self._whole_rows):
             if (above := self._header_line + 1 - line) > 0:
                 skipped = block.splitlines(keepends=True)[:above]
                 line, block = line + len(skipped), block[sum(map(len, skipped)) :]  # noqa: PLW2901

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,11 @@ _NOT_FINITE = re.compile(rb'(?<!\\)": ?(NaN|-?Infinity)(?=\s*[,}])')
 _QUOTE, _BACKSLASH, _COLON, _LINE_FEED, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'"\\:\n{}[]'
 
 
-class JsonLinesFile:
+class JsonLinesFile(text.TextPart):
     """One JSON object a line, as analytics tools export events."""
 
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.name = str(path)
-        self._path, self._encoding = path, encoding
+    def __init__(self, file: text.TextFile) -> None:
+        super().__init__(file)
         self._paths: dict[str, nested.FieldPath] = {}
         seen: set[int] = set()
         # A field may first appear on any line, so one line of every outline is looked at.
@@ -52,8 +50,18 @@ class JsonLinesFile:
         for line, block in self._blocks():
             yield Batch(nested.extract(self._read(line, block, schema), paths), partial(self._place, line))
 
+    def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
+        """Yield rows for a sample, as `SampledPart` describes."""
+        if not self._file.can_seek:
+            yield from (batch.frame for batch in self.batches(columns))
+            return
+        paths = {name: self._paths[name] for name in columns}
+        for window in filter(bytes.strip, self._file.windows(places, n_rows)):
+            with suppress(InputError):  # The whole read reports it, with the right line.
+                yield nested.extract(self._read(1, window, _text_schema(paths.values())), paths)
+
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        for line, block in text.blocks(self._path, self._encoding):
+        for line, block in self._file.blocks():
             if not block.isspace():
                 yield line, block if b"\n" in block else block.replace(b"\r", b"\n")
 

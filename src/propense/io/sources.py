@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 from propense.errors import InputError
 from propense.io.databases import Address, is_address
+from propense.io.datafile import DataFile
 from propense.io.delimited import DelimitedFile
 from propense.io.jsonlines import JsonLinesFile
 from propense.io.libsvm import LibsvmFile, is_libsvm
 from propense.io.records import Records
 from propense.io.table import Part, Table
+from propense.io.text import TextFile
 from propense.io.typed import read_frame, read_parquet
 from propense.io.workbook import read_sheets
 from propense.partitions import Executor
@@ -98,8 +100,9 @@ def _open_file(path: Path, encoding: str | None) -> list[Part]:
         return [read_parquet(path)]
     if kind in _WORKBOOKS:
         return read_sheets(path)
+    file = TextFile(DataFile(path=path, size=path.stat().st_size), encoding)
     if kind in _JSON_LINES:
-        return [JsonLinesFile(path, encoding)]
-    if kind in _SPARSE or (kind not in (".csv", ".tsv") and is_libsvm(path, encoding)):
-        return [LibsvmFile(path, encoding)]
-    return [DelimitedFile(path, encoding)]
+        return [JsonLinesFile(file)]
+    if kind in _SPARSE or (kind not in (".csv", ".tsv") and is_libsvm(file.head())):
+        return [LibsvmFile(file)]
+    return [DelimitedFile(file)]

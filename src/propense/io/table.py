@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import polars as pl
 
@@ -93,6 +93,20 @@ class Part(Protocol):
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row."""
+
+
+@runtime_checkable
+class SampledPart(Protocol):
+    """What a part offers besides, if it can be sampled without being read whole."""
+
+    def estimate_rows(self) -> int:
+        """Estimate the number of rows without reading them, or return 0 if that cannot be done."""
+
+    def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
+        """Yield about `n_rows` consecutive rows at each of the ascending places, from 0 (start) to 1 (end).
+
+        A part that cannot seek yields its rows from the start, for as long as the caller takes them.
+        """
 
 
 @dataclass(frozen=True)
