@@ -48,7 +48,10 @@ def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None
     if day <= end:
         return
     recent = np.arange(max(end + 1 - 7 * WEEKS_COMPARED, volume.days[0]), end + 1)
-    if volume.on(recent).mean() * (day - end) <= _ROWS_MISSED_BY_CHANCE:
+    rows = volume.on(recent)
+    # One busy day, such as a launch, sets no norm. It is all there is only in a log of one day.
+    daily_rate = (rows.sum() - rows.max()) / (len(rows) - 1) if len(rows) > 1 else rows[0]
+    if daily_rate * (day - end) <= _ROWS_MISSED_BY_CHANCE:
         return
     open_days = recent[usual_rows(volume, recent, end) > 0]
     empty_share = np.mean(volume.on(open_days) == 0) if len(open_days) else 1.0
