@@ -1,10 +1,13 @@
-"""Numba's cache on disk, made safe against upgrades, full disks and processes that write at once.
+"""Numba's cache on disk, made safe against upgrades, damage, full disks and processes that write at once.
 
-Numba checks only a kernel's own file, and writes its index before the code that the index names.
+Numba checks only a kernel's own file, and writes its index before the code that the index names. It runs
+whatever machine code it finds, so one changed byte can crash the process.
 """
 
 import hashlib
-from contextlib import suppress
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from numba.core.caching import IndexDataCacheFile
 _INTRINSICS = hashlib.sha256(
     b"".join(Path(__file__).with_name(name).read_bytes() for name in ("compiled.py", "vectors.py"))
 ).digest()
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class _Labelled(IndexDataCacheFile):  # type: ignore[misc]
@@ -33,8 +37,27 @@ class _Labelled(IndexDataCacheFile):  # type: ignore[misc]
 
     def _load_index(self) -> Any:
         with suppress(Exception):
+            _check_digest(self._index_path)
             return super()._load_index()
         return {}
+
+    def _load_data(self, name: str) -> Any:
+        _check_digest(self._data_path(name))
+        return super()._load_data(name)
+
+    @contextmanager
+    def _open_for_write(self, filepath: str) -> Iterator[io.BytesIO]:
+        """End each file with the SHA-256 of its content. Pickle ignores what follows its data."""
+        buffer = io.BytesIO()
+        yield buffer
+        with super()._open_for_write(filepath) as file:
+            file.write(buffer.getvalue() + hashlib.sha256(buffer.getvalue()).digest())
+
+
+def _check_digest(path: str) -> None:
+    content = Path(path).read_bytes()
+    if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() != content[-_DIGEST_BYTES:]:
+        raise ValueError(f"{path} is damaged.")
 
 
 def enable_cache(dispatcher: Any) -> None:
