@@ -1,5 +1,6 @@
 """What stands before every endpoint: the token and the counting."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _PATHS = frozenset(["/score", "/rank", "/health", "/model", "/metrics", "/openapi.json"])
 _SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _REFUSED = JSONResponse({"detail": "Send 'Authorization: Bearer TOKEN'."}, 401, {"WWW-Authenticate": "Bearer"})
+_STOPPING = JSONResponse({"detail": "The server is stopping."}, 503)
 
 
 class Gate:
@@ -31,9 +33,11 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started, path, status = time.perf_counter(), scope["path"], 500
+        has_answered = False
 
         async def noting(message: Message) -> None:
-            nonlocal status
+            nonlocal status, has_answered
+            has_answered = True
             status = message.get("status", status)
             await send(message)
 
@@ -43,6 +47,8 @@ class Gate:
             app = _REFUSED
         try:
             return await app(scope, receive, noting)
+        except asyncio.CancelledError:  # The server's time to stop has run out, and the task ends here.
+            return None if has_answered else await _STOPPING(scope, receive, noting)
         finally:
             labels = path if path in _PATHS else "other", status
             if labels not in self._labelled:

@@ -13,6 +13,9 @@ from propense.progress import logger
 from propense.serve.app import create_app
 from propense.serve.holder import Holder, log
 
+_SECONDS_TO_FINISH = 5
+"""How long open requests may go on after SIGTERM. Docker kills a process after 10."""
+
 
 def run(model: Path, host: str, port: int, token: str | None, users: str | None, items: str | None) -> None:
     """It listens only once the model is warm, and runs until it is stopped."""
@@ -27,7 +30,12 @@ def run(model: Path, host: str, port: int, token: str | None, users: str | None,
     logger.setLevel(logging.ERROR)  # Notes about a request's rows would fill the log.
     holder = Holder(model, users, items)
     config = uvicorn.Config(
-        create_app(holder, token), log_level="warning", access_log=False, proxy_headers=False, ws="none"
+        create_app(holder, token),
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
     with (
         closing(socket.create_server(address[:2], family=family, backlog=config.backlog)) as listener,
