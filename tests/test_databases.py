@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
+from propense.io.ids import id_text
 from propense.io.output import Destination
 from propense.io.sources import open_table
 
@@ -187,3 +188,74 @@ def test_values_that_copy_or_a_servers_settings_could_spoil(postgres):
     Destination(f"{postgres}#words").write([words])
     assert execute(postgres, "SELECT word FROM words") == words.rows()
     assert next(open_table(f"{postgres}#SELECT 1234567::float4 AS x").batches(["x"])).frame.item() == 1234567
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "imp",
+        "recent",
+        "SELECT a.* FROM IMP AS a WHERE n > 1",
+        "WITH x AS (SELECT * FROM recent) SELECT * FROM x",
+        "SELECT * FROM other WHERE n < (SELECT count(*) FROM imp)",
+    ],
+)
+def test_a_table_that_an_input_reads_is_not_written(database, source):
+    for table in "imp", "other":
+        Destination(f"{database}#{table}").write([pl.DataFrame({"n": [1, 2]})])
+    execute(database, "CREATE VIEW recent AS SELECT * FROM imp WHERE n > 1")
+    is_sqlite = database.startswith("sqlite")
+    alias = (
+        database.replace("/a shop", "/./a shop") + "#main.imp" if is_sqlite else f"{database}?sslmode=prefer#public.imp"
+    )
+    for out in f"{database}#imp", f"{database}#recent", alias:
+        with pytest.raises(InputError, match="also an input"):
+            Destination(out, f"{database}#{source}")
+    Destination(f"{database}#imp", f"{database}#SELECT n AS imp FROM other -- imp")
+
+
+def test_scores_do_not_replace_the_impressions_they_came_from(database, impressions, click_model, run):
+    Destination(f"{database}#imp").write([impressions.late[:100].with_columns(probability=0.5)])
+    click_model.save("model")
+    query = f"SELECT {', '.join(impressions.late.columns)} FROM imp LIMIT 7"
+    assert run("score", "model", f"{database}#{query}", "--out", f"{database}#imp").code == 2
+    assert execute(database, "SELECT count(*) FROM imp") == [(100,)]
+
+
+def test_a_simulation_replaces_a_real_table_only_when_forced(postgres, run):
+    execute(postgres, "CREATE TABLE events AS SELECT 7 AS user_id, now() AS timestamp, 'buy' AS action, 1 AS amount")
+    simulate = "simulate", "events", "--users", 20, "--out", f"{postgres}#events"
+    assert run(*simulate).code == 2
+    assert execute(postgres, "SELECT user_id FROM events") == [(7,)]
+    assert [run(*simulate, "--force").code, run(*simulate, "--seed", 1).code] == [0, 0]
+
+
+def test_postgres_ids_come_as_their_usual_text(postgres):
+    key = "123e4567-e89b-12d3-a456-426614174000"
+    query = f"SELECT 1000::numeric(38,9) a, 12345678901234567891::numeric(38,3) b, '{key}'::uuid c, 'u0'::bytea d"
+    assert [id_text(column).item() for column in read(f"{postgres}#{query}")] == [
+        "1000",
+        "12345678901234567891",
+        key,
+        id_text(read(pl.DataFrame({"d": [b"u0"]})).to_series()).item(),
+    ]
+
+
+def test_a_misspelt_name_in_double_quotes_is_an_error(tmp_path):
+    database = f"sqlite:///{tmp_path}/a.db"
+    Destination(f"{database}#t").write([pl.DataFrame({'user "`id': ['"a"', "b"]})])
+    with pytest.raises(InputError, match="no such column: userid"):
+        open_table(f'{database}#SELECT "userid" FROM t')
+    query = """SELECT "user ""`id" /* it's "x" */ FROM "t" WHERE [user "`id] = '"a"' -- "y\""""
+    assert read(f"{database}#{query}").rows() == [('"a"',)]
+
+
+def test_names_over_the_limit_of_postgres(postgres):
+    long = "购买" * 11
+    for _ in range(2):
+        Destination(f"{postgres}#t").write([pl.DataFrame({long: [1]})])
+    assert execute(postgres, f'SELECT "{long}" FROM t') == [(1,)]
+    with pytest.raises(InputError, match="63 bytes"):
+        Destination(f"{postgres}#u").write([pl.DataFrame({f"{long}_7": [1], f"{long}_28": [2]})])
+    with pytest.raises(InputError, match="63 bytes"):
+        Destination(f"{postgres}#{long}")

@@ -4,7 +4,9 @@ Whatever is summed is cut into pieces by the data alone, and the pieces are comb
 calculation gives the same bits on any number of threads.
 """
 
+import ctypes
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -20,6 +22,7 @@ from propense.team import ALONE, Team
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_OMP_PAUSE_SOFT = 1
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -40,6 +43,17 @@ def _blas() -> Any:
 def _helpers(_process: int) -> ThreadPoolExecutor:
     """Threads are kept, since a solver maps thousands of times. A forked process has none, and gets its own."""
     return ThreadPoolExecutor(1024)
+
+
+def _end_openmp_threads() -> None:
+    """End LightGBM's idle threads, for which a forked child would wait for ever. Both processes then start new ones."""
+    if "lightgbm" in sys.modules:
+        with suppress(OSError, AttributeError):  # Only GNU's OpenMP has this fault.
+            ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_end_openmp_threads)
 
 
 @dataclass(frozen=True)

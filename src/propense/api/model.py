@@ -2,6 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,9 +12,19 @@ import polars as pl
 from propense.api.live import Live
 from propense.health.findings import Health
 from propense.io.atomic import replacing
+from propense.io.forking import check_fork
 from propense.io.sources import Source
 from propense.report.content import Content
 from propense.store import modelfile
+
+
+def _checking_fork(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        check_fork()
+        return method(*arguments, **keywords)
+
+    return checked
 
 
 class Model(ABC):
@@ -20,7 +32,16 @@ class Model(ABC):
 
     task: ClassVar[str]
     """``activity``, ``clicks`` or ``match``."""
-    fitted: Any
+
+    @property
+    def fitted(self) -> Any:
+        """What training gave. Every method starts from it, so none can hang in a forked process."""
+        check_fork()
+        return self._fitted
+
+    @fitted.setter
+    def fitted(self, fitted: Any) -> None:
+        self._fitted = fitted
 
     @abstractmethod
     def summary(self) -> str:
@@ -33,6 +54,8 @@ class Model(ABC):
     @staticmethod
     def _warm(live: Live) -> Live:
         live.warm_up()
+        for name in "score", "rank":
+            setattr(live, name, _checking_fork(getattr(live, name)))
         return live
 
     @abstractmethod

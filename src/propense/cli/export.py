@@ -7,6 +7,7 @@ import typer
 
 import propense
 from propense.cli import options as o
+from propense.cli.results import check_model_output
 from propense.progress import inform
 
 
@@ -14,9 +15,7 @@ def export(
     model: o.Model, out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")]
 ) -> None:
     """Save a click model without its optimiser's state: smaller, for serving, and not to be resumed."""
-    from propense.io.output import check_output
-
-    check_output(out, model)
+    check_model_output(out, model)
     loaded = propense.load(model)
     (loaded.without_state() if isinstance(loaded, propense.ClickModel) else loaded).save(out)
     inform(f"Saved the model to {out}.")

@@ -10,6 +10,7 @@ import typer
 import propense
 from propense.cli import options as o
 from propense.cli.report import check_report, report_beside
+from propense.cli.results import check_model_output
 from propense.cli.terminal import say
 from propense.progress import inform
 
@@ -84,10 +85,8 @@ def match(log: o.Events, out: Out, **options: Any) -> None:
 def _train(
     train: Callable[..., Any], data: str, out: Path, *, report: str | None, as_json: bool, **options: Any
 ) -> None:
-    from propense.io.output import check_output
-
     inputs = data, options["users"], options.get("items")
-    check_output(out, *inputs)
+    check_model_output(out, *inputs)
     page = report_beside(out) if report is None else report and Path(report)
     if page:
         check_report(page, out, *inputs)

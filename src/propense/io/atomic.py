@@ -1,5 +1,6 @@
 """Writing a file so that a crash or a full disk leaves the earlier one whole."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -19,6 +20,21 @@ def check_destination(path: Path) -> None:
         raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist.")
 
 
+def sync_folder(path: Path) -> None:
+    """Put a folder's list of names on disk, without which a power failure can undo a new or renamed file."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except PermissionError:  # Windows opens no folders, and a drop box may be written but not read.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A hidden file beside `path` that takes its place once it is whole and on disk."""
@@ -33,6 +49,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+        sync_folder(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:

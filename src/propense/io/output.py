@@ -3,7 +3,7 @@
 import gzip
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatch
 from itertools import chain, starmap
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow.parquet
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
 from propense.io.databases import Address, is_address
+from propense.io.earlier import is_result, read_back
 from propense.io.ids import id_text
 from propense.io.pieces import Scattered, check_folder, write_folder
 from propense.io.sources import Source, files, is_path
@@ -22,6 +23,10 @@ from propense.progress import counted, note
 
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
 _SHEET_ROWS, _SLICE_ROWS = 1_048_575, 1 << 19
+_SAMPLE_ROWS = 1000
+"""Enough to turn away nearly any real table without reading all of it."""
+_LONGEST_HEADER_BYTES = 200
+"""A longer file in which no row is found may have rows in a form that is not ours."""
 _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,\seE+-].*$|[-+].*[\d.][-+].*$)"
 
 
@@ -29,6 +34,16 @@ def check_output(path: Path, *inputs: Source) -> None:
     """Refuse to write over an input, or into a folder that is read as one."""
     check_destination(path)
     _check_apart(path, inputs)
+
+
+def check_replaces_its_kind(path: Path, signature: bytes, kind: str, option: str) -> None:
+    """Refuse to replace a file unless it is empty or has, near its start, the `signature` of its `kind`."""
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        start = file.read(1024)
+    if start and signature not in start:
+        raise InputError(f"{path} exists and is not a Propense {kind}. Give {option} another name, or delete it first.")
 
 
 def _check_apart(path: Path, inputs: Iterable[Source]) -> None:
@@ -49,22 +64,51 @@ def is_inside(path: Path, source: Source) -> bool:
 
 
 class Destination:
-    """A file, a folder of Parquet parts or a database's table. It is checked at once, before any long work."""
+    """A file, a folder of Parquet parts or a database's table. It is checked at once, before any long work.
 
-    def __init__(self, out: str | os.PathLike[str], *inputs: Source) -> None:
+    Args:
+        out: What ``--out`` takes.
+        inputs: What the result is made from, none of which may be written over.
+        is_for_result: Whether it gets scores, lists or snapshots, which replace only files of those kinds. A database's
+            table is guarded by its columns, which must be the result's.
+        force: Whether a database's table is made anew, whatever its columns.
+    """
+
+    def __init__(
+        self, out: str | os.PathLike[str], *inputs: Source, is_for_result: bool = True, force: bool = False
+    ) -> None:
+        self._force = force
         self._name, self._is_folder = os.fspath(out), os.fspath(out).endswith(("/", os.sep))
         self._place = Address.parse(self._name) if is_address(out) else Path(out).expanduser()
         if isinstance(self._place, Address):
             self._name, self._is_folder = str(self._place), False
-            self._place.check_writable()
+            self._place.check_writable([Address.parse(source) for source in inputs if is_address(source)])
             return
         if self._is_folder:
             check_folder(self._place)
-            _check_apart(self._place / "part-00000.parquet", inputs)
+            for part in sorted({self._place / "part-00000.parquet", *self._place.glob("*")}):
+                _check_apart(part, inputs)
         else:
             check_output(self._place, *inputs)
             table_format(self._place)
         self._place = self._place.absolute()
+        if is_for_result and not self.holds_only(lambda table: is_result(table.collect_schema().names())):
+            raise InputError(
+                f"--out {self} exists and is not an earlier result. Choose another name, or delete it first."
+            )
+
+    def holds_only(self, is_expendable: Callable[[pl.LazyFrame], bool], *, check_all_rows: bool = False) -> bool:
+        """Return whether writing would replace no rows, or only tables that `is_expendable` accepts."""
+        for n_rows in (_SAMPLE_ROWS, None) if check_all_rows else (1,):
+            if isinstance(self._place, Address):
+                table = self._place.read_back(n_rows)
+                if table.height and not is_expendable(table.lazy()):
+                    return False
+                continue
+            for path in self._place.glob("*") if self._is_folder else [self._place]:
+                if path.exists() and path.stat().st_size and not _is_expendable_file(path, n_rows, is_expendable):
+                    return False
+        return True
 
     @property
     def is_database(self) -> bool:
@@ -84,12 +128,23 @@ class Destination:
             numbered: list[Any] = [[part, number] for number, part in enumerate(scattered.parts)]
             return write_folder(lambda write: run(lambda own: write(own[1], scattered.finish(own[0])), numbered), place)
         if isinstance(place, Address):
-            return place.write(map(flat, frames))
+            return place.write(map(flat, frames), recreate=self._force)
         return (
             write_folder(lambda write: list(starmap(write, enumerate(frames))), place)
             if self._is_folder
             else write_table(frames, place)
         )
+
+
+def _is_expendable_file(path: Path, n_rows: int | None, is_expendable: Callable[[pl.LazyFrame], bool]) -> bool:
+    try:
+        table = read_back(path, table_format(path), n_rows)
+        is_empty = table.head(1).collect().is_empty() and path.stat().st_size <= _LONGEST_HEADER_BYTES
+        return is_empty or is_expendable(table)
+    except OSError:
+        raise
+    except (Exception, pl.exceptions.PanicException):  # What cannot be read may still be somebody's data.
+        return False
 
 
 def table_format(path: Path) -> str:
@@ -177,6 +232,7 @@ def _workbook(table: pl.DataFrame) -> bytes:
         "strings_to_urls": False,
         "nan_inf_to_errors": True,
         "remove_timezone": True,
+        "in_memory": True,  # Otherwise it keeps temporary files, and reports a full disk with errors of its own.
     }
     buffer = io.BytesIO()
     with xlsxwriter.Workbook(buffer, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:

@@ -1,5 +1,6 @@
 """Tables in pieces that workers read and write by themselves."""
 
+import io
 import os
 import secrets
 import shutil
@@ -12,6 +13,7 @@ import polars as pl
 
 from propense.arrays import Ints
 from propense.errors import InputError
+from propense.io.atomic import sync_folder
 from propense.io.ids import id_text
 from propense.io.table import Table
 from propense.io.typed import TypedTable
@@ -71,31 +73,41 @@ class Scattered:
 
 
 def check_folder(path: Path) -> None:
-    """Only an earlier result may be replaced."""
+    """Refuse a folder that holds anything but numbered Parquet parts."""
     if path.is_file() or (path.is_dir() and not all(own.match("part-?????.parquet") for own in path.iterdir())):
         raise InputError(f"--out {path}{os.sep} holds something other than an earlier result. Name another folder.")
-    if not path.parent.is_dir():
-        raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist.")
+    if not (parent := path.resolve().parent).is_dir():
+        raise InputError(f"{path} cannot be written: the folder {parent} does not exist.")
 
 
 def write_folder(write: Callable[[Callable[[int, pl.DataFrame], int]], Sequence[int]], path: Path) -> int:
-    """`write` is given a function that writes one numbered part. The folder takes its place once all are whole."""
+    """`write` is given a function that writes one numbered part. The folder takes its place once all are on disk."""
+    path = path.resolve()  # A link stays, and the folder that it leads to is replaced.
     draft, old = (path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.{end}") for end in ("part", "old"))
 
     def write_part(number: int, frame: pl.DataFrame) -> int:
-        frame.write_parquet(draft / f"part-{number:05}.parquet")
+        frame.write_parquet(buffer := io.BytesIO())
+        with (draft / f"part-{number:05}.parquet").open("wb") as file:
+            file.write(buffer.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
         return frame.height
 
     draft.mkdir()
     try:
         rows = sum(write(write_part))
+        sync_folder(draft)
         check_folder(path)
         if path.exists():
+            shutil.copymode(path, draft)
             path.rename(old)
         draft.rename(path)
+        sync_folder(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
-        for own in draft, old:
-            shutil.rmtree(own, ignore_errors=True)
+        for leftover in draft, old:
+            shutil.rmtree(leftover, ignore_errors=True)
     return rows

@@ -7,9 +7,11 @@ import polars as pl
 
 from propense.arrays import Floats, Ints
 from propense.errors import InputError
+from propense.io.forking import check_fork
 
 LAST_DAY = dt.date(2026, 9, 5)
 ACTIONS = ("view", "search", "save", "review", "cart", "buy")
+VISIT_SECONDS = 3600
 
 # A row a kind of user: share of users, chance of a visit a day, events a visit, weekend factor, mean days until fading.
 _HABITS = np.array([
@@ -30,6 +32,7 @@ def simulate_events(users: int = 5000, days: int = 120, seed: int = 0) -> pl.Dat
     """``user_id``, ``timestamp``, ``action`` and ``amount``, in time order."""
     if users < 1 or not 1 <= days <= 36_500 or seed < 0:
         raise InputError("--users and --days must be 1 or more (--days at most 36,500), and --seed 0 or more.")
+    check_fork()
     rng = np.random.default_rng(seed)
     kind = rng.choice(len(_HABITS), users, p=_HABITS[:, 0])
     first_day = LAST_DAY - dt.timedelta(days - 1)
@@ -38,7 +41,7 @@ def simulate_events(users: int = 5000, days: int = 120, seed: int = 0) -> pl.Dat
     size = 1 + rng.poisson((_HABITS[kind, 2] * rng.gamma(4, 0.25, users))[visitor] * keenness)
     opened = (rng.normal(15, 3, users)[visitor] + rng.normal(0, 2.5, len(visitor))) % 23 * 3600
     user = np.repeat(visitor, size)
-    second = np.repeat(day * 86_400 + opened, size) + rng.uniform(0, 3600, len(user))
+    second = np.repeat(day * 86_400 + opened, size) + rng.uniform(0, VISIT_SECONDS, len(user))
 
     tastes = rng.gamma(2 * _TASTES[kind]).cumsum(axis=1)
     draw = rng.random(len(user)) * tastes[user, -1]

@@ -1,7 +1,8 @@
 """A database's address. Its password is kept apart from the start, so that no message or file can show it."""
 
+import errno
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,8 +14,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from propense.errors import InputError
-from propense.io.databases.sessions import Postgres, Session, Sqlite
-from propense.io.records import column_of
+from propense.io.databases.sessions import Postgres, Session, Sqlite, sqlite_column
 from propense.io.table import Table, listed
 from propense.io.typed import TypedTable
 
@@ -84,33 +84,47 @@ class Address:
 
     def read(self) -> Table:
         """The query runs once, in a transaction that cannot write, and its result is held in memory."""
-        query = self.what.rstrip("; \n") if _QUERY.match(self.what) else f"SELECT * FROM {self._table}"
         with self._session(writing=False) as session:
-            frames = list(session.frames(query))
-        schemas = {tuple(frame.dtypes) for frame in frames}
-        if len(schemas) > 1:  # SQLite's values have types, not its columns.
-            mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
-            whole = {name: column_of([value for own in frames for value in own[name]]) for name in mixed}
-            frames = [pl.concat(frames, how="vertical_relaxed").with_columns(**whole)]
-        return Table(self.name, [TypedTable(self.name, pl.concat(frames, rechunk=False).lazy())])
+            frame = _joined(list(session.frames(self._query)))
+        return Table(self.name, [TypedTable(self.name, frame.lazy())])
 
-    def check_writable(self) -> None:
-        """Before any long work."""
+    def read_back(self, n_rows: int | None) -> pl.DataFrame:
+        """Return `n_rows` rows of the table, or all of them. A table that does not exist has none."""
+        with self._session(writing=False) as session:
+            if not session.has_table(self._table):
+                return pl.DataFrame()
+            return _joined(list(session.frames(self._query if n_rows is None else f"{self._query} LIMIT {n_rows}")))
+
+    def check_writable(self, inputs: Sequence["Address"] = ()) -> None:
+        """Refuse, before any long work, a table that cannot be written or that one of `inputs` reads."""
         if _QUERY.match(self.what):
             raise InputError("--out takes a table's name after the #, and not a query.")
-        with self._session(writing=True):
-            pass
+        with self._session(writing=True) as session:
+            session.check_names(self.what.split("."), [])
+            if not inputs or not session.has_table(self._table):
+                return
+            written = session.tables_read(self._query)
+        for source in inputs:
+            with source._session(writing=False) as session:
+                if written & session.tables_read(source._query):
+                    raise InputError(f"--out {self} is also an input: {source.name} reads it. Name another table.")
 
-    def write(self, frames: Iterable[pl.DataFrame]) -> int:
-        """In one transaction, replace the rows of the frames' ``as_of`` days, or all rows if they have no days."""
+    def write(self, frames: Iterable[pl.DataFrame], *, recreate: bool = False) -> int:
+        """In one transaction, replace the rows of the frames' ``as_of`` days, or all rows if they have no days.
+
+        With `recreate`, the table is dropped first, so its columns need not be those of the frames.
+        """
         first, written, days = next(frames := iter(frames)), 0, set[Any]()
         is_dated = _DAY in first
         with self._session(writing=True) as session:
             execute, names = session.execute, list(map(_quoted, first.columns))
             columns = ", ".join(f"{name} {_sql_type(dtype)}" for name, dtype in zip(names, first.dtypes, strict=True))
+            stored = set(session.check_names(self.what.split("."), first.columns))
+            if recreate:
+                execute(f"DROP TABLE IF EXISTS {self._table}")
             session.claim(self._table, columns)
             present = [column[0] for column in execute(f"SELECT * FROM {self._table} LIMIT 0").description]
-            if not ({*first.columns} <= {*present} if is_dated else {*first.columns} == {*present}):
+            if not (stored <= set(present) if is_dated else stored == set(present)):
                 raise InputError(
                     f"{self} has the columns {listed(present)}, and the result has {listed(first.columns)}. "
                     "It was left as it is. Name another table."
@@ -126,6 +140,10 @@ class Address:
                 session.insert(f"{self._table} ({', '.join(names)})", frame)
                 written += frame.height
         return written
+
+    @property
+    def _query(self) -> str:
+        return self.what.rstrip("; \n") if _QUERY.match(self.what) else f"SELECT * FROM {self._table}"
 
     @property
     def _table(self) -> str:
@@ -144,7 +162,19 @@ class Address:
             reason = " ".join(str(error).split())
             for secret in filter(None, self.secrets.values()):
                 reason = reason.replace(secret, "***")
+            if kind.is_disk_failure(error):
+                raise OSError(errno.EIO, reason.rstrip("."), self.name) from None
             raise InputError(f"{self.name}: {reason}") from None
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    """Concatenate batches in which a column's type may differ: SQLite's values have types, and its columns none."""
+    schemas = {tuple(frame.dtypes) for frame in frames}
+    if len(schemas) == 1:
+        return pl.concat(frames, rechunk=False)
+    mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
+    whole = {name: sqlite_column([value for frame in frames for value in frame[name]]) for name in mixed}
+    return pl.concat(frames, how="vertical_relaxed").with_columns(**whole)
 
 
 def _quoted(name: str) -> str:

@@ -1,6 +1,7 @@
 """One transaction on SQLite or PostgreSQL: rows out as frames, and frames in."""
 
 import io
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -15,6 +16,10 @@ from propense.io.records import column_of
 from propense.io.table import listed
 
 _ROWS = 100_000
+_SQLITE_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/|"(?P<name>(?:[^"]|"")*)\"""", re.DOTALL)
+"""Text, comments and quoted names. Only a name in double quotes is captured."""
+_FIRST_USER_OID = 16_384
+"""PostgreSQL's own catalogues have lower numbers."""
 
 
 class Sqlite:
@@ -28,6 +33,11 @@ class Sqlite:
         """What the driver raises."""
         return sqlite3.Error
 
+    @staticmethod
+    def is_disk_failure(error: Exception) -> bool:
+        """Return whether the machine is at fault, and not the input."""
+        return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+
     @classmethod
     @contextmanager
     def open(cls, path: Path, *, writing: bool) -> Iterator["Sqlite"]:
@@ -37,6 +47,35 @@ class Sqlite:
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             yield cls(connection)
 
+    def has_table(self, table: str) -> bool:
+        """Return whether a table or a view has this quoted name."""
+        try:
+            self.execute(f"SELECT * FROM {table} LIMIT 0")
+        except sqlite3.OperationalError as error:
+            if "no such table" in str(error):
+                return False
+            raise
+        return True
+
+    def tables_read(self, query: str) -> set[tuple[Any, ...]]:
+        """Return what identifies each table that a query reads, also through views. The query does not run."""
+        file = Path(self.execute("PRAGMA database_list").fetchone()[2]).stat()
+        tables: set[tuple[Any, ...]] = set()
+
+        def record(action: int, table: str | None, *_: str | None) -> int:
+            if action == sqlite3.SQLITE_READ and table:
+                tables.add((file.st_dev, file.st_ino, table.lower()))
+            return sqlite3.SQLITE_OK
+
+        self._connection.set_authorizer(record)
+        self.execute(f"EXPLAIN {query}")
+        self._connection.set_authorizer(None)
+        return tables
+
+    def check_names(self, _table: Sequence[str], columns: Sequence[str]) -> list[str]:
+        """Return the names under which the columns are stored. SQLite takes names of any length."""
+        return list(columns)
+
     def claim(self, table: str, columns: str) -> None:
         """Create the table if it is missing. The transaction already holds the whole file."""
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
@@ -44,10 +83,27 @@ class Sqlite:
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
         """At least one."""
         cursor = self.execute(query)
+        self._check_quoted_names(query)
         names, rows = _names(cursor.description or ()), cursor.fetchmany(_ROWS)
         yield _frame(names, rows)
         while rows := cursor.fetchmany(_ROWS):
             yield _frame(names, rows)
+
+    def _check_quoted_names(self, query: str) -> None:
+        """Refuse a name in double quotes that no column has, which SQLite would take for text.
+
+        Python 3.11 cannot turn that off, so the query is compiled again with backticks, which only ever quote names.
+        """
+
+        def in_backticks(token: re.Match[str]) -> str:
+            if token["name"] is None:
+                return token[0]
+            return "`" + token["name"].replace('""', '"').replace("`", "``") + "`"
+
+        try:
+            self.execute(f"EXPLAIN {_SQLITE_QUOTED.sub(in_backticks, query)}")
+        except sqlite3.OperationalError as error:
+            raise sqlite3.OperationalError(f"{error}. Double quotes are for names; text takes single quotes.") from None
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
         """Times go in as ISO text."""
@@ -68,6 +124,11 @@ class Postgres:
         """What the driver raises."""
         return _psycopg().Error
 
+    @staticmethod
+    def is_disk_failure(error: Exception) -> bool:
+        """Return whether the server's disk is full or failing."""
+        return isinstance(error, _psycopg().errors.DiskFull | _psycopg().errors.IoError)
+
     @classmethod
     @contextmanager
     def open(cls, url: str, secrets: Mapping[str, str], *, writing: bool) -> Iterator["Postgres"]:
@@ -77,30 +138,68 @@ class Postgres:
             connection.read_only = not writing
             # Under a stricter default, a writer who has waited for the lock would not see the other's rows.
             connection.isolation_level = _psycopg().IsolationLevel.READ_COMMITTED
-            connection.execute("SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3")
+            connection.execute(
+                "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex"
+            )
             yield cls(connection)
+
+    def has_table(self, table: str) -> bool:
+        """Return whether a table or a view has this quoted name."""
+        return self.execute("SELECT to_regclass(%s)", [table]).fetchone()[0] is not None
+
+    def tables_read(self, query: str) -> set[tuple[Any, ...]]:
+        """Return what identifies each table that a query reads, also through views. It needs a new transaction.
+
+        Planning a query locks all that it reads. A server is known by when it started, since it may have many names.
+        """
+        self._describe(query)
+        locks = self.execute(
+            "SELECT pg_postmaster_start_time(), database, relation FROM pg_locks "
+            f"WHERE pid = pg_backend_pid() AND relation >= {_FIRST_USER_OID}"
+        )
+        return set(locks)
+
+    def check_names(self, table: Sequence[str], columns: Sequence[str]) -> list[str]:
+        """Return the names under which the columns are stored. PostgreSQL cuts a long name, and in queries too."""
+        names = [*table, *columns]
+        stored = dict(zip(names, self.execute("SELECT %s::text[]::name[]", [names]).fetchone()[0], strict=True))
+        for name in table:
+            if stored[name] != name:  # The shorter name may be another table's.
+                raise InputError(f"The name {name!r} is over PostgreSQL's limit of 63 bytes. Give --out a shorter one.")
+        first_of: dict[str, str] = {}
+        for name in columns:
+            if (other := first_of.setdefault(stored[name], name)) != name:
+                raise InputError(
+                    f"PostgreSQL keeps only 63 bytes of a name, which makes the columns {other!r} and {name!r} one. "
+                    "Shorten the names in the input, or write to a file."
+                )
+        return list(first_of)
 
     def claim(self, table: str, columns: str) -> None:
         """Create the table if it is missing, and lock it: two writers of one day would each miss the other's rows."""
         self.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
-        if self.execute("SELECT to_regclass(%s)", [table]).fetchone()[0] is None:  # Even IF NOT EXISTS needs the right.
+        if not self.has_table(table):  # Even IF NOT EXISTS needs the right.
             self.execute(f"CREATE TABLE {table} ({columns})")
 
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
-        """At least one. What `_typed` does not convert is text, as in a CSV file."""
-        # In the binary protocol the server takes only one statement, so none can end the read-only transaction.
-        described = self.execute(f"SELECT * FROM ({query}\n) AS own LIMIT 0", binary=True).description
+        """Yield the result as one frame. What is not converted is text, as in a CSV file."""
+        described = self._describe(query)
         names, types = _names(described), self._connection.adapters.types
-        kinds = [_kind(types.get(own.type_code), own.type_code) for own in described]
+        kinds = [_kind(types.get(column.type_code), column.type_code) for column in described]
         schema = dict.fromkeys(names, pl.String)
-        is_empty = True
+        batches = []
         with self._connection.cursor().copy(f"COPY ({query}\n) TO STDOUT (FORMAT csv, FORCE_QUOTE *)") as copy:
             lines = iter(copy)
             while text := b"".join(islice(lines, _ROWS)):
-                yield pl.DataFrame(map(_typed, pl.read_csv(text, has_header=False, schema=schema), kinds))
-                is_empty = False
-        if is_empty:
-            yield pl.DataFrame(schema=schema)
+                batches.append(pl.DataFrame(map(_typed, pl.read_csv(text, has_header=False, schema=schema), kinds)))
+        frame = pl.concat(batches, how="vertical_relaxed", rechunk=False) if batches else pl.DataFrame(schema=schema)
+        yield frame.with_columns(
+            _from_numeric(column) for column, kind in zip(frame, kinds, strict=True) if kind == "numeric"
+        )
+
+    def _describe(self, query: str) -> Any:
+        # In the binary protocol the server takes only one statement, so none can end the read-only transaction.
+        return self.execute(f"SELECT * FROM ({query}\n) AS result LIMIT 0", binary=True).description
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
         """An empty cell is NULL. Text is quoted, since a bare backslash and point would end the data."""
@@ -124,17 +223,29 @@ def _kind(known: Any, code: int) -> str:
 
 
 def _typed(text: pl.Series, kind: str) -> pl.Series:
-    """A number with a point must not stay text, where that could be taken for a mark between thousands."""
+    """Convert a column from the text that COPY writes for its PostgreSQL type."""
+    if kind == "bytea":
+        return text.str.strip_prefix("\\x").str.decode("hex")
     if kind == "array":
         items = text.str.replace_all(r"([{,])NULL\b", "${1}").str.extract_all(r'"(?:[^"\\]|\\.)*"|[^{},]+')
         return items.list.eval(pl.element().str.strip_chars('"')).list.join("|") + "|"
     if kind in ("int2", "int4", "int8"):
         return text.cast(pl.Int64)
-    if kind in ("float4", "float8") or (kind == "numeric" and text.str.contains(r"\.\d*[1-9]|\.000$").any()):
+    if kind in ("float4", "float8"):
         return text.cast(pl.Float64)
     if kind == "date" and (days := text.str.to_date("%Y-%m-%d", strict=False)).null_count() == text.null_count():
         return days
     return text == "t" if kind == "bool" else text
+
+
+def _from_numeric(text: pl.Series) -> pl.Series:
+    """Keep whole numbers as text, with every digit and no zeros after the point, since they may be IDs.
+
+    Fractions become floats: in text, the point could be taken for a mark between thousands.
+    """
+    if text.str.contains(r"\.\d*[1-9]").any():
+        return text.cast(pl.Float64)
+    return text.str.replace(r"\.0+$", "")
 
 
 def _names(description: Sequence[Sequence[Any]]) -> list[str]:
@@ -146,6 +257,14 @@ def _names(description: Sequence[Sequence[Any]]) -> list[str]:
     return names
 
 
+def sqlite_column(values: Sequence[Any]) -> pl.Series:
+    """Return SQLite's values as a column. BLOBs stay binary, and so are read like Parquet's and PostgreSQL's."""
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, bytes) and all(isinstance(value, bytes | None) for value in values):
+        return pl.Series(values, dtype=pl.Binary)
+    return column_of(values)
+
+
 def _frame(names: list[str], rows: list[Any]) -> pl.DataFrame:
     columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    return pl.DataFrame(dict(zip(names, map(column_of, columns), strict=True)))
+    return pl.DataFrame(dict(zip(names, map(sqlite_column, columns), strict=True)))
