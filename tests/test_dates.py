@@ -46,7 +46,7 @@ def test_instants_move_to_the_chosen_zone(value):
 
 
 def test_offsets_and_precision_may_vary_within_a_column():
-    values = ["2026-03-01T23:30Z", "2026-03-02T07:30+08:00", "", "2026-03-01 23:30:00.5", "2026-03-01"]
+    values = ["2026-03-01T23:30Z", "2026-03-02T07:30+08:00", "", "2026-03-01 23:30:00.5Z", "2026-03-01"]
     assert parsed(values) == [*["2026-03-01 23:30"] * 2, None, "2026-03-01 23:30", "2026-03-01 00:00"]
 
 

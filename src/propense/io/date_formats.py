@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from propense.errors import InputError
-from propense.io.table import Table
+from propense.io import date_order
+from propense.io.table import Part, Table
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-_TELLING_DATES = 20
 _EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _DATES = (
@@ -38,49 +37,33 @@ _CLOCK = re.compile(
 
 
 def find_date_order(table: Table, column: str, usual: str | None = None) -> str | None:
-    """Whether dates like ``05/09/2026`` put the day, the month or the year first; None if there are none.
+    """Return whether dates like ``05/09/2026`` put the day, the month or the year first, or None if there are none.
 
-    Reads on until one value settles it. If none does, `usual` decides, or else the user must.
+    Each file is read until its values settle it. If no file's do, `usual` decides, or else the user must.
     """
-    dates = pl.Series(dtype=pl.String)
-    for text in _dates_in_either_order(table, column):
-        dates = dates.append(text.str.extract(r"^\d+\D\d+\D\d+", 0)).unique(maintain_order=True).drop_nulls()
-        # With a year of two digits, a few days such as 26/05/01 say nothing yet.
-        if (len(dates) >= _TELLING_DATES or dates.str.contains(r"\d{4}$").any()) and (order := _date_order(dates)):
-            return order
-    if len(dates) and (order := _date_order(dates)):
-        return order
-    example = dates.first()
-    if example and not usual:
-        raise InputError(
-            f"{table.name}, column {column!r}: dates such as {example!r} fit both day-first and month-first. "
-            "Decide with --date-order dmy, mdy or ymd."
-        )
-    return usual
-
-
-def _date_order(dates: pl.Series) -> str | None:
-    first, second = (dates.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
-    years = dates.str.extract(r"\D(\d\d)$").drop_nulls()
-    # In 26/05/01 it is the last number that varies from day to day.
-    if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
-        return "ymd"
-    telling = (first > 12).filter((first > 12) | (second > 12))
-    if telling.is_empty():
-        return None
-    return "dmy" if 2 * telling.sum() + telling[0] > len(telling) else "mdy"  # The first breaks a tie.
-
-
-def _dates_in_either_order(table: Table, column: str) -> Iterator[pl.Series]:
+    dates_by_file: dict[str, pl.Series] = {}
     for part in table.parts:
-        for batch in Table(part.name, [part]).batches([column]):
-            if not is_text(batch.frame[column]):
+        dates = dates_by_file.get(part.name, pl.Series(dtype=pl.String))
+        for text in _dates_in_either_order(part, column):
+            # Ten characters hold any such date, and have far fewer distinct values than whole times.
+            found = text.str.head(10).unique(maintain_order=True).str.extract(f"^{_EITHER_ORDER}\\d+", 0)
+            dates = dates.append(found.drop_nulls()).unique(maintain_order=True)
+            if date_order.is_settled(dates):
                 break
-            text = stripped(batch.frame[column]).drop_nulls()
-            if text.head(100).str.contains("^" + _EITHER_ORDER).any():
-                yield text.filter(text.str.contains("^" + _EITHER_ORDER))
-            elif len(text):
-                break
+        if len(dates):
+            dates_by_file[part.name] = dates
+    return date_order.settle(dates_by_file, usual, f"{table.name}, column {column!r}")
+
+
+def _dates_in_either_order(part: Part, column: str) -> Iterator[pl.Series]:
+    for batch in Table(part.name, [part]).batches([column], 1):
+        if not is_text(batch.frame[column]):
+            return
+        text = stripped(batch.frame[column]).drop_nulls()
+        if text.head(100).str.contains("^" + _EITHER_ORDER).any():
+            yield text
+        elif len(text):
+            return
 
 
 def looks_like_dates(text: pl.Series) -> bool:

@@ -17,15 +17,19 @@ from propense.compiled import kernel
 from propense.errors import InputError
 from propense.io import numeric_times
 from propense.io.date_formats import DATE_ORDERS, formats_of, has_offset, is_clock_time, is_text, stripped
+from propense.io.date_order import OrderByFile, order_at
 from propense.io.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY, MILLISECONDS_A_MINUTE, MINUTES_A_DAY
 from propense.io.numbers import MISSING
+from propense.io.runs import split_by_file
 from propense.io.table import Batch
 
 _FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
 _FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_A_DAY
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
-_OFFSET_AFTER_MINUTES = r"(:\d\d(?:\.\d+)?(?:\s?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_HOUR = r"(?:\d:\d\d(?:\.\d+)?|\d[T ]\d{1,2}\b|\dT\d\d)(?:\s?[AaPp][Mm])?"
+_OFFSET = rf"({_HOUR}) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+_NO_SHIFT = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
 _VERSION, _PADDED = r"^\d{1,2}\.\d{1,2}\.\d{1,2}$", r"^\d\d\.\d\d\.\d\d$"
 """``5.9.26`` may be a date, but is more often the version of an app. ``05.09.26`` is a date."""
 _SAMPLE_SIZE = 300
@@ -74,7 +78,16 @@ class _Clock(NamedTuple):
 
 
 def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
-    """Each file may have a format of its own. Neighbours whose first times look alike are read together."""
+    """Each file may have a format of its own."""
+    runs = split_by_file(batch) if isinstance(order, OrderByFile) else _split_by_format(batch, column)
+    times = pl.concat(_of_one_format(run, column, clock, order_at(run, order)) for run in runs)
+    if len(runs) > 1 and is_text(batch.frame[column]):
+        _check_offsets_across_files(batch, column, clock.zone)
+    return times
+
+
+def _split_by_format(batch: Batch, column: str) -> list[Batch]:
+    """Split a batch where a file starts, but keep together the neighbours whose first times look alike."""
     values, firsts = batch.frame[column], [0]
     if (seams := [seam for seam in batch.seams if 0 < seam < len(values)]) and (
         is_text(values) or values.dtype.is_numeric()
@@ -83,8 +96,7 @@ def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl
         text = stripped(values.gather([0, *seams]))
         looks = (text.str.replace_all(r"\d", "0") + text.str.extract(r"^(\d)[\d.]*$").fill_null("")).to_list()
         firsts += [seam for seam, (one, other) in zip(seams, pairwise(looks), strict=True) if one != other or not one]
-    parts = (batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)]))
-    return pl.concat(_of_one_format(part, column, clock, order) for part in parts)
+    return [batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)])]
 
 
 def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
@@ -94,7 +106,9 @@ def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) 
         if _is_numeric_text(values):
             times = _from_numbers(values.cast(pl.Float64, strict=False), clock)
         else:
-            times = _from_text(values, clock, order)
+            times, n_formats = _from_text(values, clock, order)
+            if n_formats > 1:
+                _check_offsets(batch, column, values, clock.zone)
     elif values.dtype in (pl.Date, pl.Datetime):
         times = _from_instants(values, clock)
     elif values.dtype.is_numeric():
@@ -106,6 +120,34 @@ def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) 
         problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
         batch.refuse(column, times.is_null() & values.is_not_null(), problem)
     return times.cast(pl.Int32 if clock.units_a_minute == 1 else pl.Int64)
+
+
+def _has_offsets(text: pl.Series) -> pl.Series:
+    """Return whether each time states its offset. It is null for a bare date or a number, which fit either kind."""
+    return text.str.contains(_OFFSET).set(~text.str.contains(_HOUR).fill_null(value=False), None)
+
+
+def _check_offsets(batch: Batch, column: str, text: pl.Series, zone: str) -> None:
+    """Refuse the first time that has an offset where the first time has none, or the reverse."""
+    has_offsets = _has_offsets(text)
+    if has_offsets.any() and not has_offsets.all():
+        first = int(has_offsets.is_not_null().arg_true()[0])
+        batch.refuse(column, has_offsets != has_offsets[first], _mixed_offsets(text[first], zone))
+
+
+def _check_offsets_across_files(batch: Batch, column: str, zone: str) -> None:
+    """Files may differ in whether they write the offset only where all is in UTC, so that it changes nothing."""
+    text = stripped(batch.frame[column])
+    has_offsets = _has_offsets(text)
+    if zone != "UTC" or not text.filter(has_offsets).str.contains(_NO_SHIFT).all():
+        _check_offsets(batch, column, text, zone)
+
+
+def _mixed_offsets(earlier: str, zone: str) -> str:
+    return (
+        f"follows {earlier[:80]!r}, and only one of the two has an offset, so the other may be in any time zone. "
+        f"Write every time with its offset, or every time without one on the clock of --timezone ({zone})."
+    )
 
 
 def _is_numeric_text(text: pl.Series) -> bool:
@@ -147,11 +189,14 @@ def _from_numbers(numbers: pl.Series, clock: _Clock) -> pl.Series:
     return _from_instants(numeric_times.to_datetimes(numbers), clock)
 
 
-def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
-    """Parse in rounds, since the time of day may vary in precision and offset; the date may not vary."""
+def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> tuple[pl.Series, int]:
+    """Parse in rounds, since the time of day may vary in precision and offset; the date may not vary.
+
+    Returns the times and the number of rounds.
+    """
     minutes = pl.repeat(None, len(text), dtype=pl.Int32 if clock.units_a_minute == 1 else pl.Int64, eager=True)
     rows = text.is_not_null().arg_true()
-    date_format = None
+    date_format, n_rounds = None, 0
     while len(rows):
         left = text if len(rows) == len(text) else text.gather(rows)
         formats = formats_of(left[0], order)
@@ -164,10 +209,11 @@ def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> pl.Series:
         if parsed[0] is None:
             break
         if len(rows) == len(text) and not parsed.null_count():
-            return parsed
+            return parsed, 1
         minutes.scatter(rows, parsed)
         rows = rows.filter(parsed.is_null())
-    return minutes
+        n_rounds += 1
+    return minutes, n_rounds
 
 
 def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
@@ -248,7 +294,7 @@ def _as_written(sample: pl.Series) -> pl.Series:
     if not is_text(sample):
         times = sample.dt.replace_time_zone(None) if sample.dtype == pl.Datetime else sample
         return times.cast(pl.Datetime("ms"), strict=False)
-    text = sample.str.replace(_OFFSET_AFTER_MINUTES, "${1}")
+    text = sample.str.replace(_OFFSET, "${1}")
     times = pl.repeat(None, len(text), dtype=pl.Datetime("ms"), eager=True)
     for order in DATE_ORDERS:
         rows_by_format = defaultdict(list)
