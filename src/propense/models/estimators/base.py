@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from propense.arrays import Array, Floats, Ints
 from propense.metrics.measures import sigmoid
 from propense.models.design import Design
-from propense.models.estimators.matrices import merged, to_block
+from propense.models.estimators.matrices import to_block
 from propense.models.mixture import NO_ROLES
 from propense.models.sample import Inputs, Sample
 from propense.partitions import Executor
@@ -38,7 +38,7 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
 
     @abstractmethod
     def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Any:
-        """The model that the batch solver finds."""
+        """Return the model that the batch solver finds for the rows as they were given, with equal ones unmerged."""
 
     @abstractmethod
     def _untrained(self, sample: Sample) -> Any:
@@ -51,7 +51,7 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
         """Learn from the start. Float32 input is solved in Float32, which is faster."""
         sample, dtype = self._sample(X, y, sample_weight, shared, None, first=True)
         if self.solver == "lbfgs":
-            self.model_ = self._fit_batch(merged(sample, self._executor), dtype)
+            self.model_ = self._fit_batch(sample, dtype)
             return self
         self.model_, self.n_iter_, rng = self._untrained(sample), 0, np.random.default_rng(self._seed)
         for _ in range(self.passes):

@@ -1,14 +1,28 @@
 """Factorisation machines."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from propense.arrays import Floats
 from propense.models.estimators.base import SparseClassifier
+from propense.models.estimators.matrices import merged
+from propense.models.estimators.selection import (
+    DEFAULT_L2,
+    Holdout,
+    RidgeFit,
+    choose_ridge,
+    fit_ridge,
+    hold_out,
+    search,
+)
 from propense.models.factors import Factors
 from propense.models.fm import FactorSettings, fit_factors
 from propense.models.sample import Sample
+
+_DEFAULT_FACTOR_L2 = 10.0
+_FACTOR_RIDGES = (0.3, 1.0, 3.0, _DEFAULT_FACTOR_L2, 30.0, 100.0, 300.0, 1000.0)
 
 
 class FMClassifier(SparseClassifier):
@@ -16,6 +30,11 @@ class FMClassifier(SparseClassifier):
 
     The batch solver minimises the summed log loss ``+ l2 / 2 * |w|^2 + factor_l2 / 2 * |V|^2``. The online
     solver is AdaGrad, and has no penalties.
+
+    Without `factor_l2`, the batch solver starts from logistic regression. A held-out fifth of the rows chooses
+    `factor_l2`, when to stop, and `l2` unless that is given, and the model is then fitted on all rows. The choices
+    are left in `l2_`, `factor_l2_` and `n_iter_`. With `factor_l2`, or with under 100 rows of a class, nothing is
+    held out, and what is not given is ``l2=1`` and ``factor_l2=10``.
 
     >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]] * 20, [1, 0, 0, 1] * 20
     >>> FMClassifier(random_state=0).fit(X, y).score(X, y)
@@ -27,7 +46,7 @@ class FMClassifier(SparseClassifier):
     }  # fmt: skip
 
     def __init__(
-        self, n_factors: int = 16, *, l2: float = 1.0, factor_l2: float = 10.0, solver: str = "lbfgs",
+        self, n_factors: int = 16, *, l2: float | None = None, factor_l2: float | None = None, solver: str = "lbfgs",
         max_iter: int = 200, tol: float = 1e-6, learning_rate: float = 0.05, passes: int = 2,
         random_state: Any = None, n_jobs: int | None = None,
     ) -> None:  # fmt: skip
@@ -51,10 +70,41 @@ class FMClassifier(SparseClassifier):
         return self.model_.top[:1]  # type: ignore[no-any-return]
 
     def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Factors:
-        settings = FactorSettings(self.n_factors, self.l2, self.factor_l2, self.max_iter, self.tol, self.learning_rate)
-        model, descent = fit_factors(sample, settings, self._seed, self._executor, dtype=dtype)
-        self.n_iter_ = descent.iterations
+        settings = FactorSettings(
+            n_factors=self.n_factors,
+            l2=DEFAULT_L2 if self.l2 is None else self.l2,
+            factor_l2=_DEFAULT_FACTOR_L2 if self.factor_l2 is None else self.factor_l2,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            learning_rate=self.learning_rate,
+        )
+        holdout = hold_out(sample, self._seed, self._executor) if self.factor_l2 is None else None
+        sample, linear = merged(sample, self._executor), None
+        if holdout:
+            settings = self._choose(holdout, settings, dtype)
+            linear = _as_start(fit_ridge(sample, settings.l2, self._executor, dtype))
+        model, descent = fit_factors(sample, settings, self._seed, self._executor, linear=linear, dtype=dtype)
+        self.l2_, self.factor_l2_, self.n_iter_ = settings.l2, settings.factor_l2, descent.iterations
         return model
+
+    def _choose(self, holdout: Holdout, settings: FactorSettings, dtype: type[np.floating]) -> FactorSettings:
+        """Return the settings with the ridges and the number of iterations that did best on the held-out rows."""
+        executor = self._executor
+        ridge = choose_ridge(holdout, executor, dtype, l2=self.l2)
+
+        def attempt(factor_l2: float) -> tuple[float, FactorSettings]:
+            candidate = replace(settings, l2=ridge.l2, factor_l2=factor_l2)
+            model, descent = fit_factors(
+                holdout.train, candidate, self._seed, executor, holdout.valid, _as_start(ridge), dtype
+            )
+            return holdout.loss(model, executor), replace(candidate, max_iter=descent.iterations)
+
+        return search(_FACTOR_RIDGES, _DEFAULT_FACTOR_L2, attempt)[1]
 
     def _untrained(self, sample: Sample) -> Factors:
         return Factors.untrained(self.n_factors, sample.design.n_features, self.learning_rate)
+
+
+def _as_start(ridge: RidgeFit) -> Floats:
+    """Return the intercept and the weights, without the row that only MLR's cascade uses."""
+    return np.delete(ridge.weights[:, 0], 1)

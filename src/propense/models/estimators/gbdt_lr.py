@@ -36,6 +36,7 @@ class GBDTLRClassifier(SparseClassifier):
         self.max_iter, self.random_state, self.n_jobs = max_iter, random_state, n_jobs
 
     def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> LeafModel:
+        sample = merged(sample, self._executor)
         leaves, extended = grow_leaves(sample, self.n_trees, self._trees, self._seed, self._executor)
         linear, descent = fit_mixture(extended, self._linear, Structure(), self._seed, self._executor, dtype=dtype)
         self.n_iter_ = descent.iterations

@@ -6,6 +6,7 @@ import numpy as np
 
 from propense.arrays import Floats
 from propense.models.estimators.base import SparseClassifier
+from propense.models.estimators.matrices import merged
 from propense.models.mixture import Mixture
 from propense.models.mixture_batch import LR
 from propense.models.mlr import MixtureSettings, Structure, fit_mixture
@@ -48,6 +49,7 @@ class LRClassifier(SparseClassifier):
         )
 
     def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
+        sample = merged(sample, self._executor)
         model, descent = fit_mixture(sample, self._settings, Structure(), self._seed, self._executor, dtype=dtype)
         self.n_iter_ = descent.iterations
         return model

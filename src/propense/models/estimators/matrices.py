@@ -18,6 +18,7 @@ _SCAN = 1 << 22
 def to_block(x: Any, executor: Executor, first_column: int = 0) -> Block:
     """A validated array or CSR matrix, without copying where it can. Refuses values that are not finite."""
     if scipy.sparse.issparse(x):
+        x = _canonical(x)
         block = Block(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
     else:
         block = Block.of_dense(x)
@@ -29,6 +30,17 @@ def to_block(x: Any, executor: Executor, first_column: int = 0) -> Block:
     # Kernels are compiled for writable arrays, and a memory-mapped input is not.
     arrays = block.starts, columns, block.values if others else ONES
     return Block._make(np.require(array, requirements=["C", "W"]) for array in arrays)
+
+
+def _canonical(x: Any) -> Any:
+    """Return a CSR matrix with sorted columns and one entry a cell, as its dense form has. `x` is not changed."""
+    # SciPy remembers on a matrix that it was canonical, even after its arrays are edited. A new view is checked anew.
+    view = scipy.sparse.csr_array((x.data, x.indices, x.indptr), shape=x.shape)
+    if view.has_canonical_format:
+        return x
+    summed = view.copy()
+    summed.sum_duplicates()
+    return summed
 
 
 @kernel

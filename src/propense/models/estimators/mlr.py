@@ -1,6 +1,6 @@
 """Mixed logistic regression."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,9 +8,24 @@ import numpy as np
 from propense.arrays import Floats, Ints
 from propense.metrics.measures import sigmoid
 from propense.models.estimators.base import Shared, SparseClassifier
+from propense.models.estimators.matrices import merged
+from propense.models.estimators.selection import Holdout, choose_ridge, fit_ridge, hold_out, search
 from propense.models.mixture import Mixture
 from propense.models.mlr import MixtureSettings, Structure, fit_mixture
 from propense.models.sample import Inputs, Sample
+
+_SHARED_L1, _SHARED_L2, _SHARED_L21S = 0.02, 0.3, (0.5, 3.0)
+"""The penalties on how regions differ from a shared LR, as in the click task. The stronger L2,1 keeps rare IDs out."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How the batch solver fits the model."""
+
+    settings: MixtureSettings
+    structure: Structure
+    shares_lr: bool = False
+    """Whether a cascade reads every feature, and its output is added to every expert."""
 
 
 class MLRClassifier(SparseClassifier):
@@ -20,12 +35,18 @@ class MLRClassifier(SparseClassifier):
     ``T_i`` is one feature's gate and expert weights. One region is scikit-learn's L1 logistic regression at
     ``C = 1 / (l1 + l21)``.
 
+    Those penalties suit dense features, but underfit rare IDs, whose effect each region must pay for anew. So where
+    no penalty, `gate_features` or `cascade_features` is given, the batch solver also tries experts that share a ridge
+    logistic regression, and are penalised only for how they differ from it. A held-out fifth of the rows chooses
+    between the two, the penalties and when to stop, and the model is then fitted on all rows. With under 100 rows of
+    a class, nothing is held out.
+
     Args:
         n_regions: How many gates and experts.
         l1: Makes single weights zero. By default 0 for the online solver, and 1 for the batch solver, or less
             where rows far outnumber weights: ``2 * sqrt(weights / rows)``.
         l21: Makes whole features zero. The same defaults.
-        l2: A ridge on gates and experts, for the batch solver.
+        l2: A ridge on gates and experts, for the batch solver. By default 0.
         solver: ``lbfgs`` or ``online``. `partial_fit` is always online.
         gate_features: The structure prior: gates read only these columns, and experts only the others.
         pretrain: Train under the structure prior, then free every weight. Online, the first pass is the prior's.
@@ -51,7 +72,7 @@ class MLRClassifier(SparseClassifier):
     }  # fmt: skip
 
     def __init__(
-        self, n_regions: int = 12, *, l1: float | None = None, l21: float | None = None, l2: float = 0.0,
+        self, n_regions: int = 12, *, l1: float | None = None, l21: float | None = None, l2: float | None = None,
         solver: str = "lbfgs", gate_features: Any = None, pretrain: bool = False, bias_features: Any = None,
         cascade_features: Any = None, n_starts: int = 3, max_iter: int = 500, tol: float = 1e-8,
         learning_rate: float | None = None, passes: int = 3, random_state: Any = None, n_jobs: int | None = None,
@@ -104,7 +125,7 @@ class MLRClassifier(SparseClassifier):
     def _settings(self, default_penalty: float) -> MixtureSettings:
         l1, l21 = (default_penalty if value is None else value for value in (self.l1, self.l21))
         return MixtureSettings(
-            int(self.n_regions), l1, l21, self.l2, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
+            int(self.n_regions), l1, l21, self.l2 or 0.0, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
             pretrain=self.pretrain, learning_rate=self.learning_rate,
         )  # fmt: skip
 
@@ -127,22 +148,64 @@ class MLRClassifier(SparseClassifier):
         return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._m)
 
     def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
-        structure = self._structure(sample.design.n_features)
+        structure, executor = self._structure(sample.design.n_features), self._executor
         n_weights = 2 * self.n_regions * sample.design.n_features
+        plan = _Plan(self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)), structure)
+        choices = self.l1, self.l21, self.l2, self.gate_features, self.cascade_features
+        if all(choice is None for choice in choices) and (holdout := hold_out(sample, self._seed, executor)):
+            plan = self._choose(holdout, plan, dtype)
+        sample, linear = merged(sample, executor), None
+        if plan.shares_lr:
+            linear = fit_ridge(sample, plan.settings.cascade_l2, executor, dtype, structure.bias).weights
         model, descent = fit_mixture(
-            sample,
-            self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)),
-            structure,
-            self._seed,
-            self._executor,
-            dtype=dtype,
+            sample, plan.settings, plan.structure, self._seed, executor, linear=linear, dtype=dtype
         )
+        if plan.shares_lr:
+            model = _with_cascade_in_experts(model)
         self.n_iter_, self.objective_curve_ = descent.iterations, np.array(descent.objectives)
         self.region_shares_ = np.average(model.region_shares(sample.design, self._executor), 0, sample.weights)
         self.n_collapsed_regions_ = model.collapsed_regions(self.region_shares_)
         return model
 
+    def _choose(self, holdout: Holdout, plain: _Plan, dtype: type[np.floating]) -> _Plan:
+        """Return the plain plan or one with a shared LR, whichever does better on the held-out rows."""
+        executor = self._executor
+        ridge = choose_ridge(holdout, executor, dtype, plain.structure.bias)
+        with_cascade = replace(plain.structure, cascade=np.ones(holdout.train.design.n_features, bool))
+
+        def attempt(plan: _Plan) -> tuple[float, _Plan]:
+            linear = ridge.weights if plan.shares_lr else None
+            model, descent = fit_mixture(
+                holdout.train,
+                plan.settings,
+                plan.structure,
+                self._seed,
+                executor,
+                holdout.valid,
+                linear=linear,
+                dtype=dtype,
+            )
+            stopped = replace(plan, settings=replace(plan.settings, max_iter=descent.iterations))
+            return holdout.loss(model, executor), stopped
+
+        def attempt_shared(l21: float) -> tuple[float, _Plan]:
+            # Without a warm-up the start is the LR itself, which stopping can then fall back on.
+            settings = replace(plain.settings, l1=_SHARED_L1, l21=l21, l2=_SHARED_L2, cascade_l2=ridge.l2, warm_up=0)
+            return attempt(_Plan(settings, with_cascade, shares_lr=True))
+
+        attempts = attempt(plain), search(_SHARED_L21S, _SHARED_L21S[-1], attempt_shared)
+        return min(attempts, key=lambda tried: tried[0])[1]
+
     def _untrained(self, sample: Sample) -> Mixture:
         n_features = sample.design.n_features
         head = self._structure(n_features).head(int(self.n_regions))
         return Mixture.untrained(head, n_features, self._settings(0.0).steps, self._seed)
+
+
+def _with_cascade_in_experts(model: Mixture) -> Mixture:
+    """Return the same model as plain MLR, where a cascade's output was only added to every expert."""
+    n_regions = model.head.regions
+    rows = np.vstack([model.top, model.table])
+    rows[:, n_regions : 2 * n_regions] += rows[:, [2 * n_regions]]
+    rows = np.delete(rows, 2 * n_regions, axis=1)
+    return Mixture.of_weights(model.head._replace(cascade=False), rows[:, :-1], rows[:, -1], model.steps)
