@@ -278,7 +278,7 @@ def test_a_bad_row_is_named_with_its_place(save, monkeypatch, row, message, bloc
         ("e.csv.gz", gzip.compress(CLEAN.encode())[:-30], "incomplete gzip"),
         ("e.parquet", CLEAN, "as Parquet"),
         ("e.xlsx", CLEAN, "as a workbook"),
-        ("e.zip", CLEAN, "Unpack"),
+        ("e.zip", CLEAN, "damaged or incomplete zip"),
         ("e.jsonl", '{"user": 1, "time": "2026-08-01"}\n{"user": 2, "ti', "line 2"),
     ],
 )

@@ -74,9 +74,20 @@ class DataFile:
         with self.open() as stream:
             return stream.read(n_bytes)
 
+    def path_or_content(self) -> Path | bytes:
+        """Return what a library that needs to seek can read: the path, or else the decompressed content."""
+        return self.path if self.is_plain else self.read()
+
+    @contextmanager
+    def open_zip(self) -> Iterator[zipfile.ZipFile]:
+        """Open its content as a zip archive."""
+        source = self.path if self.is_plain else io.BytesIO(self.read())
+        with self._explaining_errors("zip"), zipfile.ZipFile(source) as archive:
+            yield archive
+
     def members(self) -> list["DataFile"]:
         """Return the files in this zip archive, in the order of their names."""
-        with self._explaining_errors("zip"), zipfile.ZipFile(self.path) as archive:
+        with self.open_zip() as archive:
             sizes = {info.filename: info.file_size for info in archive.infolist() if not info.is_dir()}
         return [DataFile(path=self.path, size=sizes[name], member=name) for name in sorted(sizes)]
 

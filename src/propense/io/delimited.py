@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -13,19 +13,20 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from propense.arrays import Array
-from propense.compiled import kernel
 from propense.errors import InputError
 from propense.io import text
-from propense.io.header import filled, header_index, names_if_headless
-from propense.io.table import Batch
+from propense.io.header import LABELS, filled, find_header
+from propense.io.quotes import RowPattern, have_full_lines, scan_quotes
+from propense.io.table import Batch, EmptyInputError
 from propense.partitions import Executor
 
-SEPARATORS = ",;\t| "
+_HIVE, _DOUBLE_COLON = "\x01", "\x1f"
+SEPARATORS = f",;\t|{_HIVE}{_DOUBLE_COLON} "
 _SAMPLE_ROWS = 200
+_LABEL_ROWS = 3000
+"""A log that is sorted by user may start with hundreds of rows of user 1, which look like labels."""
 _MOST_RESTARTS = 8
 """A run of a sample that still does not parse after so many quotes holds a bad row, and is given up."""
-_QUOTE, _SPACE, _LINE_FEED, _RETURN = b'" \n\r'
 
 
 class DelimitedFile(text.TextPart):
@@ -36,19 +37,29 @@ class DelimitedFile(text.TextPart):
         super().__init__(file)
         head = file.head()
         if not head.strip(SEPARATORS.encode() + b"\r\n"):
-            raise InputError(f"{self.name} is empty. It needs a header row and rows of data.")
+            raise EmptyInputError(f"{self.name} is empty. It needs a header row and rows of data.")
         self._separator = _separator(head)
+        head = self._with_short_separator(head)
         sample = list(islice(_rows(head, self._separator), _SAMPLE_ROWS))
-        at = header_index([row for _, row in sample])
-        self._header_line, header = sample[at]
-        if names := names_if_headless([row for _, row in sample]):
-            at, self._header_line, header = -1, 0, names
+        if all(row[0] in LABELS for _, row in sample):
+            sample = list(islice(_rows(head, self._separator), _LABEL_ROWS))
+        rows = [row for _, row in sample]
+        self.columns, first_row = find_header(rows)
+        self._header_line = sample[first_row - 1][0] if first_row else 0
         self._lines_per_row = sample[-1][0] / len(sample)
-        self.columns = [name.strip() for name in header]
         while not self.columns[-1] and len(self.columns) > 1:
             self.columns.pop()
         # Rows may end in separators that the header lacks, or the reverse.
-        self._width = max(len(self.columns), _usual_width([row for _, row in sample[at + 1 :]]))
+        self._width = max(len(self.columns), _usual_width(rows[first_row:]))
+
+    def _with_short_separator(self, block: bytes) -> bytes:
+        """CSV parsers take a separator of one character, so one that text never holds stands in for ``::``."""
+        return block.replace(b"::", _DOUBLE_COLON.encode()) if self._separator == _DOUBLE_COLON else block
+
+    @cached_property
+    def _row_pattern(self) -> RowPattern:
+        sample = islice(_rows(self._with_short_separator(self._file.head()), self._separator), _SAMPLE_ROWS)
+        return RowPattern([row for line, row in sample if line > self._header_line], self._width, self._separator)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row below the header."""
@@ -70,7 +81,7 @@ class DelimitedFile(text.TextPart):
             yield from (self._parse(line, block, positions) for line, block in self._blocks())
             return
         for window in self._file.windows(places, round(n_rows * self._lines_per_row), self._header_line):
-            yield from self._parse_window(window, positions)
+            yield from self._parse_window(self._with_short_separator(window), positions)
 
     def _parse_window(self, window: bytes, positions: dict[str, int]) -> Iterator[pl.DataFrame]:
         """Parse lines that may start inside a quoted cell. If they do not parse, start again below the next quote."""
@@ -85,7 +96,8 @@ class DelimitedFile(text.TextPart):
                 return
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        for line, block in self._file.blocks(self._whole_rows):
+        pieces = map(self._with_short_separator, self._file.pieces())
+        for line, block in self._file.cut(pieces, self._whole_rows):
             if (above := self._header_line + 1 - line) > 0:
                 skipped = block.splitlines(keepends=True)[:above]
                 line, block = line + len(skipped), block[sum(map(len, skipped)) :]  # noqa: PLW2901
@@ -95,12 +107,18 @@ class DelimitedFile(text.TextPart):
     def _whole_rows(self, block: bytes) -> int:
         if b'"' not in block:
             return text.whole_lines(block)
-        return _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
+        return scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
 
     def _parse(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
+        frame = self._parse_cells(line, block, positions)
+        if self._separator == _DOUBLE_COLON and b'"' in block:  # Inside quotes it was no separator.
+            return frame.with_columns(pl.all().str.replace_all(_DOUBLE_COLON, "::", literal=True))
+        return frame
+
+    def _parse_cells(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
         padded_quotes = None
         if b'"' in block:
-            self._refuse_open_quote(line, block)
+            self._refuse_stray_quotes(line, block)
             padded_quotes = b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block)
         if self._separator != " " and not padded_quotes:
             try:
@@ -130,8 +148,18 @@ class DelimitedFile(text.TextPart):
             raise pa.ArrowInvalid("A value stands beyond the last named column.")
         return pl.DataFrame(table.select(wanted[: len(positions)]).rename_columns(list(positions)))
 
-    def _refuse_open_quote(self, line: int, block: bytes) -> None:
-        end, is_open = _scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))
+    def _refuse_stray_quotes(self, line: int, block: bytes) -> None:
+        codes, separator = np.frombuffer(block, np.uint8), ord(self._separator)
+        end, is_open, spans = scan_quotes(codes, separator)
+        suspects = spans[have_full_lines(codes, spans, separator, self._width)] if len(spans) else spans
+        for start, stop in suspects.tolist():
+            if self._row_pattern.swallows_rows(block[start:stop]):
+                first, lines = line + len(block[:start].splitlines()), block[start:stop].splitlines()
+                raise InputError(
+                    f"{self.name}, line {first}: a quote in {lines[0][:80].decode(errors='replace')!r} is not closed "
+                    f"until line {first + len(lines) - 1}, so the rows between would be read as one cell. Remove "
+                    "the quote, or export the file with quoting, which writes a quote in a cell as two."
+                )
         if is_open:
             line += len(block[:end].splitlines())
             value = block[end : end + 80].decode(errors="replace").splitlines()[0]
@@ -177,32 +205,13 @@ def _separator(head: bytes) -> str:
 
     @cache
     def fit(separator: str) -> tuple[int, int]:
-        rows = [row for _, row in islice(_rows(head, separator), _SAMPLE_ROWS * (separator.encode() in head))]
+        lines = head.replace(b"::", separator.encode()) if separator == _DOUBLE_COLON else head
+        if separator.encode() not in lines:
+            return 0, 0
+        rows = [row for _, row in islice(_rows(lines, separator), _SAMPLE_ROWS)]
         width = _usual_width(rows)
         return (sum(len(row) == width for row in rows), width) if width > 1 else (0, 0)
 
     # Times and free text hold spaces, so a space separates only where nothing else does.
     best = max(SEPARATORS[:-1], key=fit)
     return " " if 2 * fit(best)[0] < _SAMPLE_ROWS and 2 * fit(best)[0] < fit(" ")[0] else best
-
-
-@kernel
-def _scan_quotes(block: Array, separator: int) -> tuple[int, bool]:
-    """Where the last whole row ends, and whether the block ends inside a quoted cell.
-
-    A quote opens only at the start of a cell, so ``12" ruler`` is plain text.
-    """
-    end, quoted, may_open = 0, False, True
-    for at in range(len(block)):
-        byte = block[at]
-        if quoted:
-            quoted = byte != _QUOTE
-        elif byte == _QUOTE and may_open:
-            quoted = True
-        elif byte == _LINE_FEED or (byte == _RETURN and at + 1 < len(block)):
-            end, may_open = at + 1, True
-        elif byte == separator:
-            may_open = True
-        elif byte != _SPACE:
-            may_open = False
-    return end, quoted

@@ -1,13 +1,106 @@
-"""Which of a sheet's first rows names the columns."""
+"""Which of a table's first rows names the columns, and what they are called if none does."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from propense.io.table import RECBOLE_TYPE
 
 Row = Sequence[str | None]
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _VALUE = re.compile(r"[-+(]?\d[\d\s.,:/+\-TZ)]*")
+_DIGITS, _HAS_DIGIT = re.compile(r"\d+"), re.compile(r"\D*\d.*")
+_MISSING = {"", "na", "n/a", "nan", "null", "none", "\\n", "?", "-"}
+_KEY_NAME = re.compile(r"(?i)(user|customer|item|product|\D*id)s?")
+_CRITEO = [f"I{n}" for n in range(1, 14)] + [f"C{n}" for n in range(1, 27)]
+LABELS = ("0", "1", "-1", "+1")
+_TELLING_LENGTH = 8
+"""A number or a time of so many characters, written like those below it, is no column's name."""
+_BODY_ROWS = 200
+_MOST = 0.9
+"""The share of a column's cells that makes its kind."""
+
+
+class Header(NamedTuple):
+    """The names of a table's columns, and the index of its first row of data."""
+
+    names: list[str]
+    first_row: int
+
+
+def find_header(rows: Sequence[Row]) -> Header:
+    """Find the header among a table's first rows. Without one, columns are named by position, from ``1``."""
+    if names := _label_first_names(rows):
+        return Header(names=names, first_row=0)
+    at = _header_index(rows)
+    width = len(rows[at])
+    body = [row for row in rows[at + 1 : at + _BODY_ROWS] if len(row) == width and filled(row) and row != rows[at]]
+    if width > 1 and _is_data(rows[at], body):
+        while at > 0 and len(rows[at - 1]) == width and _is_data(rows[at - 1], body):
+            at -= 1
+        # A header that leaves a column unnamed is still the header.
+        above = filled(rows[at - 1]) if at > 0 else []
+        if 2 * len(above) <= len(filled(rows[at])) or _is_detail(above):
+            return Header(names=[str(position) for position in range(1, width + 1)], first_row=at)
+        at -= 1
+    names = [(cell or "").strip() for cell in rows[at]]
+    if all(RECBOLE_TYPE.search(name) for name in names if name):
+        names = [RECBOLE_TYPE.sub("", name) for name in names]
+    return Header(names=names, first_row=at + 1)
+
+
+def is_positional(names: Sequence[str]) -> bool:
+    """Whether these are the names of a table without a header."""
+    return len(names) > 1 and all(name == str(position) for position, name in enumerate(names, 1))
+
+
+def _is_data(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row is like those below it: some cell is written as its column's are, and none reads as a name."""
+    if _counts_from_zero(row, body):
+        return False
+    if not any(map(_DIGITS.search, filled(row))):  # Most headers end here.
+        return bool(body) and all(_recurs(cell, column, body) for column, cell in enumerate(row))
+    has_value, has_name, may_tell = False, False, any(map(_VALUE.fullmatch, filled(row)))
+    for column, cell in enumerate((cell or "").strip() for cell in row):
+        if has_name and not may_tell:
+            break
+        if cell.lower() in _MISSING:
+            continue
+        below = [value for other in body if (value := (other[column] or "").strip()).lower() not in _MISSING]
+        is_usual = _shape(cell) in set(map(_shape, below))
+        if _VALUE.fullmatch(cell) and (is_usual or _share(_VALUE, below) >= _MOST):
+            if is_usual and len(cell) >= _TELLING_LENGTH and len(cell) in set(map(len, below)):
+                return True
+            has_value = True
+        elif _DIGITS.search(cell):
+            has_value |= is_usual
+            has_name |= bool(below) and not is_usual and _share(_VALUE, below) >= _MOST
+        elif cell not in below:
+            has_name |= bool(_KEY_NAME.fullmatch(cell)) or _share(_HAS_DIGIT, below) >= _MOST
+    return has_value and not has_name
+
+
+def _counts_from_zero(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a row is the header that pandas writes for unnamed columns, as against a pair of IDs, 0 and 1."""
+    cells = filled(row)
+    if cells != [str(number) for number in range(len(cells))]:
+        return False
+    return len(cells) > 2 or not any(other[0] == "0" for other in body)
+
+
+def _recurs(cell: str | None, column: int, body: Sequence[Row]) -> bool:
+    return any(other[column] == cell for other in body)
+
+
+def _shape(cell: str) -> str:
+    return _DIGITS.sub("0", cell)
+
+
+def _share(pattern: re.Pattern[str], cells: Sequence[str]) -> float:
+    """The share of the cells that match, which is 1 if there are none."""
+    return sum(1 for cell in cells if pattern.fullmatch(cell)) / len(cells) if cells else 1.0
 
 
 def filled(row: Row) -> list[str]:
@@ -15,7 +108,7 @@ def filled(row: Row) -> list[str]:
     return [cell.strip() for cell in row if cell and cell.strip()]
 
 
-def header_index(rows: Sequence[Row]) -> int:
+def _header_index(rows: Sequence[Row]) -> int:
     """Pass over titles, export details and group names: the header is the first full row of names.
 
     Full means that it names every column in which the rows below usually have a value.
@@ -39,21 +132,14 @@ def _is_detail(cells: Sequence[str]) -> bool:
     return len(cells) == 2 and (cells[0].endswith(":") or bool(_VALUE.fullmatch(cells[1])))
 
 
-def names_if_headless(rows: Sequence[Row]) -> list[str] | None:
-    """Names for a table that starts with data, as Criteo's files do: a label, then numbers and IDs."""
-    first = filled(rows[0])
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in first)
-    counts_up = first[:3] == ["0", "1", "2"] and len(set(first)) == len(first)
-    labelled = all(row[0] in ("0", "1", "-1", "+1") for row in rows)
-    if (
-        len(rows[0]) < 3
-        or counts_up
-        or len(rows[0]) != len(rows[-1])
-        or not (labelled or (numbers and len(rows[0]) == 39))
-    ):
+def _label_first_names(rows: Sequence[Row]) -> list[str] | None:
+    """Name the columns of a table that starts with data as Criteo's files do: a label, then numbers and IDs."""
+    first, width = filled(rows[0]), len(rows[0])
+    if width < 3 or width != len(rows[-1]) or (first[:3] == ["0", "1", "2"] and len(set(first)) == len(first)):
         return None
-    labelled &= len(rows[0]) != 39
-    n_others = len(rows[0]) - labelled
-    if n_others == 39:
-        return ["label"] * labelled + [f"I{n}" for n in range(1, 14)] + [f"C{n}" for n in range(1, 27)]
-    return ["label", *(f"C{n}" for n in range(1, n_others + 1))]
+    is_labelled = all(row[0] in LABELS for row in rows)
+    if width == len(_CRITEO) and (is_labelled or any(map(_NUMBER.fullmatch, first))):
+        return list(_CRITEO)
+    if not is_labelled:
+        return None
+    return ["label", *(_CRITEO if width == len(_CRITEO) + 1 else (f"C{n}" for n in range(1, width)))]

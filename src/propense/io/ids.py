@@ -9,11 +9,14 @@ import polars as pl
 
 from propense.arrays import GrowingArray, Ints
 from propense.errors import InputError
+from propense.io.binary import binary_text
 from propense.io.table import Batch
 from propense.io.vocabulary import Vocabulary, look_up
 
 NOBODY = ("\\N", "(not set)")
 """What MySQL and Google Analytics write for no user or item. Unlike ``NA`` or ``null``, it is nobody's name."""
+_SPREADSHEET_LIMIT = 1e15
+"""The first number that has more digits than a spreadsheet keeps."""
 
 _EXACT_FLOATS: dict[pl.DataType, float] = {pl.Float32(): 2.0**24, pl.Float64(): 2.0**53}
 _NO_NUMBER = np.iinfo(np.int64).min
@@ -33,7 +36,7 @@ def id_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_decimal():
         return values.cast(pl.String).str.replace(r"\.0+$", "")
     if values.dtype == pl.Binary:
-        return values.bin.encode("hex")
+        return binary_text(values)
     text = values.cast(pl.String)
     # Nearly all IDs need no tidying, and one search is cheaper than the three steps.
     if not text.str.contains(r"^$|[^!-~]|[.,]00?$").any():
@@ -54,7 +57,12 @@ def check_ids(batch: Batch, column: str) -> None:
     check_single_values(batch, column)
     advice = "has been rounded, so different IDs may look alike. Export the column as text or as integers."
     if values.dtype in _EXACT_FLOATS:
-        batch.refuse(column, values.fill_nan(None).abs() >= _EXACT_FLOATS[values.dtype], advice)
+        magnitudes = values.fill_nan(None).abs()
+        batch.refuse(column, magnitudes >= _EXACT_FLOATS[values.dtype], advice)
+        # A spreadsheet keeps 15 digits of a number, and writes zeros for the rest.
+        is_long = magnitudes >= _SPREADSHEET_LIMIT
+        if is_long.any() and (values.filter(is_long) % 10 == 0).all():
+            batch.refuse(column, is_long, advice)
     elif values.dtype == pl.String:  # Rows from all over, and the first of each file.
         rows = [*range(0, len(values), len(values) // 200 + 1), *(seam for seam in batch.seams if seam < len(values))]
         if values.gather(rows).str.contains(_ROUNDED).any():

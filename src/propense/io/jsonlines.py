@@ -1,4 +1,4 @@
-"""JSON Lines. Every field is read as text, so long numbers keep all their digits."""
+"""JSON Lines and JSON arrays. Every field is read as text, so long numbers keep all their digits."""
 
 import json
 import re
@@ -15,20 +15,28 @@ from propense.arrays import Array, Ints
 from propense.compiled import kernel
 from propense.errors import InputError
 from propense.io import nested, text
-from propense.io.table import Batch
+from propense.io.table import Batch, EmptyInputError
 from propense.partitions import Executor
 
 _DEEPEST, _MOST_FIELDS = 100, 20_000
 _NOT_FINITE = re.compile(rb'(?<!\\)": ?(NaN|-?Infinity)(?=\s*[,}])')
 """Python writes these, though JSON has no such numbers. As text they are read like a CSV file's."""
 _QUOTE, _BACKSLASH, _COLON, _LINE_FEED, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b'"\\:\n{}[]'
+_COMMA, _SPACE, _RETURN = b", \r"
 
 
-class JsonLinesFile(text.TextPart):
-    """One JSON object a line, as analytics tools export events."""
+def is_json(head: bytes) -> bool:
+    """Whether text starts with a JSON object or an array of them, whatever the file is called."""
+    return re.match(rb'\s*(\[\s*\{\s*|\{ *)"[^"\n]*"\s*:|\s*\[\s*\]\s*$', head) is not None
+
+
+class JsonFile(text.TextPart):
+    """One JSON object a line, as analytics tools export events, or one array of objects."""
 
     def __init__(self, file: text.TextFile) -> None:
         super().__init__(file)
+        self._is_array = next(file.pieces(), b"").lstrip().startswith(b"[")
+        self._unit = "item" if self._is_array else "line"
         self._paths: dict[str, nested.FieldPath] = {}
         seen: set[int] = set()
         # A field may first appear on any line, so one line of every outline is looked at.
@@ -41,7 +49,7 @@ class JsonLinesFile(text.TextPart):
         parents = {path[:depth] for path in self._paths.values() for depth in range(1, len(path))}
         self.columns = [name for name, path in self._paths.items() if path not in parents]
         if not self.columns:
-            raise InputError(f"{self.name} is empty. It needs one JSON object a line.")
+            raise EmptyInputError(f"{self.name} is empty. It needs one JSON object a line.")
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given fields of every line."""
@@ -52,7 +60,7 @@ class JsonLinesFile(text.TextPart):
 
     def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
         """Yield rows for a sample, as `SampledPart` describes."""
-        if not self._file.can_seek:
+        if self._is_array or not self._file.can_seek:
             yield from (batch.frame for batch in self.batches(columns))
             return
         paths = {name: self._paths[name] for name in columns}
@@ -61,16 +69,25 @@ class JsonLinesFile(text.TextPart):
                 yield nested.extract(self._read(1, window, _text_schema(paths.values())), paths)
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        for line, block in self._file.blocks():
+        for line, block in self._file.cut(self._array_as_lines() if self._is_array else self._file.pieces()):
             if not block.isspace():
                 yield line, block if b"\n" in block else block.replace(b"\r", b"\n")
+
+    def _array_as_lines(self) -> Iterator[bytes]:
+        """Libraries read an array only whole, and round its long numbers. As lines it is streamed like any others."""
+        state = np.zeros(3, np.int64)
+        for piece in self._file.pieces():
+            yield _break_array(np.frombuffer(piece, np.uint8), state).tobytes()
+        if state.any():
+            raise InputError(f"{self.name} is incomplete: its JSON array is never closed.")
 
     def _examples(self, numbered: tuple[int, bytes]) -> dict[int, tuple[int, bytes]]:
         """The first line of each outline, with its number."""
         line, block = numbered
         starts, outlines, depths = _outlines(np.frombuffer(block, np.uint8), block.count(b"\n") + 1)
         if depths.max() > _DEEPEST:
-            raise InputError(f"{self.name}, line {line + depths.argmax()} nests more than {_DEEPEST} levels deep.")
+            place = f"{self.name}, {self._unit} {line + depths.argmax()}"
+            raise InputError(f"{place} nests more than {_DEEPEST} levels deep.")
         firsts = np.sort(np.unique(outlines, return_index=True)[1])
         return {outlines[at]: (line + at, block[starts[at] : starts[at + 1]]) for at in firsts if outlines[at]}
 
@@ -78,9 +95,10 @@ class JsonLinesFile(text.TextPart):
         with suppress(ValueError):
             if isinstance(record := json.loads(content), dict):
                 return record
+        shown = content.strip()[:80].decode(errors="replace")
         raise InputError(
-            f"{self.name}, line {line}: {content.strip()[:80].decode(errors='replace')!r} is not a JSON object. "
-            "JSON Lines has one whole object on each line; 'jq -c .[]' turns a JSON array into that."
+            f"{self.name}, {self._unit} {line}: {shown!r} is not a JSON object. "
+            "The file must hold one whole object on each line, or one array of objects."
         )
 
     def _read(self, line: int, block: bytes, schema: dict[str, pl.DataType]) -> pl.DataFrame:
@@ -98,7 +116,7 @@ class JsonLinesFile(text.TextPart):
     def _place(self, line: int, row: int) -> str:
         """The block is read again, so that a batch need not hold it."""
         block = next(block for first, block in self._blocks() if first == line)
-        return f"{self.name}, line {next(islice(_numbered(line, block), row, None))[0]}"
+        return f"{self.name}, {self._unit} {next(islice(_numbered(line, block), row, None))[0]}"
 
 
 def _numbered(line: int, block: bytes) -> Iterator[tuple[int, bytes]]:
@@ -115,6 +133,38 @@ def _text_schema(paths: Iterable[nested.FieldPath]) -> dict[str, pl.DataType]:
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
     return {name: pl.Struct(_text_schema(rest)) if all(rest) else pl.String() for name, rest in below.items()}
+
+
+@kernel
+def _break_array(piece: Array, state: Ints) -> Array:
+    """Return a piece of an array's text with one item a line, and with spaces for the outer brackets.
+
+    `state` carries over between pieces, and is updated in place: the depth, and whether the piece ends inside a
+    string and after a backslash.
+    """
+    lines = piece.copy()
+    depth, in_string, is_escaped = state[0], state[1] > 0, state[2] > 0
+    for at in range(len(piece)):
+        byte = piece[at]
+        if in_string:
+            in_string = is_escaped or byte != _QUOTE
+            is_escaped = byte == _BACKSLASH and not is_escaped
+        elif byte == _QUOTE:
+            in_string = True
+        elif byte in (_LINE_FEED, _RETURN):
+            lines[at] = _SPACE
+        elif byte == _COMMA and depth == 1:
+            lines[at] = _LINE_FEED
+        elif byte in (_OPEN, _OPEN_LIST):
+            depth += 1
+            if depth == 1:
+                lines[at] = _SPACE
+        elif byte in (_CLOSE, _CLOSE_LIST):
+            depth -= 1
+            if depth == 0:
+                lines[at] = _LINE_FEED
+    state[0], state[1], state[2] = depth, in_string, is_escaped
+    return lines
 
 
 @kernel

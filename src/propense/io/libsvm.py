@@ -13,6 +13,8 @@ from propense.io.table import Batch
 
 _PAIR = r"[^\s:,;]+(?::[^\s:,;]+)?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LINE = rf"^(?:[-+]?[\d.]+|{_PAIR})(?:\s+{_PAIR})*$"
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d")
+"""A time reads like a pair, so a log without a header could pass for libsvm."""
 
 
 def is_libsvm(head: bytes) -> bool:
@@ -22,6 +24,8 @@ def is_libsvm(head: bytes) -> bool:
         for raw in head[: 1 << 16].splitlines()[:20]
         if (line := raw.partition(b"#")[0].decode(errors="replace").strip())
     ]
+    if lines and _TIME.search(lines[0]):
+        return False
     return any(":" in line for line in lines[:5]) and all(
         re.match(_LINE, line) for line in lines[: max(len(lines) - 1, 1)][:3]
     )

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
 
 from propense.errors import InputError
+from propense.io.binary import binary_text
 from propense.io.table import Batch, fold
 
 Record = Mapping[str, Any]
@@ -65,6 +67,8 @@ def column_of(values: Sequence[Any]) -> pl.Series:
     kinds = frozenset(map(type, values)) - {type(None)}
     if kinds == {int, float} and all(type(value) is not int or abs(value) < 2**53 for value in values):
         return pl.Series(values, dtype=pl.Float64)
+    if kinds == {bytes}:
+        return binary_text(pl.Series(values, dtype=pl.Binary))
     if dtype := _TYPES.get(kinds):
         with suppress(OverflowError, TypeError):  # Whole numbers past 64 bits.
             return pl.Series(values, dtype=dtype)
@@ -80,4 +84,8 @@ def _text(value: Any) -> str | None:
         return json.dumps(value, default=str)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
-    return value.hex() if isinstance(value, bytes) else str(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return format(value.to_integral() if value == value.to_integral() else value, "f")
+    if isinstance(value, bytes | bytearray | memoryview):
+        return str(binary_text(pl.Series([bytes(value)]))[0])
+    return str(value)

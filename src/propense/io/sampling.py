@@ -41,7 +41,7 @@ def sample_rows(table: Table, columns: Sequence[str], n_rows: int) -> pl.DataFra
 
 def _places(sizes: Sequence[int]) -> list[list[float]]:
     """Return the places of each part's runs, from 0 at its start to 1 at its end. Larger parts get more runs."""
-    usual_size = max(sum(sizes), 1) / max(np.count_nonzero(sizes), 1)
+    usual_size = np.mean([size for size in sizes if size] or [1])
     weights = np.array([size or usual_size for size in sizes])
     ends = np.cumsum(weights)
     places: list[list[float]] = [[] for _ in sizes]

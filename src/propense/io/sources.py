@@ -1,33 +1,45 @@
 """The one door for data: paths, folders, globs and tables in memory."""
 
-import glob
 import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
 from propense.errors import InputError
 from propense.io.databases import Address, is_address
 from propense.io.datafile import DataFile
-from propense.io.delimited import DelimitedFile
-from propense.io.jsonlines import JsonLinesFile
-from propense.io.libsvm import LibsvmFile, is_libsvm
+from propense.io.discovery import Found, find, is_marker, reason_to_skip
+from propense.io.formats import NotDataError, format_of, has_data_extension, read_file
+from propense.io.header import is_positional
+from propense.io.partitioned import partition_keys, with_keys
 from propense.io.records import Records
-from propense.io.table import Part, Table
-from propense.io.text import TextFile
-from propense.io.typed import read_frame, read_parquet
-from propense.io.workbook import read_sheets
+from propense.io.results import kind_of_result
+from propense.io.table import EmptyInputError, Part, Table, fold
+from propense.io.typed import read_frame
 from propense.partitions import Executor
 
 Source: TypeAlias = Any
 """A path, folder or glob, or a list of them; a database's address; a Polars, pandas or Arrow table; a list of dicts."""
 
-_DELIMITED = {".csv", ".tsv", ".txt", ".tab", ".psv"}
-_JSON_LINES = {".jsonl", ".ndjson", ".json"}
-_PARQUET = {".parquet", ".pq"}
-_WORKBOOKS = {".xlsx", ".xlsm", ".xls"}
-_SPARSE = {".libsvm", ".svm", ".svmlight", ".libffm", ".ffm"}
-_ARCHIVES = {".zip", ".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
+
+@dataclass(frozen=True)
+class _Opened:
+    """One file on disk or in an archive, with its parts, or with the reason why it has none."""
+
+    name: str
+    parts: Sequence[Part] = ()
+    skipped: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str | None] = field(default_factory=dict)
+    size: int = 0
+    is_declared: bool = True
+    """Whether it was named, or has the extension of a data file. Any other must show by its columns that it is data."""
+    error: str | None = None
+    """What to say if no file at all can be read."""
+
+    def skipping(self, reason: str) -> "_Opened":
+        return _Opened(name=self.name, skipped={self.name: reason})
 
 
 def open_table(source: Source, encoding: str | None = None, executor: Executor | None = None) -> Table:
@@ -39,16 +51,31 @@ def open_table(source: Source, encoding: str | None = None, executor: Executor |
     if not is_path(source):
         part = Records(source) if isinstance(source, list) else read_frame(source)
         return Table(part.name, [part])
-    paths = files(source)
-    # Exports of one file a day leave an empty file for a day without events.
-    paths = [path for path in paths if path.stat().st_size] or paths
-    name = ", ".join(map(os.fspath, source)) if isinstance(source, list | tuple) else os.fspath(source)
+    names = _flattened(source)
+    if any(map(is_address, names)):
+        raise InputError("A database cannot be read in one list with other sources. Join them in a query.")
+    found = find(names)
+    readable = [entry for entry in found if not entry.skipped]
+    if len(names) > 1:  # A shell gives the matches of a glob as a list.
+        readable = [replace(entry, root=entry.root or entry.path.parent) for entry in readable]
+    open_entry = partial(_open_entry, encoding=encoding, named={Path(name).expanduser().absolute() for name in names})
     if executor and executor.is_cluster:
-        opened = executor.fetch(
-            executor.hold(partial(_open_file, encoding=encoding), [path.absolute() for path in paths])
-        )
-        return Table(name, [part for parts in opened for part in parts])
-    return Table(name, [part for path in paths for part in _open_file(path, encoding)])
+        absolute = [
+            replace(entry, path=entry.path.absolute(), root=entry.root and entry.root.absolute()) for entry in readable
+        ]
+        by_entry = executor.fetch(executor.hold(open_entry, absolute))
+    else:
+        by_entry = list(map(open_entry, readable))
+    opened = _skip_strangers(_skip_results([file for entry in by_entry for file in entry]))
+
+    name = ", ".join(map(os.fspath, names))
+    parts = [with_keys(part, file.keys) for file in opened for part in file.parts]
+    if not parts:
+        errors = (file.error for file in opened if file.error)
+        raise InputError(next(errors, f"{name} holds no CSV, TSV, Parquet, JSON or xlsx file."))
+    skipped = {str(entry.path): entry.skipped for entry in found if entry.skipped}
+    skipped |= {left_out: reason for file in opened for left_out, reason in file.skipped.items()}
+    return Table(name, parts, skipped)
 
 
 def is_path(source: Source) -> bool:
@@ -59,50 +86,87 @@ def is_path(source: Source) -> bool:
 
 
 def files(source: Source) -> list[Path]:
-    """The files that `source` names. A name that exists is never taken as a pattern."""
-    if isinstance(source, list | tuple):
-        return list(dict.fromkeys(path for item in source for path in files(item)))
-    if is_address(source):
-        return Address.parse(source).files
-    path = Path(source).expanduser()
-    if path.is_dir():
-        found = [file for file in sorted(path.rglob("*")) if _is_table(file.relative_to(path)) and file.is_file()]
-        if not found:
-            raise InputError(f"The folder {source} holds no CSV, TSV, Parquet, JSON Lines or xlsx file.")
-        return found
-    if path.is_file():
-        return [path]
-    if path.exists():
-        raise InputError(f"{source} is a pipe or a device, and the data is read more than once. Save it to a file.")
-    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-    if not matches:
-        raise InputError(f"{source}: no such file or folder.")
-    return files(matches)
+    """Return the files that `source` names and that may hold data, without opening them."""
+    names = _flattened(source)
+    databases = [path for name in names if is_address(name) for path in Address.parse(name).files]
+    paths = [name for name in names if not is_address(name)]
+    return databases + [entry.path for entry in (find(paths) if paths else []) if not entry.skipped]
 
 
-def _kind(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def _flattened(source: Source) -> list[Any]:
+    return [name for item in source for name in _flattened(item)] if isinstance(source, list | tuple) else [source]
 
 
-def _is_table(path: Path) -> bool:
-    """Leaves out what tools put beside the data: hidden files, ``_SUCCESS``, Excel's lock files."""
-    hidden = any(part.startswith((".", "_", "~$")) for part in path.parts)
-    return not hidden and _kind(path) in _DELIMITED | _JSON_LINES | _PARQUET | _WORKBOOKS | _SPARSE
+def _open_entry(entry: Found, encoding: str | None, named: set[Path]) -> list[_Opened]:
+    file = DataFile(path=entry.path, size=entry.path.stat().st_size)
+    return list(_open_file(file, entry.root, encoding, is_named=entry.path.absolute() in named))
 
 
-def _open_file(path: Path, encoding: str | None) -> list[Part]:
-    kind = _kind(path)
-    if kind in _ARCHIVES:
-        raise InputError(f"{path} is a {kind} archive. Unpack it first; only gzip is read directly.")
-    if kind in (".db", ".sqlite", ".sqlite3"):
-        raise InputError(f"{path} seems to be a database. Give it as 'sqlite:///{path}#TABLE'.")
-    if kind in _PARQUET:
-        return [read_parquet(path)]
-    if kind in _WORKBOOKS:
-        return read_sheets(path)
-    file = TextFile(DataFile(path=path, size=path.stat().st_size), encoding)
-    if kind in _JSON_LINES:
-        return [JsonLinesFile(file)]
-    if kind in _SPARSE or (kind not in (".csv", ".tsv") and is_libsvm(file.head())):
-        return [LibsvmFile(file)]
-    return [DelimitedFile(file)]
+def _open_file(file: DataFile, root: Path | None, encoding: str | None, *, is_named: bool) -> Iterator[_Opened]:
+    """Open a file, or each file of a zip archive. One that is plainly data and cannot be read is an error."""
+    is_declared = is_named or has_data_extension(PurePosixPath(file.member).name if file.member else file.path.name)
+    opened = _Opened(name=file.name, size=file.size, is_declared=is_declared)
+    file_format = format_of(file, encoding)
+    if file_format == "zip":
+        yield from _open_archive(file, root, encoding)
+        return
+    try:
+        table = read_file(file, file_format, encoding)
+    except EmptyInputError as error:  # Exports of one file a day leave an empty file for a day without events.
+        yield replace(opened.skipping("it is empty"), error=str(error))
+    except NotDataError as error:
+        yield replace(opened.skipping(error.reason), error=str(error))
+    else:
+        keys = partition_keys(file.path, root, file.member)
+        yield replace(opened, parts=table.parts, skipped=dict(table.skipped), keys=keys)
+
+
+def _open_archive(archive: DataFile, root: Path | None, encoding: str | None) -> Iterator[_Opened]:
+    if not archive.is_plain:
+        raise InputError(f"{archive.name} is a zip archive inside another archive. Unpack it first.")
+    for file in archive.members():
+        inner = PurePosixPath(file.member or "")
+        if "_delta_log" in inner.parts or ".hoodie" in inner.parts or inner.match("metadata/*.metadata.json"):
+            raise InputError(
+                f"{archive.name} holds a Delta, Hudi or Iceberg table, whose files also hold rows that were deleted "
+                "or replaced. Export its current rows to Parquet."
+            )
+        if is_marker(inner.name):
+            continue
+        if reason := reason_to_skip(inner):
+            yield _Opened(name=file.name).skipping(reason)
+        else:
+            yield from _open_file(file, root, encoding, is_named=False)
+
+
+def _skip_results(opened: list[_Opened]) -> list[_Opened]:
+    """Leave out Propense's results where they lie beside data. If there is nothing else, they are what was meant."""
+    kinds = [kind_of_result(file.parts[0].columns) if file.parts else None for file in opened]
+    if not any(file.parts and not kind for file, kind in zip(opened, kinds, strict=True)):
+        return opened
+    return [
+        file.skipping(f"it is a result of Propense ({kind})") if kind else file
+        for file, kind in zip(opened, kinds, strict=True)
+    ]
+
+
+def _skip_strangers(opened: list[_Opened]) -> list[_Opened]:
+    """A file with an unknown extension is data if it has the columns of the data files, or of the largest file."""
+    tables = [file for file in opened if file.parts]
+    if all(file.is_declared for file in tables):
+        return opened
+    references = [file for file in tables if file.is_declared] or [max(tables, key=lambda file: file.size)]
+    headers = {tuple(part.columns) for file in references for part in file.parts}
+    return [
+        file
+        if file.is_declared or not file.parts or any(_are_alike(file.parts[0].columns, header) for header in headers)
+        else file.skipping("it does not have the columns of the other files")
+        for file in opened
+    ]
+
+
+def _are_alike(columns: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether most of the names agree or, where a file has no header, the number of columns does."""
+    if is_positional(columns) or is_positional(others):
+        return len(columns) == len(others)
+    return 2 * len(set(map(fold, columns)) & set(map(fold, others))) > min(len(columns), len(others))

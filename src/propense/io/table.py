@@ -15,11 +15,18 @@ import polars as pl
 from propense.errors import InputError
 
 _FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+"""The type that RecBole writes after each column's name, as in ``user_id:token``."""
+
+
+class EmptyInputError(InputError):
+    """A file holds nothing. Among other files, it is left out."""
 
 
 @lru_cache(maxsize=1 << 16)
 def fold(name: str) -> str:
-    """A column name without letter case, spaces or punctuation: ``User ID`` is ``userid``."""
+    """Return a column's name without letter case, spaces, punctuation or type: ``User ID`` is ``userid``."""
+    name = RECBOLE_TYPE.sub("", name)
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
 
 

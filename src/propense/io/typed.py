@@ -1,6 +1,6 @@
 """Tables whose columns already have types: Parquet files, and Polars, pandas and Arrow tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,14 @@ import pyarrow.parquet
 
 from propense.errors import InputError
 from propense.io import nested
+from propense.io.binary import binary_text, uuid_text
+from propense.io.datafile import DataFile
+from propense.io.periods import period_starts
+from propense.io.records import column_of
 from propense.io.table import Batch
+
+Conversions = Mapping[str, Callable[[pl.Series], pl.Series]]
+"""For each column whose meaning is lost in its Polars type, the function that restores it."""
 
 _MOST_SLICES = 8
 """Each slice of a Parquet file decodes a dictionary and a page of every column, so a sample takes few."""
@@ -22,9 +29,18 @@ _MOST_SLICES = 8
 class TypedTable:
     """A Polars query, read in batches. `n_rows` is given for a file or a frame, whose rows have a fixed order."""
 
-    def __init__(self, name: str, query: pl.LazyFrame, first_row: int = 0, *, n_rows: int = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        query: pl.LazyFrame,
+        first_row: int = 0,
+        *,
+        n_rows: int = 0,
+        conversions: Conversions | None = None,
+    ) -> None:
         self.name = name
         self._query, self._first_row, self._n_rows = query, first_row, n_rows
+        self._conversions = conversions or {}
         self._paths = nested.leaves(query.collect_schema())
         self.columns = list(self._paths)
 
@@ -56,7 +72,11 @@ class TypedTable:
         return self._query.select(pl.selectors.by_name(*dict.fromkeys(path[0] for path in paths.values())))
 
     def _extract(self, frame: pl.DataFrame, paths: Mapping[str, nested.FieldPath]) -> pl.DataFrame:
-        return nested.extract(frame, paths)
+        flat = nested.extract(frame, paths)
+        unusual = [name for name, dtype in flat.schema.items() if name in self._conversions or _is_opaque(dtype)]
+        if not unusual:
+            return flat
+        return flat.with_columns(self._conversions.get(name, _plain)(flat[name]) for name in unusual)
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:
@@ -69,7 +89,10 @@ class TypedTable:
         """Runs of its rows, which still know their places. A query runs only once, since its order may vary."""
         rows = self._query if self._n_rows else self._query.collect()
         firsts = range(0, max(rows.lazy().select(pl.len()).collect().item(), 1), most_rows)
-        return [TypedTable(self.name, rows.slice(at, most_rows).lazy(), self._first_row + at) for at in firsts]
+        return [
+            TypedTable(self.name, rows.slice(at, most_rows).lazy(), self._first_row + at, conversions=self._conversions)
+            for at in firsts
+        ]
 
     def _place(self, start: int, row: int) -> str:
         return f"{self.name}, row {start + row + 1}"
@@ -114,7 +137,8 @@ def _run_bounds(height: int, places: Sequence[float], n_rows: int) -> Iterator[t
 def _from_pandas(column: Any) -> pl.Series:
     try:
         values = pa.array(column, from_pandas=True)
-        return pl.Series(values.cast(_readable(values.type)))
+        series = pl.Series(values.cast(_readable(values.type)))
+        return uuid_text(series) if values.type == pa.uuid() else series
     except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
         return pl.Series(pa.array(column.astype("string"), from_pandas=True))
 
@@ -124,21 +148,59 @@ def _readable(kind: pa.DataType) -> pa.DataType:
     return pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) and ":" in (kind.tz or "") else kind
 
 
-def _from_arrow(name: str, table: pa.Table) -> TypedTable:
+def _from_arrow(name: str, table: pa.Table, conversions: Conversions | None = None) -> TypedTable:
+    uuids = {field.name: uuid_text for field in table.schema if field.type == pa.uuid()}
     schema = pa.schema(field.with_type(_readable(field.type)) for field in table.schema)
-    return TypedTable(name, pl.DataFrame(table.cast(schema)).lazy(), n_rows=len(table))
+    return TypedTable(
+        name, pl.DataFrame(table.cast(schema)).lazy(), n_rows=len(table), conversions=uuids | dict(conversions or {})
+    )
 
 
-def read_parquet(path: Path) -> TypedTable:
-    """One Parquet file. Brackets in its name are not a pattern."""
+def _is_opaque(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Binary | pl.Object | pl.Extension) or dtype == pl.List(pl.Binary)
+
+
+def _plain(values: pl.Series) -> pl.Series:
+    """Convert bytes, Python objects and extension types to text, numbers or times."""
+    if isinstance(values.dtype, pl.Extension):
+        stored = values.ext.storage()
+        if values.dtype.ext_name() == "pandas.period":
+            return period_starts(stored, values.dtype.ext_metadata() or "")
+        return _plain(stored) if _is_opaque(stored.dtype) else stored
+    if values.dtype == pl.Object:
+        return column_of(values.to_list()).alias(values.name)
+    if values.dtype == pl.Binary:
+        return binary_text(values)
+    return values.list.eval(pl.element().map_batches(binary_text, pl.String, is_elementwise=True))
+
+
+def _as_utc(times: pl.Series) -> pl.Series:
+    is_naive = isinstance(times.dtype, pl.Datetime) and times.dtype.time_zone is None
+    return times.dt.replace_time_zone("UTC") if is_naive else times
+
+
+def _parquet_conversions(schema: pyarrow.parquet.ParquetSchema) -> Conversions:
+    """Spark, Hive and Impala write instants as INT96, in UTC and without saying so."""
+    columns = [schema.column(index) for index in range(len(schema))]
+    uuids = {column.path: uuid_text for column in columns if column.logical_type.type == "UUID"}
+    return uuids | {column.path: _as_utc for column in columns if column.physical_type == "INT96"}
+
+
+def read_parquet(file: DataFile) -> TypedTable:
+    """Open one Parquet file. Brackets in its name are not a pattern."""
+    source = file.path_or_content()
     try:
-        with pyarrow.parquet.ParquetFile(path) as parquet:
+        with pyarrow.parquet.ParquetFile(source if isinstance(source, Path) else pa.BufferReader(source)) as parquet:
+            conversions, n_rows = _parquet_conversions(parquet.schema), parquet.metadata.num_rows
             if any(_readable(kind) != kind for kind in parquet.schema_arrow.types):
-                return _from_arrow(str(path), parquet.read())
-            n_rows = parquet.metadata.num_rows
-        return TypedTable(str(path), pl.scan_parquet(path.absolute(), glob=False), n_rows=n_rows)
+                return _from_arrow(file.name, parquet.read(), conversions)
+        if isinstance(source, Path):
+            query = pl.scan_parquet(source.absolute(), glob=False, hive_partitioning=False)
+        else:
+            query = pl.read_parquet(source).lazy()
+        return TypedTable(file.name, query, n_rows=n_rows, conversions=conversions)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
+        raise InputError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
 def read_frame(frame: Any) -> TypedTable | PandasTable:
