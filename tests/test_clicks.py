@@ -244,7 +244,11 @@ def test_labels(impressions, yes, no):
         (pl.col("click").shift(-1, fill_value=-1), {}, "'-1' is a third label"),
         (pl.col("click") * 0, {}, "0 clicks in 2,000 rows.*about 20"),
         (pl.col("click") * 0, {"set": ONLINE}, "same label"),
-        (pl.col("price").cast(pl.String).shift(-1, fill_value="cheap"), {}, "row 2000, column 'price': 'cheap'"),
+        (
+            pl.col("price").cast(pl.String).shift(-1, fill_value="cheap"),
+            {"numbers": "price"},
+            "row 2000, column 'price': 'cheap'",
+        ),
         (pl.col("click").alias("label"), {}, "could each be the label"),
         (pl.col("click"), {"ignore": "colour"}, "no column 'colour'"),
         (pl.col("click"), {"model": "gbdt", "set": ONLINE}, "online solver trains"),

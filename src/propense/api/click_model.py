@@ -20,6 +20,7 @@ from propense.tasks.clicks.evaluate import evaluate
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.score import Scorer
 from propense.tasks.clicks.summary import ClickEvaluation, summarise
+from propense.tasks.clicks.upgrade import upgraded
 from propense.tasks.explanation import Explanation
 from propense.tasks.reasons import check_number
 from propense.training.predictor import DenseMember
@@ -32,7 +33,7 @@ class ClickModel(Model):
     fitted: Fitted
 
     def __init__(self, fitted: Fitted) -> None:
-        self.fitted = fitted
+        self.fitted = upgraded(fitted)
 
     def __repr__(self) -> str:
         return f"<ClickModel: {self.fitted.predictor.describe()}>"
@@ -113,11 +114,9 @@ class ClickModel(Model):
         executor: Executor | None = None,
     ) -> Scorer:
         opened, written = self._open(table, notation, executor)
-        scorer = Scorer(
+        return Scorer(
             self.fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
         )
-        scorer.check_position()
-        return scorer
 
     def _open(
         self, table: Source, notation: dict[str, str | None], executor: Executor | None = None

@@ -24,9 +24,9 @@ from propense.tasks.clicks import train as training
 from propense.tasks.clicks.contest import contest
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import study
-from propense.tasks.clicks.opening import MAX_ROWS, open_labelled, sample_of, with_structure
-from propense.tasks.clicks.reading import chunks
-from propense.tasks.clicks.schema import Asked
+from propense.tasks.clicks.opening import MAX_ROWS, Opened, open_labelled, sample_of, with_revisions, with_structure
+from propense.tasks.clicks.reading import Impressions, chunks
+from propense.tasks.clicks.schema import Asked, Schema
 from propense.tasks.comparing import compare
 from propense.tasks.comparison import Comparison
 from propense.training.settings import Learner
@@ -85,7 +85,7 @@ def train_clicks(
         ignore: Columns to leave out.
         ids: Columns to read as IDs, whatever they look like.
         numbers: Columns to read as quantities.
-        lists: Columns to read as ``a|b|c`` or ``a:3|b:1``.
+        lists: Columns to read as lists, such as ``a|b|c``, ``a b c`` or ``a:3,b:1``.
         trust: Columns that look like a leak, and are none.
         members: The learners that ``average`` and ``stack`` combine.
         tune: Search a grid of parameters on the validation rows.
@@ -141,8 +141,8 @@ def check_clicks(
     """The health check that training runs, over the whole table. `columns` are those of `train_clicks`."""
     (asked, written), executor = _asked(**columns), Executor.local(threads)
     source = open_table(table, written.encoding)
-    schema, _, rows, _ = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
-    sample, seen, _ = sample_of(rows, MAX_ROWS, plain(seed))
+    opened = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
+    schema, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
     frames = (batch.frame for batch in chunks(source, source.columns))
     return study(sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed)).health
 
@@ -176,15 +176,23 @@ def compare_clicks(
         Executor.local(threads),
     )
     plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
-    schema, head, chunked, _ = open_labelled(
-        open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor
-    )
-    rows, seen, _ = sample_of(chunked, checked_max_rows(max_rows) or MAX_ROWS, seed)
+    opened = open_labelled(open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor)
+    schema, rows, seen = _sampled(opened, checked_max_rows(max_rows) or MAX_ROWS, seed, executor)
     if len(rows) < seen:
         inform(f"Comparing on a sample of {len(rows):,} of the {seen:,} rows (--max-rows).")
-    study(rows, "", [head], head.height, schema, seed).health.enforce()
+    study(rows, "", [opened.head], opened.head.height, schema, seed).health.enforce()
     learners = [with_structure(learner, asked, schema) for learner in learners]
     return compare(contest(rows, schema, learners, plan, executor), learners, plan, decision, executor)
+
+
+def _sampled(opened: Opened, size: int, seed: int, executor: Executor) -> tuple[Schema, Impressions, int]:
+    """Return the schema once all rows are read, about `size` of the rows, and how many there were."""
+
+    def draw(opened: Opened) -> tuple[Schema, Impressions, int]:
+        sample, seen, _ = sample_of(opened.rows, size, seed)
+        return opened.schema, sample, seen
+
+    return with_revisions(opened, draw, executor)
 
 
 def _asked(

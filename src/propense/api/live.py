@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from propense.api.arguments import Day, last_millisecond, optional_day
-from propense.encoding.fields import ITEMS, POSITION, USERS
+from propense.encoding.fields import ITEMS, USERS
 from propense.errors import InputError
 from propense.events.interactions import read_interactions
 from propense.events.reading import read_log
@@ -58,7 +58,7 @@ class ClickLive(Live):
 
     def __init__(self, model: clicks.Fitted, users: Source, items: Source) -> None:
         self._scorer = LiveClicks(model, {USERS: users, ITEMS: items})
-        self._positions = [field.column for field in model.schema.fields if field.role == POSITION]
+        self._schema = model.schema
         self.columns = self._scorer.columns
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
@@ -71,15 +71,12 @@ class ClickLive(Live):
     def rank(
         self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
     ) -> Rows:
-        """Each candidate with ``probability`` and ``rank``. All stand at position 1, unless `user` gives another."""
+        """Each candidate with ``probability`` and ``rank``. All stand at the first position, or at the `user`'s."""
         if rows:
             raise InputError("A click model takes no history in 'rows'. Give the user's columns in 'user'.")
         if not candidates:
             return []
-        has = Records([user]).has
-        chances = self._scorer.for_one_user(
-            {**{name: 1 for name in self._positions if not has(name)}, **user}, candidates
-        )
+        chances = self._scorer.for_one_user(user, candidates)
         order = np.argsort(-chances, kind="stable")[: top if top is None else Wanted(top).top]
         pairs = zip(order.tolist(), chances[order].tolist(), strict=True)
         return [{**candidates[at], "probability": p, "rank": rank} for rank, (at, p) in enumerate(pairs, 1)]
@@ -88,8 +85,11 @@ class ClickLive(Live):
         """On rows that are empty, and on a number of them that takes every path."""
         row = dict.fromkeys(self.columns)
         self.score([row])
-        self.score([{name: None if name in self._scorer.not_ids else "\u00e9" for name in row}] * 2)
-        self.rank(dict.fromkeys(self.columns[:1]), [dict.fromkeys(self.columns[1:])] * 100)
+        positions = self._schema.position_columns
+        empty = {*self._scorer.not_ids, *positions}
+        self.score([{name: None if name in empty else "\u00e9" for name in row}] * 2)
+        if set(positions) <= set(self._schema.default_positions or ()):
+            self.rank(dict.fromkeys(self.columns[:1]), [dict.fromkeys(self.columns[1:])] * 100)
 
 
 class ActivityLive(Live):
@@ -102,8 +102,13 @@ class ActivityLive(Live):
         self.columns = list(model.layout.columns.values())
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
-        """A row a user. Without `as_of`, the scoring day is that of the last event."""
+        """A row a user. `as_of` is required, since a user's own events do not tell how long ago they ended."""
         model, layout = self._model, self._model.layout
+        if as_of is None:
+            raise InputError(
+                "An activity model needs as_of, the scoring day: a user's events do not tell how long ago they ended. "
+                "Give the last day whose events are complete, such as yesterday."
+            )
         if not rows:
             return []
         table, asked = Table(Records.name, [Records(rows)]), layout.for_another_table()
@@ -117,7 +122,7 @@ class ActivityLive(Live):
         layout, day = self._model.layout, to_date(self._model.training.last_day)
         others = dict.fromkeys(self.columns)
         times = (f"{day - dt.timedelta(days)}T12:00:00" for days in (9, 2, 0))
-        self.score([others | {layout.user or "": "a user", layout.time or "": time} for time in times])
+        self.score([others | {layout.user or "": "a user", layout.time or "": time} for time in times], as_of=day)
 
 
 class MatchLive(Live):

@@ -52,6 +52,15 @@ class _Table(NamedTuple):
     def of_rows(self, values: Array) -> Array:
         return values if self.rows is None else values[self.rows]
 
+    def list_rows(self, block: Block) -> Ints | None:
+        """Return which row of one of `lists` each impression has, or None if each has its own."""
+        return self.rows if block.n_rows == len(self.ids) else np.zeros(len(self.ids), np.int64)
+
+    def of_list_rows(self, block: Block, values: Array) -> Array:
+        """Return each impression's value, from those of the rows of one of `lists`."""
+        rows = self.list_rows(block)
+        return values if rows is None else values[rows]
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -154,13 +163,14 @@ class Encoder:
         end = len(self.fixed_sources)
         return np.isin(np.arange(self.n_features), np.arange(end - self.sparse_feedback * len(self._column_roles), end))
 
-    def unseen(self, raw: Raw, is_learned: Bools | None = None) -> Ints:
-        """For each own ID field, how many rows have an ID that is new. A stream knows that by its learned features."""
-        numbers = self.index.find(raw.own.ids)
+    def is_unseen(self, fingerprints: Ints, is_learned: Bools | None = None) -> Bools:
+        """Return which IDs training never had. A stream knows that by its learned features."""
+        numbers = self.index.find(fingerprints)
         if self.feedback is None and is_learned is not None:
-            return np.count_nonzero(~is_learned[numbers + len(self.fixed_sources)], axis=0)  # type: ignore[no-any-return]
-        is_new = (self.feedback.shown[numbers] == 0) if self.feedback and self.index.hash_bits else numbers < 0
-        return np.count_nonzero(is_new, axis=0)  # type: ignore[no-any-return]
+            return ~is_learned[numbers + len(self.fixed_sources)]  # type: ignore[no-any-return]
+        if self.feedback and self.index.hash_bits:
+            return self.feedback.shown[numbers] == 0  # type: ignore[no-any-return]
+        return numbers < 0
 
     def encode(
         self, raw: Raw, *, dense: bool, sparse: bool, counted: Counted | None = None,
@@ -169,7 +179,7 @@ class Encoder:
         """With `counted`, the rows are those of `fit`, and their statistics leave themselves out.
 
         For only some of those rows, `own_labels` does that more roughly. The `common` columns are equal in all rows,
-        and so are stored and multiplied once.
+        and so are stored and multiplied once. A list among them may come as one row.
         """
         tables = self._numbered(self._fingerprints(raw))
         leans = self._leans(tables, len(raw), counted, own_labels) if dense or self.sparse_feedback else []
@@ -281,6 +291,8 @@ class Encoder:
     def _leans(self, tables: list[_Table], n_rows: int, counted: Counted | None, y: Floats | None) -> list[Floats]:
         """For each row: the feedback of each ID column, and then the mean feedback of each list."""
         assert self.feedback is not None
+        if counted is None and y is None:
+            return self._leans_of_new_rows(tables, self.feedback)
         groups = list(_occurrences(tables, n_rows))
         numbers, rows = map(np.concatenate, zip(*groups, strict=True))
         leans = (
@@ -296,6 +308,16 @@ class Encoder:
         ]
         return parts[:n_columns] + means
 
+    @staticmethod
+    def _leans_of_new_rows(tables: list[_Table], feedback: Feedback) -> list[Floats]:
+        """No row leaves its own label out, so a list that many rows share is averaged once."""
+        leans = [column for table in tables for column in table.of_rows(feedback.lean(table.ids)).T]
+        for table in tables:
+            for block in table.lists:
+                sums = np.bincount(block.entry_rows, feedback.lean(block.columns), block.n_rows)
+                leans.append(table.of_list_rows(block, sums / np.diff(block.starts).clip(1)))
+        return leans
+
     def _log_counts(self, tables: list[_Table], counted: Counted | None) -> list[Floats]:
         """For each table's IDs. A side table's row serves many groups and cannot leave one out, so it has a floor."""
         if self.feedback is None:
@@ -307,15 +329,14 @@ class Encoder:
     def _dense(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Floats:
         columns = list(leans)
         for table, own_counts in zip(tables, counts, strict=True):
-            lengths = [np.log1p(np.diff(block.starts)) for block in table.lists]
-            own = [*table.numbers.T, *own_counts.T, *lengths]
-            columns += map(table.of_rows, own)
+            columns += map(table.of_rows, [*table.numbers.T, *own_counts.T])
+            columns += [table.of_list_rows(block, np.log1p(np.diff(block.starts))) for block in table.lists]
         if len(self.dense_items):
             items = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
             for table in tables:
                 for block in table.lists:
                     values = Design(_known(block, 0), len(self.index)).dense(self.dense_items)
-                    items += table.of_rows(values.T).T
+                    items += table.of_list_rows(block, values.T).T
             columns += list(np.sign(items) if all(f.kind != "sparse" for f in self.fields) else items)
         return np.array(columns, np.float32)
 
@@ -325,7 +346,7 @@ class Encoder:
         n_columns, n_fixed, blocks = len(self._column_roles), len(self.fixed_sources), []
         for table, own_counts, layout in zip(tables, counts, self._layouts, strict=True):
             parts = [layout.rows(table.ids, table.numbers, own_counts, common if table.rows is None else NO_COLUMNS)]
-            parts += [_known(block, n_fixed) for block in table.lists]
+            parts += [_known(block, n_fixed) for block in table.lists if block.n_rows == len(table.ids)]
             if self.sparse_feedback and table.rows is None:
                 values = np.column_stack(leans[:n_columns]).astype(np.float32)
                 parts.append(
@@ -336,7 +357,8 @@ class Encoder:
         if common:
             own = tables[0]
             first = self._layouts[0].rows(own.ids[:1], own.numbers[:1], counts[0][:1], common, only_common=True)
-            sides.append((first, np.zeros(len(own.ids), np.int64)))
+            lists = [_known(block, n_fixed) for block in own.lists if block.n_rows != len(own.ids)]
+            sides.append((side_by_side([first, *lists]), np.zeros(len(own.ids), np.int64)))
         return Design.linked(blocks[0], self.n_features, sides)
 
 

@@ -1,5 +1,6 @@
 """What each column of a table is taken for."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from propense.arrays import Floats
-from propense.io.date_formats import looks_like_dates
+from propense.encoding.lists import COMMAS, as_lists, guess_separators, has_counts, stated_separators
+from propense.encoding.tolerance import STRAY_SHARE, are_placeholders, parse_numbers
+from propense.io.dates import TimeEvidence, time_evidence
 from propense.io.ids import id_text
 from propense.io.numbers import NumberColumn
 
@@ -18,22 +21,35 @@ OTHER, USER, POSITION = 0, 1, 2
 """What a field describes."""
 ID_KINDS, LIST_KINDS = ("id", "flag", "hour", "weekday"), ("list", "counts", "commas", "sparse")
 
-COUNTED = r"^(.+):(-?\d+\.?\d*(?:[eE][-+]?\d+)?)$"
-_ID_NAME = r"(?i)(^|[\W_])(id|uid|code|key|zip|postcode|sku|hash)$|(?-i)[a-z](Id|ID)$"
+_ID_NAME = r"(?i:(^|[\W_])(id|uid|code|key|zip|postcode|sku|hash))$|[a-z](Id|ID)$"
+_QUANTITY_NAME = (
+    r"(^|_)(ms|millis|secs?|seconds|minutes|duration|length|bytes|distance|height|width|weight"
+    r"|price|amount|cost|income|count|cnt|total|views|likes|followers)$|^(n|num|duration|price)_"
+)
+_NUMBER_LIKE = r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$"
+_JUDGED_CELLS = 2000
+_LEAST_SURPRISE = 3.5
+"""In standard deviations. Chance gives that in fewer than one column of a thousand."""
+FEW_VALUES = 20
+"""So few distinct numbers lose nothing by having a weight each."""
+_MANY_VALUES = 1000
+"""So many distinct quantities are too rare, one by one, for a weight each."""
 
 
 @dataclass(frozen=True)
 class Field:
     """One reading of one column. A time has two readings, and whole numbers may have two.
 
-    A ``flag`` is true or false in any letter case. A ``list`` is ``a|b|c``, ``commas`` are ``a,b`` or ``["a", "b"]``,
-    ``counts`` are ``a:3|b:1``, and ``sparse`` is counts that are not scaled by their number.
+    A ``flag`` is true or false in any letter case. A ``list`` is ``a|b|c``, ``counts`` are ``a:3|b:1``, and ``sparse``
+    is counts that are not scaled by their number. ``commas`` is what models of format 1 call a list with `COMMAS`.
     """
 
     column: str
     kind: str
     table: int = OWN
     role: int = OTHER
+    separators: str = ""
+    """What parts a list's items, besides a bar."""
 
     def __post_init__(self) -> None:
         if self.kind not in (*ID_KINDS, *LIST_KINDS, "number") or not (0 <= self.table <= 2 and 0 <= self.role <= 2):
@@ -44,69 +60,74 @@ class Field:
         """The column's, whatever its letter case and spaces."""
         return "_".join(self.column.casefold().split())
 
+    def split(self, values: pl.Series) -> pl.Series:
+        """Return the items of each cell of a list field."""
+        return as_lists(values, COMMAS if self.kind == "commas" else self.separators)
 
-def as_lists(values: pl.Series, *, commas: bool = False) -> pl.Series:
-    """Lists of text, from lists of anything from ``a|b|c`` or from ``["a", "b"]``."""
+
+def guess_fields(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[Field, ...]:
+    """Return the readings of a column, judging by some of its rows with the labels `y`. It may have none."""
     if isinstance(values.dtype, pl.List | pl.Array):
-        return values.cast(pl.List(pl.String))
-    text = id_text(values)
-    is_json = text.str.starts_with("[") & text.str.ends_with("]")
-    if commas or is_json.any():
-        parted = text.str.replace_all(r"""[\[\]"']""", "").str.replace_all("[,;]", "|")
-        text = parted if commas else parted.zip_with(is_json.fill_null(False), text)
-    return text.str.split("|")
+        return () if values.dtype.inner.is_nested() else (list_field(values),)
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        return ()
+    text = filled_cells(values)
+    separators = guess_separators(text) if len(text) else None
+    if separators is not None and not holds_dates(values):
+        return (_list_field(text, separators),)
+    return tuple(Field(values.name, kind) for kind in _single_kinds(values, text, numbers, y))
 
 
 def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:
-    """How to read a column, judging by some of its rows. Nothing, if it cannot help."""
+    """Return only the kinds of `guess_fields`."""
+    return tuple(field.kind for field in guess_fields(values, numbers, y))
+
+
+def list_field(values: pl.Series) -> Field:
+    """Return the reading of a column that is known to hold lists."""
+    if values.dtype.is_nested():
+        return _list_field(values.head(_JUDGED_CELLS), "")
+    return _list_field(filled_cells(values), stated_separators(id_text(values)))
+
+
+def _list_field(cells: pl.Series, separators: str) -> Field:
+    return Field(cells.name, "counts" if has_counts(as_lists(cells, separators)) else "list", separators=separators)
+
+
+def filled_cells(values: pl.Series) -> pl.Series:
+    """Return filled cells from all over a column, as text."""
+    filled = values.drop_nulls()
+    filled = filled.filter(filled != "") if filled.dtype == pl.String else filled
+    return id_text(filled.gather_every(len(filled) // _JUDGED_CELLS + 1)).drop_nulls()
+
+
+def _single_kinds(values: pl.Series, text: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:
+    """Return the kinds of a column with one value a cell. `text` is some of its filled cells."""
     if values.dtype in (pl.Date, pl.Datetime):
         return "hour", "weekday"
-    if isinstance(values.dtype, pl.List | pl.Array):
-        return () if values.dtype.inner.is_nested() else (list_kind(values),)
-    if values.dtype == pl.Object:
-        return ()
-    text = _some(values)
     if not len(text):
         return ("number",) if values.dtype.is_float() else ("id",)
     if text.str.to_lowercase().is_in(["true", "false"]).all():
         return ("flag",)
-    if _share(text.str.contains(r"\||^\[.*,.*\]$")) >= 0.02:
-        return (list_kind(values),)
-    named_id = pl.Series([values.name]).str.contains(_ID_NAME)[0]
-    if holds_dates(values) and not named_id:
+    if re.search(_ID_NAME, values.name):
+        return ("id",)
+    if holds_dates(values):
         return "hour", "weekday"
-    codes = named_id or values.dtype in (pl.Boolean, pl.Time, pl.Binary) or text.str.contains(r"^0\d|^\d{16,}$").any()
-    if not codes and _share(text.str.contains(r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$")) > 0.5:
-        parsed, bad = numbers.parse(values.cast(pl.String) if values.dtype in (pl.Categorical, pl.Enum) else values)
-        # A few bad cells are then errors to name, and no reason to take prices for IDs.
-        if bad.sum() <= 0.02 * parsed.count():
-            return _kinds_of_numbers(parsed, y, is_clean=not bad.any())
-    return ("id",)
+    if values.dtype in (pl.Boolean, pl.Time, pl.Binary) or text.str.contains(r"^0\d|^\d{16,}$").any():
+        return ("id",)
+    with_digits = text.filter(text.str.contains(r"\d"))
+    if 2 * with_digits.str.contains(_NUMBER_LIKE).sum() <= len(with_digits):
+        return ("id",)
+    parsed, is_bad = parse_numbers(values, numbers)
+    if is_bad.sum() > STRAY_SHARE * parsed.count() and not (
+        are_placeholders(values.filter(is_bad)) and parsed.n_unique() > FEW_VALUES
+    ):
+        return ("id",)
+    return _kinds_of_numbers(parsed.alias(values.name), y)
 
 
-def list_kind(values: pl.Series) -> str:
-    """What parts the items, and whether they carry counts."""
-    if not values.dtype.is_nested():
-        values = _some(values)
-        if not values.str.contains("|", literal=True).any() and values.str.contains("[,;]").any():
-            return "commas"
-    items = as_lists(values.head(2000)).explode().drop_nulls()
-    return "counts" if len(items) and _share(items.str.strip_chars().str.contains(COUNTED)) > 0.9 else "list"
-
-
-def _some(values: pl.Series) -> pl.Series:
-    """Filled cells from all over a column, as text."""
-    filled = values.drop_nulls()
-    filled = filled.filter(filled != "") if filled.dtype == pl.String else filled
-    return id_text(filled.gather_every(len(filled) // 2000 + 1)).drop_nulls()
-
-
-def _share(flags: pl.Series) -> float:
-    return float(flags.sum()) / len(flags)
-
-
-def _kinds_of_numbers(numbers: pl.Series, y: Floats | None, *, is_clean: bool) -> tuple[str, ...]:
-    """Whole numbers are IDs if they repeat, and quantities if neighbouring values have like labels. Some are both."""
+def _kinds_of_numbers(numbers: pl.Series, y: Floats | None) -> tuple[str, ...]:
+    """Whole numbers are IDs if they repeat, and quantities if their order or their name says so. Some are both."""
     x = numbers.drop_nulls().to_numpy()
     if (x != np.round(x)).any():
         return ("number",)
@@ -114,15 +135,32 @@ def _kinds_of_numbers(numbers: pl.Series, y: Floats | None, *, is_clean: bool) -
     # IDs with millions of values hardly repeat in a sample either, but for a few popular ones.
     if 2 * len(distinct) > len(x) and np.count_nonzero(rows >= 20) < 5:
         return ("number",)
+    if len(distinct) > FEW_VALUES and _is_named_as_quantity(numbers.name):
+        return ("number",) if len(distinct) >= _MANY_VALUES else ("id", "number")
     if y is None or (len(distinct) > 2 and 2 * np.count_nonzero(x == 0) > len(x)):
-        return ("id", "number") if is_clean else ("id",)
+        return "id", "number"
     y = y[numbers.is_not_null().to_numpy()]
     # Each value's lean towards clicks, with common values held back: runs of one sign are what order looks like.
     rates, weights = np.bincount(value, y) / rows, np.minimum(rows, 25)
     lean = (rates - np.average(rates, weights=weights)) * np.sqrt(weights)
     agreement = [lean[:-gap] * lean[gap:] for gap in range(1, min(len(lean), 4))]
     surprise = sum(map(np.sum, agreement)) / np.sqrt(sum(np.sum(pairs**2) for pairs in agreement) + 1e-9)
-    return ("id", "number") if surprise > 3.5 and is_clean else ("id",)
+    return ("id", "number") if surprise > _LEAST_SURPRISE or _has_trend(lean, weights) else ("id",)
+
+
+def _has_trend(lean: Floats, weights: Floats) -> bool:
+    """Return whether the click rate rises or falls over the sorted values.
+
+    Among thousands of rare values, next neighbours are too noisy to show that.
+    """
+    ranks = np.arange(len(lean))
+    terms = lean * np.sqrt(weights) * (ranks - np.average(ranks, weights=weights))
+    return len(lean) >= _MANY_VALUES and bool(abs(terms.sum()) > _LEAST_SURPRISE * np.linalg.norm(terms))
+
+
+def _is_named_as_quantity(name: str) -> bool:
+    words = re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+    return bool(re.search(_QUANTITY_NAME, "_".join(words)))
 
 
 def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
@@ -144,8 +182,8 @@ def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
 
 
 def holds_dates(values: pl.Series) -> bool:
-    """Whether a column holds dates. Eight digits are Avazu's ``14102100`` only under its name, ``hour``."""
-    if values.dtype in (pl.Date, pl.Datetime) or values.dtype.is_nested():
-        return not values.dtype.is_nested()
-    text = _some(values.drop_nulls().head(20_000))
-    return looks_like_dates(text) or (values.name == "hour" and len(text) > 0 and text.str.contains(r"^\d{8}$").all())
+    """Return whether a column holds dates. Eight digits are Avazu's ``14102100`` only under its name, ``hour``."""
+    if values.dtype in (pl.Date, pl.Datetime):
+        return True
+    evidence = time_evidence(values)
+    return evidence is TimeEvidence.DATES or (evidence is TimeEvidence.PLAUSIBLE and values.name == "hour")

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from propense.arrays import Array, Floats, Ints
-from propense.encoding.fields import COUNTED, ID_KINDS, LIST_KINDS, Field, as_lists
+from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
+from propense.encoding.lists import COUNTED
 from propense.io.days import MINUTES_A_DAY
 from propense.io.ids import id_text
 from propense.io.vocabulary import stable_hash, write_fingerprints
@@ -23,7 +24,7 @@ class Cells:
     numbers: Floats
     """NaN where missing."""
     lists: tuple[Block, ...]
-    """With fingerprints for columns."""
+    """With fingerprints for columns. In a request to rank, a user's list has one row, which serves all."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -108,6 +109,13 @@ def to_cells(
     return Cells(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
 
 
+def fingerprints_of(values: pl.Series, field: Field) -> Ints:
+    """Return the fingerprint that each value has as an ID or an item of `field`."""
+    fingerprints = np.empty(len(values), np.int64)
+    _write(values, salt(field), fingerprints)
+    return fingerprints
+
+
 def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
     if values.dtype != pl.String or values.null_count() or not write_fingerprints(values, key, out):
         write_fingerprints(id_text(values).fill_null(""), key, out)
@@ -115,12 +123,7 @@ def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
 
 def _to_block(values: pl.Series, field: Field) -> Block:
     """Counts are on a log scale on which 1 stays 1. A list weighs the same whatever its length, unless it is sparse."""
-    items = (
-        pl.DataFrame({"item": as_lists(values, commas=field.kind == "commas")})
-        .with_row_index("row")
-        .explode("item")
-        .drop_nulls()
-    )
+    items = pl.DataFrame({"item": field.split(values)}).with_row_index("row").explode("item").drop_nulls()
     item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
     if field.kind in ("counts", "sparse"):
         parts = item.str.extract_groups(COUNTED)
@@ -130,6 +133,5 @@ def _to_block(values: pl.Series, field: Field) -> Block:
     sizes = np.copysign(np.log2(1 + np.abs(sizes)), sizes)
     if field.kind != "sparse":
         sizes /= np.sqrt(np.bincount(rows, sizes**2))[rows]
-    fingerprints = np.empty(len(rows), np.int64)
-    _write(items["item"], salt(field), fingerprints)
+    fingerprints = fingerprints_of(items["item"], field)
     return Block(np.searchsorted(rows, np.arange(len(values) + 1)), fingerprints, sizes.astype(np.float32))

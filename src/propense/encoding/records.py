@@ -5,39 +5,43 @@ Plain values are converted directly. Any other goes through the readers of files
 
 import datetime as dt
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from propense.arrays import Floats, Ints
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
 from propense.encoding.raw import Cells, salt, to_cells
+from propense.encoding.tolerance import Tolerance
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_minutes
 from propense.io.days import EPOCH
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.records import Record, Records
-from propense.io.table import Table
+from propense.io.table import Batch, Table
 from propense.io.vocabulary import fingerprint_words
 from propense.models.sparse import Block
 
 _ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
+_NOT_PLAIN = re.compile(r"""[\[\]{}"']""")
 _PLAIN_NUMBERS = {int, float, type(None)}
 
 
 class RecordReader:
     """For some of the fields of the own table."""
 
-    def __init__(self, fields: Sequence[Field], notation: Notation) -> None:
-        self._notation = notation
+    def __init__(self, fields: Sequence[Field], notation: Notation, tolerance: Tolerance) -> None:
+        self._notation, self._tolerance = notation, tolerance
         self.ids, self.lists = ([field for field in fields if field.kind in kinds] for kinds in (ID_KINDS, LIST_KINDS))
         self.numbers = [field for field in fields if field.kind == "number"]
         self._id_columns, self._number_columns = ([field.column for field in own] for own in (self.ids, self.numbers))
         self._salts = np.array(list(map(salt, self.ids)), np.uint64)
-        self._derived = [(at, field.kind) for at, field in enumerate(self.ids) if field.kind != "id"]
+        self._derived = [(at, field) for at, field in enumerate(self.ids) if field.kind != "id"]
 
     def cells(self, rows: Sequence[Record]) -> Cells:
         """Raises KeyError where a row lacks a column."""
@@ -54,19 +58,21 @@ class RecordReader:
 
     def _plain_ids(self, rows: Sequence[Record]) -> Ints | None:
         words = [row[column] for row in rows for column in self._id_columns]
-        for at, kind in self._derived:
-            words[at :: len(self.ids)] = [self._derive(value, kind) for value in words[at :: len(self.ids)]]
+        for at, field in self._derived:
+            words[at :: len(self.ids)] = [self._derive(value, field) for value in words[at :: len(self.ids)]]
         try:
             return fingerprint_words(words, self._salts) if words else np.empty((len(rows), 0), np.int64)
         except TypeError:
             words = [str(word) if type(word) is int else "" if word is None else word for word in words]
         return fingerprint_words(words, self._salts) if set(map(type, words)) == {str} else None
 
-    def _derive(self, value: Any, kind: str) -> Any:
+    def _derive(self, value: Any, field: Field) -> Any:
         """A flag's, an hour's or a weekday's word; or, to give up, NotImplemented."""
-        if value is None or kind == "flag":
+        if value is None or field.kind == "flag":
             return value if value is None else str(value).lower() if type(value) is bool else NotImplemented
         if not (type(value) is str and _ISO.fullmatch(value)):
+            return NotImplemented
+        if ":" not in value and field.column in self._tolerance.with_hours:
             return NotImplemented
         try:
             time = dt.datetime.fromisoformat(value)
@@ -75,7 +81,7 @@ class RecordReader:
         if time.tzinfo and self._notation.timezone != "UTC":
             return NotImplemented
         time = time.astimezone(dt.UTC) if time.tzinfo else time
-        return str(time.hour if kind == "hour" else (time.date() - EPOCH).days % 7)
+        return str(time.hour if field.kind == "hour" else (time.date() - EPOCH).days % 7)
 
     def _plain_numbers(self, rows: Sequence[Record]) -> Floats | None:
         values = [row[column] for row in rows for column in self._number_columns]
@@ -87,19 +93,28 @@ class RecordReader:
         columns, notation = list(dict.fromkeys(field.column for field in fields)), self._notation
         table = Table(Records.name, [part := Records([{name: row[name] for name in columns} for row in rows])])
         batch = next(part.batches(columns))
-        return to_cells(
-            batch.frame,
-            fields,
-            lambda name: NumberColumn(table, name, None, notation.decimal).read(batch),
-            lambda name: to_minutes(batch, name, notation.timezone, find_date_order(table, name, notation.date_order)),
-        )
+
+        def numbers(name: str) -> pl.Series:
+            return self._tolerance.numbers(batch, name, NumberColumn(table, name, None, notation.decimal), Counter())
+
+        def minutes(name: str) -> pl.Series:
+            order = find_date_order(table, name, notation.date_order)
+
+            def read(cells: Batch) -> pl.Series:
+                return to_minutes(cells, name, notation.timezone, order)
+
+            return self._tolerance.minutes(batch, name, read, Counter())
+
+        return to_cells(batch.frame, fields, numbers, minutes)
 
 
 def _plain_list(rows: Sequence[Record], field: Field) -> Block | None:
     """Of text such as ``a|b|c``, without counts."""
     values = [row[field.column] for row in rows]
-    if field.kind != "list" or not all(type(value) is str and "[" not in value for value in values):
+    if field.kind != "list" or not all(type(value) is str and not _NOT_PLAIN.search(value) for value in values):
         return None
+    for separator in field.separators:
+        values = [value.replace(separator, "|") for value in values]
     items = [list(filter(None, value.split("|"))) for value in values]
     prints, lengths = fingerprint_words(list(chain(*items)), np.array([salt(field)])), np.array(list(map(len, items)))
     if prints is None:

@@ -14,7 +14,7 @@ class ScoreRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
     rows: list[Row]
-    as_of: Annotated[dt.date | None, Field(description="The scoring day. By default, that of the last event.")] = None
+    as_of: Annotated[dt.date | None, Field(description="The scoring day. An activity model requires it.")] = None
     top: Top = None
 
 

@@ -1,6 +1,6 @@
 """What training on clicks leaves behind, and so what a model file holds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,10 +9,10 @@ import polars as pl
 
 from propense.arrays import Bools, Floats, Ints
 from propense.encoding.encoder import Encoder
-from propense.encoding.fields import POSITION, USER
+from propense.encoding.fields import POSITION, USER, Field
 from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.legend import Legend
-from propense.encoding.raw import Raw
+from propense.encoding.raw import Raw, fingerprints_of
 from propense.health.findings import Health
 from propense.metrics.grades import Grades, grade
 from propense.metrics.measures import logit
@@ -28,6 +28,9 @@ from propense.partitions import Executor
 from propense.tasks.clicks.schema import Schema
 from propense.training.predictor import Predictor
 from propense.training.settings import Learner
+
+_MOST_JOINED_ENTRIES = 4_000_000
+"""Reasons write out a side table's lists for each row, and so take only about this many entries at a time."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,15 @@ class Fitted:
 
     def parts(self, raw: Raw) -> Parts:
         """What each of `legend`'s columns adds to them, against the average row of training."""
-        base, values = self.predictor.parts(self.inputs(raw), self.legend.topics(raw))
-        return Parts(base, self.legend.by_column(values)).centred(self.usual_parts)
+        entries = np.zeros(len(raw), np.int64)
+        for side, rows in zip(raw.sides, raw.links.T, strict=True):
+            for block in side.lists:
+                entries += block.starts[rows + 1] - block.starts[rows]
+        cuts = np.flatnonzero(np.diff(entries.cumsum() // _MOST_JOINED_ENTRIES)) + 1
+        pieces = map(raw.take, np.split(np.arange(len(raw)), cuts)) if len(cuts) else [raw]
+        parts = [self.predictor.parts(self.inputs(piece), self.legend.topics(piece)) for piece in pieces]
+        values = np.concatenate([self.legend.by_column(part.values) for part in parts])
+        return Parts(parts[0].base, values).centred(self.usual_parts)
 
     @cached_property
     def legend(self) -> Legend:
@@ -89,7 +99,11 @@ class Fitted:
 
     def unseen(self, raw: Raw) -> Ints:
         """For each own ID field, how many rows have an ID that was not learned."""
-        return self.encoder.unseen(raw, self._is_learned)
+        return np.count_nonzero(self.encoder.is_unseen(raw.own.ids, self._is_learned), axis=0)  # type: ignore[no-any-return]
+
+    def has_seen(self, field: Field, values: Sequence[str]) -> Bools:
+        """Return for each of `values` whether training had it as an ID of `field`."""
+        return ~self.encoder.is_unseen(fingerprints_of(pl.Series(values, dtype=pl.String), field), self._is_learned)
 
     @cached_property
     def _is_learned(self) -> Bools | None:

@@ -1,25 +1,33 @@
 """Scores a few impressions that come as Python values, in microseconds."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
-from propense.encoding.fields import OWN
+from propense.encoding.fields import OWN, SIDES
 from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.raw import Cells, Raw
 from propense.encoding.records import RecordReader
 from propense.errors import InputError
+from propense.io.ids import id_text
 from propense.io.notation import Notation
-from propense.io.records import Record, Records
+from propense.io.records import Record, Records, column_of
 from propense.io.sources import Source
 from propense.io.table import Table, find_column, listed
 from propense.metrics.measures import probabilities
 from propense.partitions import Executor
 from propense.tasks.clicks.fitted import Fitted
+from propense.tasks.clicks.positions import is_known_position
 from propense.tasks.clicks.reading import Reader, read_sides, side_cells
 
 _ONE_THREAD = Executor(1)
+_LONGEST_POSITION = 1000
+"""Longer text is no position, and is kept out of the cache of known ones."""
 
 
 class LiveClicks:
@@ -28,10 +36,12 @@ class LiveClicks:
     def __init__(self, model: Fitted, sources: Mapping[int, Source]) -> None:
         self._model, schema = model, model.schema
         self._sides = read_sides(schema, sources)
-        self._side_cells = side_cells(schema, self._sides)
+        self._side_cells = side_cells(schema, self._sides, schema.tolerance, Counter())
         self._fields = [field for field in schema.fields if field.table == OWN]
-        self._all = RecordReader(self._fields, schema.notation)
+        self._all = RecordReader(self._fields, schema.notation, schema.tolerance)
         self._parted: dict[frozenset[str], tuple[RecordReader, RecordReader, Ints, Ints]] = {}
+        self._positions = [column for column in schema.position_columns if column in {f.column for f in self._fields}]
+        self._is_known = lru_cache(maxsize=1024)(partial(is_known_position, model))
         self.columns = self._reader([]).columns(labelled=False)
         """Those that a row needs."""
         self.not_ids = {schema.time, *(field.column for field in self._fields if field.kind in ("number", "hour"))}
@@ -43,12 +53,20 @@ class LiveClicks:
         except KeyError:
             rows = self._named(rows, self.columns)
             cells = self._all.cells(rows)
+        for column in self._positions:
+            for row in rows:
+                self._check_position(column, row[column])
         return self._of(Raw(cells, self._side_cells, self._links(rows)), NO_COLUMNS)
 
     def for_one_user(self, user: Record, candidates: Sequence[Record]) -> Floats:
-        """`probabilities` of each candidate with the `user`'s columns, which are read and multiplied once."""
+        """`probabilities` of each candidate with the `user`'s columns, which are read and multiplied once.
+
+        All candidates stand at the position that `user` gives, or else at the default one.
+        """
         given = list(filter(Records([user]).has, self.columns)) if user.keys() - self.columns else user
-        common, (user,) = frozenset(given), self._named([user], list(given))
+        (user,) = self._named([user], list(given))
+        user = {**user, **{column: self._position(column, user.get(column)) for column in self._positions}}
+        common = frozenset(user)
         if common not in self._parted:
             self._parted = dict(list(self._parted.items())[-15:]) | {common: self._part(common)}
         users, others, id_order, number_order = self._parted[common]
@@ -57,21 +75,51 @@ class LiveClicks:
         except KeyError:
             candidates = self._named(candidates, [name for name in self.columns if name not in common])
             many = others.cells(candidates)
-        once = users.cells([user]).take(np.zeros(len(candidates), np.int64))
-        lists = dict(zip([*users.lists, *others.lists], [*once.lists, *many.lists], strict=True))
+        one = users.cells([user])
+        # The user's lists keep their one row, or memory would grow with their length times the candidates.
+        once = replace(one, lists=()).take(np.zeros(len(candidates), np.int64))
+        lists = dict(zip([*users.lists, *others.lists], [*one.lists, *many.lists], strict=True))
         cells = Cells(
             np.hstack([once.ids, many.ids]).take(id_order, axis=1),
             np.hstack([once.numbers, many.numbers]).take(number_order, axis=1),
             tuple(lists[field] for field in self._all.lists),
         )
-        links = self._links([{**row, **user} for row in candidates] if self._sides else candidates)
-        return self._of(Raw(cells, self._side_cells, links), common)
+        return self._of(Raw(cells, self._side_cells, self._links_for_one_user(user, candidates)), common)
+
+    def _position(self, column: str, given: Any) -> Any:
+        if given is not None and given != "":
+            self._check_position(column, given)
+            return given
+        defaults = self._model.schema.default_positions or {}
+        if column not in defaults:
+            raise InputError(f"The model does not record the values of {column!r}. Give one of them in 'user'.")
+        return defaults[column]
+
+    def _check_position(self, column: str, value: Any) -> None:
+        """An unknown position would give a factor that means nothing. An empty cell passes, as in any column."""
+        if value is None:
+            return
+        text = str(value) if type(value) in (int, str) else id_text(column_of([value]))[0]
+        if text and (len(text) > _LONGEST_POSITION or not self._is_known(column, text)):
+            raise InputError(f"{text[:80]!r} is a value that {column!r} never had in training.")
+
+    def _links_for_one_user(self, user: Record, candidates: Sequence[Record]) -> Ints:
+        """A side table whose key and time are the user's is searched once."""
+        schema, links = self._model.schema, np.empty((len(candidates), len(self._sides)), np.int64)
+        for at, (where, side) in enumerate(self._sides.items()):
+            key = getattr(schema, SIDES[where])
+            needed = [key, schema.time] if side.is_dated else [key]
+            rows = [user] if user.keys() >= set(needed) else [{**row, **user} for row in candidates]
+            reader = self._reader(rows)
+            links[:, at] = reader.entries(next(reader.table.batches(needed)), where) + 1
+        return links
 
     def _part(self, common: frozenset[str]) -> tuple[RecordReader, RecordReader, Ints, Ints]:
         """The fields that are common and the others, and how to put their columns back in order."""
-        notation = self._model.schema.notation
+        schema = self._model.schema
         one, other = (
-            RecordReader([f for f in self._fields if (f.column in common) == own], notation) for own in (True, False)
+            RecordReader([f for f in self._fields if (f.column in common) == own], schema.notation, schema.tolerance)
+            for own in (True, False)
         )
         ids, numbers = one.ids + other.ids, one.numbers + other.numbers
         id_order = np.array(list(map(ids.index, self._all.ids)), np.int64)

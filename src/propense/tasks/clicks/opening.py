@@ -1,8 +1,9 @@
 """Opens a labelled table for the first time: settles its columns, and reads all its rows or a sample."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,19 +13,22 @@ from propense.errors import InputError
 from propense.io.date_formats import find_date_order
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
+from propense.io.sampling import sample_rows
 from propense.io.sources import Source
-from propense.io.table import Table
+from propense.io.table import Batch, Table
 from propense.partitions import Executor
 from propense.progress import step
-from propense.tasks.clicks.columns import settle_fields
+from propense.tasks.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
 from propense.tasks.clicks.holdout import lots_of
-from propense.tasks.clicks.reading import Impressions, Reader, chunks, peek, read_sides
+from propense.tasks.clicks.positions import default_positions
+from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
 from propense.tasks.clicks.roles import settle_roles
 from propense.tasks.clicks.schema import Asked, Schema
 from propense.training.settings import Learner
 
 MAX_ROWS = 1_000_000
-_JUDGED_ROWS = 20_000
+
+Result = TypeVar("Result")
 
 
 class Opened(NamedTuple):
@@ -34,12 +38,14 @@ class Opened(NamedTuple):
     head: pl.DataFrame
     rows: Iterator[Impressions]
     reader: Reader
+    kinds: ColumnKinds | None = None
+    """None where the kinds are those of an earlier model."""
 
 
 def open_labelled(
     table: Table, sources: Mapping[int, Source], asked: Asked, notation: Notation, executor: Executor
 ) -> Opened:
-    """`sources` are those of the side tables."""
+    """`sources` are those of the side tables. Read the rows inside `with_revisions`."""
     step("Reading impressions")
     first, batches = peek(chunks(table, table.columns), table)
     keys = [role for role, where in (("user", USERS), ("item", ITEMS)) if sources[where] is not None]
@@ -48,17 +54,40 @@ def open_labelled(
         order = notation.date_order or find_date_order(table, schema.time)
         schema = replace(schema, notation=replace(notation, date_order=order))
     sides = read_sides(schema, sources)
-    head = first.filter(pl.Series(np.arange(first.frame.height) % (first.frame.height // _JUDGED_ROWS + 1) == 0))
-    y = LabelColumn(schema.label).read(head)
-    head = head.filter(y.is_not_null())
-    joining = Reader(table, schema, sides, notation)
-    entries = {where: (side, joining.entries(head, where)) for where, side in sides.items()}
-    fields = settle_fields(table, head.frame, y.drop_nulls().to_numpy().astype(float), asked, notation, entries)
+    is_judged = np.arange(first.frame.height) % (first.frame.height // JUDGED_ROWS + 1) == 0
+    sample = start = _with_labels(first.filter(pl.Series(is_judged)), schema.label)
+    # A short first chunk is mostly the whole table. If it is not, the kinds are revised as the rest is read.
+    if first.frame.height >= CHUNK_ROWS:
+        # A sampled row does not know its line, so a bad label is left for the full reading to name.
+        with suppress(InputError):
+            sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), schema.label)
+    schema = replace(schema, default_positions=default_positions(sample.frame, asked.position or ()))
+    return _opened(ColumnKinds(table, schema, asked, notation, sample, start, sides), first.frame, batches, executor)
+
+
+def with_revisions(opened: Opened, work: Callable[[Opened], Result], executor: Executor) -> Result:
+    """Do `work` on the rows, and start it anew if they show that a column's kind was guessed wrong."""
+    while True:
+        try:
+            return work(opened)
+        except KindsRevisedError:
+            kinds = opened.kinds
+            assert kinds is not None
+        opened = _opened(kinds, opened.head, chunks(kinds.table, kinds.table.columns), executor)
+
+
+def _opened(kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], executor: Executor) -> Opened:
+    schema, fields = kinds.schema, kinds.fields
     has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", OWN, USER) for field in fields)
-    schema = replace(schema, fields=fields, viewer=schema.viewer * has_viewer)
-    used = {where: side for where, side in sides.items() if any(field.table == where for field in fields)}
-    reader = Reader(table, schema, used, notation)
-    return Opened(schema, first.frame, reader.labelled(batches, executor), reader)
+    schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
+    used = {where: side for where, side in kinds.sides.items() if any(field.table == where for field in fields)}
+    reader = Reader(kinds.table, schema, used, kinds.notation, is_training=True)
+    return Opened(schema, head, reader.labelled(kinds.watched(batches), executor), reader, kinds)
+
+
+def _with_labels(batch: Batch, label: str) -> LabelledRows:
+    y = LabelColumn(label).read(batch)
+    return LabelledRows(frame=batch.frame.filter(y.is_not_null()), y=y.drop_nulls().to_numpy().astype(float))
 
 
 def with_structure(learner: Learner, asked: Asked, schema: Schema) -> Learner:

@@ -1,5 +1,6 @@
 """Reads a table of impressions in chunks, as the arrays that the encoder takes."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,6 +11,7 @@ import polars as pl
 from propense.arrays import Floats, Ints
 from propense.encoding.fields import ID_KINDS, OWN, POSITION, SIDES
 from propense.encoding.raw import Cells, Raw, to_cells
+from propense.encoding.tolerance import Tolerance
 from propense.errors import InputError
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_milliseconds, to_minutes
@@ -79,7 +81,9 @@ def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideT
         if sources[where] is None:
             raise InputError(f"The model was trained with a table of {role}s. Give it with --{role}s.")
         columns = list(dict.fromkeys(field.column for field in fields)) or None
-        numeric = [field.column for field in fields if field.kind == "number"]
+        numeric = [
+            field.column for field in fields if field.kind == "number" and field.column in schema.tolerance.strict
+        ]
         sides[where] = read_side_table(
             sources[where], role, getattr(schema, role), schema.users_time, schema.notation, columns, numeric
         )
@@ -103,18 +107,35 @@ def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
 
 
 class Reader:
-    """Converts batches of one table. `given` is what the user said of this table, which overrides the schema's."""
+    """Converts batches of one table. `given` is what the user said of this table, which overrides the schema's.
+
+    With `is_training`, the kinds were guessed from this very table, so no cell is refused for not fitting a guess.
+    """
 
     def __init__(
         self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation,
-        cells: tuple[Cells, ...] | None = None,
+        cells: tuple[Cells, ...] | None = None, *, is_training: bool = False,
     ) -> None:  # fmt: skip
         self.table, self.schema, self.sides, self._given = table, schema, sides, given
         self._fields = [field for field in schema.fields if field.table == OWN]
         numbers = [field.column for field in self._fields if field.kind == "number"]
         self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
         self._orders: dict[str, str | None] = {}
-        self.side_cells = side_cells(schema, sides) if cells is None else cells
+        self._tolerance = schema.tolerance
+        if is_training:
+            every_column = {field.column: 0 for field in schema.fields}
+            self._tolerance = Tolerance(strict=schema.tolerance.strict, unreadable=every_column)
+        self.parsed_columns = [field.column for field in self._fields if field.kind in ("number", "hour")]
+        """The columns of numbers and of times, in which a cell may be unreadable."""
+        self.unreadable: Counter[str] = Counter()
+        """For each column, the cells that were taken as missing. It is complete once the table has been reported."""
+        self.side_cells = side_cells(schema, sides, self._tolerance, self.unreadable) if cells is None else cells
+
+    def final_schema(self) -> Schema:
+        """Return the schema with the unreadable cells that this table had, so that scoring accepts their like."""
+        tolerance = self.schema.tolerance
+        unreadable = dict(sorted((Counter(tolerance.unreadable) + self.unreadable).items()))
+        return replace(self.schema, tolerance=replace(tolerance, unreadable=unreadable))
 
     def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
         """Those that are needed."""
@@ -157,18 +178,22 @@ class Reader:
             times = read.fill_null(np.iinfo(np.int64).min).to_numpy()
         return self.sides[where].entries(keys, np.arange(len(keys)), times)
 
-    def raw(self, batch: Batch) -> Raw:
-        """The features of every row."""
+    def raw(self, batch: Batch) -> tuple[Raw, Ints]:
+        """Return the features of every row, and the number of unreadable cells in each of `parsed_columns`."""
         for field in self._fields:
             if field.kind == "id":
                 check_single_values(batch, field.column)
-        own = to_cells(
-            batch.frame,
-            self._fields,
-            lambda name: self._numbers[name].read(batch),
-            lambda name: self.minutes(batch, name),
-        )
-        return Raw(own, self.side_cells, self.links(batch))
+        unreadable: Counter[str] = Counter()
+
+        def numbers(column: str) -> pl.Series:
+            return self._tolerance.numbers(batch, column, self._numbers[column], unreadable)
+
+        def minutes(column: str) -> pl.Series:
+            self._order(column)  # Only the user can settle an ambiguous order, so that is no unreadable cell.
+            return self._tolerance.minutes(batch, column, lambda cells: self.minutes(cells, column), unreadable)
+
+        raw = Raw(to_cells(batch.frame, self._fields, numbers, minutes), self.side_cells, self.links(batch))
+        return raw, np.array([unreadable[column] for column in self.parsed_columns], np.int64)
 
     def links(self, batch: Batch) -> Ints:
         """Each row's place in `side_cells`."""
@@ -181,20 +206,21 @@ class Reader:
         self.report(tally)
 
     def new_tally(self) -> Ints:
-        """Of the rows with a label, those without, and those that each side table lacks."""
-        return np.zeros(2 + len(self.sides), np.int64)
+        """Of the rows with a label, those without, those that each side table lacks, and the unreadable cells."""
+        return np.zeros(2 + len(self.sides) + len(self.parsed_columns), np.int64)
 
     def converted(self, batches: Iterable[Batch], tally: Ints, executor: Executor) -> Iterator[Impressions]:
         """`labelled`, for a piece of the table."""
         label = LabelColumn(self.schema.label)
 
-        def convert(pair: tuple[Batch, pl.Series]) -> Impressions:
+        def convert(pair: tuple[Batch, pl.Series]) -> tuple[Impressions, Ints]:
             batch, y = pair
             groups = np.zeros(len(y), np.int64)
             if self.schema.group:
                 names = id_text(batch.frame[self.schema.group])
                 groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
-            return Impressions(self.raw(batch), y.to_numpy().astype(np.float64), groups, self.times(batch), groups)
+            raw, unreadable = self.raw(batch)
+            return Impressions(raw, y.to_numpy().astype(np.float64), groups, self.times(batch), groups), unreadable
 
         def with_labels() -> Iterator[tuple[Batch, pl.Series]]:
             for batch in batches:
@@ -203,21 +229,29 @@ class Reader:
                 if y.count():
                     yield batch.filter(y.is_not_null()), y.drop_nulls()
 
-        for chunk in executor.stream(convert, with_labels()):
+        for chunk, unreadable in executor.stream(convert, with_labels()):
             numbers = tally[0] + np.arange(len(chunk))
             # A row without a group is a group of its own.
             yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), numbers=numbers)
-            tally += [len(chunk), 0, *(chunk.raw.links == 0).sum(axis=0)]
+            tally += [len(chunk), 0, *(chunk.raw.links == 0).sum(axis=0), *unreadable]
             step(f"Reading impressions: {tally[0]:,} so far")
 
     def report(self, tally: Ints) -> None:
         """Say what the whole table lacked."""
-        rows, unlabelled, *unlisted = tally.tolist()
+        rows, unlabelled, *others = tally.tolist()
         if not rows:
             raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
         if unlabelled:
             note(f"Left out {counted(unlabelled, 'row')} with no label.")
-        self.report_unlisted(unlisted, rows)
+        self.report_unlisted(others[: len(self.sides)], rows)
+        self.report_unreadable(others[len(self.sides) :])
+
+    def report_unreadable(self, counts: Sequence[int]) -> None:
+        """Say how many cells were taken as missing, in the side tables and in each of `parsed_columns`."""
+        self.unreadable += Counter(dict(zip(self.parsed_columns, counts, strict=True)))
+        if self.unreadable:
+            cells = ", ".join(f"{count:,} in {column!r}" for column, count in self.unreadable.items())
+            note(f"Cells that are no number or time, and count as missing: {cells}.")
 
     def report_unlisted(self, unlisted: Sequence[int], rows: int) -> None:
         """Say how many rows found no entry in each side table."""
@@ -233,13 +267,20 @@ class Reader:
                 note(f"{side.source.name} has no entry for {missing / rows:.1%} of the rows.")
 
 
-def side_cells(schema: Schema, sides: Mapping[int, SideTable]) -> tuple[Cells, ...]:
-    """Row 0 of each is all missing, for keys that the table lacks."""
+def side_cells(
+    schema: Schema, sides: Mapping[int, SideTable], tolerance: Tolerance, unreadable: Counter[str]
+) -> tuple[Cells, ...]:
+    """Row 0 of each is all missing, for keys that the table lacks. Cells that count as missing go to `unreadable`."""
 
     def of_side(where: int) -> Cells:
         side, fields = sides[where], [field for field in schema.fields if field.table == where]
         text = pl.concat([side.text.clear(1), side.text]) if fields else pl.DataFrame({"": range(len(side.keys) + 1)})
-        return to_cells(text, fields, lambda name: side.number_column(name).parse(text[name])[0], text.get_column)
+        batch = Batch(text, lambda row: f"{side.source.name}, {SIDES[where]} {side.keys[row - 1]!r}")
+
+        def numbers(column: str) -> pl.Series:
+            return tolerance.numbers(batch, column, side.number_column(column), unreadable)
+
+        return to_cells(text, fields, numbers, text.get_column)
 
     return tuple(map(of_side, sides))
 

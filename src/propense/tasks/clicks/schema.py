@@ -1,8 +1,11 @@
 """Which column of a labelled table is what: as the user asks, and as it is then settled."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from propense.encoding.fields import POSITION, Field
+from propense.encoding.tolerance import Tolerance
+from propense.errors import InputError
 from propense.io.notation import Notation
 
 
@@ -43,8 +46,19 @@ class Schema:
     """The column of user IDs, if one is among the features."""
     trusted: tuple[str, ...]
     """Columns that are known to be no leak."""
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    default_positions: Mapping[str, str] | None = None
+    """For each position column, the value at which candidates are ranked. None in a model of format 1."""
+
+    @property
+    def position_columns(self) -> list[str]:
+        """The columns that say where an item was shown, in the order of ``--at-position``."""
+        return list(dict.fromkeys(field.column for field in self.fields if field.role == POSITION))
 
     @property
     def first_position(self) -> str | None:
-        """As ``--at-position`` takes it."""
-        return ",".join("1" for _ in {field.column for field in self.fields if field.role == POSITION}) or None
+        """The default positions, as ``--at-position`` takes them. None if the model reads no position."""
+        defaults, columns = self.default_positions or {}, self.position_columns
+        if missing := [column for column in columns if column not in defaults]:
+            raise InputError(f"The model does not record the values of {missing[0]!r}. Name one with --at-position.")
+        return ",".join(defaults[column] for column in columns) if columns else None

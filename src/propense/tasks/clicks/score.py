@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import polars as pl
 
 from propense.arrays import Floats, Ints
-from propense.encoding.fields import ID_KINDS, OWN, POSITION
+from propense.encoding.fields import ID_KINDS, OWN
 from propense.encoding.raw import Raw
 from propense.errors import InputError
 from propense.io.notation import Notation
@@ -21,6 +20,7 @@ from propense.metrics.measures import probabilities
 from propense.partitions import Executor
 from propense.progress import counted, note, step
 from propense.tasks.clicks.fitted import Fitted
+from propense.tasks.clicks.positions import is_known_position
 from propense.tasks.clicks.reading import CHUNK_ROWS, Reader, chunks, read_sides
 from propense.tasks.explanation import Explanation
 from propense.tasks.reasons import LEAST_LOG_ODDS, top_reasons
@@ -36,22 +36,9 @@ class Scorer:
     ) -> None:
         self._model, self._table, self._sides = model, table, read_sides(model.schema, sides)
         self._reader = Reader(table, model.schema, self._sides, notation)
-        positions = list(dict.fromkeys(field.column for field in model.schema.fields if field.role == POSITION))
-        if position is not None and len(position.split(",")) != len(positions):
-            raise InputError(
-                f"--at-position needs one value for each position column, and the model has {len(positions)}."
-            )
-        self._fixed = {} if position is None else dict(zip(positions, map(pl.lit, position.split(",")), strict=True))
+        self._fixed = {} if position is None else _fixed_positions(model, position)
         needed = self._reader.columns(labelled=False, positions=not self._fixed)
         self._names = {name: find_column(name, table.columns, table.name) for name in needed}
-
-    def check_position(self) -> None:
-        """An unknown position would give every row a factor that means nothing."""
-        for batch in islice(chunks(self._table, self._table.columns), bool(self._fixed)):
-            ids = [field for field in self._model.schema.fields if field.table == OWN and field.kind in ID_KINDS]
-            for field, unseen in zip(ids, self._model.unseen(self._read(batch.slice(0, 1))[1]), strict=True):
-                if unseen and field.column in self._fixed:
-                    raise InputError(f"--at-position gives a value that {field.column!r} never had in training.")
 
     def score(self, n_reasons: int, executor: Executor) -> Iterable[pl.DataFrame]:
         """The table's rows in order, each with its ``probability``."""
@@ -82,22 +69,28 @@ class Scorer:
         )
 
     def _of_batch(self, n_reasons: int, batch: Batch) -> tuple[pl.DataFrame, Ints]:
-        """With a tally of its rows, of those that each side table lacks, and of unknown values."""
-        model, (needed, raw) = self._model, self._read(batch)
+        """With a tally of its rows, of those that each side table lacks, of unreadable cells and of unknown values."""
+        model, (needed, raw, unreadable) = self._model, self._read(batch)
         frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
         if n_reasons:
             say = partial(self._phrases, needed)
             frame = frame.hstack(top_reasons(model.parts(raw).values, n_reasons, LEAST_LOG_ODDS, say))
         return frame, np.r_[
-            frame.height, (raw.links == 0).sum(axis=0), model.unseen(raw), np.isnan(raw.own.numbers).sum(axis=0)
+            frame.height,
+            (raw.links == 0).sum(axis=0),
+            unreadable,
+            model.unseen(raw),
+            np.isnan(raw.own.numbers).sum(axis=0),
         ]
 
     def _report(self, tallies: list[Ints]) -> None:
         if not tallies:
             raise InputError(f"{self._table.name} has no rows. It needs a header and rows of impressions.")
         rows, *others = np.sum(tallies, axis=0).tolist()
-        self._reader.report_unlisted(others[: len(self._sides)], rows)
-        _report_unknown(self._model, np.array(others[len(self._sides) :]) / rows)
+        n_sides, n_parsed = len(self._sides), len(self._reader.parsed_columns)
+        self._reader.report_unlisted(others[:n_sides], rows)
+        self._reader.report_unreadable(others[n_sides : n_sides + n_parsed])
+        _report_unknown(self._model, np.array(others[n_sides + n_parsed :]) / rows)
 
     def explain(self, row: int) -> Explanation:
         """One row, counted from 1."""
@@ -105,7 +98,7 @@ class Scorer:
         for batch in chunks(self._table, self._table.columns):
             if before < row <= before + batch.frame.height:
                 one = batch.slice(row - 1 - before, 1)
-                needed, raw = self._read(one)
+                needed, raw, _ = self._read(one)
                 p = float(probabilities(model.log_odds(raw, Executor(1)))[0])
                 return Explanation.of(
                     f"Row {row:,} has a chance of {p:.2%} of being clicked.",
@@ -121,11 +114,11 @@ class Scorer:
             f"{self._table.name} has {counted(before, 'row')}. It needs the row that --id numbers, counting from 1."
         )
 
-    def _read(self, batch: Batch) -> tuple[Batch, Raw]:
-        """With the columns under the model's names."""
+    def _read(self, batch: Batch) -> tuple[Batch, Raw, Ints]:
+        """Return the batch with its columns under the model's names, and what `Reader.raw` makes of it."""
         frame = batch.frame.with_columns(**{ours: batch.frame[theirs] for ours, theirs in self._names.items()})
         needed = replace(batch, frame=frame.with_columns(**self._fixed))
-        return needed, self._reader.raw(needed)
+        return needed, *self._reader.raw(needed)
 
     def _phrases(self, batch: Batch, topic: int, rows: Ints, _raises: bool) -> tuple[pl.Series, Ints]:
         where, column = self._model.legend.columns[topic]
@@ -139,6 +132,18 @@ class Scorer:
             (text.str.len_chars() <= _LONGEST_VALUE).fill_null(True), text.str.head(_LONGEST_VALUE) + "..."
         )
         return (f"{column} is " + cut).fill_null(f"{column} is empty"), np.arange(len(rows))
+
+
+def _fixed_positions(model: Fitted, position: str) -> dict[str, pl.Expr]:
+    """Parse ``--at-position``. An unknown position would give every row a factor that means nothing."""
+    columns = model.schema.position_columns
+    values = [position] if len(columns) == 1 else position.split(",")
+    if len(values) != len(columns):
+        raise InputError(f"--at-position needs one value for each position column, and the model has {len(columns)}.")
+    for column, value in zip(columns, values, strict=True):
+        if not is_known_position(model, column, value):
+            raise InputError(f"--at-position gives a value that {column!r} never had in training.")
+    return dict(zip(columns, map(pl.lit, values), strict=True))
 
 
 def _report_unknown(model: Fitted, shares: Floats) -> None:

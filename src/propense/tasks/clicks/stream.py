@@ -1,14 +1,16 @@
 """Training in one pass over a table of any size, from nothing or from an earlier model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from propense.arrays import Ints
+from propense.arrays import Floats, Ints
 from propense.encoding.encoder import Encoder
+from propense.encoding.fields import Field
 from propense.encoding.legend import Legend
+from propense.encoding.numbers import NumberScale
 from propense.errors import InputError
 from propense.events.period import latest_minute
 from propense.io.days import NO_TIME
@@ -90,14 +92,29 @@ def can_stream(learner: Learner) -> bool:
 
 
 def untrained(
-    first: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float, executor: Executor
+    first: Impressions,
+    sampled: Mapping[Field, Floats],
+    schema: Schema,
+    study: Study,
+    learner: Learner,
+    keep_negatives: float,
+    executor: Executor,
 ) -> Fitted:
-    """A model that hashes its IDs and has seen nothing. `first` sets the scales of numbers."""
+    """A model that hashes its IDs and has seen nothing.
+
+    `first` sets the scales of numbers. A column that is empty or constant there is scaled by its `sampled` values.
+    """
     if not can_stream(learner):
         raise InputError("The online solver trains lr, fm and mlr, with no --tune and no feedback for a cascade.")
     names = learner.recipes({"auto": _ONLINE})
     hash_bits = int(learner.parameters.get("hash_bits", 22 if names == ("lr",) else 21))
     encoder = Encoder.hashing(schema.fields, first.raw, hash_bits)
+    numbers = [field for field in schema.fields if field.kind == "number"]
+    scales = tuple(
+        NumberScale.fit(sampled[field]) if len(scale.edges) <= 1 and field in sampled else scale
+        for field, scale in zip(numbers, encoder.scales, strict=True)
+    )
+    encoder = replace(encoder, scales=scales)
     context = Context(learner, executor, structure_of(encoder, learner))
     members: tuple[Member, ...] = tuple(online.untrained(context, name, encoder.n_features) for name in names)
     predictor = Predictor(members, (1 / len(names),) * len(names), Calibration().shifted(float(np.log(keep_negatives))))

@@ -18,12 +18,13 @@ from propense.encoding.fields import USERS
 from propense.encoding.index import Index
 from propense.errors import InputError
 from propense.io.pieces import pieces_of
-from propense.io.table import Table
+from propense.io.table import Batch, Table
 from propense.io.vocabulary import lots
 from propense.models.mixture import Mixture
 from propense.partitions import Executor
 from propense.progress import counted, inform, step
 from propense.tasks.clicks.batch import Learned, described, learn
+from propense.tasks.clicks.columns import ColumnKinds, misfits
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import Study
 from propense.tasks.clicks.holdout import lots_of
@@ -42,15 +43,24 @@ def can_learn_together(learner: Learner) -> bool:
 class HeldRows:
     """A table's labelled rows, in pieces on the workers. They travel without the side tables."""
 
-    def __init__(self, reader: Reader, executor: Executor) -> None:
+    def __init__(self, reader: Reader, executor: Executor, kinds: ColumnKinds | None = None) -> None:
         self._reader, self._executor, columns = reader, executor, reader.columns(labelled=True)
+        watched_marks = kinds.watched_marks if kinds else {}
 
-        def read(piece: Table) -> tuple[list[Impressions], Ints]:
-            tally = reader.new_tally()
-            return [own.with_sides(()) for own in reader.converted(chunks(piece, columns), tally, Executor(1))], tally
+        def read(piece: Table) -> tuple[list[Impressions], Ints, set[str]]:
+            tally, suspects = reader.new_tally(), set[str]()
+
+            def batches() -> Iterator[Batch]:
+                for batch in chunks(piece, columns):
+                    suspects.update(misfits(batch.frame, watched_marks))
+                    yield batch
+
+            return [rows.with_sides(()) for rows in reader.converted(batches(), tally, Executor(1))], tally, suspects
 
         step("Reading impressions on the cluster")
         pieces = executor.hold(read, pieces_of(reader.table))
+        if kinds:
+            kinds.revise(set().union(*executor.map(lambda piece: piece[2], pieces)))
         tallies = np.array(executor.map(lambda own: [sum(int(rows.y.sum()) for rows in own[0]), *own[1]], pieces))
         reader.report(tallies[:, 1:].sum(axis=0))
         self.clicks, self.rows = tallies[:, :2].sum(axis=0).tolist()
@@ -85,7 +95,7 @@ class HeldRows:
 
 def _numbered(own: Sequence[Any]) -> Impressions:
     """A piece's rows, with the numbers that they have in the whole table."""
-    (parts, _), first = own
+    (parts, *_), first = own
     rows = Impressions.join(parts)
     return replace(rows, numbers=rows.numbers + first, groups=rows.groups + first * (rows.groups == rows.numbers))
 

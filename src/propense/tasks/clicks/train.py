@@ -14,7 +14,7 @@ from propense.progress import inform, without_repeats
 from propense.tasks.clicks.batch import train_in_memory
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import Study, study
-from propense.tasks.clicks.opening import Opened, sample_of
+from propense.tasks.clicks.opening import Opened, sample_of, with_revisions
 from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
 from propense.tasks.clicks.stream import can_stream, train_online, untrained
 from propense.tasks.clicks.together import HeldRows, can_learn_together, train_together
@@ -33,9 +33,21 @@ def train(
     checkpoints: Path | None = None,
 ) -> Fitted:
     """Up to `max_rows` are learned in memory. More are streamed, or sampled for learners that cannot stream."""
-    if executor.is_cluster:
-        return _on_cluster(opened, learner, keep_negatives, max_rows, checkpoints, executor)
-    schema, _, rows, _ = opened
+
+    def attempt(opened: Opened) -> Fitted:
+        if executor.is_cluster:
+            model = _on_cluster(opened, learner, keep_negatives, max_rows, checkpoints, executor)
+        else:
+            model = _on_one_machine(opened, learner, keep_negatives, max_rows, executor)
+        return replace(model, schema=opened.reader.final_schema())
+
+    return with_revisions(opened, attempt, executor)
+
+
+def _on_one_machine(
+    opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, executor: Executor
+) -> Fitted:
+    schema, rows = opened.schema, opened.rows
     held, size = [], 0
     for chunk in rows:
         held.append(chunk)
@@ -48,7 +60,8 @@ def train(
         if learner.solver == "auto":
             inform(f"The table has more than {max_rows:,} rows (--max-rows), so it is learned in one pass.")
         checked = _checked(opened, held[0], "The first ", learner)
-        start = untrained(held[0], schema, checked, learner, keep_negatives, executor)
+        sampled = opened.kinds.sampled_numbers() if opened.kinds else {}
+        start = untrained(held[0], sampled, schema, checked, learner, keep_negatives, executor)
         return train_online(chain(_emptying(held), rows), start, checked, executor)
     sample, seen, clicks = sample_of(chain(_emptying(held), rows), max_rows, learner.seed)
     return _from_sample(opened, sample, (seen, clicks), learner, keep_negatives, executor)
@@ -59,7 +72,7 @@ def _on_cluster(
 ) -> Fitted:
     if learner.solver == "online":
         raise InputError("The online solver takes one pass in order, on one machine. Leave out --cluster.")
-    held = HeldRows(opened.reader, executor)
+    held = HeldRows(opened.reader, executor, opened.kinds)
     if can_learn_together(learner):
         some = held.sample(_CHECKED_ROWS, learner.seed)
         checked = _checked(opened, some, "A sample of " * (len(some) < held.rows), learner)
@@ -98,7 +111,8 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
     head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
     first = next(rows := reader.labelled(batches, executor))
     checked = _checked(Opened(model.schema, head.frame, rows, reader), first, "The first ", model.learner)
-    return train_online(chain([first], rows), model, checked, executor)
+    resumed = train_online(chain([first], rows), model, checked, executor)
+    return replace(resumed, schema=reader.final_schema())
 
 
 def _checked(opened: Opened, rows: Impressions, scope: str, learner: Learner) -> Study:

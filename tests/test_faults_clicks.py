@@ -1,0 +1,303 @@
+"""Kinds of column, positions, bare dates and long lists in click models."""
+
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import propense
+from propense import InputError
+from propense.api.click_model import ClickModel
+from propense.encoding.fields import guess_fields
+from propense.io.numbers import NumberColumn
+from propense.io.sources import open_table
+from propense.tasks.clicks import fitted, opening, reading
+
+QUICK = {"model": "lr", "set": {"crosses": 0, "l2": 1}}
+ONLINE = {"model": "lr", "set": {"solver": "online", "hash_bits": 12}}
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+ROWS = 3000
+ROW = pl.int_range(pl.len())
+
+
+def clicks(log_odds=0.0, **columns):
+    rng = np.random.default_rng(1)
+    return pl.DataFrame(
+        {"click": rng.logistic(log_odds, size=ROWS) > 0, "site": rng.choice(["a", "b"], ROWS)} | columns
+    )
+
+
+def kinds(model, column):
+    return [field.kind for field in model.fitted.schema.fields if field.column == column]
+
+
+def chances(model, table, **options):
+    return model.score(table, **options)["probability"].to_numpy()
+
+
+def guessed(cells, name="x"):
+    values = pl.Series(name, cells)
+    fields = guess_fields(values, NumberColumn(open_table(values.to_frame()), name, None, "."), np.zeros(len(values)))
+    return [field.kind for field in fields]
+
+
+@pytest.fixture
+def only_the_start_is_sampled(monkeypatch):
+    """As in a large compressed file."""
+    monkeypatch.setattr(reading, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(opening, "CHUNK_ROWS", 10**9)
+
+
+@pytest.fixture
+def the_table_is_long(monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(opening, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(opening, "JUDGED_ROWS", 300)
+
+
+@pytest.mark.parametrize(
+    ("separator", "options"),
+    [(",", {}), (", ", {}), (";", {}), ("^", {}), ("^", {"lists": "x"}), (" ", {"lists": "x"})],
+)
+@pytest.mark.parametrize("item", ["{}", "1{:02}", "genre{}:2"])
+def test_a_list_with_any_separator_gives_the_model_of_one_with_bars(separator, options, item):
+    items = np.random.default_rng(0).integers(1, 40, (ROWS, 3))
+    bars = clicks((items < 8).sum(axis=1) - 1, x=["|".join(map(item.format, row)) for row in items])
+    table = bars.with_columns(pl.col("x").str.replace_all("|", separator, literal=True))
+    model, expected = (
+        propense.train_clicks(table, **QUICK, **options),
+        chances(propense.train_clicks(bars, **QUICK), bars),
+    )
+    assert np.array_equal(chances(model, table), expected)
+    assert [row["probability"] for row in model.live().score(table[:5].to_dicts())] == pytest.approx(expected[:5])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["39"] * 90 + ["12"] * 9 + ["12,65,60"], ["list"]),
+        (["39", "9", "12", "39,68", "12,62", "62,4", "12,65,60"], ["list"]),
+        (["Drama", "Drama, Film Noir", "Comedy, Drama", "Film Noir, Comedy"], ["list"]),
+        ([f"{n % 37},{n % 100:02}" for n in range(900)] + ["1,2,3"], ["number"]),
+        (["3,5", "4", "4,5", "5", "1,5"], ["number"]),
+        ([f"{n * 7919:,}" for n in range(900)], ["number"]),
+        ([f"{n:,}" for n in range(100_999, 900_000, 1000)], ["number"]),
+        ([f"{n * 79.19:,.2f}" for n in range(900)], ["number"]),
+        ([f"{n * 79.19:,.2f}".translate({44: 46, 46: 44}) for n in range(900)], ["number"]),
+        (["Portland, OR", "Austin, TX", "Dallas, TX"], ["id"]),
+        (["40.7,-74.0", "51.5,-0.1", "48.8,2.3"], ["id"]),
+        (["(10,50]", "(50,100]", "[1,10)", "0", "500+"], ["id"]),
+        (["It came late, and the box was torn open", "Good value, would buy it again", "Fine"], ["id"]),
+        (["Jan 5, 2026", "Feb 17, 2026"], ["hour", "weekday"]),
+        (["unknown"] * 700 + [f"{n / 7:.2f}" for n in range(300)], ["number"]),
+        (["small", "large", "1.5"] * 9, ["id"]),
+    ],
+)
+def test_lists_are_told_from_numbers_and_text(cells, expected):
+    assert guessed(cells) == expected
+
+
+def test_repeated_whole_numbers_are_quantities_by_their_name_or_their_trend():
+    values = np.repeat(np.arange(1500) * 37, 4)
+    assert guessed(values, "duration_ms") == guessed(values, "viewCount") == ["number"]
+    assert guessed(values, "account") == ["id"]
+    y = (np.random.default_rng(0).logistic(values / 70_000) > 0).astype(float)
+    column = pl.Series("x", values)
+    assert [field.kind for field in guess_fields(column, NumberColumn(None, "x", None), y)] == ["id", "number"]
+
+
+@pytest.fixture(scope="module")
+def years():
+    year = np.random.default_rng(0).integers(1950, 2020, ROWS)
+    return clicks((year - 1985) / 15, year=year.astype(str))
+
+
+def with_cell(table, column, value, where=ROW == 2001):
+    return table.with_columns(pl.when(where).then(pl.lit(value)).otherwise(column).alias(column))
+
+
+@pytest.mark.parametrize("settings", [QUICK, ONLINE], ids=["in memory", "streamed"])
+def test_a_word_among_numbers_is_a_missing_value(years, settings, tmp_path, caplog):
+    table = with_cell(years, "year", "unknown")
+    propense.train_clicks(table, **settings).save(tmp_path / "model")
+    model = propense.load(tmp_path / "model")
+    assert "count as missing: 1 in 'year'" in caplog.text
+    assert kinds(model, "year") == ["id", "number"]
+    assert model.live().score([table.row(2001, named=True)])[0]["probability"] == pytest.approx(
+        chances(model, table)[2001]
+    )
+    with pytest.raises(InputError, match="row 2002, column 'year': 'unknown'"):
+        propense.train_clicks(table, numbers="year", **settings)
+
+
+def test_a_model_of_clean_numbers_accepts_strays_and_refuses_another_kind_of_column(years):
+    model, stray = propense.train_clicks(years, **QUICK), with_cell(years, "year", "unknown")
+    assert chances(model, stray)[2001] == chances(model, with_cell(years, "year", None))[2001]
+    assert propense.train_clicks(stray, resume=model).fitted.schema.tolerance.unreadable == {"year": 1}
+    for broken in years.with_columns(pl.col("year") + " AD"), years.with_columns(year="site"):
+        with pytest.raises(InputError, match="row 1, column 'year'"):
+            model.score(broken)
+    with pytest.raises(InputError, match="'unknown'"):
+        propense.train_clicks(years, numbers="year", **QUICK).score(stray)
+
+
+@pytest.mark.parametrize("odd", ["never", "0000-00-00", "2026-02-31"])
+def test_a_bad_cell_in_a_second_column_of_dates_is_missing(odd):
+    days = [f"2026-03-{day:02}" for day in np.random.default_rng(0).integers(1, 29, ROWS)]
+    table, where = clicks(timestamp=sorted(days), joined=days), ROW.is_in([0, 2001])
+    dirty, blank = (with_cell(table, "joined", value, where) for value in (odd, None))
+    expected = chances(propense.train_clicks(blank, **QUICK), blank)
+    assert np.array_equal(chances(propense.train_clicks(dirty, **QUICK), dirty), expected)
+    with pytest.raises(InputError, match="cannot be read as a date"):
+        propense.train_clicks(with_cell(table, "timestamp", odd), time="timestamp", **QUICK)
+
+
+@pytest.mark.parametrize("start", [None, "0"])
+@pytest.mark.parametrize("settings", [QUICK, ONLINE], ids=["in memory", "streamed"])
+@pytest.mark.parametrize("sampling", ["only_the_start_is_sampled", "the_table_is_long"])
+def test_a_number_that_starts_late_is_learned(request, sampling, settings, start):
+    request.getfixturevalue(sampling)
+    z = np.random.default_rng(0).normal(0, 2, ROWS)
+    table = with_cell(clicks(z, x=(50_000 + 5000 * z).round(1).astype(str)), "x", start, ROW < 1000)
+    model = propense.train_clicks(table, **settings)
+    assert kinds(model, "x") == ["number"]
+    assert np.corrcoef(chances(model, table)[1000:], z[1000:])[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "expected"),
+    [("{}", "{}^7^9", ["list"]), ("{}.5", "v{}", ["id"]), ("{}", "{}.25", ["number"]), ("", "a{}|b", ["list"])],
+)
+@pytest.mark.usefixtures("only_the_start_is_sampled")
+def test_later_rows_revise_a_kind(early, late, expected):
+    table = clicks(x=[(early if row < 1000 else late).format(row % 30) for row in range(ROWS)])
+    model = propense.train_clicks(table, **QUICK)
+    assert (kinds(model, "x"), model.fitted.training.rows) == (expected, ROWS)
+
+
+@pytest.mark.usefixtures("only_the_start_is_sampled")
+def test_check_sees_a_leak_in_a_column_that_starts_empty():
+    table = clicks().with_columns(dwell=pl.when(ROW >= 500).then(pl.col("click") * 9 + ROW / ROWS).cast(pl.String))
+    findings = propense.check_clicks(table)
+    assert findings.summary() == propense.check_clicks(table, numbers="dwell").summary()
+    assert findings.summary() != propense.check_clicks(table, ids="dwell").summary()
+
+
+@pytest.mark.usefixtures("the_table_is_long")
+def test_ids_that_the_table_is_sorted_by_stay_ids():
+    shops = np.random.default_rng(0).permutation(ROWS // 10).repeat(10)
+    assert kinds(propense.train_clicks(clicks(shop=shops), **QUICK), "shop") == ["id"]
+
+
+def test_a_side_table_has_its_kinds_guessed_alike():
+    items = pl.DataFrame(
+        {
+            "item_id": range(200),
+            "tags": [f"{at % 7},{at % 5},{at % 3}" for at in range(200)],
+            "rating": ["unknown", *(f"{at / 41:.2f}" for at in range(199))],
+        }
+    )
+    table = clicks(item_id=np.arange(ROWS) % 200)
+    model = propense.train_clicks(table, items=items, **QUICK)
+    assert (kinds(model, "tags"), kinds(model, "rating")) == (["list"], ["number"])
+    blank = with_cell(items, "rating", None, ROW == 0)
+    assert np.array_equal(chances(model, table, items=items), chances(model, table, items=blank))
+    with pytest.raises(InputError, match="'unknown'"):
+        propense.train_clicks(table, items=items, numbers="rating", **QUICK)
+
+
+@pytest.mark.parametrize(
+    "bare",
+    [pl.col("timestamp").dt.date(), *(pl.col("timestamp").dt.strftime(form) for form in ("%Y-%m-%d", "%Y%m%d"))],
+    ids=["typed", "text", "digits"],
+)
+def test_a_model_that_learned_hours_refuses_bare_dates(impressions, click_model, bare):
+    table = impressions.late[:50].with_columns(bare)
+    for score in click_model.score, lambda rows: click_model.live().score(rows.to_dicts()):
+        with pytest.raises(InputError, match=r"column 'timestamp': .* has no time of day"):
+            score(table)
+    by_day = propense.train_clicks(impressions.early[::10].with_columns(bare), **QUICK)
+    assert by_day.score(table).height == len(by_day.live().score(table.to_dicts())) == 50
+
+
+def test_midnight_is_a_time_of_day(impressions, click_model):
+    row = impressions.late.row(0, named=True) | {"timestamp": "2026-09-06T00:00"}
+    assert click_model.live().score([row])[0]["probability"] == pytest.approx(
+        chances(click_model, pl.DataFrame([row]))[0]
+    )
+
+
+def as_of_format_1(model):
+    schema = model.fitted.schema
+    bare = type(schema)(*list(vars(schema).values())[:10])
+    return ClickModel(replace(model.fitted, schema=bare))
+
+
+@pytest.mark.parametrize("name", ["clicks-auto", "clicks-online"])
+def test_a_model_of_format_1_knows_its_hours_and_its_position(name):
+    model, table = propense.load(FORMAT_1 / f"{name}.propense"), pl.read_csv(FORMAT_1 / "impressions.csv", n_rows=9)
+    assert model.fitted.schema.first_position == "1"
+    with pytest.raises(InputError, match="no time of day"):
+        model.score(table.with_columns(pl.col("timestamp").str.head(10)))
+
+
+@pytest.mark.parametrize("settings", [QUICK, ONLINE], ids=["in memory", "streamed"])
+@pytest.mark.parametrize("places", [["top", "side"], [0, 2], [3, 4], ["upper, left", "lower"]], ids=str)
+def test_candidates_are_ranked_at_a_position_that_training_had(places, settings):
+    is_first = np.arange(ROWS) % 3 > 0
+    table = clicks(is_first * 2 - 2, position=np.where(is_first, *places))
+    model, candidates = propense.train_clicks(table, **settings), [{"site": "a"}]
+    live, old = model.live(), as_of_format_1(model).live()
+    first, second = (chances(model, pl.DataFrame(candidates), at_position=place)[0] for place in places)
+    assert model.fitted.schema.first_position == str(places[0])
+    assert live.rank({}, candidates)[0]["probability"] == pytest.approx(first)
+    assert old.rank({"position": places[1]}, candidates)[0]["probability"] == pytest.approx(second)
+    if places[1] == "lower":
+        with pytest.raises(InputError, match="Give one of them in 'user'"):
+            old.rank({}, candidates)
+    else:
+        assert old.rank({}, candidates)[0]["probability"] == pytest.approx(first)
+    for call in lambda: live.rank({"position": 1}, candidates), lambda: live.score([{"site": "a", "position": 1}]):
+        with pytest.raises(InputError, match="'1' is a value that 'position' never had"):
+            call()
+
+
+def test_live_activity_scores_need_the_scoring_day(model, log):
+    with pytest.raises(InputError, match="needs as_of"):
+        model.live().score(log[:5].to_dicts())
+
+
+def peak_megabytes(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["lr", "gbdt", "fm", "gbdt-lr", "mlr"])
+@pytest.mark.parametrize("in_side_table", [False, True])
+def test_a_users_long_list_is_not_copied_for_each_candidate(name, in_side_table, monkeypatch):
+    monkeypatch.setattr(fitted, "_MOST_JOINED_ENTRIES", 400_000)
+    users = pl.DataFrame({"user_id": range(300), "seen": [f"i{at % 9}|i{at % 31}" for at in range(300)]})
+    table = clicks((np.arange(ROWS) % 300 % 9 < 3) * 2 - 1, user_id=np.arange(ROWS) % 300)
+    user = {"user_id": 0, "seen": "|".join(f"i{at % 40}" for at in range(2000))}
+    sides = {"users": pl.DataFrame([user])} if in_side_table else {}
+    settings = {"model": name, "set": {"crosses": 0}}
+    if in_side_table:
+        model = propense.train_clicks(table, users=users, **settings)
+    else:
+        model = propense.train_clicks(table.join(users, "user_id", maintain_order="left"), **settings)
+    live, candidates = model.live(**sides), [{"site": "a"}] * 4000
+    ranked, peak = peak_megabytes(lambda: live.rank(user, candidates))
+    assert peak < 30  # Eight million entries would take twice as much, for their fingerprints alone.
+    assert ranked[0]["probability"] == pytest.approx(live.score([user | candidates[0]])[0]["probability"], abs=1e-5)
+    if in_side_table:
+        rows = pl.DataFrame(candidates).with_columns(user_id=0)
+        few = model.score(rows[:2], reasons=1, **sides)
+        scores, peak = peak_megabytes(lambda: model.score(rows, reasons=1, **sides))
+        assert peak < 30
+        assert scores["reason_1"].unique().to_list() == [few["reason_1"][0]]
