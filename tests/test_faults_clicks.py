@@ -219,7 +219,7 @@ def test_a_model_that_learned_hours_refuses_bare_dates(impressions, click_model,
     for score in click_model.score, lambda rows: click_model.live().score(rows.to_dicts()):
         with pytest.raises(InputError, match=r"column 'timestamp': .* has no time of day"):
             score(table)
-    by_day = propense.train_clicks(impressions.early[::10].with_columns(bare), **QUICK)
+    by_day = propense.train_clicks(impressions.early[::7].with_columns(bare), **QUICK)
     assert by_day.score(table).height == len(by_day.live().score(table.to_dicts())) == 50
 
 

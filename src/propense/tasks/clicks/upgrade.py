@@ -4,13 +4,11 @@ from dataclasses import replace
 
 from propense.encoding.fields import POSITION, Field
 from propense.encoding.tolerance import Tolerance
+from propense.io.days import MINUTES_A_DAY
 from propense.tasks.clicks.fitted import Fitted
 
 _USUAL_POSITIONS = *map(str, range(11)), "top", "Top", "TOP", "first", "main"
 _HOURS = list(map(str, range(24)))
-_IMPOSSIBLE_HOURS = list(map(str, range(24, 48)))
-_CHANCE_COLLISIONS = 8
-"""By so many, the hours that seem learned in a table of hashes may outnumber the impossible ones by chance."""
 
 
 def upgraded(model: Fitted) -> Fitted:
@@ -28,5 +26,7 @@ def upgraded(model: Fitted) -> Fitted:
 
 
 def _has_hours(model: Fitted, field: Field) -> bool:
-    surplus = int(model.has_seen(field, _HOURS).sum()) - int(model.has_seen(field, _IMPOSSIBLE_HOURS).sum())
-    return surplus > (_CHANCE_COLLISIONS if model.encoder.index.hash_bits else 1)
+    if not model.encoder.index.hash_bits:
+        return bool(model.has_seen(field, _HOURS).sum() > 1)
+    # In a table of hashes every hour may seem learned, so only the time of the last row can tell.
+    return field.column == model.schema.time and bool((model.training.last_minute or 0) % MINUTES_A_DAY)
