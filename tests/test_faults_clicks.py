@@ -186,12 +186,6 @@ def test_check_sees_a_leak_in_a_column_that_starts_empty():
     assert findings.summary() != propense.check_clicks(table, ids="dwell").summary()
 
 
-@pytest.mark.usefixtures("the_table_is_long")
-def test_ids_that_the_table_is_sorted_by_stay_ids():
-    shops = np.random.default_rng(0).permutation(ROWS // 10).repeat(10)
-    assert kinds(propense.train_clicks(clicks(shop=shops), **QUICK), "shop") == ["id"]
-
-
 def test_a_side_table_has_its_kinds_guessed_alike():
     items = pl.DataFrame(
         {

@@ -167,7 +167,7 @@ class Encoder:
         """Return which IDs training never had. A stream knows that by its learned features."""
         numbers = self.index.find(fingerprints)
         if self.feedback is None and is_learned is not None:
-            return ~is_learned[numbers + len(self.fixed_sources)]  # type: ignore[no-any-return]
+            return ~is_learned[numbers + len(self.fixed_sources)]
         if self.feedback and self.index.hash_bits:
             return self.feedback.shown[numbers] == 0  # type: ignore[no-any-return]
         return numbers < 0

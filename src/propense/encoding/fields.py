@@ -10,6 +10,7 @@ import polars as pl
 from propense.arrays import Floats
 from propense.encoding.lists import COMMAS, as_lists, guess_separators, has_counts, stated_separators
 from propense.encoding.tolerance import STRAY_SHARE, are_placeholders, parse_numbers
+from propense.io.date_formats import formats_of
 from propense.io.dates import TimeEvidence, time_evidence
 from propense.io.ids import id_text
 from propense.io.numbers import NumberColumn
@@ -27,10 +28,10 @@ _QUANTITY_NAME = (
     r"|price|amount|cost|income|count|cnt|total|views|likes|followers)$|^(n|num|duration|price)_"
 )
 _NUMBER_LIKE = r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$"
-_JUDGED_CELLS = 2000
+_JUDGED_CELLS, _GLANCED_CELLS = 2000, 30
 _LEAST_SURPRISE = 3.5
 """In standard deviations. Chance gives that in fewer than one column of a thousand."""
-FEW_VALUES = 20
+_FEW_VALUES = 20
 """So few distinct numbers lose nothing by having a weight each."""
 _MANY_VALUES = 1000
 """So many distinct quantities are too rare, one by one, for a weight each."""
@@ -94,11 +95,11 @@ def _list_field(cells: pl.Series, separators: str) -> Field:
     return Field(cells.name, "counts" if has_counts(as_lists(cells, separators)) else "list", separators=separators)
 
 
-def filled_cells(values: pl.Series) -> pl.Series:
+def filled_cells(values: pl.Series, most: int = _JUDGED_CELLS) -> pl.Series:
     """Return filled cells from all over a column, as text."""
     filled = values.drop_nulls()
     filled = filled.filter(filled != "") if filled.dtype == pl.String else filled
-    return id_text(filled.gather_every(len(filled) // _JUDGED_CELLS + 1)).drop_nulls()
+    return id_text(filled.gather_every(len(filled) // most + 1)).drop_nulls()
 
 
 def _single_kinds(values: pl.Series, text: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:
@@ -120,7 +121,7 @@ def _single_kinds(values: pl.Series, text: pl.Series, numbers: NumberColumn, y: 
         return ("id",)
     parsed, is_bad = parse_numbers(values, numbers)
     if is_bad.sum() > STRAY_SHARE * parsed.count() and not (
-        are_placeholders(values.filter(is_bad)) and parsed.n_unique() > FEW_VALUES
+        are_placeholders(values.filter(is_bad)) and parsed.n_unique() > _FEW_VALUES
     ):
         return ("id",)
     return _kinds_of_numbers(parsed.alias(values.name), y)
@@ -135,7 +136,7 @@ def _kinds_of_numbers(numbers: pl.Series, y: Floats | None) -> tuple[str, ...]:
     # IDs with millions of values hardly repeat in a sample either, but for a few popular ones.
     if 2 * len(distinct) > len(x) and np.count_nonzero(rows >= 20) < 5:
         return ("number",)
-    if len(distinct) > FEW_VALUES and _is_named_as_quantity(numbers.name):
+    if len(distinct) > _FEW_VALUES and _is_named_as_quantity(numbers.name):
         return ("number",) if len(distinct) >= _MANY_VALUES else ("id", "number")
     if y is None or (len(distinct) > 2 and 2 * np.count_nonzero(x == 0) > len(x)):
         return "id", "number"
@@ -185,5 +186,10 @@ def holds_dates(values: pl.Series) -> bool:
     """Return whether a column holds dates. Eight digits are Avazu's ``14102100`` only under its name, ``hour``."""
     if values.dtype in (pl.Date, pl.Datetime):
         return True
+    # Most columns of text are plainly no dates, and a few cells show that at a fraction of the cost.
+    if values.dtype == pl.String and not any(
+        cell.replace(".", "").isdigit() or formats_of(cell, "ymd") for cell in filled_cells(values, _GLANCED_CELLS)
+    ):
+        return False
     evidence = time_evidence(values)
     return evidence is TimeEvidence.DATES or (evidence is TimeEvidence.PLAUSIBLE and values.name == "hour")

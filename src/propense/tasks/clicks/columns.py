@@ -10,7 +10,6 @@ import polars as pl
 
 from propense.arrays import Floats
 from propense.encoding.fields import (
-    FEW_VALUES,
     OTHER,
     OWN,
     POSITION,
@@ -76,8 +75,7 @@ class ColumnKinds:
     """The kinds of a table's columns and of its side tables' columns.
 
     They are guessed from a `sample` of the table, and from the whole of each side table. As the table is read, a column
-    with cells unlike those of the sample is judged anew, once, from all its rows. `start` is a denser sample of the
-    first rows, or `sample` itself if the table is short.
+    with cells unlike those of the sample is judged anew, once, from all its rows.
     """
 
     def __init__(
@@ -87,7 +85,6 @@ class ColumnKinds:
         asked: Asked,
         notation: Notation,
         sample: LabelledRows,
-        start: LabelledRows,
         sides: Mapping[int, SideTable],
     ) -> None:
         self.table, self.schema, self.notation, self.sides = table, schema, notation, sides
@@ -96,9 +93,7 @@ class ColumnKinds:
             option: [find_column(name, known, table.name) for name in getattr(asked, option) or ()]
             for option in _OPTIONS
         }
-        self.columns = {
-            (OWN, values.name): self._judge_by_samples(values.name, sample, start) for values in sample.frame
-        }
+        self.columns = {(OWN, values.name): self._judge(OWN, values, sample.y) for values in sample.frame}
         """The kind of each column, by its table and its name."""
         for where, side in sides.items():
             self.columns |= {(where, values.name): self._judge(where, _spread(values), None) for values in side.text}
@@ -154,20 +149,6 @@ class ColumnKinds:
         if revised:
             raise KindsRevisedError
 
-    def _judge_by_samples(self, name: str, sample: LabelledRows, start: LabelledRows) -> ColumnKind:
-        """IDs that the table is sorted by hardly repeat in a thin sample of all of it, but do in its first rows."""
-        kind = self._judge(OWN, sample.frame[name], sample.y)
-        if start is sample or self._said(name) or not FEW_VALUES < start.frame[name].n_unique() < start.frame.height:
-            return kind
-        if [field.kind for field in kind.fields] == ["number"]:
-            numbers = parse_numbers(kind.values, self._number_column(OWN, name))[0]
-            if (numbers != numbers.round()).any():
-                return kind
-        elif kind.why_unused != "row numbers":
-            return kind
-        at_start = self._judge(OWN, start.frame[name], start.y)
-        return replace(at_start, values=kind.values) if any(field.kind == "id" for field in at_start.fields) else kind
-
     def _judge(self, where: int, values: pl.Series, y: Floats | None) -> ColumnKind:
         name, said = values.name, self._said(values.name)
         fields: tuple[Field, ...]
@@ -209,8 +190,8 @@ class ColumnKinds:
             marks.append(_FRACTION)
         if "lists" in said:
             marks.append(_SPACE)
-        counts = cells.to_frame().select(pl.first().str.contains(mark).sum().alias(mark) for mark in marks).row(0)
-        return tuple(mark for mark, count in zip(marks, counts, strict=True) if count < _RARE_MARK_SHARE * len(cells))
+        lines = cells.str.join("\n")[0]
+        return tuple(mark for mark in marks if len(re.findall(f"{mark}.*", lines)) < _RARE_MARK_SHARE * len(cells))
 
     def _said(self, name: str) -> set[str]:
         return {option for option, names in self._named.items() if name in names}

@@ -55,14 +55,14 @@ def open_labelled(
         schema = replace(schema, notation=replace(notation, date_order=order))
     sides = read_sides(schema, sources)
     is_judged = np.arange(first.frame.height) % (first.frame.height // JUDGED_ROWS + 1) == 0
-    sample = start = _with_labels(first.filter(pl.Series(is_judged)), schema.label)
+    sample = _with_labels(first.filter(pl.Series(is_judged)), schema.label)
     # A short first chunk is mostly the whole table. If it is not, the kinds are revised as the rest is read.
     if first.frame.height >= CHUNK_ROWS:
         # A sampled row does not know its line, so a bad label is left for the full reading to name.
         with suppress(InputError):
             sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), schema.label)
     schema = replace(schema, default_positions=default_positions(sample.frame, asked.position or ()))
-    return _opened(ColumnKinds(table, schema, asked, notation, sample, start, sides), first.frame, batches, executor)
+    return _opened(ColumnKinds(table, schema, asked, notation, sample, sides), first.frame, batches, executor)
 
 
 def with_revisions(opened: Opened, work: Callable[[Opened], Result], executor: Executor) -> Result:
