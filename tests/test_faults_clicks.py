@@ -106,7 +106,9 @@ def test_repeated_whole_numbers_are_quantities_by_their_name_or_their_trend():
     assert guessed(values, "account") == ["id"]
     y = (np.random.default_rng(0).logistic(values / 70_000) > 0).astype(float)
     column = pl.Series("x", values)
-    assert [field.kind for field in guess_fields(column, NumberColumn(None, "x", None), y)] == ["id", "number"]
+    assert [
+        field.kind for field in guess_fields(column, NumberColumn(open_table(column.to_frame()), "x", None), y)
+    ] == ["id", "number"]
 
 
 @pytest.fixture(scope="module")
