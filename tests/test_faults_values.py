@@ -107,7 +107,7 @@ def test_orders_by_file_travel_as_a_string_and_do_not_reach_another_table(folder
 
 @pytest.mark.parametrize(("first_month", "count"), [(8, 1), (8, 5), (1, 5)])
 def test_september_does_not_become_january_to_may(folder, first_month, count):
-    earlier = [day for day in days(first_month, 1, 250) if day.month < 9]
+    earlier = [day for day in days(first_month, 1, 250) if day < dt.datetime(2026, 9, 1)]
     table = folder(written(earlier, DMY), written(days(9, 1, count), MDY))
     with pytest.raises(InputError, match=r"00.csv puts the day first.*'09/01/2026' in .*01.csv.*--date-order dmy"):
         times(table)
@@ -120,6 +120,11 @@ def test_files_that_fit_both_orders_follow_the_rest_of_their_log(folder, date_fo
     log = days(8, 10, 28)
     files = [written(log[first : first + days_a_file], date_format) for first in range(0, 28, days_a_file)]
     assert times(folder(*files)) == log
+
+
+def test_dates_in_the_middle_of_a_file_settle_it_before_it_is_refused(folder):
+    september = days(9, 1, 5) * 20 + days(9, 25, 1) + days(9, 1, 5) * 20
+    assert times(folder(["25/08/2026"], written(september, MDY)))[1:] == september
 
 
 def test_a_file_cannot_follow_files_that_disagree(folder):

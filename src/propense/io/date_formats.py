@@ -1,15 +1,21 @@
 """How a column of text writes its dates, and whether it holds any."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 
 import polars as pl
 
+from propense.errors import InputError
 from propense.io import date_order
-from propense.io.table import Part, Table
+from propense.io.date_order import Dates
+from propense.io.table import Part, SampledPart, Table, find_column
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
+_WHOLE_DATE = rf"^{_EITHER_ORDER}\d{{1,4}}"
+_END_ROWS = 20
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _DATES = (
     (r"\d{4}([-/._年])\d{1,2}([-/._月])\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
@@ -41,18 +47,48 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
 
     Each file is read until its values settle it. If no file's do, `usual` decides, or else the user must.
     """
-    dates_by_file: dict[str, pl.Series] = {}
+    source = f"{table.name}, column {column!r}"
+    # Most folders are settled by the two ends of each file. Whole files are read before anything is refused.
+    if len(table.parts) > 1:
+        with suppress(InputError):
+            dates_by_file = _dates_by_file(table, column, _dates_at_ends)
+            return date_order.settle(dates_by_file, None if dates_by_file else usual, source)
+    return date_order.settle(_dates_by_file(table, column, _dates_until_settled), usual, source)
+
+
+def _dates_by_file(table: Table, column: str, read: Callable[[Part, str], Dates]) -> dict[str, Dates]:
+    dates_by_file: dict[str, Dates] = {}
     for part in table.parts:
-        dates = dates_by_file.get(part.name, pl.Series(dtype=pl.String))
-        for text in _dates_in_either_order(part, column):
-            # Ten characters hold any such date, and have far fewer distinct values than whole times.
-            found = text.str.head(10).unique(maintain_order=True).str.extract(f"^{_EITHER_ORDER}\\d+", 0)
-            dates = dates.append(found.drop_nulls()).unique(maintain_order=True)
-            if date_order.is_settled(dates):
-                break
-        if len(dates):
-            dates_by_file[part.name] = dates
-    return date_order.settle(dates_by_file, usual, f"{table.name}, column {column!r}")
+        if dates := read(part, column):
+            dates_by_file[part.name] = list(dict.fromkeys([*dates_by_file.get(part.name, ()), *dates]))
+    return dates_by_file
+
+
+def _dates_at_ends(part: Part, column: str) -> Dates:
+    """Return the dates in a file's first and last rows, or read on where those are empty or have short years."""
+    if isinstance(part, SampledPart):
+        runs = islice(part.runs([find_column(column, part.columns, part.name)], (0, 1), _END_ROWS), 2)
+        ends = (end for run in runs for end in (run.head(_END_ROWS), run.tail(_END_ROWS)))
+        values: list[str] = []
+        for end in ends:
+            if not is_text(end.to_series()):
+                return _dates_until_settled(part, column) if end.dtypes == [pl.Null] else []
+            values += [value.strip() for value in end.to_series() if value]
+        dates = list(dict.fromkeys(date[0] for value in values if (date := re.match(_WHOLE_DATE, value))))
+        if date_order.has_full_years(dates) or (any(values) and not dates):
+            return dates
+    return _dates_until_settled(part, column)
+
+
+def _dates_until_settled(part: Part, column: str) -> Dates:
+    dates: Dates = []
+    for text in _dates_in_either_order(part, column):
+        # Ten characters hold any such date, and have far fewer distinct values than whole times.
+        found = text.str.head(10).unique(maintain_order=True).str.extract(_WHOLE_DATE, 0).drop_nulls()
+        dates = list(dict.fromkeys([*dates, *found]))
+        if date_order.is_settled(dates):
+            break
+    return dates
 
 
 def _dates_in_either_order(part: Part, column: str) -> Iterator[pl.Series]:

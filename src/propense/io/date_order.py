@@ -1,17 +1,21 @@
 """Whether dates such as ``05/09/2026`` put the day, the month or the year first, in each file of a table."""
 
 import datetime as dt
+import re
+import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io.runs import file_of
 from propense.io.table import Batch
+
+Dates: TypeAlias = Sequence[str]
+"""Distinct dates in either order, without their times of day."""
 
 _WORDS = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
 _TELLING_DATES = 20
@@ -41,12 +45,12 @@ def order_at(batch: Batch, order: str | None) -> str | None:
     return order
 
 
-def is_settled(dates: pl.Series) -> bool:
+def is_settled(dates: Dates) -> bool:
     """Return whether these distinct dates tell their order, so that no more need be read."""
-    return (len(dates) >= _TELLING_DATES or _has_full_years(dates)) and _order_of(dates) is not None
+    return (len(dates) >= _TELLING_DATES or has_full_years(dates)) and _order_of(dates) is not None
 
 
-def settle(dates_by_file: Mapping[str, pl.Series], usual: str | None, source: str) -> str | None:
+def settle(dates_by_file: Mapping[str, Dates], usual: str | None, source: str) -> str | None:
     """Return the order of a table, from the distinct dates of each file that has any in either order.
 
     A file whose dates fit both orders follows the others, if they agree and it does not look wrong that way. Where no
@@ -85,44 +89,47 @@ def _named(files: Sequence[str]) -> str:
     return files[0] if len(files) == 1 else f"{files[0]} and {len(files) - 1:,} more"
 
 
-def _orders_that_dates_tell(dates_by_file: Mapping[str, pl.Series]) -> dict[str, str]:
+def _orders_that_dates_tell(dates_by_file: Mapping[str, Dates]) -> dict[str, str]:
     # The file of one day cannot show that 26/05/01 starts with its year, but the files of several days can.
-    short_dates = pl.Series(dtype=pl.String)
+    short_dates: Dates = []
     for dates in dates_by_file.values():
-        if not _has_full_years(dates):
-            short_dates = short_dates.append(dates).unique(maintain_order=True)
+        if not has_full_years(dates):
+            short_dates = list(dict.fromkeys([*short_dates, *dates]))
             if is_settled(short_dates):
                 break
     is_year_first = _order_of(short_dates) == "ymd"
     orders = {
-        name: "ymd" if is_year_first and not _has_full_years(dates) else _order_of(dates)
+        name: "ymd" if is_year_first and not has_full_years(dates) else _order_of(dates)
         for name, dates in dates_by_file.items()
     }
     return {name: order for name, order in orders.items() if order}
 
 
-def _has_full_years(dates: pl.Series) -> bool:
-    return dates.str.contains(r"\d{4}$").any()
+def has_full_years(dates: Dates) -> bool:
+    """Return whether any date ends in a year of four digits."""
+    return any(date[-4:].isdigit() for date in dates)
 
 
-def _order_of(dates: pl.Series) -> str | None:
-    first, second = (dates.str.extract(r"^(\d+)\D(\d+)", group).cast(pl.Int8) for group in (1, 2))
-    years = dates.str.extract(r"\D(\d\d)$").drop_nulls()
+def _numbers(date: str) -> list[int]:
+    return [int(number) for number in re.split(r"\D", date)]
+
+
+def _order_of(dates: Dates) -> str | None:
+    numbers = list(map(_numbers, dates))
+    firsts, seconds = ({date[position] for date in numbers} for position in (0, 1))
     # In 26/05/01 it is the last number that varies from day to day.
-    if years.n_unique() > max(3, first.n_unique(), second.n_unique()):
+    if len({last for _, _, last in numbers if last < 100}) > max(3, len(firsts), len(seconds)):
         return "ymd"
-    telling = (first > 12).filter((first > 12) | (second > 12))
-    if telling.is_empty():
-        return None
-    return "dmy" if 2 * telling.sum() + telling[0] > len(telling) else "mdy"  # The first breaks a tie.
+    votes = ["dmy" if first > 12 else "mdy" for first, second, _ in numbers if max(first, second) > 12]
+    return statistics.mode(votes) if votes else None  # The first breaks a tie.
 
 
-def _doubtful_files(dates_by_file: Mapping[str, pl.Series], open_files: Sequence[str], order: str) -> list[str]:
+def _doubtful_files(dates_by_file: Mapping[str, Dates], open_files: Sequence[str], order: str) -> list[str]:
     """Return the open files whose days lie scattered under `order`, and close together under the other order."""
     if not open_files:
         return []
     other_order = "mdy" if order == "dmy" else "dmy"
-    all_days = _day_numbers(pl.concat(dates_by_file.values()).unique(), order)
+    all_days = _day_numbers(list({date for dates in dates_by_file.values() for date in dates}), order)
     doubtful = []
     for name in open_files:
         days, other_days = (_day_numbers(dates_by_file[name], reading) for reading in (order, other_order))
@@ -137,11 +144,11 @@ def _gap(days: Ints, rest: Ints) -> float:
     return float(np.median(np.diff(days)) if len(days) > 1 else np.abs(rest - days[0]).min())
 
 
-def _day_numbers(dates: pl.Series, order: str) -> Ints:
+def _day_numbers(dates: Dates, order: str) -> Ints:
     """Return the sorted days that the dates stand for. What is no date is left for the parser to report."""
     days = []
-    for first, second, year in dates.str.extract_all(r"\d+").cast(pl.List(pl.Int32), strict=False).to_list():
+    for first, second, year in map(_numbers, dates):
         day, month = (first, second) if order == "dmy" else (second, first)
-        with suppress(ValueError, TypeError):
+        with suppress(ValueError):
             days.append(dt.date(year if year >= 100 else 2000 + year, month, day).toordinal())
     return np.unique(np.array(days, np.int64))
