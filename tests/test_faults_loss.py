@@ -230,6 +230,7 @@ def test_a_child_that_would_hang_raises(click_model, impressions, tmp_path):
 simulate = propense.simulate_events
 in_child(lambda: simulate(10))
 model = propense.load("model")
+in_child(lambda: model.score("ads.csv"))
 live = model.live()
 in_child(lambda: model.score("ads.csv"))
 in_child(lambda: live.score([dict.fromkeys(live.columns)]))
@@ -238,7 +239,7 @@ in_child(lambda: simulate(10))
 in_child(lambda: propense.load("model"))
 print(model.score("ads.csv").height)
 """
-    assert python(IN_CHILD + script, tmp_path).stdout.split() == ["worked", *5 * ["refused"], "50"]
+    assert python(IN_CHILD + script, tmp_path).stdout.split() == ["worked", "worked", *5 * ["refused"], "50"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the fault is in GNU's OpenMP")

@@ -27,7 +27,13 @@ def test_the_worked_example():
 def test_every_feature_equals_the_reference(seed, horizon, passive, target, within):
     log, days = random_log(seed), [day(n) for n in (0, 3, 17, 18, 38)]
     table = propense.snapshots(
-        log, days=days, horizon=horizon, passive_action=passive, target_action=target, active_within=within
+        log,
+        days=days,
+        horizon=horizon,
+        passive_action=passive,
+        target_action=target,
+        active_within=within,
+        all_visits=True,
     )
     first_day = (log.filter(pl.col("count") > 0)["timestamp"].min().date() - EPOCH).days
     expected = {}

@@ -130,7 +130,7 @@ class MatchLive(Live):
 
     def __init__(self, model: match.Fitted, users: Source, items: Source) -> None:
         self._lister, self._trained = Lister(model, users, items), model.columns
-        self._user, self._item, *_ = self.columns = list(replace(model.columns, count="", label="").filled.values())
+        self._user, self._item, *_ = self.columns = list(replace(model.columns, count="", label="").needed.values())
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
         """Each user's `top` items. A row with only a user asks for one without a past."""

@@ -70,4 +70,5 @@ def train_match(
         if executor.is_cluster
         else read_interactions(table, asked, until)
     )
+    interactions.account.log()
     return MatchModel(train(interactions, users, items, FUSED if model == "auto" else model, split, learner, executor))

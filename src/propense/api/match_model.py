@@ -123,7 +123,9 @@ class MatchModel(Model):
         return content.of_match(self.fitted)
 
     def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
-        return read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)
+        interactions = read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)
+        interactions.account.log()
+        return interactions
 
     def _asked(self, changes: dict[str, str | None]) -> Columns:
         return self.fitted.columns.for_another_table().changed(changes)

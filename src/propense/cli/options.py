@@ -85,12 +85,15 @@ _THREADS = {
         None,
     )
 }
+_CLOCK = {"clock": _column("The time of day, where --time holds only dates.")}
 _EVENT_COLUMNS = {
     "user": _column("Who."),
     "time": _column("When."),
+    **_CLOCK,
     "action": _column("What they did."),
     "count": _column("How many events the row stands for."),
     "amount": _column("Its value in money."),
+    "status": _column("A payment's status. Rows that failed are left out."),
 }
 _TIMEZONE = {"timezone": option(str, "ZONE", "Whose days count, for times with an offset. By default, UTC.", _FORM)}
 _NOTATION = {
@@ -98,6 +101,9 @@ _NOTATION = {
     "decimal": option(str, ".|,", "The decimal mark, where numbers such as 1,234 fit both.", _FORM),
     "encoding": option(str, "NAME", "Where the text's encoding is not found by itself.", _FORM),
 }
+_ALL_VISITS = typer.Option(
+    "--all-visits", help="Count refunds, failed payments and messages sent as visits too.", rich_help_panel=_QUESTION
+)
 
 LOG: Group = {
     **_AS_OF, **_THREADS,
@@ -106,6 +112,7 @@ LOG: Group = {
     "target_action": option(list[str], "NAME", "Only this action counts as being back. May be repeated.", _QUESTION),
     "passive_action": option(list[str], "NAME", "Done to the user, and never a visit. May be repeated.", _QUESTION),
     "active_within": option(int, "DAYS", "Ask only about users with a visit in so many days.", _QUESTION),
+    "all_visits": (Annotated[bool | None, _ALL_VISITS], None),
     **_EVENT_COLUMNS,
     "quantity": _column("With --price, gives the amount."),
     "price": _column("The price of one unit, where there is no amount."),
@@ -131,7 +138,11 @@ INTERACTIONS: Group = {
     "user": _column("Who."),
     "item": _column("What they touched."),
     "time": _column("When."),
+    **_CLOCK,
     "count": _column("Rows with 0 are left out."),
+    "rating": _column("A low one, such as 1 of 5, turns the item down."),
+    "action": _column("One such as cancel or dislike turns the item down."),
+    "quantity": _column("A negative one turns the item down."),
     "label": _column("Only positive rows count."),
     **_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_TIMEZONE, **_NOTATION,
 }  # fmt: skip
@@ -146,7 +157,7 @@ PARAMETERS: Group = {
 }
 FOR_MODEL: Group = {
     **_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_EVENT_COLUMNS,
-    "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], **_NOTATION,
+    "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], "rating": INTERACTIONS["rating"], **_NOTATION,
 }  # fmt: skip
 """For data that a saved model reads."""
 FORCE: Group = {"force": flag("--force", "Go on although the log looks like a broken export.")}

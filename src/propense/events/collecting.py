@@ -14,11 +14,13 @@ from propense.events.history import Events, Histories, action_keys
 from propense.events.period import Period
 from propense.events.sorting import BUCKETS, Buckets, bucket_of, recoded, sort_by_user
 from propense.io.ids import NOBODY, IdCodes, common_dtype
+from propense.io.overlaps import has_doubled_stretch
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
 from propense.progress import step
 
 _SMALL_PARTITION_ROWS, _LARGE_PARTITION_ROWS = 20_000, 400_000
+_COMPARED_ROWS = 50_000
 _NULL_WORDS = ["NULL", "null", "None", "nan", "NaN", "undefined"]
 _NO_VALUES = np.empty(0, np.float32)
 
@@ -34,11 +36,12 @@ class Collector:
     user_dtypes: set[pl.DataType] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
     rows: int = 0
+    negative_rows: int = 0
 
     @property
     def action_names(self) -> pl.Series:
         """Each code's spelling."""
-        return self.actions.names.append(pl.Series([""]))  # Code -1 takes the last name.
+        return pl.concat([self.actions.names, pl.Series([""])])  # Code -1 takes the last name.
 
     @property
     def doubtful_users(self) -> list[str]:
@@ -54,9 +57,19 @@ class Collector:
         """Coding and dealing each need the batches in order, so each has one thread."""
         list(Executor(1).stream(lambda coded: self.buckets.deal(*coded), starmap(self._code, converted)))
 
-    def minutes(self, is_passive: Bools) -> list[Ints]:
-        """The times of the events whose action is not passive, in pieces."""
-        return self.buckets.minutes(is_passive)
+    def minutes(self, is_passive: Bools, *, refunds: bool) -> list[Ints]:
+        """Return, in pieces, the times of the events that are not passive, with or without the negative amounts."""
+        return self.buckets.minutes(is_passive, refunds=refunds or not self.negative_rows)
+
+    def has_doubled_stretch(self) -> bool:
+        """Return whether, among some of the users, the events of a stretch of time all stand twice."""
+        if self.rows == self.left_out["with no user"]:
+            return False
+        n_buckets = math.ceil(BUCKETS * min(_COMPARED_ROWS / self.rows, 1))
+        users, events = self.buckets.empty(range(n_buckets), keep=True)
+        rows = pl.DataFrame([users, *(column for column in events if len(column))], orient="col")
+        rows = rows.filter(users % (len(users) // (2 * _COMPARED_ROWS) + 1) == 0)
+        return rows.width > 1 and has_doubled_stretch(rows.to_series(1).to_numpy(), rows.hash_rows().to_numpy())
 
     def arrange(self, period: Period, executor: Executor, *, whole: bool = False) -> list[Histories]:
         """The partitions, or with `whole` a single one. Then the events stay, in case a lost task is done again."""
@@ -67,8 +80,9 @@ class Collector:
         users, new = self.users.encode(frame["user"])
         self.bucket_of_user.extend(bucket_of(stable_hash(new)))
         actions = self.actions.encode(frame["action"])[0] if "action" in frame else np.full(len(users), -1, np.int32)
-        self.left_out.update(left_out | {"no user": int(np.count_nonzero(users < 0))})
+        self.left_out.update(left_out | {"with no user": int(np.count_nonzero(users < 0))})
         self.rows += len(users)
+        self.negative_rows += int((frame["amount"] < 0).sum()) if "amount" in frame else 0
         step(f"Reading events: {self.rows:,} so far")
         events = Events(frame["minutes"].to_numpy(), actions, _values(frame, "count"), _values(frame, "amount"))
         return users, self.bucket_of_user.values, events

@@ -12,6 +12,7 @@ from propense.arrays import Array, Floats, Ints
 from propense.errors import InputError
 from propense.events.layout import Layout
 from propense.events.period import Volume
+from propense.io.account import InputAccount
 from propense.io.ids import id_text
 from propense.io.table import Table
 from propense.partitions import Executor
@@ -36,12 +37,15 @@ class Histories:
     starts: Ints
     """User ``u`` has the events from ``starts[u]`` up to ``starts[u + 1]``, by day."""
     events: Events
+    refunds: "Histories | None" = None
+    """The same users' negative amounts on days without a visit. They count in a total of money, and in nothing else."""
 
     def between(self, first: int, end: int) -> "Histories":
         """Some consecutive users."""
         starts = self.starts[first : end + 1]
         events = Events._make(column[starts[0] : starts[-1]] for column in self.events)
-        return Histories(self.users[first:end], self.hashes[first:end], starts - starts[0], events)
+        refunds = self.refunds and self.refunds.between(first, end)
+        return Histories(self.users[first:end], self.hashes[first:end], starts - starts[0], events, refunds)
 
 
 class Size(NamedTuple):
@@ -69,6 +73,8 @@ class EventLog:
     layout: Layout
     actions: tuple[str, ...]
     """The name of each action code, in order. An empty cell is the action ``""``."""
+    passive_actions: tuple[str, ...]
+    """Those whose names say that they are no visit."""
     first_day: int
     last_day: int
     """The last complete day. Later events may be present, and must not be used."""
@@ -82,6 +88,7 @@ class EventLog:
     """How the input held its IDs, so that they can be given back alike."""
     sizes: tuple[Size, ...]
     """Of each partition, since only the executor can look inside one."""
+    account: InputAccount
     is_whole: bool = False
     """Whether it is some users' whole histories, and so says nothing of any period or of the other users."""
 

@@ -2,74 +2,100 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from propense.errors import InputError
-from propense.io import roles
-from propense.io.date_formats import find_date_order, holds_only_clock_times
 from propense.io.notation import Notation
+from propense.io.roles import Resolver
+from propense.io.roles.checks import currencies
+from propense.io.roles.names import currency_column
 from propense.io.table import Table
+
+_NEEDED_ROLES = ("user", "time", "action", "count", "amount", "quantity", "price")
+_OPTIONAL_ROLES = ("clock", "status", "currency")
+"""A later log may lack these, as when it has no failed payments or has its dates and times in one column."""
 
 
 @dataclass(frozen=True)
 class Layout(Notation):
-    """A column left as None is looked for by its usual names; ``""`` means that there is none."""
+    """The columns of an event log. One left as None is looked for, and ``""`` means that there is none."""
 
     user: str | None = None
     time: str | None = None
+    clock: str | None = None
+    """The time of day, where `time` holds only dates."""
     action: str | None = None
     count: str | None = None
     amount: str | None = None
     quantity: str | None = None
     price: str | None = None
+    status: str | None = None
+    """Of a payment. Rows that failed are left out."""
+    currency: str | None = None
+    currency_code: str | None = None
+    """What `currency` must say in every row, since amounts in two currencies cannot be added."""
+    all_visits: bool | None = None
+    """Whether refunds, failed payments and messages sent count as visits too."""
     users_time: str | None = None
     """The column that dates the entries of a table of user attributes."""
 
-    def changed(self, changes: Mapping[str, str | None]) -> Self:
-        """A new amount replaces a price with its quantity, and the reverse."""
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """Apply a caller's keyword arguments. A new amount replaces a price with its quantity, and the reverse."""
         amount, price = changes.get("amount"), changes.get("price")
         if amount and price:
             raise InputError("Give --amount, or --price with --quantity, and not both.")
-        cleared = replace(self, amount="", price="", quantity=self.quantity if price else "")
-        return Notation.changed(cleared if amount or price else self, changes)
+        layout = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
+        if amount or price:
+            layout = replace(layout, amount="", price="", quantity=self.quantity if price else "", currency="")
+        return Notation.changed(layout, changes)
 
     @property
     def columns(self) -> dict[str, str]:
+        """The column of each role that is filled and that a later log needs too."""
+        return {role: column for role in _NEEDED_ROLES if (column := getattr(self, role))}
+
+    @property
+    def all_columns(self) -> dict[str, str]:
         """The column of each role that is filled."""
-        names = ("user", "time", "action", "count", "amount", "quantity", "price")
-        return {role: column for role in names if (column := getattr(self, role))}
+        return self.columns | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
 
     @property
     def has_amounts(self) -> bool:
         """Whether events have a value in money."""
         return bool(self.amount or self.price)
 
-    def resolve(self, table: Table, usual: "Layout") -> "Layout":
-        """This layout with every open choice made from `table`. `usual` decides what the table cannot."""
-        taken = list(self.columns.values())
-        found: dict[str, str] = {}
-        if self.time is None and len(times := next(iter(roles.candidates(table, "time")), [])) > 1:
-            taken += [name for name in times if holds_only_clock_times(table, name)]
-        for role in "user", "time":
-            found[role] = roles.require(table, role, getattr(self, role), [*taken, *found.values()])
-        for role in "action", "count", "amount":
-            found[role] = roles.choose(table, role, getattr(self, role), [*taken, *found.values()]) or ""
-        found["quantity"] = found["price"] = ""
-        if self.price or (not found["amount"] and self.amount is None):
-            others = [*taken, *found.values()]
-            found["price"] = roles.choose(table, "price", self.price, others) or ""
-            if found["price"]:
-                found["quantity"] = roles.choose(table, "quantity", self.quantity, others) or ""
-        if self.quantity and not found["price"]:
-            raise InputError("--quantity needs a price to give an amount. Name its column with --price.")
-        if found["user"] == found["time"]:
-            raise InputError(f"{found['user']!r} cannot be both the user and the time column.")
-        order = self.date_order or find_date_order(table, found["time"], usual.date_order)
-        return replace(self, date_order=order, **found)
+    def resolve(self, table: Table, trained: "Layout | None") -> tuple["Layout", dict[str, str]]:
+        """Make every open choice from `table`.
 
-    def describe(self) -> str:
-        """The choice of columns, for the user to check."""
-        shown = {role: repr(column) for role, column in self.columns.items()}
-        if self.price:
-            shown["amount"] = " times ".join(shown.pop(role) for role in ("quantity", "price") if role in shown)
-        return ", ".join(f"{role} = {column}" for role, column in shown.items())
+        Args:
+            table: The log.
+            trained: The layout of the log that a model was trained on, if this one is for that model.
+
+        Returns:
+            The layout, and the columns that were passed over in spite of their names, each with the reason.
+        """
+        given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
+        if self.all_visits and self.status is None:
+            given["status"] = ""
+        roles = Resolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
+        time = roles.require("time")
+        date_order = roles.settle_date_order(self.date_order, (trained or self).date_order)
+        if roles.require("user") == time:
+            raise InputError(f"{time!r} cannot be both the user and the time column.")
+        roles.find_clock()
+        roles.find("action")
+        roles.find("count")
+        if not roles.find("amount") and (self.price or self.amount is None) and roles.find("price"):
+            roles.find("quantity")
+        if self.quantity and "price" not in roles.settled:
+            raise InputError("--quantity needs a price to give an amount. Name its column with --price.")
+        roles.find("status", asks=False)
+        found: dict[str, Any] = {role: roles.settled.get(role, "") for role in given}
+        layout = replace(self, date_order=date_order, **found)
+        return (layout._with_currency(roles) if self.currency is None else layout), roles.passed_over
+
+    def _with_currency(self, roles: Resolver) -> "Layout":
+        money = self.amount or self.price
+        column = currency_column(roles.table.common_columns, money) if money else ""
+        codes = currencies(roles.evidence.values(column)).drop_nulls().to_list() if column else []
+        return replace(self, currency=column, currency_code=codes[0]) if codes else self

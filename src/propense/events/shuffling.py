@@ -60,17 +60,23 @@ class Shuffled:
         self._parts = executor.hold(collect, shuffled(frames, self.rows, "user", executor))
         self.action_names = names.append(pl.Series([""]))
         found = executor.map(
-            lambda own: (own.left_out, own.doubtful_users, own.user_dtype, len(own.users.names)), self._parts
+            lambda own: (own.left_out, own.doubtful_users, own.user_dtype, len(own.users.names), own.negative_rows),
+            self._parts,
         )
         self.left_out += sum((own[0] for own in found), Counter[str]())
+        self.negative_rows = sum(own[4] for own in found)
         self.doubtful_users = [user for own in found for user in own[1]]
         self.user_dtype = found[0][2] if len({own[2] for own in found}) == 1 else pl.String()
         self._parts = [part for part, own in zip(self._parts, found, strict=True) if own[3]]
 
-    def minutes(self, is_passive: Bools) -> list[Ints]:
+    def has_doubled_stretch(self) -> bool:
+        """See `Collector`."""
+        return any(self._executor.map(Collector.has_doubled_stretch, self._parts))
+
+    def minutes(self, is_passive: Bools, *, refunds: bool) -> list[Ints]:
         """Held."""
         held = self._executor.hold(
-            lambda own: np.concatenate([np.empty(0, np.int32), *own.minutes(is_passive)]), self._parts
+            lambda own: np.concatenate([np.empty(0, np.int32), *own.minutes(is_passive, refunds=refunds)]), self._parts
         )
         return [own for own, size in zip(held, self._executor.map(len, held), strict=True) if size]
 

@@ -44,10 +44,14 @@ class Buckets:
                 if len(column):
                     column.take(rows[start:end], out=piece[filled : filled + end - start], mode="wrap")
 
-    def minutes(self, is_passive: Bools) -> list[Ints]:
-        """The times of all events whose action is not passive, in pieces."""
-        pieces = (piece for bucket in range(BUCKETS) for piece in self._trimmed(bucket))
-        times = (minutes[~is_passive[actions]] if is_passive.any() else minutes for _, minutes, actions, *_ in pieces)
+    def minutes(self, is_passive: Bools, *, refunds: bool) -> list[Ints]:
+        """Return, in pieces, the times of the events that are not passive, with or without the negative amounts."""
+        times = []
+        for bucket in range(BUCKETS):
+            for _, minutes, actions, _, amounts in self._trimmed(bucket):
+                left_out = is_passive[actions] if is_passive.any() else np.False_
+                left_out = left_out if refunds else left_out | (amounts < 0)
+                times.append(minutes[~left_out] if left_out.any() else minutes)
         return [minutes for minutes in times if len(minutes)]
 
     def empty(self, buckets: range, *, keep: bool = False) -> tuple[Ints, Events]:

@@ -41,7 +41,7 @@ class Question:
                 raise InputError(f"{option} needs an action column. Name it with --action.")
             for name, code in zip(names, log.action_codes(names), strict=True):
                 if code < 0:
-                    raise InputError(f"{option} {name!r} is not in the log. Its actions are: {listed(log.actions)}.")
+                    raise InputError(f"{option} {name!r} is not in the log. {describe_actions(log)}")
         if self.target == "amount" and not log.has_amounts:
             raise InputError("--target amount needs amounts, and the log has none. Name their column with --amount.")
         if (among(log, self.target_actions) & among(log, self.passive_actions)).any():
@@ -67,3 +67,11 @@ class Question:
 def among(log: EventLog, names: tuple[str, ...]) -> Bools:
     """For each action code of the log, whether it is one of `names`."""
     return np.isin(np.arange(len(log.actions)), log.action_codes(names))
+
+
+def describe_actions(log: EventLog) -> str:
+    """Return a sentence that lists a log's actions, and that names its encoding if they may have been misread."""
+    actions = f"Its actions are: {listed(log.actions)}."
+    if not (encodings := log.account.encodings):
+        return actions
+    return f"{actions} It was read as {' and '.join(encodings)} text. If those look wrong, give its --encoding."

@@ -38,8 +38,8 @@ class Snapshots:
         self, log: EventLog, question: Question, vocabulary: Vocabulary | None = None, users: UserTable | None = None
     ) -> None:
         self.log, self.question, self.vocabulary, self.users = log, question, vocabulary, users
-        self.is_passive = among(log, question.passive_actions)
         self.is_target = among(log, question.target_actions)
+        self.is_passive = among(log, (*question.passive_actions, *log.passive_actions)) & ~self.is_target
         names = vocabulary.actions if vocabulary else ()
         codes = log.action_codes(names)
         self.action_slots = np.full(len(log.actions), len(names))
@@ -80,7 +80,13 @@ class PartitionSnapshots:
 
     def totals(self, rows: Rows) -> Floats:
         """The numeric target, for the same days as `labels`."""
-        return labels.totals_ahead(self.returns, self._values, rows, self.whole.question.horizon)
+        question = self.whole.question
+        totals = labels.totals_ahead(self.returns, self._values, rows, question.horizon)
+        if question.target == "amount" and self.histories.refunds:
+            is_counted = self.whole.is_target if question.target_actions else np.ones_like(self.whole.is_target)
+            refunds = visits_of(self.histories.refunds, is_counted, detailed=True)
+            totals += labels.totals_ahead(refunds, refunds.amounts, rows, question.horizon)
+        return totals
 
     @property
     def _values(self) -> Floats:

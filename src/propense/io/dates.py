@@ -4,6 +4,7 @@ import datetime as dt
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
@@ -57,7 +58,7 @@ class TimeEvidence(Enum):
 def check_timezone(zone: str) -> None:
     """Refuse a name that the time zone database lacks."""
     try:
-        pl.Series([0], dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
+        pl.Series(dtype=pl.Datetime("us", zone))  # A query would start Polars' threads, and spoil a later fork.
     except pl.exceptions.PolarsError:
         raise InputError(f"--timezone {zone!r} is not known. Use a name such as Asia/Shanghai or UTC.") from None
 
@@ -312,6 +313,13 @@ def _mostly(holds: pl.Series) -> bool:
 
 def _is_past_midnight(times: pl.Series) -> pl.Series:
     return times.cast(pl.Int64) % MILLISECONDS_A_DAY != 0
+
+
+def with_clock(batch: Batch, time: str, clock: str | None) -> Batch:
+    """Return the batch with the times of day in the column `clock`, if there is one, joined to the dates in `time`."""
+    if not clock:
+        return batch
+    return replace(batch, frame=batch.frame.with_columns(join_date_and_clock(batch.frame[time], batch.frame[clock])))
 
 
 def join_date_and_clock(dates: pl.Series, clocks: pl.Series) -> pl.Series:

@@ -7,6 +7,7 @@ from propense.io.table import Batch
 
 _CLICKS = ("1", "+1", "true", "yes", "y", "t")
 _MISSES = ("0", "-1", "false", "no", "n", "f")
+LABEL_WORDS = (*_CLICKS, *_MISSES)
 
 
 class LabelColumn:

@@ -1,7 +1,8 @@
 """How a table writes its times, numbers and text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
 from typing import Any, Self
 
 from propense.errors import InputError
@@ -25,10 +26,13 @@ class Notation:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
 
-    def changed(self, changes: Mapping[str, str | None]) -> Self:
-        """With a caller's keyword arguments. None changes nothing."""
-        given: dict[str, Any] = {name: value for name, value in changes.items() if value is not None}
-        return replace(self, **given)
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """Apply a caller's keyword arguments. None changes nothing."""
+        known = [field.name for field in fields(self)]
+        for name in sorted(changes.keys() - known):
+            guess = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, known, 1))
+            raise InputError(f"There is no argument {name!r} here.{guess}")
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
     def for_another_table(self) -> Self:
         """How a table writes its dates and numbers is read from that table. An earlier one only breaks a tie."""

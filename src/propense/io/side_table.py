@@ -9,12 +9,12 @@ import polars as pl
 
 from propense.arrays import Ints
 from propense.errors import InputError
-from propense.io import roles
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_milliseconds
 from propense.io.ids import check_ids, id_text
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
+from propense.io.roles import Resolver, proposed_by_name
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, fold, listed
 from propense.progress import inform
@@ -58,8 +58,7 @@ def read_side_table(
     own_key = key_column(table, role, key)
     if time and fold(time) not in map(fold, table.columns) and role == "item":
         time = None
-    timeless = [name for name in chain(*roles.candidates(table, "users-time")) if _holds_no_times(table, name)]
-    time = roles.choose(table, "users-time", time, [own_key, *timeless])
+    time = Resolver(table, {"users-time": time}, reserved=[own_key]).find("users-time")
     if columns is None:  # Sorted, so that the file's order does not change a model.
         columns = sorted((name for name in table.columns if name not in (own_key, time)), key=fold)
     order = time and find_date_order(table, time, notation.date_order)
@@ -89,18 +88,10 @@ def read_side_table(
 def key_column(table: Table, role: str, key: str) -> str:
     """The one that is called like the main table's `key`, or has a usual name."""
     named = [[name for name in table.columns if fold(name) == wanted] for wanted in (fold(key), "id")]
-    own = next(chain(named[0], *roles.candidates(table, role), named[1]), None)
+    own = next(chain(named[0], proposed_by_name(table.columns, role), named[1]), None)
     if own is None:
         raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")
     return own
-
-
-def _holds_no_times(table: Table, column: str) -> bool:
-    """As a recipe's ``time`` in minutes or a favourite ``day`` does not: every date has at least five characters."""
-    for batch in table.batches([column]):
-        text = _as_text(batch.frame[column].head(1000)).drop_nulls()
-        return len(text) > 0 and bool(((text.str.len_chars() < 5) | ~text.str.contains(r"\d")).all())
-    return False
 
 
 def _as_text(values: pl.Series) -> pl.Series:

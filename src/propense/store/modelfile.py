@@ -15,8 +15,8 @@ from propense.errors import InputError
 from propense.io.atomic import replacing
 from propense.io.table import listed
 from propense.store.codec import decode, encode
+from propense.store.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
 
@@ -75,7 +75,7 @@ def load(path: Path, kinds: Mapping[str, type]) -> Any:
             raise InputError(f"{path} is a model for {task!r}, and this takes one for {listed(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _restored({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
-        return decode(kinds[task], manifest["model"], arrays)
+        return decode(kinds[task], migrated(manifest["model"], task, version), arrays)
     except InputError:
         raise
     except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.

@@ -27,7 +27,7 @@ _KNOWN = {
 _PLACES = "users", "items", "out"
 _OF_THE_QUESTION = {
     "horizon": 7, "target": "return", "target_action": [], "passive_action": [], "active_within": None,
-    "timezone": "UTC", "label": None,
+    "timezone": "UTC", "label": None, "all_visits": False,
 }  # fmt: skip
 _NOT_OF_THE_MODEL = (*OWN_OPTIONS, *_PLACES, "encoding", "decimal", "date_order", "trust")
 

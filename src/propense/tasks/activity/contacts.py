@@ -13,12 +13,12 @@ from propense.events.history import EventLog, Histories
 from propense.features.labels import totals_ahead
 from propense.features.question import Question, among
 from propense.features.visits import Rows, visits_of
-from propense.io import roles
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_minutes
 from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.ids import check_ids, id_text
 from propense.io.labels import LabelColumn
+from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
 from propense.io.table import fold
 from propense.io.vocabulary import lots, stable_hash
@@ -146,7 +146,7 @@ def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
     names = {fold(name): name for name in table.columns}
     if "holdout" not in names or "asof" not in names:
         raise InputError(f"{table.name} needs the columns 'as_of' and 'holdout', as 'score --holdout 0.1' writes them.")
-    user = names.get(fold(log.layout.user or "")) or roles.require(table, "user", None)
+    user = names.get(fold(log.layout.user or "")) or Resolver(table, {"user": None}).require("user")
     holdout, order, frames = (
         LabelColumn(names["holdout"]),
         find_date_order(table, names["asof"], log.layout.date_order),

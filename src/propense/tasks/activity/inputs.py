@@ -103,7 +103,7 @@ def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
 
 
 def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:
-    unseen = ~among(log, known)
+    unseen = ~among(log, (*known, *log.passive_actions))
     if not unseen.any():
         return
     rows = rows_by_action(log, log.last_day, executor)

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 
 import polars as pl
 
-from propense.encoding.fields import holds_dates
-from propense.io import roles
 from propense.io.notation import Notation
+from propense.io.roles import Resolver, proposed_by_name
 from propense.io.table import Table, find_column, fold, listed
 from propense.progress import inform
 from propense.tasks.clicks.schema import Asked, Schema
@@ -22,18 +20,22 @@ def settle_roles(
     `keys` are the roles that a side table is given for.
     """
     ignored = _among(table.columns, asked.ignore)
-    label = roles.require(table, "label", asked.label, ignored)
-    not_dates = [name for name in table.columns if asked.time is None and not holds_dates(head[name])]
-    time = roles.choose(table, "time", asked.time, [label, *ignored, *not_dates]) or ""
-    user = (roles.require if "user" in keys else _given)(table, "user", asked.user)
-    item = (roles.require if "item" in keys else _given)(table, "item", asked.item)
+    # A user or an item has a role only as the key of a side table, or where the user names it.
+    given = {role: getattr(asked, role) or (None if role in keys else "") for role in ("user", "item")}
+    given |= {"label": asked.label, "time": asked.time, "position": None if asked.position is None else ""}
+    stated = _among(table.columns, (*asked.ids, *asked.numbers, *asked.lists))
+    roles = Resolver(table, given, reserved=[*ignored, *(name for name in stated if not _has_known_name(name))])
+    label, time = roles.require("label"), roles.find("time")
+    user, item = (roles.require(role) if role in keys else roles.find(role) for role in ("user", "item"))
     if asked.position is None:
-        positions = [name for name in [roles.choose(table, "position", None, [label, *ignored])] if name]
+        positions = [name for name in [roles.find("position")] if name]
     else:
         positions = [find_column(name, table.columns, table.name) for name in asked.position]
-    taken = [label, time, user, item, *positions, *_among(table.columns, (*asked.ids, *asked.numbers, *asked.lists))]
+    taken = [label, time, user, item, *positions, *stated]
     groups = [] if asked.group == "" else _groups(table, head, [c for c in table.columns if c not in taken], positions)
-    groups = list(dict.fromkeys(filter(None, [_given(table, "group", asked.group), *groups])))
+    groups = list(
+        dict.fromkeys(filter(None, [asked.group and find_column(asked.group, table.columns, table.name), *groups]))
+    )
     group = groups[0] if groups else ""
 
     chosen = {"label": [label], "time": [time], "group": [group], "user": [user], "item": [item], "position": positions}
@@ -45,7 +47,7 @@ def settle_roles(
     asked = replace(
         asked, position=tuple(positions), ignore=(*asked.ignore, label, *groups), user_features=user_features
     )
-    viewer = user or next(chain(*roles.candidates(table, "user")[:1]), "")
+    viewer = user or next(iter(proposed_by_name(table.columns, "user")), "")
     return Schema(label, time, group, *side_keys, asked.users_time, (), notation, viewer, asked.trust), asked
 
 
@@ -53,8 +55,8 @@ def _among(columns: Sequence[str], names: Sequence[str]) -> list[str]:
     return [column for column in columns if fold(column) in map(fold, names)]
 
 
-def _given(table: Table, role: str, name: str | None) -> str:
-    return roles.choose(table, role, name or "") or ""
+def _has_known_name(column: str) -> bool:
+    return any(proposed_by_name([column], role) for role in ("label", "time", "user", "item", "position"))
 
 
 def _groups(table: Table, head: pl.DataFrame, columns: list[str], positions: list[str]) -> list[str]:
@@ -62,7 +64,7 @@ def _groups(table: Table, head: pl.DataFrame, columns: list[str], positions: lis
 
     One is known by its name, if it has many values; or by having each position once, in rows that stand together.
     """
-    named, found = set(chain(*roles.candidates(table, "group"))), {}
+    named, found = proposed_by_name(table.columns, "group"), {}
     for name in columns:
         values = head[name]
         if values.dtype.is_nested() or (name not in named and not positions):

@@ -102,6 +102,8 @@ class Journal:
     def of_plain(cls, plain: dict[str, Any]) -> "Journal":
         """Reverse `to_plain`. Values that it cannot have given raise a ValueError, a KeyError or a TypeError."""
         journal: Journal = _typed({name: value for name, value in plain.items() if not name.startswith("format")}, cls)
+        if plain["format_version"] == 1 and journal.task == "activity":
+            journal.options["all_visits"] = True  # Its models and grades count every row as a visit.
         if journal.task not in ("activity", "clicks") or not journal.days:
             raise ValueError("it has no task or no days")
         for day in journal.model, journal.fitted_on, journal.tried_on, *(record.day for record in journal.days):

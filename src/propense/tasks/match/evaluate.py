@@ -1,6 +1,9 @@
 """Grading a saved model on the interactions that came after its training."""
 
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 
 from propense.errors import InputError
 from propense.events.interactions import Interactions
@@ -23,6 +26,8 @@ def evaluate(lister: Lister, log: Interactions, k: int | None, executor: Executo
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new users.")
     late = is_late(log, EACH_USER, model.training.seed) if last is None else log.times > last
     early = log.take(np.flatnonzero(~late))
+    if last is not None:
+        early = replace(early, rejections=early.rejections.filter(pl.col("time") <= last))
     late &= log.times <= (last_time(log) or 0)
     users = lister.users(early, log.users)
     # An item that the model cannot list still counts as missed.

@@ -9,6 +9,7 @@ import polars as pl
 from propense.arrays import Ints
 from propense.events.interactions import Columns
 from propense.health.findings import Health
+from propense.io.account import InputAccount
 from propense.models.matching.matcher_fit import Described
 from propense.models.sparse import Block
 from propense.tasks.match.attributes import Attributes
@@ -48,6 +49,8 @@ class Fitted:
     training: Training
     health: Health
     tables: Mapping[str, pl.DataFrame]
+    accounts: tuple[InputAccount, ...]
+    """Of the log, and then of any side tables."""
 
     def __post_init__(self) -> None:
         if not (

@@ -36,7 +36,7 @@ class Pool:
         if sources.als and ALS in names:
             self._vectors[ALS] = sources.als.user_vectors(self.pasts)
 
-        left_out = Block.empty(len(self.pasts)) if keep_seen else users.pasts.rows()
+        left_out = users.never_offered(keep_seen=keep_seen)
         tops = [self._top(name, k, left_out) for name in names]
         if POPULAR not in names:
             short = np.flatnonzero((tops[0] < 0).any(axis=1))

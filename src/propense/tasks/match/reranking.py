@@ -1,7 +1,6 @@
 """Reorders candidates by a click model's probability, with the position held fixed."""
 
 from collections.abc import Mapping
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -9,9 +8,9 @@ import polars as pl
 from propense.encoding.fields import ITEMS, OWN, POSITION, SIDES, USERS
 from propense.errors import InputError
 from propense.events.interactions import Columns
-from propense.io import roles
 from propense.io.ids import id_text
 from propense.io.notation import Notation
+from propense.io.roles import proposed_by_name
 from propense.io.sources import Source, open_table
 from propense.io.table import fold, listed
 from propense.partitions import Executor
@@ -47,10 +46,10 @@ def _pairs(
     if now is not None:
         times = [schema.time, *(name for name, field in own.items() if field.kind == "hour")]
         given |= dict.fromkeys(filter(None, times), pl.repeat(now, lists.height, eager=True).cast(pl.Datetime("ms")))
-    names, unplaced = open_table(pl.DataFrame(schema=list(own) or [""])), []
+    unplaced = []
     for (where, role), ids in zip(SIDES.items(), lists, strict=False):
         alike = (name for name in own if fold(name) == fold(ids.name))
-        keys = [getattr(schema, role), schema.viewer * (where == USERS), *alike, *chain(*roles.candidates(names, role))]
+        keys = [getattr(schema, role), schema.viewer * (where == USERS), *alike, *proposed_by_name(list(own), role)]
         if key := next(filter(None, keys), None):
             given[key] = ids
         elif where == ITEMS:

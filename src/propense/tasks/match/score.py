@@ -94,7 +94,19 @@ class Lister:
         if len(known) < len(log):
             note(f"{1 - len(known) / len(log):.1%} of the rows have an item that was unseen in training.")
         pasts = Pasts.of(log.user[known], item[known], log.times[known], len(names), self.model.clock)
-        return Users(pasts, self.model.user_attributes.of(self.user_side, names, self._until))
+        attributes = self.model.user_attributes.of(self.user_side, names, self._until)
+        return Users(pasts=pasts, attributes=attributes, rejected=self._rejected(log, item, len(names)))
+
+    def _rejected(self, log: Interactions, item: Ints, n_users: int) -> Block | None:
+        """Return the items that each user turned down and has not touched since. `item` numbers those of `log`."""
+        if log.rejections.is_empty():
+            return None
+        rows = log.rejections.with_columns(item=self.numbers(log.rejections["item"]).astype(np.int32))
+        touched = pl.DataFrame({"user": log.user, "item": item.astype(np.int32), "touched": log.times})
+        rows = rows.join(touched, ["user", "item"], "left").group_by("user", "item").max()
+        rows = rows.filter(pl.col("item") >= 0, (pl.col("time") >= pl.col("touched")).fill_null(True)).sort("user")
+        starts = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
+        return Block.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
 
     def lists(
         self, log: Interactions, wanted: Wanted, executor: Executor, others: pl.Series | None = None

@@ -28,10 +28,25 @@ class Users(NamedTuple):
 
     pasts: Pasts
     attributes: Described
+    rejected: Block | None = None
+    """The items that each user has turned down, and is never offered."""
 
     def take(self, users: Ints) -> "Users":
         """The given users."""
-        return Users(self.pasts.take(users), self.attributes._replace(rows=self.attributes.rows.take(users)))
+        return Users(
+            pasts=self.pasts.take(users),
+            attributes=self.attributes._replace(rows=self.attributes.rows.take(users)),
+            rejected=None if self.rejected is None else self.rejected.take(users),
+        )
+
+    def never_offered(self, *, keep_seen: bool) -> Block:
+        """Return the items to leave out of each user's list."""
+        seen = Block.empty(len(self.pasts)) if keep_seen else self.pasts.rows()
+        if self.rejected is None:
+            return seen
+        order = np.argsort(np.concatenate([seen.entry_rows, self.rejected.entry_rows]), kind="stable")
+        items = np.concatenate([seen.columns, self.rejected.columns])[order]
+        return seen._replace(starts=seen.starts + self.rejected.starts, columns=items)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A log of interactions on a cluster: shuffled by user for listing, or thinned to some users for training."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -8,6 +9,7 @@ import polars as pl
 
 from propense.errors import InputError
 from propense.events.interactions import Columns, Interactions, read_interactions
+from propense.io.account import InputAccount
 from propense.io.pieces import Scattered, parts_of, pieces_of, shuffled
 from propense.io.table import Table
 from propense.io.typed import TypedTable
@@ -21,7 +23,7 @@ _LOTS = 1 << 20
 
 def _frames(table: Table, columns: Columns, executor: Executor) -> tuple[list[list[pl.DataFrame]], int]:
     """Each piece's, held; and their number of rows."""
-    names = list(columns.filled.values())
+    names = list(dict.fromkeys(columns.filled.values()))
     held = executor.hold(lambda piece: [batch.frame for batch in piece.batches(names)], pieces_of(table))
     if not (rows := sum(executor.map(lambda own: sum(map(len, own)), held))):
         raise InputError(f"{table.name} has no rows. It needs rows with a user and an item.")
@@ -34,7 +36,7 @@ def _as_table(name: str, frames: Iterable[pl.DataFrame]) -> Table:
 
 def sample_of_users(table: Table, asked: Columns, until: int | None, executor: Executor) -> Interactions:
     """All rows of as many users as one machine learns from."""
-    columns = asked.resolve(table, None)
+    columns, passed_over = asked.resolve(table, None)
     held, rows = _frames(table, columns, executor)
     limit, user = _LOTS * _SAMPLED_ROWS / rows, columns.user or ""
     drawn = executor.map(lambda own: [frame.filter(parts_of(frame[user], _LOTS) < limit) for frame in own], held)
@@ -42,7 +44,15 @@ def sample_of_users(table: Table, asked: Columns, until: int | None, executor: E
     inform(
         f"The workers drew {sum(map(len, frames)):,} of the {rows:,} rows, by user, and this machine learns from those."
     )
-    return read_interactions(_as_table(table.name, frames), columns, until)
+    log = read_interactions(_as_table(table.name, frames), columns, until)
+    account = InputAccount.of(
+        table,
+        rows_used=len(log),
+        left_out={**log.account.left_out, "of users who were not drawn": rows - sum(map(len, frames))},
+        roles=log.account.columns,
+        reasons=passed_over,
+    )
+    return replace(log, account=account)
 
 
 def listed_by_workers(
@@ -50,7 +60,7 @@ def listed_by_workers(
 ) -> Scattered:
     """What `Lister.lists` gives."""
     trained = lister.model.columns
-    columns = asked.resolve(table, trained.date_order)
+    columns = asked.resolve(table, trained)[0]
     held, rows = _frames(table, columns, executor)
     user = columns.user or ""
     n_parts = len(parts := shuffled(held, rows, user, executor))

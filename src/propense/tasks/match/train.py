@@ -153,7 +153,7 @@ def train(
     training = Training(len(log), n_users, end, plan.split, learner.seed, test)
     return Fitted(
         log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
-        last.offer.sources, ranker, training, _health(log, last.pasts), tables,
+        last.offer.sources, ranker, training, _health(log, last.pasts), tables, (log.account,),
     )  # fmt: skip
 
 

@@ -1,0 +1,272 @@
+"""What a column's values must be like for each role. A check returns an objection, or None if the values fit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import polars as pl
+
+from propense.errors import InputError
+from propense.io.date_formats import is_text
+from propense.io.dates import TimeEvidence, time_evidence, to_milliseconds
+from propense.io.labels import LABEL_WORDS
+from propense.io.numbers import NumberColumn
+from propense.io.roles.evidence import Evidence, as_text
+from propense.io.roles.names import Sign, currency_column, tiers_of, words_of
+from propense.io.sources import open_table
+from propense.io.table import Batch, listed
+
+FAILURES = ("failed", "failure", "fail", "declined", "denied", "rejected", "unpaid", "voided", "支付失败", "失败")
+"""The statuses of a payment that did not go through, in lower case."""
+
+_SUCCESSES = ("paid", "succeeded", "success", "successful", "complete", "completed", "captured", "approved", "settled")
+_LIKE_A_DATE = r"\d\d\d\d.*\D\d+\D|\d\D.*\D\d\d\d\d|\d+[-/]\d+[-/]\d|\D \d+:\d\d|^\d{8}"
+_LEAST_FILLED = 0.5
+"""Shops have guests, so a good user column may be a quarter empty."""
+_FEWEST_IDS = 20
+"""Fewer are tills, shops or accounts rather than people, if another column has more."""
+_FEWEST_STEPS = 10
+"""Of repeated IDs or of changes within them, before a pattern in those is believed."""
+_MOST_STARS = 11
+"""The values on a scale of 0 to 10, or of half stars."""
+
+
+class Severity(Enum):
+    """What an objection means for a column that has a known name. One with a mere hint is passed over in any case."""
+
+    DOUBT = auto()
+    """The column is taken only if no other fits."""
+    CONFLICT = auto()
+    """Likewise, but if another fits, the user has to choose between them."""
+    VETO = auto()
+    """The column is never taken."""
+    BLOCK = auto()
+    """The column is never taken, and unless another fits, the user has to say what to do without it."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why a column should not play a role."""
+
+    severity: Severity
+    reason: str
+    """It follows the column's name in a message, as in ``'total' is a running total``. It may be empty."""
+
+
+_NO_DATES = Objection(Severity.VETO, "holds no dates")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A column under judgement, with what is known of its table."""
+
+    column: str
+    sign: Sign
+    evidence: Evidence
+    settled: Mapping[str, str]
+    """The column of each role that has been filled."""
+    all_columns: list[str]
+    date_order: str | None
+
+    @property
+    def values(self) -> pl.Series:
+        """A sample of the column."""
+        return self.evidence.values(self.column)
+
+    def owners(self) -> list[str]:
+        """Return the user and item columns, or before they are settled, the likeliest of each."""
+        likeliest = (self.settled.get(role) or _first(self.all_columns, role) for role in ("user", "item"))
+        return [name for name in likeliest if name and name != self.column]
+
+
+def _first(columns: list[str], role: str) -> str:
+    return next((tier.columns[0] for tier in tiers_of(columns, role)), "")
+
+
+def check_id(candidate: Candidate) -> Objection | None:
+    """Require of a user or an item that it is mostly filled, has many values, and comes back at other times."""
+    ids = as_text(candidate.values)
+    if objection := _check_filled(ids):
+        # A sample may have missed the few values of a large table.
+        if objection.severity is Severity.DOUBT and candidate.evidence.histories(candidate.column).height:
+            return Objection(Severity.CONFLICT, "is empty in nearly all of the rows")
+        return objection
+    if (distinct := ids.drop_nulls().n_unique()) < min(_FEWEST_IDS, ids.count() ** 0.5):
+        return Objection(Severity.DOUBT, f"has only {distinct} different values")
+    columns = [candidate.column, *filter(None, [candidate.settled.get("time")])]
+    if not _repeats(candidate.evidence.sample(*columns)) and not _repeats(candidate.evidence.histories(*columns)):
+        return Objection(Severity.DOUBT, "never has the same value at two times")
+    return None
+
+
+def _check_filled(text: pl.Series) -> Objection | None:
+    if not text.count():
+        return Objection(Severity.DOUBT, "is empty")
+    if text.count() < _LEAST_FILLED * len(text):
+        return Objection(Severity.CONFLICT, f"is empty in {text.null_count() / len(text):.0%} of the rows")
+    return None
+
+
+def _repeats(rows: pl.DataFrame) -> bool:
+    """Return whether an ID, in the first column, stands in two rows that differ in the second, if there is one."""
+    rows = pl.DataFrame([as_text(values) for values in rows])
+    ids = (rows.unique() if rows.width > 1 else rows).to_series().drop_nulls()
+    return ids.n_unique() < len(ids)
+
+
+def check_time(candidate: Candidate) -> Objection | None:
+    """Require of a time that it parses and, if only its values speak for it, that it is each row's own."""
+    values = candidate.values
+    evidence = time_evidence(values)
+    if evidence is TimeEvidence.CLOCK:
+        return Objection(Severity.VETO, "holds times of day without dates")
+    if candidate.sign is not Sign.KNOWN:
+        if evidence is not TimeEvidence.DATES:
+            return _NO_DATES
+        return _check_filled(as_text(values)) or _check_varies_within_owner(candidate)
+    if evidence is not TimeEvidence.NONE:
+        return None
+    # Taking what may be dates in an unknown format leads to an error that names the line and the value.
+    text = as_text(values).drop_nulls()
+    if 2 * text.str.contains(_LIKE_A_DATE).sum() >= len(text):
+        return Objection(Severity.DOUBT, "holds no dates in a known format")
+    return _NO_DATES
+
+
+def _check_varies_within_owner(candidate: Candidate) -> Objection | None:
+    """Object to a column such as a date of birth or an item's mean rating, which is the same in all of an ID's rows."""
+    for owner in candidate.owners():
+        rows = candidate.evidence.sample(owner, candidate.column)
+        rows = pl.DataFrame({"owner": as_text(rows[owner]), "value": as_text(rows[candidate.column])}).drop_nulls()
+        repeated = rows.group_by("owner").agg(pl.len(), pl.n_unique("value")).filter(pl.col("len") > 1)
+        if repeated.height >= _FEWEST_STEPS and (repeated["value"] == 1).all() and rows["value"].n_unique() > 1:
+            return Objection(Severity.DOUBT, f"is the same in all rows of each {owner!r}")
+    return None
+
+
+def check_clock(candidate: Candidate) -> Objection | None:
+    """Require times of day, or under a name with ``hour``, whole hours."""
+    if time_evidence(candidate.values) is TimeEvidence.CLOCK:
+        return None
+    hours = as_text(candidate.values).drop_nulls()
+    if "hour" in words_of(candidate.column) and len(hours) and hours.str.contains(r"^([01]?\d|2[0-3])$").all():
+        return None
+    return Objection(Severity.VETO, "")
+
+
+def check_amount(candidate: Candidate) -> Objection | None:
+    """Require of an amount that it is a number, and the event's own rather than a total of the user's."""
+    if objection := check_price(candidate):
+        return objection
+    columns = candidate.settled["user"], candidate.settled["time"], candidate.column
+    steps = _steps(candidate.evidence.sample(*columns), candidate.date_order)
+    if steps["rises"].sum() > 2 * steps["falls"].sum():
+        steps = _steps(candidate.evidence.histories(*columns), candidate.date_order)
+        if _keeps_growing(steps):
+            return Objection(Severity.VETO, "is a running total of each user")
+    # A few plans' prices are the same in all of a user's rows too, but totals are nearly all different.
+    if as_text(candidate.values).n_unique() > _FEWEST_IDS:
+        return _check_varies_within_owner(candidate)
+    return None
+
+
+def check_price(candidate: Candidate) -> Objection | None:
+    """Require numbers in one currency."""
+    if currency := currency_column(candidate.all_columns, candidate.column):
+        codes = currencies(candidate.evidence.values(currency)).drop_nulls().unique().sort().to_list()
+        if len(codes) > 1:
+            return Objection(Severity.BLOCK, f"is in several currencies ({currency!r} has {listed(codes, 5)})")
+    return _check_numbers(candidate)
+
+
+def currencies(values: pl.Series) -> pl.Series:
+    """Return currency codes in lower case, with null for empty cells."""
+    return as_text(values).str.to_lowercase()
+
+
+def _check_numbers(candidate: Candidate) -> Objection | None:
+    text = as_text(candidate.values).drop_nulls()
+    if 2 * numbers_of(text).count() <= len(text):
+        return Objection(Severity.DOUBT, "holds no numbers")
+    return None
+
+
+def numbers_of(values: pl.Series) -> pl.Series:
+    """Read a sample as numbers, with null for anything else. A doubtful mark is taken as a decimal point."""
+    if values.dtype.is_numeric():
+        return values.cast(pl.Float64).fill_nan(None)
+    text = as_text(values).alias("values")
+    return NumberColumn(open_table(text.to_frame()), "values", None, ".").parse(text)[0]
+
+
+def _steps(rows: pl.DataFrame, date_order: str | None) -> pl.DataFrame:
+    """Count each user's rises and falls from one time to the next. `rows` has the user, the time and the amount."""
+    user, time, amount = rows.get_columns()
+    try:
+        times = to_milliseconds(Batch(rows, str), time.name, "UTC", date_order)
+    except InputError:  # Reading the log will name the line.
+        times = pl.repeat(None, rows.height, dtype=pl.Int64, eager=True)
+    frame = pl.DataFrame({"user": as_text(user), "time": times, "amount": numbers_of(amount)}).drop_nulls()
+    value = pl.col("amount")
+    by_time = frame.filter(value > 0).group_by("user", "time").agg(value.max()).sort("time")
+    return by_time.group_by("user").agg(
+        rises=(value.diff() > 0).sum(), falls=(value.diff() < 0).sum(), growth=value.last() / value.first()
+    )
+
+
+def _keeps_growing(steps: pl.DataFrame) -> bool:
+    """Return whether users' values rise again and again, and fall only as often as refunds would make them.
+
+    Prices that go up, and upgrades, never fall either. But those happen once, or in small steps.
+    """
+    rises, risen = int(steps["rises"].sum()), steps.filter(pl.col("rises") > 0)
+    doubled_in_steps = ((risen["rises"] >= 2) & (risen["growth"] >= 2)).sum()
+    return rises >= _FEWEST_STEPS and steps["falls"].sum() <= 0.15 * rises and 4 * doubled_in_steps >= risen.height
+
+
+def check_rating(candidate: Candidate) -> Objection | None:
+    """Require of a rating that it is a number that users gave, and not the item's average."""
+    if objection := _check_numbers(candidate):
+        return Objection(Severity.VETO, objection.reason)
+    if numbers_of(candidate.values).n_unique() > _MOST_STARS and (objection := _check_varies_within_owner(candidate)):
+        return Objection(Severity.VETO, objection.reason)
+    return None
+
+
+def check_label(candidate: Candidate) -> Objection | None:
+    """Require of a label that it says yes or no."""
+    if not as_text(candidate.values).drop_nulls().str.to_lowercase().is_in(LABEL_WORDS).all():
+        return Objection(Severity.DOUBT, "holds more than yes and no")
+    return None
+
+
+def check_status(candidate: Candidate) -> Objection | None:
+    """Require that a status is a payment's. Where a login or an upload failed, the user was there all the same."""
+    has_amounts = "amount" in candidate.settled or "price" in candidate.settled
+    if not words_among(candidate.values, (*FAILURES, *_SUCCESSES) if has_amounts else ("paid",)).any():
+        return Objection(Severity.VETO, "")
+    return None
+
+
+def words_among(values: pl.Series, words: Sequence[str]) -> pl.Series:
+    """Return whether each value is one of some lower-case `words`, in any letter case."""
+    if not is_text(values):
+        return pl.repeat(False, len(values), eager=True)
+    distinct = values.unique().cast(pl.String)
+    spellings = distinct.filter(as_text(distinct).str.to_lowercase().is_in(words))
+    return values.cast(pl.String).is_in(spellings.implode()).fill_null(False)
+
+
+CHECKS: Mapping[str, Callable[[Candidate], Objection | None]] = {
+    "user": check_id,
+    "item": check_id,
+    "time": check_time,
+    "users-time": check_time,
+    "clock": check_clock,
+    "amount": check_amount,
+    "price": check_price,
+    "rating": check_rating,
+    "label": check_label,
+    "status": check_status,
+}
+"""A role that is not listed goes by its name alone."""

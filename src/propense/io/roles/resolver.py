@@ -1,0 +1,167 @@
+"""Fills a table's roles, one after another."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from propense.errors import InputError
+from propense.io.date_formats import find_date_order
+from propense.io.dates import has_time_of_day
+from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity
+from propense.io.roles.evidence import Evidence
+from propense.io.roles.names import Sign, Tier, example_name, tiers_of
+from propense.io.table import Table, find_column, fold, listed
+
+_ID_ROLES = ("user", "item")
+
+
+class Resolver:
+    """Finds the column of each role that the user left open. No column gets two roles.
+
+    The likeliest name whose values fit is taken. Where two fit equally, or names and values point different ways, it
+    raises an error that says which option decides. A table whose roles are all given is not read.
+
+    Args:
+        table: The table to look at.
+        given: For each role that will be asked for, the user's column: None to look for it, or ``""`` for none.
+        reserved: Columns that must get no role, unless they are given.
+        remembered: For some roles, the column that a model found at training. If this table lacks it, the role stays
+            empty, where any other missing column is an error.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        given: Mapping[str, str | None],
+        *,
+        reserved: Collection[str] = (),
+        remembered: Mapping[str, str | None] | None = None,
+    ) -> None:
+        given = dict(given)
+        for role, name in (remembered or {}).items():
+            if name and given[role] == name and fold(name) not in map(fold, table.columns):
+                given[role] = ""
+        self.table, self._given = table, given
+        self.settled = {role: find_column(name, table.columns, table.name) for role, name in given.items() if name}
+        """The column of each role that has been filled so far."""
+        self.passed_over: dict[str, str] = {}
+        """The columns that had a name for a role but not the values, each with the reason."""
+        self.date_order: str | None = None
+        """Of the time column, once `settle_date_order` has run."""
+        self._reserved = set(reserved)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """The table's values, read on first use."""
+        open_roles = [role for role, name in self._given.items() if name is None and role in CHECKS]
+        tiers = [tier for role in open_roles for tier in tiers_of(self.table.columns, role)]
+        likely = {*self.settled.values(), *(name for tier in tiers if tier.sign is Sign.KNOWN for name in tier.columns)}
+        return Evidence(self.table, [name for name in self._common_columns if name in likely])
+
+    @cached_property
+    def _common_columns(self) -> list[str]:
+        return self.table.common_columns
+
+    def require(self, role: str) -> str:
+        """Return the column of a role that the table cannot do without."""
+        if column := self._settle(role, advice=f"Choose one with --{role}."):
+            return column
+        names = [name for tier in self._tiers(role) for name in tier.columns if name in self.passed_over]
+        reasons = "".join(f" {name!r} {self.passed_over[name]}." for name in names[:3])
+        raise InputError(
+            f"{self.table.name}: no column has both a usual name for the {role}, such as {example_name(role)!r}, and "
+            f"values that fit.{reasons} Name it with --{role}. The columns are: {listed(self.table.columns)}."
+        )
+
+    def find(self, role: str, *, asks: bool = True) -> str:
+        """Return the column of a role, or ``""`` if there is none. Without `asks`, the first of equals is taken."""
+        return self._settle(role, advice=f"Choose one with --{role}, or none with --{role} ''." if asks else "")
+
+    def _settle(self, role: str, advice: str) -> str:
+        if self._given.get(role) is None and role not in self.settled:
+            fitting = self._fitting(role)
+            if advice and len(fitting) > 1:
+                raise InputError(f"{self.table.name}: {listed(fitting)} could each be the {role} column. {advice}")
+            if fitting:
+                self.settled[role] = fitting[0]
+                self.passed_over.pop(fitting[0], None)
+        return self.settled.get(role, "")
+
+    def find_clock(self) -> str:
+        """Return the column with the times of day that go with a time column of bare dates, or ``""``."""
+        time = self.settled.get("time")
+        if self._given.get("clock") is None and not (
+            time in self._common_columns and self._tiers("clock") and not has_time_of_day(self.evidence.values(time))
+        ):
+            return ""
+        return self.find("clock")
+
+    def settle_date_order(self, given: str | None, usual: str | None) -> str | None:
+        """Return whether the time column puts the day or the month first. `usual` decides where its values cannot."""
+        time = self.settled.get("time")
+        self.date_order = given or (find_date_order(self.table, time, usual) if time else None)
+        return self.date_order
+
+    def _tiers(self, role: str) -> list[Tier]:
+        taken = {*self.settled.values(), *self._reserved}
+        return tiers_of([name for name in self.table.columns if name not in taken], role)
+
+    def _fitting(self, role: str) -> list[str]:
+        """Return the likeliest columns whose values fit or, failing that, those with a known name and a doubt."""
+        objections: dict[str, Objection] = {}
+        fallback: list[str] = []
+        for tier in self._tiers(role):
+            if fallback and tier.sign is Sign.GUESS and role != "time":
+                break  # That a column's values would do is no reason to prefer it to one with the role's own name.
+            verdicts = self._judge(role, tier)
+            objections |= {name: objection for name, objection in verdicts.items() if objection}
+            if fitting := [name for name, objection in verdicts.items() if not objection]:
+                self._refuse_conflict(role, fitting, objections)
+                return fitting
+            takeable = [name for name in verdicts if objections[name].severity in (Severity.DOUBT, Severity.CONFLICT)]
+            if tier.sign is Sign.KNOWN and not fallback:
+                fallback = takeable
+        for name, objection in objections.items():
+            if objection.severity is Severity.BLOCK:
+                raise InputError(
+                    f"{self.table.name}: {name!r} {objection.reason}. Name another column with --{role}, or do without "
+                    f"with --{role} ''."
+                )
+        return self._least_doubtful(fallback, objections)
+
+    def _judge(self, role: str, tier: Tier) -> dict[str, Objection | None]:
+        """Check the values of a tier's columns. One that some files lack counts only if its name is known."""
+        readable = [name for name in tier.columns if name in self._common_columns]
+        verdicts: dict[str, Objection | None] = dict.fromkeys(tier.columns if tier.sign is Sign.KNOWN else readable)
+        if role not in CHECKS or not readable:
+            return verdicts
+        self.evidence.sample(*readable)  # One reading for the whole tier.
+        for name in readable:
+            candidate = Candidate(
+                column=name,
+                sign=tier.sign,
+                evidence=self.evidence,
+                settled=self.settled,
+                all_columns=self._common_columns,
+                date_order=self.date_order,
+            )
+            verdicts[name] = objection = CHECKS[role](candidate)
+            if objection and objection.reason and (tier.sign is Sign.KNOWN or objection.severity is not Severity.VETO):
+                self.passed_over.setdefault(name, objection.reason)
+        return verdicts
+
+    @staticmethod
+    def _least_doubtful(fallback: list[str], objections: Mapping[str, Objection]) -> list[str]:
+        """Return the columns with known names to fall back on, unless a likelier column is merely half empty."""
+        half_empty = [name for name, objection in objections.items() if objection.severity is Severity.CONFLICT]
+        if not half_empty:
+            return fallback
+        return half_empty if half_empty[0] in fallback else []
+
+    def _refuse_conflict(self, role: str, fitting: list[str], objections: Mapping[str, Objection]) -> None:
+        """Ask where a likelier ID is half empty: logged-in users and all visitors are different questions."""
+        for name, objection in objections.items():
+            if objection.severity is Severity.CONFLICT and role in _ID_ROLES:
+                raise InputError(
+                    f"{self.table.name}: {name!r} {objection.reason}, and {listed(fitting)} could also name the "
+                    f"{role}. Choose one with --{role}."
+                )
