@@ -112,13 +112,13 @@ def test_a_partial_leak_is_a_warning(impressions):
     assert alarms(propense.check_clicks(table))["leaks"].level == "warning"
 
 
-def test_an_attribute_from_after_the_scoring_day_stops_training(log, run):
+def test_an_attribute_from_after_the_scoring_day_is_left_out(log, run):
     users = log.group_by("user_id").agg(days_since_login=(dt.date(2026, 9, 5) - DATE.max()).dt.total_days())
     users = users.sort("user_id").with_columns(shoe_size=np.random.default_rng(0).integers(35, 47, users.height))
     log.write_csv("events.csv")
     users.write_csv("users.csv")
     checked = run("check", "activity", "events.csv", "--users", "users.csv", "--json")
-    assert (checked.code, json.loads(checked.out)["can_train"]) == (2, False)
-    stopped = run("train", "activity", "events.csv", "--users", "users.csv", "--out", "model")
-    assert (stopped.code, "'days_since_login' gives the label away" in stopped.err) == (2, True)
+    (found,) = (finding for finding in json.loads(checked.out)["findings"] if finding["check"] == "leaks")
+    assert (checked.code, found["level"]) == (0, "note")
+    assert "'days_since_login' is left out" in found["text"]
     assert not alarms(propense.check_activity(log, users=users.drop("days_since_login")))

@@ -88,7 +88,7 @@ def train_activity(
         set: Parameters of the learner, such as ``{"num_leaves": 31}``.
         segments: The number of behaviour segments. By default it is chosen.
         previous: The model that this one replaces. Its segments keep their names.
-        trust: User attributes that look like a leak, and are none.
+        trust: User attributes that look like a leak, and are none. Others that follow the log's future are left out.
         max_rows: The most snapshots to learn from. By default 2% of them, from 150,000 to 400,000.
         seed: Fixes the sample and the trees.
         threads: By default, all cores. The result does not depend on it.
@@ -109,7 +109,7 @@ def train_activity(
         checked_max_rows(max_rows),
     )
     asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
-    labelled = Labelled.of(*asked, users, max_rows, executor)
+    labelled = Labelled.of(*asked, users, max_rows, executor, column_names(trust))
     if executor.is_cluster:
         inform(
             f"The workers draw up to {labelled.max_rows:,} snapshots (--max-rows), and this machine learns from those."
@@ -128,7 +128,7 @@ def check_activity(
 ) -> Health:
     """The health check that training runs. `question` takes the question and the layout of `train_activity`."""
     executor = Executor.local(threads)
-    labelled = Labelled.of(*_read(events, executor, **question), users, None, executor)
+    labelled = Labelled.of(*_read(events, executor, **question), users, None, executor, column_names(trust))
     learning, _, test = labelled.periods(labelled.whole.last_day, plain(seed), executor)[1]
     return health.check(labelled, learning, test, column_names(trust), executor, health.THOROUGH_CELLS)
 
@@ -167,7 +167,8 @@ def compare_activity(  # noqa: D417
     """
     learners, executor = to_learners(models, set, seed, members), Executor.local(threads)
     plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
-    labelled = Labelled.of(*_read(events, executor, **question), users, checked_max_rows(max_rows), executor)
+    asked = _read(events, executor, **question)
+    labelled = Labelled.of(*asked, users, checked_max_rows(max_rows), executor, column_names(trust))
     if users is not None:
         learning, _, test = labelled.periods(labelled.whole.last_day, seed, executor)[1]
         health.check(labelled, learning, test, column_names(trust), executor).enforce()
@@ -185,6 +186,7 @@ def snapshots_in_batches(
     days: Day | Iterable[Day] | None = None,
     features: str = "default",
     users: Source = None,
+    trust: Names = None,
     threads: int | None = None,
     cluster: Any = None,
     **question: Any,
@@ -193,7 +195,7 @@ def snapshots_in_batches(
 
     `days` are the scoring days: by default, the last complete day and every horizon before it.
     `features` is ``core`` for the core ten, or ``default`` for all that a model uses.
-    `question` takes the question and the layout of `train_activity`.
+    `users` and `trust` are those of `train_activity`, and `question` takes its question and layout.
     """
     if features not in ("core", "default"):
         raise InputError(f"--features takes core or default, not {features!r}.")
@@ -210,7 +212,8 @@ def snapshots_in_batches(
     chosen = wanted if given else default_days(log, asked.horizon)
     if features == "core":
         return export(Snapshots(log, asked), chosen, executor)
-    return export(with_own_vocabulary(log, asked, users, int(chosen[-1]), executor), chosen, executor)
+    with_features = with_own_vocabulary(log, asked, users, int(chosen[-1]), executor, column_names(trust))
+    return export(with_features, chosen, executor)
 
 
 def _read(

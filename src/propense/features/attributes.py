@@ -15,7 +15,7 @@ from propense.io.ids import id_text
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
 from propense.io.table import listed
-from propense.progress import counted, inform, note
+from propense.progress import counted, note
 
 _MOST_VALUES = 16
 _FEWEST_USERS = 10
@@ -99,22 +99,25 @@ def _known_share(table: UserTable, attribute: Attribute, ours: pl.Series) -> flo
     return int((known & ours).sum()) / max(int(ours.sum()), 1)
 
 
-def fit_attributes(table: UserTable, users: pl.Series) -> tuple[Attribute, ...]:
-    """Choose the features from the entries of `users`."""
+def fit_attributes(table: UserTable, users: pl.Series) -> tuple[tuple[Attribute, ...], dict[str, str]]:
+    """Choose the features from the entries of `users`. Also return the reason for each column that gives none."""
     ours = _entries_of(table, users)
-    attributes, unused = [], []
+    attributes, unused = [], {}
     for column in table.text:
         text = column.filter(ours)
         numbers = table.numbers[column.name].filter(ours) if column.name in table.numbers else None
         attribute = _fit(text, numbers, table.users.filter(ours))
-        if attribute and not looks_like_dates(text):
-            attributes.append(replace(attribute, known_share=_known_share(table, attribute, ours)))
+        if text.n_unique() < 2:
+            unused[column.name] = "it is constant"
+        elif looks_like_dates(text):
+            unused[column.name] = "it holds dates"
+        elif attribute is None:
+            unused[column.name] = "few users share any of its values"
         else:
-            unused.append(column.name)
-    inform(f"User attributes: {listed([attribute.column for attribute in attributes]) or 'none'}.")
+            attributes.append(replace(attribute, known_share=_known_share(table, attribute, ours)))
     if unused:
-        note(f"Left out of {table.name}, as dates, constants or values that few users share: {listed(unused)}.")
-    return tuple(attributes)
+        note(f"Left out of {table.name}, as dates, constants or values that few users share: {listed(list(unused))}.")
+    return tuple(attributes), unused
 
 
 def _fit(text: pl.Series, numbers: pl.Series | None, users: pl.Series) -> Attribute | None:

@@ -1,6 +1,7 @@
 """Puts the features together: which ones a log gives, and their values for chosen rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class Vocabulary:
     has_amounts: bool
     has_clock: bool
     attributes: tuple[Attribute, ...] = ()
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The columns of the user table that give no feature, each with the reason, as a clause."""
+    leaks: tuple[str, ...] = ()
+    """Those of them that were left out because they follow the log's future."""
 
 
 class Snapshots:

@@ -1,5 +1,7 @@
 """The difference between two independent groups, with its 95% interval."""
 
+import math
+
 import numpy as np
 
 from propense.arrays import Floats
@@ -19,6 +21,19 @@ def _wilson(values: Floats) -> tuple[float, float, float]:
     p, prior = float(values.mean()), _Z**2 / len(values)
     half = np.sqrt(prior * p * (1 - p) + prior**2 / 4)
     return p, (p + prior / 2 - half) / (1 + prior), (p + prior / 2 + half) / (1 + prior)
+
+
+def rank_sum_p_value(one: Floats, other: Floats) -> float:
+    """Test whether two groups have one distribution (Mann and Whitney, two-sided, corrected for ties)."""
+    _, levels, counts = np.unique(np.concatenate([one, other]), return_inverse=True, return_counts=True)
+    if len(counts) < 2 or not len(one) or not len(other):
+        return 1.0
+    midranks = counts.cumsum() - (counts - 1) / 2
+    ranks = midranks[levels]
+    error = np.sqrt(len(one) * len(other) / len(ranks) * ranks.var(ddof=1))
+    # Under heavy ties the sum moves in large steps. Half a step corrects for that.
+    excess = abs(ranks[: len(one)].sum() - len(one) * ranks.mean()) - np.diff(midranks).min() / 2
+    return math.erfc(max(excess, 0) / error / math.sqrt(2))
 
 
 def difference_of_means(one: Floats, other: Floats) -> Estimate:

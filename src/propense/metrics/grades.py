@@ -1,14 +1,16 @@
 """A model's figures beside a simple rule's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from propense.arrays import Floats, Ints
-from propense.metrics.intervals import Estimate, estimate
+from propense.metrics.intervals import CLEAR_STANDARD_ERRORS, Estimate, estimate
 from propense.metrics.scorecard import Decision, Outcomes, measure_probabilities, measure_values
 from propense.partitions import Executor
+
+LIKE_A_COIN_TOSS = "its ranking is no better, beyond noise, than a coin toss"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,17 @@ class Grades:
     rule_auc: Estimate | None
     gain: Estimate
     """The share by which the model's log loss is below the rule's, on the same draws."""
+    same_day_z: float | None = field(default=None, kw_only=True)
+    """For snapshots, how far the ranking of each day's users lies above chance, in standard errors."""
+
+    @property
+    def ranks_by_chance(self) -> bool:
+        """Whether the ranking may be a coin toss's. A gain over a rule then comes from the level alone."""
+        if self.auc is None:
+            return False
+        if self.same_day_z is not None:
+            return self.same_day_z <= CLEAR_STANDARD_ERRORS
+        return not self.auc.is_clearly_above(0.5)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from propense.partitions import Executor
 
 _DRAWS = 200
 ANY_SIZE = ""
+CLEAR_STANDARD_ERRORS = 3.0
+"""What it takes to claim that a model has learned something. At a 95% interval's 1.96, noise passes one time in 40."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,10 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    def is_clearly_above(self, level: float) -> bool:
+        """Tell whether the figure lies `CLEAR_STANDARD_ERRORS` above `level`, by the lower half of its interval."""
+        return self.value - level > CLEAR_STANDARD_ERRORS * (self.value - self.low) / 1.96
 
 
 def shown(estimate: Estimate | None, form: str) -> str:

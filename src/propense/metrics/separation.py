@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from propense.arrays import Floats
+from propense.arrays import Array, Floats, Ints
 from propense.compiled import kernel
 
 
@@ -62,6 +63,19 @@ def _cut(rare: Floats, common: Floats) -> tuple[int, int]:
         if low < rows and gain > best:
             best, found = gain, (one, low)
     return found
+
+
+def stratified_rank_z(y: Floats, scores: Floats, strata: Ints, clusters: Array) -> float:
+    """Return the standard errors by which positives outrank the negatives of their own stratum (van Elteren's test).
+
+    The rows of one cluster may depend on each other, so the variance comes from each cluster's sum.
+    """
+    rows = pl.DataFrame({"y": y, "score": scores, "stratum": strata})
+    rank = (pl.col("score").rank() - 0.5) / pl.len() - 0.5
+    terms = rows.select((rank * (pl.col("y") - pl.col("y").mean())).over("stratum")).to_series().to_numpy()
+    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], terms)
+    error = np.sqrt(len(sums) * sums.var())
+    return float(sums.sum() / error) if error else 0.0
 
 
 def psi(before: Floats, after: Floats) -> float:

@@ -9,7 +9,7 @@ import polars as pl
 
 from propense.health.findings import Health
 from propense.io.days import to_date
-from propense.metrics.grades import Grades, ValueGrades
+from propense.metrics.grades import LIKE_A_COIN_TOSS, Grades, ValueGrades
 from propense.progress import counted
 from propense.tasks.activity import fitted as activity
 from propense.tasks.activity.portrait import movement_days
@@ -155,7 +155,7 @@ def of_match(model: match.Fitted) -> Content:
         verdict = Verdict("good", "The model beats listing what is popular.", [sentence])
         if test.source == "popular":
             verdict = Verdict("mixed", "The model lists what is popular.", [sentence])
-        elif gain.low <= 0:
+        elif not gain.is_clearly_above(0):
             verdict = Verdict(
                 "mixed", "The model is no better, beyond noise, than listing what is popular.", [sentence]
             )
@@ -186,12 +186,16 @@ def _verdict(grades: Grades, health: Health, rows: str, outcome: str, rule: str)
         f"that of {rule} (the gain's 95% interval: {gain.low:.1%} to {gain.high:.1%}).",
         f"{level}, so trust its ranking more than its level." if is_off else f"{level}.",
     ]
+    if grades.ranks_by_chance:
+        sentences = [f"On data that it had not seen, {LIKE_A_COIN_TOSS}.", f"{level}."]
     if min(grades.positives, grades.rows - grades.positives) < _FEW_OUTCOMES:
         return Verdict("mixed", "There is too little data to judge the model.", sentences)
     if health.alarms:
         sentences.append(
             f"The health check has {counted(len(health.alarms), 'warning')} about the data, at the end of this page."
         )
+    if grades.ranks_by_chance:
+        return Verdict("poor", f"The model cannot tell {rows} apart.", sentences)
     if gain.low > 0:
         return Verdict(
             "mixed" if is_off else "good", f"The model beats {rule}{', but its level was off' * is_off}.", sentences

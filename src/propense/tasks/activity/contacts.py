@@ -12,23 +12,39 @@ from propense.errors import InputError
 from propense.events.history import EventLog, Histories
 from propense.features.labels import totals_ahead
 from propense.features.question import Question, among
-from propense.features.visits import Rows, visits_of
+from propense.features.rhythm import history_of
+from propense.features.visits import Rows, totals_between, visits_of
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_minutes
 from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.ids import check_ids, id_text
 from propense.io.labels import LabelColumn
+from propense.io.numbers import NumberColumn
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
 from propense.io.table import fold
-from propense.io.vocabulary import lots, stable_hash
+from propense.io.vocabulary import stable_hash
 from propense.metrics.differences import difference_of_means, difference_of_rates
 from propense.metrics.intervals import Estimate
 from propense.partitions import Executor
 from propense.progress import counted, note
+from propense.tasks.activity.balance import holdout_lots, imbalance, is_drawn_by_score
 
-_HOLDOUT_SALT = 1 << 40
-"""Keeps the control group independent of every draw of training."""
+_SCORES = {
+    "probability": "their probabilities",
+    "score": "their scores",
+    "expected": "their expected totals",
+    "atrisk": "their value at risk",
+}
+"""Columns that ``score`` writes, and so were known before any contact."""
+_UNSEEN = {
+    "their recent returns": 0.0,
+    "their number of visits": 0.0,
+    "their last visits": np.inf,
+    "their first visits": -1.0,
+    "their spend": 0.0,
+}
+"""The past of a user whom the log lacks."""
 
 
 def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
@@ -37,7 +53,7 @@ def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
         raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1; not {share}.")
     if not 0 <= seed < 2**31:
         raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {seed}.")
-    return scores.with_columns(holdout=lots(stable_hash(id_text(scores.to_series())), _HOLDOUT_SALT + seed) < share)
+    return scores.with_columns(holdout=holdout_lots(stable_hash(id_text(scores.to_series())), seed) < share)
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,10 @@ class ContactEffect:
     control: int
     returns: Effect
     spend: Effect | None
+    imbalance: str | None = None
+    """What the groups differed in before the list's day, beyond chance. The differences are then no effects."""
+    is_checked: bool = True
+    """False if nothing shows how the groups were drawn, or what they were like beforehand."""
 
     def summary(self) -> str:
         """The figures in plain words."""
@@ -74,7 +94,12 @@ class ContactEffect:
                 f"The contacted spent {spend.contacted:,.2f} each, and the others {spend.control:,.2f}: "
                 f"{spend.difference.value:+,.2f} ({spend.difference.low:+,.2f} to {spend.difference.high:+,.2f})."
             )
-        if returns.low > 0:
+        if self.imbalance:
+            lines.append(
+                f"No verdict: the groups already differed before {self.as_of}, in {self.imbalance}, so these figures "
+                "do not show what contacting did. Draw the control group at random, as 'score --holdout 0.1' does."
+            )
+        elif returns.low > 0:
             low, high = returns.low * self.contacted, returns.high * self.contacted
             lines.append(f"Contacting helped, beyond noise: between {low:,.0f} and {high:,.0f} more users came back.")
         elif returns.high < 0:
@@ -82,6 +107,11 @@ class ContactEffect:
         else:
             lines.append(
                 "The difference in returns is within noise. A longer list or a larger holdout would tell more."
+            )
+        if not self.is_checked:
+            lines.append(
+                f"That holds only if the control group was drawn at random. A log that starts before {self.as_of} "
+                "lets this be checked."
             )
         return "\n".join(lines)
 
@@ -108,13 +138,21 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
         returns = visits_of(histories, among(log, question.target_actions)) if question.target_actions else visits
         rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
         back = totals_ahead(returns, returns.events, rows, question.horizon) > 0
-        return pl.DataFrame(
-            {
-                "user": histories.users,
-                "back": back,
-                "spend": totals_ahead(visits, visits.amounts, rows, question.horizon),
-            }
-        )
+        outcomes = {
+            "user": histories.users,
+            "back": back,
+            "spend": totals_ahead(visits, visits.amounts, rows, question.horizon),
+        }
+        eve = rows._replace(days=rows.days - 1)  # A contact may be answered on the list's own day.
+        age, recency, count = history_of(visits, eve)
+        before = {
+            "their recent returns": totals_between(returns, returns.events, eve, -question.horizon, 0),
+            "their number of visits": count,
+            "their last visits": np.where(count > 0, recency, np.inf),
+            "their first visits": np.where(count > 0, age, -1),
+            "their spend": totals_between(visits, visits.amounts, eve, log.first_day - day, 0),
+        }
+        return pl.DataFrame(outcomes | before)
 
     outcomes = pl.concat(executor.map(of_partition, log.partitions))
     # CSV output puts an apostrophe before an ID that a spreadsheet would run.
@@ -135,13 +173,31 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
     (back, back_alone), (spend, spend_alone) = both("back"), both("spend")
     returns = Effect(float(back.mean()), float(back_alone.mean()), difference_of_rates(back, back_alone))
     spent = Effect(float(spend.mean()), float(spend_alone.mean()), difference_of_means(spend, spend_alone))
+    is_control = listed["holdout"].to_numpy()
+    covariates = _covariates(listed, has_past=has_past)
+    is_random = is_drawn_by_score(listed["user"], is_control)
     return ContactEffect(
-        question.describe(), to_date(day), len(back), len(back_alone), returns, spent if log.has_amounts else None
+        question=question.describe(),
+        as_of=to_date(day),
+        contacted=len(back),
+        control=len(back_alone),
+        returns=returns,
+        spend=spent if log.has_amounts else None,
+        imbalance=None if is_random else imbalance(covariates, is_control),
+        is_checked=is_random or bool(covariates),
     )
 
 
+def _covariates(listed: pl.DataFrame, *, has_past: bool) -> dict[str, Floats]:
+    """Return what was known of each user before the contact: the list's scores, and the log's earlier days."""
+    covariates = {name: listed[name].to_numpy() for name in _SCORES.values() if name in listed.columns}
+    if has_past:
+        covariates |= {name: listed[name].fill_null(unseen).to_numpy() for name, unseen in _UNSEEN.items()}
+    return covariates
+
+
 def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
-    """Its ``user`` and ``holdout``, and its day."""
+    """Return its ``user``, its ``holdout`` and its scores, and its day."""
     table = open_table(source, log.layout.encoding)
     names = {fold(name): name for name in table.columns}
     if "holdout" not in names or "asof" not in names:
@@ -152,7 +208,8 @@ def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
         find_date_order(table, names["asof"], log.layout.date_order),
         [],
     )
-    for batch in table.batches([user, names["asof"], names["holdout"]]):
+    scores = {names[key]: described for key, described in _SCORES.items() if key in names}
+    for batch in table.batches([user, names["asof"], names["holdout"], *scores]):
         check_ids(batch, user)
         own = {
             "user": id_text(batch.frame[user]),
@@ -163,8 +220,15 @@ def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
             batch.refuse(
                 name, frame[column].is_null() & frame["user"].is_not_null(), "is empty, and every user needs it."
             )
-        frames.append(frame.drop_nulls())
-    listed = pl.concat(frames).unique() if frames else pl.DataFrame({"user": [], "day": [], "holdout": []})
+        for name, described in scores.items():
+            values, _ = NumberColumn(table, name, None, ".").parse(batch.frame[name])
+            frame = frame.with_columns(values.alias(described))
+        frames.append(frame.drop_nulls("user"))
+    listed = (
+        pl.concat(frames).unique(["user", "day", "holdout"], keep="first")
+        if frames
+        else pl.DataFrame({"user": [], "day": [], "holdout": []})
+    )
     if min(listed["holdout"].sum() or 0, listed.height - (listed["holdout"].sum() or 0)) < 2:
         raise InputError(f"{table.name} needs at least two users in the holdout and two outside it.")
     if listed["day"].n_unique() > 1 or listed["user"].is_duplicated().any():

@@ -37,6 +37,10 @@ class Training:
     """The share of those that end in a return."""
     test: Grades
     test_totals: ValueGrades | None
+    cycle: int | None = None
+    """Where returns keep to a cycle, as renewals do, the days that cover one."""
+    longest_absence: int | None = None
+    """The most days in a row on which any user was not back."""
 
 
 @dataclass(frozen=True)

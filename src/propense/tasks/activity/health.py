@@ -9,7 +9,7 @@ import polars as pl
 from propense.arrays import Floats
 from propense.events.history import EventLog, Histories
 from propense.health import features, rows
-from propense.health.findings import Finding, Health
+from propense.health.findings import NOTE, OK, Finding, Health
 from propense.health.volume import missing_days_and_breaks
 from propense.io.dates import to_minutes
 from propense.io.days import MINUTES_A_DAY
@@ -19,6 +19,7 @@ from propense.partitions import Executor
 from propense.progress import counted, step
 from propense.tasks.activity.prepare import Labelled
 from propense.tasks.activity.sampling import Drawn
+from propense.tasks.activity.vocabulary import TRUST_ADVICE
 from propense.training.insights import STUDIED_ROWS
 
 QUICK_CELLS, THOROUGH_CELLS = 1_000_000, 200_000_000
@@ -105,4 +106,11 @@ def _leaks(labelled: Labelled, test: Drawn, trusted: Sequence[str]) -> list[Find
         columns = {own.column: max(splits.pop(name) for name in own.features) for own in attributes}
         honest = max(split.explained for split in splits.values())
     cure = "remove it from the --users table, or date that table's rows"
-    return features.leaks(columns, y, honest, trusted, cure)
+    findings = features.leaks(columns, y, honest, trusted, cure)
+    if not vocabulary or not vocabulary.leaks:
+        return findings
+    left_out = [
+        Finding("leaks", NOTE, f"{column!r} is left out as a leak: {vocabulary.left_out[column]}.", TRUST_ADVICE)
+        for column in vocabulary.leaks
+    ]
+    return left_out + [finding for finding in findings if finding.level != OK]

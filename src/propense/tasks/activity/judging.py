@@ -1,9 +1,11 @@
 """A forecaster's grades on labelled snapshots, beside the simple rules'."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from propense.arrays import Floats
 from propense.metrics.grades import Grades, ValueGrades, grade, grade_values
+from propense.metrics.separation import stratified_rank_z
 from propense.partitions import Executor
 from propense.tasks.activity.forecaster import Forecaster
 from propense.tasks.activity.rule import RecencyRule, own_pace
@@ -24,6 +26,8 @@ def judge(
     """`rate` is the return rate of training."""
     z = forecaster.log_odds(drawn.sample.x, executor)
     grades = grade(drawn.outcomes(rate), z, rule.log_odds(drawn), seed, executor)
+    # Over many days, a model that only follows the season has a ROC-AUC above 0.5.
+    grades = replace(grades, same_day_z=stratified_rank_z(drawn.sample.y, z, drawn.days, drawn.users))
     if not forecaster.size:
         return Judged(z, grades, None)
     expected = forecaster.expected(drawn.sample.x, z, executor)

@@ -1,5 +1,6 @@
 """From a log to the snapshots of each period. Training, checking and comparing all start here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ _SHARE_OF_SNAPSHOTS, _ROWS_AT_LEAST, _ROWS_AT_MOST = 0.02, 150_000, 400_000
 _VALIDATION_ROWS, _TEST_ROWS = 50_000, 100_000
 _LONGEST_TRAINING_HORIZONS = 104
 _FEWEST_OF_A_LABEL = 5
+_FEWEST_USERS = 20
+"""With fewer, a model describes those users and no others, and intervals from drawing users mean nothing."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,24 @@ class Labelled:
 
     @classmethod
     def of(
-        cls, log: EventLog, question: Question, users: Source, max_rows: int | None, executor: Executor
+        cls,
+        log: EventLog,
+        question: Question,
+        users: Source,
+        max_rows: int | None,
+        executor: Executor,
+        trusted: Sequence[str] = (),
     ) -> "Labelled":
         """Refuses a log that has nothing to teach."""
         question.check(log)
+        if log.n_users < _FEWEST_USERS:
+            raise InputError(
+                f"The log has {counted(log.n_users, 'user')}, too few to learn from and to test on. It needs at least "
+                f"{_FEWEST_USERS}, and a few hundred for firm figures. Export more users or, if {log.layout.user!r} "
+                "is not the user column, name that with --user."
+            )
         whole = _labelled_days(log, question.horizon)
-        snapshots = with_own_vocabulary(log, question, users, log.last_day, executor)
+        snapshots = with_own_vocabulary(log, question, users, log.last_day, executor, trusted)
         step("Taking snapshots")
         census = take_census(snapshots, whole.first_day, whole.last_day, executor)
         _check_labels(census, question)

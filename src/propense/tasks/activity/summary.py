@@ -2,14 +2,14 @@
 
 from propense.features.question import Question
 from propense.io.days import to_date
-from propense.metrics.grades import Grades, ValueGrades
+from propense.metrics.grades import LIKE_A_COIN_TOSS, Grades, ValueGrades
 from propense.metrics.intervals import ANY_SIZE, formatted, shown
 from propense.progress import counted
 from propense.splits import Part
 from propense.tasks.activity.fitted import Fitted
+from propense.tasks.activity.gaps import longer_horizon
 from propense.training.insights import rules_in_words, tuning_in_words
 
-_HORIZONS = (7, 14, 30, 60, 90, 180, 365)
 _FEW_OUTCOMES = 30
 
 
@@ -57,10 +57,11 @@ def gap_in_words(model: Fitted) -> str:
     if gap is None:
         return "No user has been back on more than one day."
     text = f"Users who come back typically do so every {counted(gap, 'day')}."
-    if round(gap) <= horizon:
+    longer = longer_horizon(model.training, horizon)
+    if longer is None:
         return text
-    longer = next((days for days in _HORIZONS if days >= round(gap)), _HORIZONS[-1])
-    return f"{text} Being away for {counted(horizon, 'day')} is normal here: consider --horizon {max(longer, horizon)}."
+    purpose = ", which covers their cycle" if model.training.cycle else ""
+    return f"{text} Being away for {counted(horizon, 'day')} is normal here: consider --horizon {longer}{purpose}."
 
 
 def _periods(model: Fitted) -> list[str]:
@@ -96,7 +97,9 @@ def describe_grades(grades: Grades, totals: ValueGrades | None, question: str) -
     if not grades.auc:
         return "\n".join([*lines[:-1], "Every one of these snapshots has the same outcome, so they tell little."])
     gain, interval = grades.gain, f"{grades.gain.low:.1%} to {grades.gain.high:.1%}"
-    if gain.low > 0:
+    if grades.ranks_by_chance:
+        lines.append(f"It cannot tell users apart: on any one day, {LIKE_A_COIN_TOSS}.")
+    elif gain.low > 0:
         lines.append(f"It beats going by recency alone: log loss is {gain.value:.1%} lower ({interval}).")
     elif gain.high < 0:
         lines.append(f"It does worse than going by recency alone: log loss is {-gain.value:.1%} higher.")

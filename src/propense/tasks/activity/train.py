@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.events.history import EventLog, Histories
+from propense.events.history import EventLog
 from propense.features.actions import rows_by_action
-from propense.features.labels import rows_on
-from propense.features.rhythm import history_of
-from propense.features.snapshots import Snapshots
 from propense.partitions import Executor
 from propense.progress import step
 from propense.tasks.activity import learning as learn
 from propense.tasks.activity.fitted import Fitted, Training
+from propense.tasks.activity.gaps import measure_gaps
 from propense.tasks.activity.health import check
 from propense.tasks.activity.judging import judge
 from propense.tasks.activity.portrait import portray
@@ -47,11 +44,22 @@ def train(
     forecaster = learn.refit(first, everything, question.horizon)
 
     step("Describing the users")
-    events, n_users, gap = _describe_log(snapshots, executor)
+    gaps = measure_gaps(snapshots, executor)
     training = Training(
-        events, n_users, log.first_day, log.last_day, gap, split, int(census.rows.sum()), len(everything.sample),
-        labelled.rate(labelled.whole), grades, totals,
-    )  # fmt: skip
+        events=log.n_events,
+        users=log.n_users,
+        first_day=log.first_day,
+        last_day=log.last_day,
+        typical_gap=gaps.typical,
+        split=split,
+        snapshots=int(census.rows.sum()),
+        snapshots_used=len(everything.sample),
+        rate=labelled.rate(labelled.whole),
+        test=grades,
+        test_totals=totals,
+        cycle=gaps.cycle,
+        longest_absence=gaps.longest_absence,
+    )
     portrait = portray(snapshots, training, first.forecaster, forecaster, segments, seed, executor)
     tree, reader = insights.own_tree(learner, forecaster.predictor), Reader(everything.scales)
     studied = everything.sample.evened(insights.STUDIED_ROWS) if tree is None else everything.sample
@@ -65,20 +73,6 @@ def train(
     )  # fmt: skip
     earlier = replace(training, last_day=split.valid.last_day + question.horizon)
     return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)
-
-
-def _describe_log(snapshots: Snapshots, executor: Executor) -> tuple[int, int, float | None]:
-    """The number of rows and of users, and the typical gap between the days that count as being back."""
-    log = snapshots.log
-
-    def mean_gaps(histories: Histories) -> Floats:
-        partition = snapshots.of(histories, detailed=False)
-        rows = rows_on(partition.returns, np.array([log.last_day]), None)
-        age, recency, count = history_of(partition.returns, rows)
-        return np.divide((age - recency)[count > 1], count[count > 1] - 1)  # type: ignore[no-any-return]
-
-    gaps = np.concatenate(executor.map(mean_gaps, log.partitions))
-    return log.n_events, log.n_users, float(np.median(gaps)) if len(gaps) else None
 
 
 def _known_actions(log: EventLog, executor: Executor) -> tuple[str, ...] | None:

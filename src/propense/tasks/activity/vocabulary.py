@@ -1,28 +1,44 @@
 """Chooses the features of a log that no model has seen."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from propense.events.history import EventLog, Histories
 from propense.features.actions import commonest_actions, rows_by_action
-from propense.features.attributes import Attribute, fit_attributes, read_users, report_unknown
-from propense.features.question import Question
+from propense.features.attributes import fit_attributes, read_users, report_unknown
+from propense.features.leakage import leaking_columns
+from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots, Vocabulary
 from propense.io.days import MINUTES_A_DAY
 from propense.io.sources import Source
+from propense.io.table import fold, listed
 from propense.partitions import Executor
+from propense.progress import inform, note
+
+TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
 
 
-def with_own_vocabulary(log: EventLog, question: Question, users: Source, until: int, executor: Executor) -> Snapshots:
-    """The default features, chosen from the events up to a day."""
+def with_own_vocabulary(
+    log: EventLog, question: Question, users: Source, until: int, executor: Executor, trusted: Sequence[str] = ()
+) -> Snapshots:
+    """Choose the default features from the events up to a day. `trusted` user attributes are not tested for leaks."""
     actions = commonest_actions(log, rows_by_action(log, until, executor))
-    table = None
-    attributes: tuple[Attribute, ...] = ()
-    if users is not None:
-        table, seen = read_users(users, log.layout, until), seen_by(log, until, executor)
-        attributes = fit_attributes(table, seen)
-        report_unknown(table, attributes, seen)
-    vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock, attributes)
+    vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock)
+    if users is None:
+        return Snapshots(log, question, vocabulary)
+    table, seen = read_users(users, log.layout, until), seen_by(log, until, executor)
+    attributes, unused = fit_attributes(table, seen)
+    suspects = [attribute for attribute in attributes if fold(attribute.column) not in map(fold, trusted)]
+    leaks = leaking_columns(log, among(log, question.passive_actions), actions, table, suspects, executor)
+    attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
+    inform(f"User attributes: {listed([attribute.column for attribute in attributes]) or 'none'}.")
+    for column, reason in leaks.items():
+        note(f"Left out {column!r} of {table.name} as a leak: {reason}. {TRUST_ADVICE}")
+    report_unknown(table, attributes, seen)
+    vocabulary = replace(vocabulary, attributes=attributes, left_out=unused | leaks, leaks=tuple(leaks))
     return Snapshots(log, question, vocabulary, table)
 
 
