@@ -192,7 +192,8 @@ def _is_cut_from(column: _Column, source: Floats, activity: _Activity) -> bool:
 
 def _is_far_below(observed: Floats, expected: Floats, share: float) -> Bools:
     """Compare counts. The root of a Poisson count has a standard error of a half."""
-    return (observed < share * expected) & (2 * (np.sqrt(expected) - np.sqrt(observed)) > _SIGNIFICANT)
+    is_significant: Bools = 2 * (np.sqrt(expected) - np.sqrt(observed)) > _SIGNIFICANT
+    return is_significant & (observed < share * expected)
 
 
 def _threshold_errors(groups: Bools, values: Floats) -> Floats:
@@ -201,7 +202,7 @@ def _threshold_errors(groups: Bools, values: Floats) -> Floats:
     below = np.r_[0, np.flatnonzero(np.diff(values[order])) + 1, len(values)]
     members_below = np.pad(groups[:, order].cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))[:, below]
     errors = (below - members_below) + (members_below[:, -1:] - members_below)
-    return np.minimum(errors.min(axis=1), len(values) - errors.max(axis=1)).astype(np.float64)
+    return np.asarray(np.minimum(errors.min(axis=1), len(values) - errors.max(axis=1)), np.float64)
 
 
 def _matched_pairs(column: _Column, activity: _Activity) -> tuple[Ints, Ints]:
@@ -221,7 +222,7 @@ def _column(table: UserTable, attribute: Attribute, entries: pl.Series) -> _Colu
     numbers = table.numbers[attribute.column].gather(entries).cast(pl.Float64).to_numpy()
     is_missing = np.isnan(numbers)
     known = numbers[~is_missing]
-    edges = np.unique(np.quantile(known, _QUANTILES, method="lower")) if len(known) else []
+    edges = np.unique(np.quantile(known, _QUANTILES, method="lower")) if len(known) else known
     ends = [numbers <= edge for edge in edges] + [numbers > edge for edge in edges]
     # Strata must be narrow, and still hold users who came at about the same time.
     strata = np.searchsorted(np.sort(known), numbers) // max(int(np.sqrt(len(known)) / 2), 1)
