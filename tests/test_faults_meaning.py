@@ -201,6 +201,18 @@ def test_a_drawn_control_group_keeps_its_verdict_after_earlier_campaigns(unconta
     assert "Contacting helped" in model.evaluate_list(log, scores).summary()
 
 
+def test_the_message_itself_is_no_return_and_a_refund_lowers_the_spend():
+    log = steady_log(0, 300, 60, 0.05)[0].with_columns(action=pl.lit("buy"), amount=10.0)
+    model = propense.train_activity(log, as_of=day(50), **QUICK)
+    scores = model.score(log, as_of=day(50), holdout=0.2, reasons=0)
+    contacted = scores.filter(~pl.col("holdout")).select("user_id")
+    sent = contacted.with_columns(timestamp=day(51), action=pl.lit("email_sent"), amount=0.0)
+    refunded = contacted.with_columns(timestamp=day(52), action=pl.lit("buy"), amount=-1.0)
+    plain, effect = (model.evaluate_list(events, scores) for events in (log, pl.concat([log, sent, refunded])))
+    assert effect.returns == plain.returns
+    assert effect.spend.contacted == pytest.approx(plain.spend.contacted - 1)
+
+
 @pytest.mark.parametrize("n_users", [60, 600])
 def test_random_groups_are_seldom_called_unlike(n_users):
     rng = np.random.default_rng(0)

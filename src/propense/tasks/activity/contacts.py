@@ -13,6 +13,7 @@ from propense.events.history import EventLog, Histories
 from propense.features.labels import totals_ahead
 from propense.features.question import Question, among
 from propense.features.rhythm import history_of
+from propense.features.snapshots import Snapshots
 from propense.features.visits import Rows, totals_between, visits_of
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_minutes
@@ -131,18 +132,18 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
     by_day = log.volume.on(day + np.arange(1, question.horizon + 1))
     if log.first_day > day and by_day[0] < np.median(by_day) / 2 - 3 * np.sqrt(np.median(by_day)):
         raise InputError(f"The log seems to start in the middle of {to_date(day + 1)}. Export from {to_date(day)} on.")
-    is_visit = ~among(log, question.passive_actions)
+    is_visit = ~Snapshots(log, question).is_passive
 
     def of_partition(histories: Histories) -> pl.DataFrame:
         visits = visits_of(histories, is_visit, detailed=True)
         returns = visits_of(histories, among(log, question.target_actions)) if question.target_actions else visits
         rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
         back = totals_ahead(returns, returns.events, rows, question.horizon) > 0
-        outcomes = {
-            "user": histories.users,
-            "back": back,
-            "spend": totals_ahead(visits, visits.amounts, rows, question.horizon),
-        }
+        spend = totals_ahead(visits, visits.amounts, rows, question.horizon)
+        if histories.refunds:
+            refunds = visits_of(histories.refunds, np.ones_like(is_visit), detailed=True)
+            spend += totals_ahead(refunds, refunds.amounts, rows, question.horizon)
+        outcomes = {"user": histories.users, "back": back, "spend": spend}
         eve = rows._replace(days=rows.days - 1)  # A contact may be answered on the list's own day.
         age, recency, count = history_of(visits, eve)
         before = {

@@ -10,7 +10,7 @@ from propense.events.history import EventLog, Histories
 from propense.features.actions import commonest_actions, rows_by_action
 from propense.features.attributes import fit_attributes, read_users, report_unknown
 from propense.features.leakage import leaking_columns
-from propense.features.question import Question, among
+from propense.features.question import Question
 from propense.features.snapshots import Snapshots, Vocabulary
 from propense.io.days import MINUTES_A_DAY
 from propense.io.sources import Source
@@ -32,7 +32,7 @@ def with_own_vocabulary(
     table, seen = read_users(users, log.layout, until), seen_by(log, until, executor)
     attributes, unused = fit_attributes(table, seen)
     suspects = [attribute for attribute in attributes if fold(attribute.column) not in map(fold, trusted)]
-    leaks = leaking_columns(log, among(log, question.passive_actions), actions, table, suspects, executor)
+    leaks = leaking_columns(log, Snapshots(log, question).is_passive, actions, table, suspects, executor)
     attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
     inform(f"User attributes: {listed([attribute.column for attribute in attributes]) or 'none'}.")
     for column, reason in leaks.items():
