@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from dask.distributed import Client
 
 import propense
 from propense import InputError
@@ -186,6 +187,50 @@ def test_check_sees_a_leak_in_a_column_that_starts_empty():
     findings = propense.check_clicks(table)
     assert findings.summary() == propense.check_clicks(table, numbers="dwell").summary()
     assert findings.summary() != propense.check_clicks(table, ids="dwell").summary()
+
+
+def test_each_file_keeps_its_decimal_mark_beside_a_word(tmp_path):
+    prices = np.random.default_rng(0).integers(100, 9000, ROWS) / 100
+    table = with_cell(clicks(prices / 30 - 1, price=[f"{price:.2f}" for price in prices]), "price", "unknown")
+    table[:1500].write_csv(tmp_path / "a.csv")
+    table[1500:].with_columns(pl.col("price").str.replace(".", ",", literal=True)).write_csv(tmp_path / "b.csv")
+    expected = chances(propense.train_clicks(table, **QUICK), table)
+    assert np.array_equal(chances(propense.train_clicks(tmp_path, **QUICK), tmp_path), expected)
+
+
+def test_each_file_keeps_its_date_order_beside_a_word(tmp_path):
+    table = clicks().with_columns(
+        joined=pl.datetime(2026, 3, 1) + pl.duration(hours=ROW % 701), timestamp=pl.date(2026, 4, 1)
+    )
+    table = with_cell(table, "joined", None)
+    for at, order in enumerate(["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"]):
+        part = table[1500 * at : 1500 * (at + 1)]
+        part.with_columns(pl.col("joined").dt.strftime(order).fill_null("never")).write_csv(tmp_path / f"{at}.csv")
+    model = propense.train_clicks(tmp_path, time="timestamp", **QUICK)
+    assert model.fitted.schema.tolerance.with_hours == ("joined",)
+    assert np.array_equal(
+        chances(model, tmp_path), chances(propense.train_clicks(table, time="timestamp", **QUICK), table)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.usefixtures("only_the_start_is_sampled")
+def test_kinds_are_revised_on_the_cluster(years, tmp_path):
+    table = with_cell(years, "year", "unknown").with_columns(late=pl.when(ROW >= 1000).then(ROW / 7))
+    table.write_csv(tmp_path / "table.csv")
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(host="127.0.0.1", protocol="tcp", set_as_default=False, **options) as client:
+        model = propense.train_clicks(tmp_path / "table.csv", cluster=client, **QUICK)
+    assert (kinds(model, "late"), model.fitted.schema.tolerance.unreadable) == (["number"], {"year": 1})
+
+
+def test_daily_goes_on_over_a_word_that_is_new(years, tmp_path):
+    table = years.with_columns(timestamp=pl.datetime(2026, 3, 1) + pl.duration(minutes=ROW * 6 * 1440 // ROWS))
+    options = {"label": "click", "time": "timestamp", **QUICK}
+    propense.daily(table, tmp_path, as_of="2026-03-04", **options)
+    run = propense.daily(with_cell(table, "year", "unknown", ROW.is_between(2001, 2050)), tmp_path, as_of="2026-03-05")
+    assert len(run.scored) == 1
+    assert propense.load(tmp_path / "models" / "2026-03-05.propense").fitted.schema.tolerance.unreadable == {"year": 50}
 
 
 def test_a_side_table_has_its_kinds_guessed_alike():

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from propense.io.date_formats import is_text
 from propense.io.days import MINUTES_A_DAY
 from propense.io.ids import id_text
 from propense.io.numbers import NumberColumn
+from propense.io.runs import split_by_file
 from propense.io.table import Batch
 
 STRAY_SHARE = 0.02
@@ -39,14 +41,18 @@ class Tolerance:
 
     def numbers(self, batch: Batch, column: str, reader: NumberColumn, unreadable: Counter[str]) -> pl.Series:
         """Read a column as numbers, and add the cells that count as missing to `unreadable`."""
-        if column in self.strict:
+        values = batch.frame[column]
+        if values.dtype == pl.Duration:
+            batch = _with_column(batch, id_text(values))
+        try:
             return reader.read(batch)
-        numbers, is_bad = parse_numbers(batch.frame[column], reader)
-        if is_bad.any():
-            if not self._accepts(batch.frame[column], is_bad):
-                batch.refuse(column, is_bad, "cannot be read as a finite number. Correct it, or leave the cell empty.")
-            unreadable[column] += int(is_bad.sum())
-        return numbers
+        except InputError:
+            is_bad = parse_numbers(values, reader)[1]
+            if column in self.strict or not is_bad.any() or not self._accepts(values, is_bad):
+                raise
+        unreadable[column] += int(is_bad.sum())
+        # The other cells are read from the batch, which knows their files and so each file's decimal mark.
+        return reader.read(_with_column(batch, pl.select(pl.when(~is_bad).then(values)).to_series().alias(column)))
 
     def minutes(
         self, batch: Batch, column: str, to_minutes: Callable[[Batch], pl.Series], unreadable: Counter[str]
@@ -58,7 +64,8 @@ class Tolerance:
         except InputError:
             if column in self.strict or values.dtype.is_nested():
                 raise
-            minutes = _readable_minutes(values, to_minutes)
+            runs = split_by_file(batch)  # Each file may have its own order of day and month.
+            minutes = pl.concat(_readable_minutes(run.frame[column], run.place, to_minutes) for run in runs)
             is_bad = minutes.is_null() & id_text(values).is_not_null()
             if not self._accepts(values, is_bad):
                 raise
@@ -87,8 +94,12 @@ def are_placeholders(values: pl.Series) -> bool:
 
 def tells_hours(values: pl.Series, to_minutes: Callable[[Batch], pl.Series]) -> bool:
     """Return whether a column's times differ in their hour, and next to none of them is a bare date."""
-    minutes = _readable_minutes(values, to_minutes)
+    minutes = _readable_minutes(values, str, to_minutes)
     return (minutes // 60 % 24).drop_nulls().n_unique() > 1 and _bare_dates(values, minutes) is None
+
+
+def _with_column(batch: Batch, values: pl.Series) -> Batch:
+    return replace(batch, frame=batch.frame.with_columns(values))
 
 
 def _bare_dates(values: pl.Series, minutes: pl.Series) -> pl.Series | None:
@@ -110,12 +121,15 @@ def _bare_dates(values: pl.Series, minutes: pl.Series) -> pl.Series | None:
     return is_bare if is_bare.sum() > STRAY_SHARE * n_times else None
 
 
-def _readable_minutes(values: pl.Series, to_minutes: Callable[[Batch], pl.Series]) -> pl.Series:
+def _readable_minutes(
+    values: pl.Series, place: Callable[[int], str], to_minutes: Callable[[Batch], pl.Series]
+) -> pl.Series:
     """Read a column as times, with null for each cell that is none. `to_minutes` reads all cells or refuses."""
+    first_place = cache(lambda: place(0))
 
     def attempt(some: pl.Series) -> pl.Series | None:
         try:
-            return to_minutes(Batch(some.to_frame(), str))
+            return to_minutes(Batch(some.to_frame(), lambda _: first_place()))
         except InputError:
             return None
 
