@@ -161,7 +161,7 @@ def test_any_value_is_read_as_in_a_file():
             "a": rng.choice(words, 4000),
             "n": rng.normal(size=4000),
             "f": rng.random(4000) < 0.5,
-            "t": rng.choice(times, 4000),
+            "t": rng.choice([*times[:2], "2026-03-02T05:00:00Z", times[3]], 4000),
             "label": rng.random(4000) < 0.3,
         }
     )
