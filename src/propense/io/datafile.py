@@ -29,7 +29,7 @@ _CODECS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "lz4": (rb"\x04\x22\x4d\x18", lambda raw: io.BufferedReader(pa.CompressedInputStream(raw, "lz4"))),
 }
 """The bytes that each codec's files start with, and the function that decompresses a stream."""
-_MAGIC_BYTES = 16
+_START_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,17 @@ class DataFile:
     @cached_property
     def codec(self) -> str | None:
         """The name of its compression, if any."""
+        return next((codec for codec, (magic, _) in _CODECS.items() if re.match(magic, self._raw_start)), None)
+
+    @property
+    def start(self) -> bytes:
+        """The first bytes of its decompressed content, which tell its format."""
+        return self.read(_START_BYTES) if self.codec else self._raw_start
+
+    @cached_property
+    def _raw_start(self) -> bytes:
         with self._explaining_errors(None), self._open_raw() as stream:
-            start = stream.read(_MAGIC_BYTES)
-        return next((codec for codec, (magic, _) in _CODECS.items() if re.match(magic, start)), None)
+            return stream.read(_START_BYTES)
 
     @property
     def is_plain(self) -> bool:

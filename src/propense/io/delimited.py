@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.csv
 from propense.errors import InputError
 from propense.io import text
 from propense.io.header import LABELS, filled, find_header
-from propense.io.quotes import RowPattern, have_full_lines, scan_quotes
+from propense.io.quotes import RowPattern, scan_quotes
 from propense.io.table import Batch, EmptyInputError
 from propense.partitions import Executor
 
@@ -51,15 +51,11 @@ class DelimitedFile(text.TextPart):
             self.columns.pop()
         # Rows may end in separators that the header lacks, or the reverse.
         self._width = max(len(self.columns), _usual_width(rows[first_row:]))
+        self._row_pattern = RowPattern(rows[first_row:_SAMPLE_ROWS], self._width, self._separator)
 
     def _with_short_separator(self, block: bytes) -> bytes:
         """CSV parsers take a separator of one character, so one that text never holds stands in for ``::``."""
         return block.replace(b"::", _DOUBLE_COLON.encode()) if self._separator == _DOUBLE_COLON else block
-
-    @cached_property
-    def _row_pattern(self) -> RowPattern:
-        sample = islice(_rows(self._with_short_separator(self._file.head()), self._separator), _SAMPLE_ROWS)
-        return RowPattern([row for line, row in sample if line > self._header_line], self._width, self._separator)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row below the header."""
@@ -149,21 +145,17 @@ class DelimitedFile(text.TextPart):
         return pl.DataFrame(table.select(wanted[: len(positions)]).rename_columns(list(positions)))
 
     def _refuse_stray_quotes(self, line: int, block: bytes) -> None:
-        codes, separator = np.frombuffer(block, np.uint8), ord(self._separator)
-        end, is_open, spans = scan_quotes(codes, separator)
-        suspects = spans[have_full_lines(codes, spans, separator, self._width)] if len(spans) else spans
-        for start, stop in suspects.tolist():
-            if self._row_pattern.swallows_rows(block[start:stop]):
-                first, lines = line + len(block[:start].splitlines()), block[start:stop].splitlines()
-                raise InputError(
-                    f"{self.name}, line {first}: a quote in {lines[0][:80].decode(errors='replace')!r} is not closed "
-                    f"until line {first + len(lines) - 1}, so the rows between would be read as one cell. Remove "
-                    "the quote, or export the file with quoting, which writes a quote in a cell as two."
-                )
-        if is_open:
-            line += len(block[:end].splitlines())
-            value = block[end : end + 80].decode(errors="replace").splitlines()[0]
+        if not (stray := self._row_pattern.find_stray_quote(block)):
+            return
+        line += len(block[: stray.start].splitlines())
+        value = stray.lines[0][:80].decode(errors="replace")
+        if stray.is_open:
             raise InputError(f"{self.name}, line {line}: a quote is opened and never closed in {value!r}.")
+        raise InputError(
+            f"{self.name}, line {line}: a quote in {value!r} is not closed until line {line + len(stray.lines) - 1}, "
+            "so the rows between would be read as one cell. Remove the quote, or export the file with quoting, "
+            "which writes a quote in a cell as two."
+        )
 
     def _checked_rows(self, line: int, block: bytes) -> Iterator[tuple[int, list[str]]]:
         named = len(self.columns)

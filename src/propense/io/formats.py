@@ -42,7 +42,6 @@ _UNSUPPORTED = {
     "an Arrow IPC file": rb"ARROW1\x00",
 }
 """The first bytes of formats that hold data and are not read."""
-_START_BYTES = 512
 
 
 class NotDataError(InputError):
@@ -68,7 +67,7 @@ def reason_by_name(name: str) -> str | None:
 
 def format_of(file: DataFile, encoding: str | None = None) -> str:
     """Name a file's format. Binary formats are known by their first bytes, and others by the extension."""
-    start = file.read(_START_BYTES)
+    start = file.start
     if not start:
         return "empty"
     extension = PurePath(_COMPRESSED.sub("", file.name.lower())).suffix

@@ -18,7 +18,7 @@ _CRITEO = [f"I{n}" for n in range(1, 14)] + [f"C{n}" for n in range(1, 27)]
 LABELS = ("0", "1", "-1", "+1")
 _TELLING_LENGTH = 8
 """A number or a time of so many characters, written like those below it, is no column's name."""
-_BODY_ROWS = 200
+_BODY_ROWS = 100
 _MOST = 0.9
 """The share of a column's cells that makes its kind."""
 
@@ -36,7 +36,7 @@ def find_header(rows: Sequence[Row]) -> Header:
         return Header(names=names, first_row=0)
     at = _header_index(rows)
     width = len(rows[at])
-    body = [row for row in rows[at + 1 : at + _BODY_ROWS] if len(row) == width and filled(row) and row != rows[at]]
+    body = [row for row in rows[at + 1 : at + _BODY_ROWS] if len(row) == width and any(row) and row != rows[at]]
     if width > 1 and _is_data(rows[at], body):
         while at > 0 and len(rows[at - 1]) == width and _is_data(rows[at - 1], body):
             at -= 1
@@ -69,7 +69,7 @@ def _is_data(row: Row, body: Sequence[Row]) -> bool:
         if cell.lower() in _MISSING:
             continue
         below = [value for other in body if (value := (other[column] or "").strip()).lower() not in _MISSING]
-        is_usual = _shape(cell) in set(map(_shape, below))
+        is_usual = _shape(cell) in map(_shape, below)
         if _VALUE.fullmatch(cell) and (is_usual or _share(_VALUE, below) >= _MOST):
             if is_usual and len(cell) >= _TELLING_LENGTH and len(cell) in set(map(len, below)):
                 return True
@@ -105,7 +105,7 @@ def _share(pattern: re.Pattern[str], cells: Sequence[str]) -> float:
 
 def filled(row: Row) -> list[str]:
     """The cells of a row that hold something."""
-    return [cell.strip() for cell in row if cell and cell.strip()]
+    return [text for cell in row if cell and (text := cell.strip())]
 
 
 def _header_index(rows: Sequence[Row]) -> int:
@@ -113,7 +113,7 @@ def _header_index(rows: Sequence[Row]) -> int:
 
     Full means that it names every column in which the rows below usually have a value.
     """
-    body = [row for row in rows if len(filled(row)) > 1]
+    body = [row for row in rows if _has_two_cells(row)]
     body = body[len(body) // 2 :]
     uses = Counter(column for row in body for column, cell in enumerate(row) if cell and cell.strip())
     used = [column for column, count in uses.items() if 2 * count >= len(body)]
@@ -125,6 +125,11 @@ def _header_index(rows: Sequence[Row]) -> int:
         if names and full and not _is_detail(names):
             return index
     return next((index for index, row in enumerate(rows) if len(filled(row)) > 1), 0)
+
+
+def _has_two_cells(row: Row) -> bool:
+    """The first two cells settle it for most rows, which spares a look at the rest."""
+    return len(row) > 1 and (bool((row[0] or "").strip() and (row[1] or "").strip()) or len(filled(row)) > 1)
 
 
 def _is_detail(cells: Sequence[str]) -> bool:
