@@ -86,6 +86,8 @@ def test_days_after_the_end_are_no_labels(log, started):
         model.evaluate_list(stop_at_two(log, ago(2)), contacts, as_of=ago(2))
     with pytest.raises(InputError, match=f"give --as-of {ago(3)}"):
         propense.snapshots(short, as_of=ago(2))
+    with pytest.raises(InputError, match=f"give --as-of {ago(3)}"):
+        propense.train_activity(short, as_of=ago(2))
 
 
 def test_closures_and_a_few_users_are_scored(log, model):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from propense.api.match import train_match
     from propense.api.match_model import MatchModel
     from propense.health.findings import Health
+    from propense.io.account import InputAccount
     from propense.simulation.clicks import simulate_clicks
     from propense.simulation.events import simulate_events
     from propense.simulation.interactions import simulate_interactions
@@ -39,6 +40,7 @@ __all__ = [
     "Evaluation",
     "Explanation",
     "Health",
+    "InputAccount",
     "InputError",
     "Live",
     "MatchEvaluation",
@@ -69,6 +71,7 @@ _HOMES = {
     "Evaluation": "tasks.activity.evaluate",
     "Explanation": "tasks.explanation",
     "Health": "health.findings",
+    "InputAccount": "io.account",
     "Live": "api.live",
     "MatchEvaluation": "tasks.match.grading",
     "MatchModel": "api.match_model",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ from propense.api.loading import load
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.events.layout import Layout
+from propense.events.non_visits import is_reversal
 from propense.events.reading import read_log
-from propense.features.question import Question
+from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots
 from propense.health.findings import Health
 from propense.io.days import to_day
@@ -67,7 +69,7 @@ def train_activity(
     seed: int = 0,
     threads: int | None = None,
     cluster: Any = None,
-    **layout: str | None,
+    **layout: str | bool | None,
 ) -> ActivityModel:
     """Learn each user's chance of being back within `horizon` days.
 
@@ -93,9 +95,10 @@ def train_activity(
         seed: Fixes the sample and the trees.
         threads: By default, all cores. The result does not depend on it.
         cluster: A Dask scheduler's address or client, whose workers read the log and draw the snapshots.
-        **layout: The columns (``user``, ``time``, ``action``, ``count``, ``amount``, ``quantity``,
-            ``price``, ``users_time``) and how they are written (``timezone``, ``date_order``,
-            ``decimal``, ``encoding``). Usual names and forms are found without them.
+        **layout: The columns (``user``, ``time``, ``clock``, ``action``, ``count``, ``amount``, ``quantity``,
+            ``price``, ``status``, ``users_time``) and how they are written (``timezone``, ``date_order``,
+            ``decimal``, ``encoding``). Usual names and forms are found without them. ``all_visits=True`` counts
+            refunds, failed payments and messages sent as visits too.
 
     Raises:
         InputError: The data or the settings cannot give a true model.
@@ -205,7 +208,7 @@ def snapshots_in_batches(
     if days is not None and not given:
         raise InputError("days is empty. Give at least one scoring day, or leave it out.")
     wanted, executor = np.unique([to_day(day, "--day") for day in given]), to_executor(threads, cluster)
-    if features == "core" and question.get("target") != "amount":
+    if features == "core" and question.get("target") != "amount" and question.get("all_visits"):
         question |= {"amount": "", "price": None, "quantity": None}
     log, asked = _read(events, executor, **question)
     asked.check(log)
@@ -218,7 +221,13 @@ def snapshots_in_batches(
 
 def _read(
     events: Source, executor: Executor, horizon: int = 7, as_of: Day | None = None, target: str = "return",
-    target_action: Names = None, passive_action: Names = None, active_within: int | None = None, **layout: str | None,
+    target_action: Names = None, passive_action: Names = None, active_within: int | None = None, **layout: Any,
 ) -> tuple[EventLog, Question]:  # fmt: skip
     question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within), target)
-    return read_log(events, Layout().changed(layout), optional_day(as_of), executor, question.passive_actions), question
+    asked = Layout().changed(layout)
+    if asked.all_visits is None and any(map(is_reversal, question.target_actions)):
+        asked = replace(asked, all_visits=True)
+    log = read_log(events, asked, optional_day(as_of), executor, question.passive_actions)
+    found = among(log, log.passive_actions) & ~among(log, (*question.passive_actions, *question.target_actions))
+    passive = (*question.passive_actions, *(log.actions[code] for code in np.flatnonzero(found)))
+    return log, replace(question, passive_actions=passive)

@@ -49,8 +49,9 @@ def train_match(
         seed: Fixes every random choice.
         threads: By default, all cores. The result does not depend on it.
         cluster: A Dask scheduler's address or client, whose workers draw the users to learn from.
-        **columns: ``user``, ``item``, ``time``, ``count``, ``label`` and ``users_time``, and how they are written
-            (``timezone``, ``date_order``, ``decimal``, ``encoding``). Usual names and forms are found without them.
+        **columns: ``user``, ``item``, ``time``, ``clock``, ``count``, ``label``, ``rating``, ``action``, ``quantity``
+            and ``users_time``, and how they are written (``timezone``, ``date_order``, ``decimal``, ``encoding``).
+            Usual names and forms are found without them.
 
     Raises:
         InputError: The data or the settings cannot give a true model.

@@ -11,6 +11,7 @@ import polars as pl
 
 from propense.api.live import Live
 from propense.health.findings import Health
+from propense.io.account import InputAccount
 from propense.io.atomic import replacing
 from propense.io.forking import check_fork
 from propense.io.sources import Source
@@ -68,6 +69,11 @@ class Model(ABC):
         return self._content().health
 
     @property
+    def accounts(self) -> tuple[InputAccount, ...]:
+        """What training read of its main table, and then of each side table. A model of format 1 has none."""
+        return tuple(self.fitted.accounts)
+
+    @property
     def tables(self) -> dict[str, pl.DataFrame]:
         """Each table of the report, by name."""
         content = self._content()
@@ -83,7 +89,7 @@ class Model(ABC):
         from propense.report.render import page
 
         with replacing(Path(path).expanduser()) as file:
-            file.write(page(self._content()).encode())
+            file.write(page(self._content(), self.accounts).encode())
 
     def _repr_html_(self) -> str:
         from propense.report.render import notebook

@@ -17,6 +17,7 @@ Days = Annotated[
 @o.taking(
     {"features": o.option(str, "default|core", "All of a model's, or the core ten.", default="default")},
     o.LOG,
+    {"trust": o.CHECKED["trust"]},
     o.CLUSTER,
 )
 def snapshots(events: o.Events, out: o.TableOut = None, days: Days = None, **options: Any) -> None:

@@ -73,7 +73,7 @@ class InputAccount:
 
     def summary(self) -> str:
         """Return the account in a few lines."""
-        return "\n".join(line for line, _ in self._lines())
+        return "\n".join([*self.lines_on_rows(), *self._lines_on_columns()])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the account as plain values, ready for JSON."""
@@ -81,31 +81,39 @@ class InputAccount:
 
     def log(self) -> None:
         """Send the lines to the logger, those on what was left out as warnings."""
-        for line, is_warning in self._lines():
-            (note if is_warning else inform)(line)
+        read, *left_out = self.lines_on_rows()
+        inform(read)
+        for line in left_out:
+            note(line)
+        for line in self._lines_on_columns():
+            inform(line)
 
-    def _lines(self) -> list[tuple[str, bool]]:
+    def lines_on_rows(self) -> list[str]:
+        """Return a sentence on what was read, and then one for each reason that files or rows were left out for."""
         files = self.files[0] if self.files else "nothing"
         if self.n_files > 1:
             files = f"{self.n_files:,} files ({_some(list(self.files), self.n_files)})"
         encoded = f", as {' and '.join(self.encodings)} text" if self.encodings else ""
         used = f"{self.rows_used:,} of " if self.left_out else "all "
-        lines = [(f"Read {files}{encoded}: {used}{counted(self.rows_read, 'row')} used.", False)]
-        for reason, names in _grouped(self.skipped).items():
-            lines.append((f"Did not read {_some(names, len(names))}: {reason}.", True))
-        lines += [(f"Left out {counted(rows, 'row')} {reason}.", True) for reason, rows in self.left_out.items()]
+        return [
+            f"Read {files}{encoded}: {used}{counted(self.rows_read, 'row')} used.",
+            *(f"Did not read {_some(names, len(names))}: {why}." for why, names in _grouped(self.skipped).items()),
+            *(f"Left out {counted(rows, 'row')} {reason}." for reason, rows in self.left_out.items()),
+        ]
+
+    def _lines_on_columns(self) -> list[str]:
         by_use = _grouped(self.columns)
         used_as = {use: names for use, names in by_use.items() if not use.startswith(NOT_USED)}
         separator = "; " if any(len(names) > 1 for names in used_as.values()) else ", "
         described = separator.join(f"{use} = {listed(names)}" for use, names in used_as.items())
-        lines.append((f"Columns: {described}.", False))
+        lines = [f"Columns: {described}."]
         unused = [
             listed(names) + (f" ({reason})" if (reason := use.removeprefix(NOT_USED).removeprefix(": ")) else "")
             for use, names in by_use.items()
             if use.startswith(NOT_USED)
         ]
         if unused:
-            lines.append((f"Not used: {'; '.join(unused)}.", False))
+            lines.append(f"Not used: {'; '.join(unused)}.")
         return lines
 
 

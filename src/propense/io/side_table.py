@@ -1,6 +1,6 @@
 """Tables of user or item attributes. An entry may carry the time from which it holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from propense.arrays import Ints
 from propense.errors import InputError
+from propense.io.account import InputAccount
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_milliseconds
 from propense.io.ids import check_ids, id_text
@@ -32,7 +33,22 @@ class SideTable:
     keys: pl.Series
     times: Ints
     """In milliseconds."""
-    is_dated: bool
+    roles: Mapping[str, str]
+    """The role of the key column, and of any column that dates the entries."""
+    left_out: Mapping[str, int]
+    """The rows that are no entry, by reason."""
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether each entry holds only from its time on."""
+        return "time" in self.roles.values()
+
+    def account(self, kinds: Mapping[str, str], reasons: Mapping[str, str]) -> InputAccount:
+        """Return the account of the table, given what its attributes are taken for, and why others are not used."""
+        roles = {**kinds, **self.roles}
+        return InputAccount.of(
+            self.source, rows_used=len(self.keys), left_out=self.left_out, roles=roles, reasons=reasons
+        )
 
     def number_column(self, name: str) -> NumberColumn:
         """A reader for one of the columns."""
@@ -70,18 +86,29 @@ def read_side_table(
             reader.read(batch)
         times = to_milliseconds(batch, time, notation.timezone, order) if time else pl.lit(None, pl.Int64)
         frame = pl.DataFrame({_KEY: id_text(batch.frame[own_key])} | {c: _as_text(batch.frame[c]) for c in columns})
-        frames.append(frame.with_columns(times.fill_null(np.iinfo(np.int64).min).alias(_TIME)).drop_nulls(_KEY))
+        frames.append(frame.with_columns(times.fill_null(np.iinfo(np.int64).min).alias(_TIME)))
     if not frames:
         raise InputError(f"{table.name} has no rows. It needs a row for each {role}.")
-    frame = pl.concat(frames)
+    read = pl.concat(frames)
+    keyed = early = read.drop_nulls(_KEY)
     if time:
         inform(f"Each row of {table.name} counts from its {time!r} on. With --users-time '' they are constant.")
-        frame = frame if before is None else frame.filter(pl.col(_TIME) < before)
-        if frame.is_empty():
+        early = keyed if before is None else keyed.filter(pl.col(_TIME) < before)
+        if early.is_empty():
             raise InputError(f"{table.name}: every {time!r} lies after the log's end, so no row applies.")
-    frame = _without_repeats(frame.sort(_KEY, _TIME), table.name, role, time)
+    entries = _without_repeats(early.sort(_KEY, _TIME), table.name, role, time)
     return SideTable(
-        table, notation, frame.drop(_KEY, _TIME), frame[_KEY].alias(role), frame[_TIME].to_numpy(), bool(time)
+        source=table,
+        notation=notation,
+        text=entries.drop(_KEY, _TIME),
+        keys=entries[_KEY].alias(role),
+        times=entries[_TIME].to_numpy(),
+        roles={own_key: role} | ({time: "time"} if time else {}),
+        left_out={
+            f"with no {role}": read.height - keyed.height,
+            "dated after the log's end": keyed.height - early.height,
+            "that repeat another": early.height - entries.height,
+        },
     )
 
 

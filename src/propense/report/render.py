@@ -1,5 +1,6 @@
 """A report's content as HTML. Everything is inlined, and all text is escaped."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -8,19 +9,21 @@ import jinja2
 import polars as pl
 
 from propense.features.standing import STATUSES
+from propense.io.account import InputAccount
 from propense.metrics.intervals import formatted
 from propense.report.charts import accuracy_charts, learning_charts, list_charts
 from propense.report.content import Content
 from propense.tasks.comparison import GAUC_NOTE, MEASURES
 
 
-def page(content: Content) -> str:
+def page(content: Content, accounts: Sequence[InputAccount]) -> str:
     """The whole report."""
     tables = {name: table.to_dicts() for name, table in content.tables.items()}
     return offline(
         "report.html",
         **vars(content) | {"tables": tables},
         rules=_nested(tables["rules"]) if "rules" in tables else None,
+        accounts=accounts,
         list_charts=list_charts(content),
         movement=_movement(content.tables["movement"], content.tables["segments"]) if content.users else None,
         accuracy_charts=accuracy_charts(content),

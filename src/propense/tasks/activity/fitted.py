@@ -10,6 +10,7 @@ from propense.events.layout import Layout
 from propense.features.question import Question
 from propense.features.snapshots import Vocabulary
 from propense.health.findings import Health
+from propense.io.account import InputAccount
 from propense.metrics.grades import Grades, ValueGrades
 from propense.partitions import Executor
 from propense.splits import Split
@@ -64,6 +65,8 @@ class Fitted:
     training: Training
     health: Health
     tables: Mapping[str, pl.DataFrame]
+    accounts: tuple[InputAccount, ...]
+    """Of the log, and then of any table of users."""
 
     def __post_init__(self) -> None:
         nobody = np.zeros((len(self.features), 0), np.float32)  # These raise if the parts do not fit.

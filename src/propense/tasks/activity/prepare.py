@@ -14,6 +14,7 @@ from propense.io.sources import Source
 from propense.partitions import Executor
 from propense.progress import counted, inform, step
 from propense.splits import Part, Split, time_splits
+from propense.tasks.activity.coverage import check_for_labels
 from propense.tasks.activity.sampling import Census, Draw, Drawn, draw, take_census
 from propense.tasks.activity.vocabulary import with_own_vocabulary
 
@@ -52,6 +53,7 @@ class Labelled:
                 f"{_FEWEST_USERS}, and a few hundred for firm figures. Export more users or, if {log.layout.user!r} "
                 "is not the user column, name that with --user."
             )
+        check_for_labels(log, question, executor)
         whole = _labelled_days(log, question.horizon)
         snapshots = with_own_vocabulary(log, question, users, log.last_day, executor, trusted)
         step("Taking snapshots")

@@ -19,6 +19,7 @@ from propense.tasks.activity.rule import RecencyRule
 from propense.tasks.activity.sampling import Drawn
 from propense.tasks.activity.segments import Wanted
 from propense.tasks.activity.topics import Reader
+from propense.tasks.activity.vocabulary import accounts_of
 from propense.training import insights
 from propense.training.settings import Learner
 
@@ -69,7 +70,7 @@ def train(
     fitted = Fitted(
         log.layout, question, snapshots.vocabulary, everything.features, _known_actions(log, executor),
         _days_needed(log, everything), learner, forecaster, RecencyRule.fit(everything), portrait.segments,
-        portrait.usual_parts, training, health, tables,
+        portrait.usual_parts, training, health, tables, accounts_of(snapshots),
     )  # fmt: skip
     earlier = replace(training, last_day=split.valid.last_day + question.horizon)
     return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)

@@ -12,11 +12,12 @@ from propense.features.attributes import fit_attributes, read_users, report_unkn
 from propense.features.leakage import leaking_columns
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots, Vocabulary
+from propense.io.account import InputAccount
 from propense.io.days import MINUTES_A_DAY
 from propense.io.sources import Source
-from propense.io.table import fold, listed
+from propense.io.table import fold
 from propense.partitions import Executor
-from propense.progress import inform, note
+from propense.progress import note
 
 TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
 
@@ -34,12 +35,21 @@ def with_own_vocabulary(
     suspects = [attribute for attribute in attributes if fold(attribute.column) not in map(fold, trusted)]
     leaks = leaking_columns(log, Snapshots(log, question).is_passive, actions, table, suspects, executor)
     attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
-    inform(f"User attributes: {listed([attribute.column for attribute in attributes]) or 'none'}.")
     for column, reason in leaks.items():
         note(f"Left out {column!r} of {table.name} as a leak: {reason}. {TRUST_ADVICE}")
     report_unknown(table, attributes, seen)
     vocabulary = replace(vocabulary, attributes=attributes, left_out=unused | leaks, leaks=tuple(leaks))
-    return Snapshots(log, question, vocabulary, table)
+    snapshots = Snapshots(log, question, vocabulary, table)
+    accounts_of(snapshots)[-1].log()
+    return snapshots
+
+
+def accounts_of(snapshots: Snapshots) -> tuple[InputAccount, ...]:
+    """Return the account of the log, and then that of any table of users."""
+    if snapshots.users is None or snapshots.vocabulary is None:
+        return (snapshots.log.account,)
+    kinds = {attribute.column: "attribute" for attribute in snapshots.vocabulary.attributes}
+    return snapshots.log.account, snapshots.users.side.account(kinds, snapshots.vocabulary.left_out)
 
 
 def seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:

@@ -11,12 +11,12 @@ from propense.encoding.fields import Field, holds_dates, kinds_of
 from propense.encoding.raw import Raw, to_cells
 from propense.errors import InputError
 from propense.events.interactions import Columns
+from propense.io.account import InputAccount
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
 from propense.io.table import listed
 from propense.models.matching.matcher_fit import Described
 from propense.models.sparse import Block
-from propense.progress import inform
 
 LATEST = np.iinfo(np.int64).max
 
@@ -44,7 +44,6 @@ class Attributes:
             for kind in kinds_of(values, side.number_column(values.name), None)
             if kind != "id" or values.n_unique() < 0.8 * len(values)
         )
-        inform(f"Attributes of {role}s: {listed(list(dict.fromkeys(field.column for field in fields))) or 'none'}.")
         if not fields:
             return cls()
         raw = _raw(side, side.text, fields)
@@ -54,6 +53,11 @@ class Attributes:
     def n_features(self) -> int:
         """Of a row."""
         return self.encoder.n_features if self.encoder else 0
+
+    def account(self, side: SideTable) -> InputAccount:
+        """Return the account of the table that these attributes were fitted to."""
+        kinds = {field.column: "attribute" for field in (self.encoder.fields if self.encoder else ())}
+        return side.account(kinds, dict.fromkeys(side.text.columns, "dates, a constant, or nearly all different"))
 
     def read(self, source: Source, role: str, columns: Columns, until: int | None) -> SideTable | None:
         """A table's entries up to a time: the columns of these attributes, or with no encoder, all."""

@@ -53,7 +53,7 @@ class MatchEvaluation:
             lines.append(
                 f"  {row['source']:<12}{shown(recall, '.3f'):<25}{shown(ndcg, '.3f'):<25}{row['coverage']:.0%}"
             )
-        if self.gain.low <= 0 and self.source != POPULAR:
+        if not self.gain.is_clearly_above(0) and self.source != POPULAR:
             lines.append("It is no better, beyond noise, than listing what is popular.")
         return "\n".join(lines)
 

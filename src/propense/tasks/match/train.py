@@ -130,6 +130,9 @@ def train(
         (Attributes.fit(user_side, "user", log.users), user_side),
         (Attributes.fit(item_side, "item", log.items), item_side), executor,
     )  # fmt: skip
+    side_accounts = [attributes.account(side) for attributes, side in (plan.users, plan.items) if side]
+    for account in side_accounts:
+        account.log()
     if item_side and plan.items[0].encoder:
         log = replace(log, items=pl.concat([log.items, item_side.keys]).unique(maintain_order=True))
 
@@ -153,7 +156,7 @@ def train(
     training = Training(len(log), n_users, end, plan.split, learner.seed, test)
     return Fitted(
         log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
-        last.offer.sources, ranker, training, _health(log, last.pasts), tables, (log.account,),
+        last.offer.sources, ranker, training, _health(log, last.pasts), tables, (log.account, *side_accounts),
     )  # fmt: skip
 
 
