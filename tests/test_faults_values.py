@@ -153,6 +153,21 @@ def test_times_with_and_without_an_offset_are_refused(folder, values):
         times(folder(values))
 
 
+def test_a_change_of_offsets_where_a_batch_ends_is_refused():
+    naive = ["2026-09-05 08:00"] * 600_000
+    n_rows = next(open_table(pl.DataFrame({"x": naive})).batches(["x"])).frame.height
+    assert n_rows < len(naive)
+    with pytest.raises(InputError, match=f"row {n_rows + 1}, .*offset"):
+        times(open_table(pl.DataFrame({"x": naive[:n_rows] + ["2026-09-05 08:00Z"] * 5})))
+
+
+def test_offsets_are_compared_between_files_that_are_batches_of_their_own(folder):
+    table = folder(["2026-09-05 00:00"] * 60_000, ["2026-09-06T00:00Z"])
+    assert times(table)[-2:] == days(9, 5, 2)
+    with pytest.raises(InputError, match=r"01.csv, line 2.*offset"):
+        times(table, "Asia/Shanghai")
+
+
 def test_files_may_differ_in_offsets_only_where_all_is_in_utc(folder):
     table = folder(["2026-09-05 00:00"], ["2026-09-06T00:00Z"])
     assert times(table) == days(9, 5, 2)

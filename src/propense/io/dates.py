@@ -84,6 +84,7 @@ def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl
     times = pl.concat(_of_one_format(run, column, clock, order_at(run, order)) for run in runs)
     if len(runs) > 1 and is_text(batch.frame[column]):
         _check_offsets_across_files(batch, column, clock.zone)
+    _check_offsets_across_batches(batch, column, clock.zone)
     return times
 
 
@@ -142,6 +143,26 @@ def _check_offsets_across_files(batch: Batch, column: str, zone: str) -> None:
     has_offsets = _has_offsets(text)
     if zone != "UTC" or not text.filter(has_offsets).str.contains(_NO_SHIFT).all():
         _check_offsets(batch, column, text, zone)
+
+
+def _check_offsets_across_batches(batch: Batch, column: str, zone: str) -> None:
+    """Compare the first rows of a batch with the last rows of the one before."""
+    if batch.previous is None or column not in batch.previous.columns:
+        return
+    before, after = batch.previous[column], batch.frame[column].head(batch.previous.height)
+    if not (is_text(before) and is_text(after)):
+        return
+    rows = pl.concat([stripped(before), stripped(after)])
+    joint = Batch(rows.to_frame(), lambda row: batch.place(max(row - len(before), 0)))
+    if any(seam < len(after) for seam in batch.seams) or not _is_of_one_kind(before):
+        _check_offsets_across_files(joint, column, zone)
+    else:
+        _check_offsets(joint, column, rows, zone)
+
+
+def _is_of_one_kind(times: pl.Series) -> bool:
+    has_offsets = _has_offsets(stripped(times))
+    return has_offsets.all() or not has_offsets.any()
 
 
 def _mixed_offsets(earlier: str, zone: str) -> str:

@@ -5,7 +5,7 @@ import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Protocol, runtime_checkable
@@ -15,6 +15,8 @@ import polars as pl
 from propense.errors import InputError
 
 _FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
+_PREVIOUS_ROWS = 100
+"""Enough to have a value, though some cells are empty."""
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 """The type that RecBole writes after each column's name, as in ``user_id:token``."""
 
@@ -39,6 +41,8 @@ class Batch:
     """Where a row of the frame stands in its file, for messages."""
     seams: tuple[int, ...] = ()
     """The rows at which another file starts."""
+    previous: pl.DataFrame | None = None
+    """The last rows of the batch before, for checks that span batches. Parts of a batch do not keep it."""
 
     def refuse(self, column: str, bad: pl.Series, problem: str) -> None:
         """Raise for the first row where `bad` holds, naming its file, line, column and value."""
@@ -153,7 +157,10 @@ class Table:
     def batches(self, columns: Sequence[str], fewest: int = _FEWEST_ROWS) -> Iterator[Batch]:
         """The given columns of every row of every part. Small batches are joined, since each has a fixed cost."""
         batches = (batch for part in self.parts for batch in _renamed(part, columns))
-        return resized(batches, fewest, _MOST_ROWS)
+        previous = None
+        for batch in resized(batches, fewest, _MOST_ROWS):
+            yield replace(batch, previous=previous)
+            previous = batch.frame.tail(_PREVIOUS_ROWS)
 
 
 def _renamed(part: Part, columns: Sequence[str]) -> Iterator[Batch]:
