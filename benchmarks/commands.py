@@ -61,7 +61,7 @@ def request_milliseconds(task, data):
 
     def seconds(rows):
         started = time.perf_counter()
-        live.score(rows)
+        live.score(rows, as_of=str(table["timestamp"].max())[:10] if task == "activity" else None)
         return time.perf_counter() - started
 
     return 1000 * statistics.median(map(seconds, requests))

@@ -53,6 +53,7 @@ def row_number():
         (("Email", "Created at", "Total"), {"Device ID": row_number() % 40, "Cancelled at": pl.lit(None, pl.String)}),
         (("customer_unique_id", "timestamp", "amount"), {"customer_id": row_number()}),
         (("user_id", "paid_on", "amount"), {"time": row_number() % 50, "client_id": row_number() % 3}),
+        (("user_id", "timestamp", "amount"), {"date": (TIME + pl.duration(hours=8)).dt.to_string("%d.%m.%Y")}),
         (("user_id", "timestamp", "event_value_in_usd"), {"user_ltv.revenue": AMOUNT.cum_sum().over(USER)}),
         (("user_id", "timestamp", "paid_amount"), {"revenue": AMOUNT.cum_sum().over(USER)}),
         (("user_id", "timestamp", "paid_amount"), {"total": AMOUNT.sum().over(USER)}),

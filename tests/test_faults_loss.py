@@ -14,7 +14,7 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.io.earlier import is_result
+from propense.io.results import is_result
 from propense.simulation.recognition import is_simulation
 
 PLACES = ["e.csv", "e.tsv.gz", "e[1].parquet", "e[1].jsonl", "e.xlsx", "e/", "sqlite:///shop.db#events"]

@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 
 from propense.errors import InputError, needing_extra
-from propense.io.earlier import is_result
 from propense.io.forking import check_fork
 from propense.io.output import Destination
 from propense.io.pieces import Scattered
+from propense.io.results import is_result
 from propense.partitions import Executor
 
 

@@ -74,7 +74,7 @@ class MatchModel(Model):
             keep_seen: List items that the user has touched too.
             source: List by one source alone.
             rank_with: A click model, whose probability becomes the score and the order.
-            at_position: Where that model takes every item to stand. By default, 1.
+            at_position: Where that model takes every item to stand. By default, the first position that it knows.
             threads: By default, all cores.
             cluster: A Dask scheduler's address or client, whose workers read the log and list.
             **columns: As for `propense.train_match`, for a log that is written otherwise.

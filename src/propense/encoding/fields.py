@@ -79,11 +79,6 @@ def guess_fields(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> 
     return tuple(Field(values.name, kind) for kind in _single_kinds(values, text, numbers, y))
 
 
-def kinds_of(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[str, ...]:
-    """Return only the kinds of `guess_fields`."""
-    return tuple(field.kind for field in guess_fields(values, numbers, y))
-
-
 def list_field(values: pl.Series) -> Field:
     """Return the reading of a column that is known to hold lists."""
     if values.dtype.is_nested():

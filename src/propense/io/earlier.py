@@ -1,23 +1,9 @@
 """Reads what a destination already holds, since a result may replace only an earlier result."""
 
 import glob
-import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
-
-_SCORE_COLUMN = re.compile(r"probability|reason_\d+|as_of")
-
-
-def is_result(columns: Sequence[str]) -> bool:
-    """Return whether these are the columns of users' scores, impressions' scores, lists of items or snapshots."""
-    if list(columns[1:2]) == ["as_of"] and (columns[-1] == "label" or {"status", "at_risk"} <= set(columns)):
-        return True
-    if list(columns[2:4]) == ["rank", "score"]:
-        return True
-    # Scores of impressions follow the input's own columns.
-    return "probability" in columns and all(map(_SCORE_COLUMN.fullmatch, columns[columns.index("probability") :]))
 
 
 def read_back(path: Path, extension: str, n_rows: int | None) -> pl.LazyFrame:

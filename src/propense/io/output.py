@@ -15,9 +15,10 @@ import pyarrow.parquet
 from propense.errors import InputError
 from propense.io.atomic import check_destination, replacing
 from propense.io.databases import Address, is_address
-from propense.io.earlier import is_result, read_back
+from propense.io.earlier import read_back
 from propense.io.ids import id_text
 from propense.io.pieces import Scattered, check_folder, write_folder
+from propense.io.results import is_result
 from propense.io.sources import Source, files, is_path
 from propense.progress import counted, note
 

@@ -15,7 +15,8 @@ from propense.arrays import Ints
 from propense.errors import InputError
 from propense.io.atomic import sync_folder
 from propense.io.ids import id_text
-from propense.io.table import Table
+from propense.io.partitioned import PartitionedPart
+from propense.io.table import Part, Table
 from propense.io.typed import TypedTable
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
@@ -25,10 +26,13 @@ _PIECE_ROWS, _PART_ROWS = 500_000, 2_000_000
 
 def pieces_of(table: Table) -> list[Table]:
     """A file each, or a run of a Parquet file's rows. They keep the table's order."""
-    parts = (
-        own for part in table.parts for own in (part.split(_PIECE_ROWS) if isinstance(part, TypedTable) else [part])
-    )
-    return [Table(table.name, [part]) for part in parts]
+    return [Table(table.name, [run]) for part in table.parts for run in _runs_of(part)]
+
+
+def _runs_of(part: Part) -> Sequence[Part]:
+    if isinstance(part, PartitionedPart):
+        return [PartitionedPart(run, part.keys) for run in _runs_of(part.part)]
+    return part.split(_PIECE_ROWS) if isinstance(part, TypedTable) else [part]
 
 
 def parts_of(ids: pl.Series, n_parts: int) -> Ints:

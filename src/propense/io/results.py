@@ -20,7 +20,13 @@ def kind_of_result(columns: Sequence[str]) -> str | None:
         return "snapshots"
     if names[:4] == ["day", "model", "rows", "predicted"]:
         return "daily history"
-    return "click scores" if names[-1:] == ["probability"] else None
+    # The scores of impressions follow the input's own columns, and a daily run adds the day to them.
+    return "click scores" if names[-1:] == ["probability"] or names[-2:] == ["probability", "as_of"] else None
+
+
+def is_result(columns: Sequence[str]) -> bool:
+    """Return whether these are the columns of a result."""
+    return kind_of_result(columns) is not None
 
 
 def is_daily_folder(folder: Path) -> bool:

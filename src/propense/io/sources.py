@@ -11,6 +11,7 @@ from propense.errors import InputError
 from propense.io.databases import Address, is_address
 from propense.io.datafile import DataFile
 from propense.io.discovery import Found, find, is_marker, reason_to_skip
+from propense.io.forking import check_fork
 from propense.io.formats import NotDataError, format_of, has_data_extension, read_file
 from propense.io.header import is_positional
 from propense.io.partitioned import partition_keys, with_keys
@@ -44,6 +45,7 @@ class _Opened:
 
 def open_table(source: Source, encoding: str | None = None, executor: Executor | None = None) -> Table:
     """Find the files and their columns. Rows are read later, in batches. On a cluster, workers open the files."""
+    check_fork()
     if isinstance(source, Table):
         return source
     if is_address(source):

@@ -1,14 +1,15 @@
 """What a column's values must be like for each role. A check returns an objection, or None if the values fit."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
 import polars as pl
 
 from propense.errors import InputError
-from propense.io.date_formats import is_text
-from propense.io.dates import TimeEvidence, time_evidence, to_milliseconds
+from propense.io.date_formats import DATE_ORDERS, is_text
+from propense.io.dates import TimeEvidence, time_evidence, to_milliseconds, to_minutes
 from propense.io.labels import LABEL_WORDS
 from propense.io.numbers import NumberColumn
 from propense.io.roles.evidence import Evidence, as_text
@@ -27,6 +28,8 @@ _FEWEST_IDS = 20
 """Fewer are tills, shops or accounts rather than people, if another column has more."""
 _FEWEST_STEPS = 10
 """Of repeated IDs or of changes within them, before a pattern in those is believed."""
+_WIDEST_OFFSET = 14
+"""In hours, between a time zone and UTC."""
 _MOST_STARS = 11
 """The values on a scale of 0 to 10, or of half stars."""
 
@@ -131,6 +134,17 @@ def check_time(candidate: Candidate) -> Objection | None:
     if 2 * text.str.contains(_LIKE_A_DATE).sum() >= len(text):
         return Objection(Severity.DOUBT, "holds no dates in a known format")
     return _NO_DATES
+
+
+def is_day_of(dates: pl.Series, times: pl.Series) -> bool:
+    """Return whether each date is the day of the time beside it, in some time zone."""
+    for order in DATE_ORDERS:
+        with suppress(InputError):
+            days, moments = (to_minutes(Batch(v.to_frame(), str), v.name, "UTC", order) for v in (dates, times))
+            hours_into_day = ((moments - days) / 60).drop_nulls()
+            if len(hours_into_day) and hours_into_day.is_between(-_WIDEST_OFFSET, 24 + _WIDEST_OFFSET).all():
+                return True
+    return False
 
 
 def _check_varies_within_owner(candidate: Candidate) -> Objection | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from propense.errors import InputError
 from propense.io.date_formats import find_date_order
 from propense.io.dates import has_time_of_day
-from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity
+from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity, is_day_of
 from propense.io.roles.evidence import Evidence
 from propense.io.roles.names import Sign, Tier, example_name, tiers_of
 from propense.io.table import Table, find_column, fold, listed
@@ -79,6 +79,8 @@ class Resolver:
     def _settle(self, role: str, advice: str) -> str:
         if self._given.get(role) is None and role not in self.settled:
             fitting = self._fitting(role)
+            if role == "time" and len(fitting) > 1:
+                fitting = self._without_days_of_another(fitting)
             if advice and len(fitting) > 1:
                 raise InputError(f"{self.table.name}: {listed(fitting)} could each be the {role} column. {advice}")
             if fitting:
@@ -127,6 +129,14 @@ class Resolver:
                     f"with --{role} ''."
                 )
         return self._least_doubtful(fallback, objections)
+
+    def _without_days_of_another(self, times: list[str]) -> list[str]:
+        """Of columns of times, leave out any that only give the day of another, as a ``date=`` folder does."""
+        if not set(times) <= set(self._common_columns):
+            return times
+        sample = self.evidence.sample(*times)
+        finer = [name for name in times if has_time_of_day(sample[name])]
+        return [name for name in times if name in finer or not any(is_day_of(sample[name], sample[f]) for f in finer)]
 
     def _judge(self, role: str, tier: Tier) -> dict[str, Objection | None]:
         """Check the values of a tier's columns. One that some files lack counts only if its name is known."""

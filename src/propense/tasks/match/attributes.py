@@ -7,7 +7,7 @@ import polars as pl
 
 from propense.arrays import Ints
 from propense.encoding.encoder import Encoder
-from propense.encoding.fields import Field, holds_dates, kinds_of
+from propense.encoding.fields import Field, guess_fields, holds_dates
 from propense.encoding.raw import Raw, to_cells
 from propense.errors import InputError
 from propense.events.interactions import Columns
@@ -38,11 +38,11 @@ class Attributes:
                 f"and the log has {listed(known.head(3).to_list())}."
             )
         fields = tuple(
-            Field(values.name, kind)
+            field
             for values in side.text
             if values.n_unique() > 1 and not holds_dates(values)
-            for kind in kinds_of(values, side.number_column(values.name), None)
-            if kind != "id" or values.n_unique() < 0.8 * len(values)
+            for field in guess_fields(values, side.number_column(values.name), None)
+            if field.kind != "id" or values.n_unique() < 0.8 * len(values)
         )
         if not fields:
             return cls()
@@ -65,9 +65,8 @@ class Attributes:
             return None
         fields = self.encoder.fields if self.encoder else ()
         needed = list(dict.fromkeys(field.column for field in fields)) or None
-        numeric = [field.column for field in fields if field.kind == "number"]
         key, before = getattr(columns, role), None if until is None else until + 1
-        return read_side_table(source, role, key, columns.users_time, columns, needed, numeric, before)
+        return read_side_table(source, role, key, columns.users_time, columns, needed, (), before)
 
     def of(self, side: SideTable | None, keys: pl.Series, until: int | Ints = LATEST) -> Described:
         """A row for each of `keys`, from its latest entry up to one time or its own. Without one, it is empty."""
