@@ -296,3 +296,92 @@ def test_a_dislike_is_no_interest_and_is_never_offered(tastes, column, like, dis
 def test_counts_of_plays_under_the_name_rating_are_no_dislikes(tastes):
     plays = np.random.default_rng(0).geometric(0.5, tastes.height)
     assert len(read_interactions(tastes.with_columns(rating=plays), Columns(), None)) == tastes.height
+
+
+@pytest.mark.parametrize(
+    ("extra", "amount"),
+    [
+        ({"total_votes": row_number() % 7, "sales_rep": row_number() % 9, "time_spent": row_number()}, ""),
+        ({"Insurance Amount": pl.lit(0)}, ""),
+        ({"Insurance Amount": row_number() % 2, "Gross": AMOUNT}, "Gross"),
+        ({"order_subtotal": AMOUNT, "order_total": AMOUNT + row_number() % 3}, "order_total"),
+        ({"amount_local": AMOUNT * 18, "amount_usd": AMOUNT}, "amount_usd"),
+    ],
+)
+def test_a_word_of_money_does_not_make_an_amount(orders, extra, amount):
+    assert read(orders.with_columns(**extra).drop(AMOUNT)).layout.amount == amount
+
+
+def test_an_orders_total_on_each_line_is_counted_once(orders):
+    lines = pl.concat([orders.with_columns(sku=pl.lit(sku), price=AMOUNT * sku / 4) for sku in (1, 3)])
+    spend = snapshots(orders, target="amount")["label"]
+    assert snapshots(lines, target="amount")["label"].equals(spend)
+    with pytest.raises(InputError, match=r"each of its lines.*--amount ''"):
+        read(lines.drop("price"))
+    assert read(lines.drop("price"), amount="").n_events == lines.height
+    assert read(pl.concat([orders.with_columns(sku=row_number())] * 2)).layout.amount == "amount"
+
+
+def test_one_id_for_all_guests_asks(orders):
+    table = orders.with_columns(billing_email=USER, user_id=pl.when(row_number() % 3 > 0).then(USER).otherwise(0))
+    with pytest.raises(InputError, match=r"'user_id' is '0' in 33%.*'billing_email'.*--user"):
+        read(table)
+    assert snapshots(table.drop(AMOUNT), user="billing_email").equals(snapshots(orders.drop(AMOUNT)))
+
+
+def test_an_id_in_one_word_replaces_an_empty_user_column(orders):
+    table = orders.with_columns(domain_userid=USER, user_id=pl.lit(None, pl.String))
+    assert read(table).layout.user == "domain_userid"
+
+
+def test_the_day_of_signing_up_is_not_the_time(orders):
+    table = orders.with_columns(created_at=TIME.min().over(USER)).rename({"timestamp": "ordered_at"})
+    assert snapshots(table).equals(snapshots(orders))
+
+
+@pytest.mark.parametrize("failure", ["voided", "wc-failed", "Card Declined"])
+def test_every_line_of_a_failed_order_is_left_out(orders, failure):
+    def with_second_lines(first_lines):
+        return pl.concat([first_lines, first_lines.select(USER, TIME)], how="diagonal").sort(TIME, maintain_order=True)
+
+    paid = orders.with_columns(status=pl.lit("paid"))
+    table = with_second_lines(pl.concat([paid, days_later(orders, status=pl.lit(failure))]))
+    assert snapshots(table).equals(snapshots(with_second_lines(orders)))
+
+
+def test_a_failed_login_beside_payments_is_a_visit(orders):
+    paid = orders.with_columns(action=pl.lit("buy"), result=pl.lit("success"))
+    logins, payments = (
+        days_later(orders, amount=pl.lit(0.0), action=pl.lit(action), result=pl.lit("failed"))
+        for action in ("login", "buy")
+    )
+    assert read(pl.concat([paid, logins, payments])).n_events == paid.height + logins.height
+
+
+@pytest.mark.parametrize(
+    ("column", "active", "passive"),
+    [
+        ("Metric", ["Placed Order", "Opened Email"], ["Dropped Email", "Received Email"]),
+        ("transaction_type", ["sale"], ["refund"]),
+        ("event", ["open", "click"], ["delivered", "sent"]),
+        ("event", ["open", "sent", "refund_policy_opened"], []),
+        ("ticket_type", ["single", "refund"], []),
+    ],
+)
+def test_passive_actions_are_found_by_their_values(orders, column, active, passive):
+    actions = pl.Series(column, np.resize([*active, *passive], orders.height))
+    assert list(read(orders.with_columns(actions)).passive_actions) == passive
+
+
+def test_the_users_rating_is_told_from_the_items_and_from_none(tastes):
+    rating = pl.when("is_liked").then(6 + row_number() % 5).when(pl.col("item_id") < 100).then(-1).otherwise(1)
+    log = tastes.with_columns(rating.alias("Book-Rating"), stars=1 + pl.col("item_id") % 5)
+    assert len(read_interactions(log, Columns(), None)) == 120 * 9
+
+
+def test_a_table_without_a_header_asks_for_all_its_columns_at_once(tastes, tmp_path):
+    path = tmp_path / "ratings.csv"
+    tastes.with_columns(is_liked=1 + 4 * pl.col("is_liked")).write_csv(path, include_header=False)
+    with pytest.raises(InputError, match=r"no header.*'3: 5'.*--user.*--item.*--rating"):
+        read_interactions(path, Columns(), None)
+    assert len(read_interactions(path, Columns(user="1", item="2", rating="3"), None)) == 120 * 8

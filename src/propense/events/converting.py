@@ -7,7 +7,9 @@ from propense.io.dates import to_milliseconds, to_minutes, with_clock
 from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.ids import check_ids, check_single_values, id_text
 from propense.io.numbers import NumberColumn
-from propense.io.roles.checks import FAILURES, currencies, words_among
+from propense.io.roles.checks import currencies
+from propense.io.roles.evidence import as_text
+from propense.io.roles.meanings import is_failure, is_purchase, rows_that_say
 from propense.io.table import Batch, Table
 
 _LARGEST_AMOUNT = 1e30
@@ -68,7 +70,7 @@ class Converter:
             faults[f"after {to_date(self._as_of)}"] = (minutes >= (self._as_of + 1) * MINUTES_A_DAY).fill_null(False)
         if "status" in names:
             reason = f"of payments that failed, by {names['status']!r} (--status '' keeps them)"
-            faults[reason] = words_among(batch.frame[names["status"]], FAILURES)
+            faults[reason] = self._failed_payments(batch.frame)
         if not faults:
             return batch, minutes, left_out
         keep = pl.repeat(True, len(minutes), eager=True)
@@ -79,6 +81,23 @@ class Converter:
             users = batch.frame[names["user"]].filter(minutes.is_null())
             left_out["with no time"] = int((users.cast(pl.String) != "").sum())
         return batch.filter(keep), minutes.filter(keep), left_out
+
+    def _failed_payments(self, frame: pl.DataFrame) -> pl.Series:
+        """Return whether each row belongs to a payment that failed."""
+        names = self._names
+        statuses = frame[names["status"]]
+        is_failed = rows_that_say(statuses, is_failure)
+        if not is_failed.any():
+            return is_failed
+        if "action" in names and (money := names.get("amount") or names.get("price")):
+            # Where a login failed, the user was there all the same.
+            has_amount = as_text(frame[money]).str.contains("[1-9]").fill_null(False)
+            is_failed &= has_amount | rows_that_say(frame[names["action"]], is_purchase)
+        has_no_status = as_text(statuses).is_null()
+        if has_no_status.any():  # A shop's export has an order's status on its first line only.
+            orders = frame.select(names[role] for role in ("user", "time", "clock") if role in names).hash_rows()
+            is_failed |= has_no_status & orders.is_in(orders.filter(is_failed).implode())
+        return is_failed
 
     def _check_currency(self, batch: Batch, amounts: pl.Series) -> None:
         if column := self._layout.currency:

@@ -10,7 +10,7 @@ import polars as pl
 
 from propense.arrays import Bools, Ints
 from propense.errors import InputError
-from propense.events.interest import is_rejection, low_ratings
+from propense.events.interest import low_ratings
 from propense.io.account import InputAccount
 from propense.io.dates import to_milliseconds, with_clock
 from propense.io.days import MILLISECONDS_A_DAY, to_date
@@ -20,6 +20,7 @@ from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.roles import Resolver
 from propense.io.roles.checks import numbers_of
+from propense.io.roles.meanings import rows_that_say, turns_down
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table
 from propense.io.vocabulary import combine, stable_hash
@@ -229,7 +230,7 @@ class _Converter:
         if "action" in names:
             check_single_values(batch, names["action"])
             reason = f"whose {names['action']!r} turns the item down (--action '' keeps them)"
-            found[reason] = is_rejection(batch.frame[names["action"]])
+            found[reason] = rows_that_say(batch.frame[names["action"]], turns_down)
         if "quantity" in names:
             found[f"with a negative {names['quantity']!r} (--quantity '' keeps them)"] = numbers["quantity"] < 0
         return {reason: rows.fill_null(False).to_numpy() for reason, rows in found.items() if rows.any()}

@@ -1,4 +1,4 @@
-"""Events that do not show that the user was there: what is done to them, and the refunds that follow a purchase."""
+"""Sets apart the refunds that follow a purchase, since they do not show that the user was there."""
 
 from dataclasses import replace
 
@@ -8,31 +8,9 @@ from propense.arrays import Bools, Ints
 from propense.compiled import kernel
 from propense.events.history import Events, Histories
 from propense.io.days import MINUTES_A_DAY
-from propense.io.roles.names import words_of
+from propense.io.roles.meanings import is_reversal
 
-_CHANNELS = frozenset(["email", "mail", "sms", "push", "notification", "newsletter", "campaign", "reminder"])
-_DELIVERIES = frozenset(["sent", "send", "delivered", "delivery", "received", "receive", "bounced", "bounce"])
-_PAYMENTS = frozenset(["payment", "charge", "invoice", "billing", "renewal"])
-_FAILURES = frozenset(["failed", "failure", "declined"])
-_REFUNDS = frozenset(["refund", "refunded", "chargeback", "退款"])
-_CANCELLATIONS = frozenset(["cancel", "canceled", "cancelled", "cancellation", "return", "returned", "退货", "取消"])
-
-
-def is_passive_action(name: str) -> bool:
-    """Return whether an action's name says that it was done to the user, as ``email_sent`` does.
-
-    Opening or clicking a message is the user's doing, and so are ``message_sent`` and ``refund_requested``.
-    """
-    words = set(words_of(name))
-    is_message = bool(words & _CHANNELS and words & _DELIVERIES)
-    is_failure = bool(words & _PAYMENTS and words & _FAILURES)
-    is_refund = bool(words & _REFUNDS) and not words & {"request", "requested", "view", "viewed", "click", "clicked"}
-    return is_message or is_failure or is_refund
-
-
-def is_reversal(name: str) -> bool:
-    """Return whether an action's name says that it undoes a purchase."""
-    return not (_REFUNDS | _CANCELLATIONS).isdisjoint(words_of(name))
+__all__ = ["is_reversal", "set_refunds_apart"]
 
 
 def set_refunds_apart(histories: Histories, is_passive: Bools) -> Histories:

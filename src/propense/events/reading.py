@@ -12,13 +12,14 @@ from propense.events.collecting import Collector
 from propense.events.converting import Converter
 from propense.events.history import EventLog, Histories, Size, action_keys
 from propense.events.layout import Layout
-from propense.events.non_visits import is_passive_action, set_refunds_apart
+from propense.events.non_visits import set_refunds_apart
 from propense.events.period import unusual_days
 from propense.events.shuffling import Shuffled
 from propense.events.survey import as_given, survey
 from propense.io.account import InputAccount
 from propense.io.days import MINUTES_A_DAY, to_date
 from propense.io.overlaps import REPEATED, without_overlaps
+from propense.io.roles.meanings import passive_among
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, listed
 from propense.partitions import Executor
@@ -125,7 +126,7 @@ def _collect(table: Table, convert: Converter, executor: Executor) -> Collector 
 
 def _passive_by_name(actions: Sequence[str]) -> tuple[str, ...]:
     """Return the actions whose names say that they are no visit, unless that is all that the log is about."""
-    passive = tuple(filter(is_passive_action, actions))
+    passive = passive_among(actions)
     return passive if len(passive) < len(list(filter(None, actions))) else ()
 
 

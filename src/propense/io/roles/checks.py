@@ -1,6 +1,6 @@
 """What a column's values must be like for each role. A check returns an objection, or None if the values fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -8,19 +8,16 @@ from enum import Enum, auto
 import polars as pl
 
 from propense.errors import InputError
-from propense.io.date_formats import DATE_ORDERS, is_text
+from propense.io.date_formats import DATE_ORDERS
 from propense.io.dates import TimeEvidence, time_evidence, to_milliseconds, to_minutes
 from propense.io.labels import LABEL_WORDS
 from propense.io.numbers import NumberColumn
 from propense.io.roles.evidence import Evidence, as_text
+from propense.io.roles.meanings import is_outcome, passive_among, rows_that_say, turns_down
 from propense.io.roles.names import Sign, currency_column, tiers_of, words_of
 from propense.io.sources import open_table
 from propense.io.table import Batch, listed
 
-FAILURES = ("failed", "failure", "fail", "declined", "denied", "rejected", "unpaid", "voided", "支付失败", "失败")
-"""The statuses of a payment that did not go through, in lower case."""
-
-_SUCCESSES = ("paid", "succeeded", "success", "successful", "complete", "completed", "captured", "approved", "settled")
 _LIKE_A_DATE = r"\d\d\d\d.*\D\d+\D|\d\D.*\D\d\d\d\d|\d+[-/]\d+[-/]\d|\D \d+:\d\d|^\d{8}"
 _LEAST_FILLED = 0.5
 """Shops have guests, so a good user column may be a quarter empty."""
@@ -28,6 +25,10 @@ _FEWEST_IDS = 20
 """Fewer are tills, shops or accounts rather than people, if another column has more."""
 _FEWEST_STEPS = 10
 """Of repeated IDs or of changes within them, before a pattern in those is believed."""
+_GUESTS = ("0", "-1", "guest", "anonymous", "unknown")
+_CROWD = 10
+"""An ID such as 0 stands for all guests if it has so many times the rows of any other."""
+_NEARLY_ALL = 0.95
 _WIDEST_OFFSET = 14
 """In hours, between a time zone and UTC."""
 _MOST_STARS = 11
@@ -96,6 +97,9 @@ def check_id(candidate: Candidate) -> Objection | None:
         return objection
     if (distinct := ids.drop_nulls().n_unique()) < min(_FEWEST_IDS, ids.count() ** 0.5):
         return Objection(Severity.DOUBT, f"has only {distinct} different values")
+    (commonest, most_rows), *others = ids.drop_nulls().alias("id").value_counts(sort=True).head(2).rows()
+    if commonest.lower() in _GUESTS and others and most_rows > _CROWD * others[0][1]:
+        return Objection(Severity.CONFLICT, f"is {commonest!r} in {most_rows / len(ids):.0%} of the rows")
     columns = [candidate.column, *filter(None, [candidate.settled.get("time")])]
     if not _repeats(candidate.evidence.sample(*columns)) and not _repeats(candidate.evidence.histories(*columns)):
         return Objection(Severity.DOUBT, "never has the same value at two times")
@@ -128,7 +132,8 @@ def check_time(candidate: Candidate) -> Objection | None:
             return _NO_DATES
         return _check_filled(as_text(values)) or _check_varies_within_owner(candidate)
     if evidence is not TimeEvidence.NONE:
-        return None
+        # In a table joined with the customers', what was created may be the account.
+        return _check_varies_within_owner(candidate) if "created" in words_of(candidate.column) else None
     # Taking what may be dates in an unknown format leads to an error that names the line and the value.
     text = as_text(values).drop_nulls()
     if 2 * text.str.contains(_LIKE_A_DATE).sum() >= len(text):
@@ -172,6 +177,10 @@ def check_amount(candidate: Candidate) -> Objection | None:
     """Require of an amount that it is a number, and the event's own rather than a total of the user's."""
     if objection := check_price(candidate):
         return objection
+    if candidate.sign is not Sign.KNOWN and (numbers_of(candidate.values).drop_nulls() == 0).all():
+        return Objection(Severity.DOUBT, "is always 0")
+    if objection := _check_differs_between_lines(candidate):
+        return objection
     columns = candidate.settled["user"], candidate.settled["time"], candidate.column
     steps = _steps(candidate.evidence.sample(*columns), candidate.date_order)
     if steps["rises"].sum() > 2 * steps["falls"].sum():
@@ -182,6 +191,37 @@ def check_amount(candidate: Candidate) -> Objection | None:
     if as_text(candidate.values).n_unique() > _FEWEST_IDS:
         return _check_varies_within_owner(candidate)
     return None
+
+
+def _check_differs_between_lines(candidate: Candidate) -> Objection | None:
+    """Object to an order's total that stands on each of its lines, which differ in their prices or their items."""
+    price = _first(candidate.all_columns, "price")
+    line = price or _first(candidate.all_columns, "item")
+    order = [candidate.settled[role] for role in ("user", "time", "clock") if role in candidate.settled]
+    if not line or line in (*order, candidate.column):
+        return None
+    amount = pl.col(candidate.column)
+
+    def has_one_amount_an_order(counted: str, lines: pl.Expr) -> bool:
+        rows = pl.DataFrame(
+            [as_text(values) for values in candidate.evidence.sample(*order, candidate.column, counted)]
+        )
+        rows = rows.drop_nulls().filter(amount.str.contains("[1-9]"))
+        n_amounts = rows.group_by(order).agg(amount.n_unique(), _lines=lines).filter(pl.col("_lines") > 1)
+        n_repeated = (n_amounts[candidate.column] == 1).sum()
+        has_many_values = rows[candidate.column].n_unique() > _FEWEST_IDS
+        return has_many_values and n_repeated >= max(_NEARLY_ALL * n_amounts.height, _FEWEST_STEPS)
+
+    # The first test needs no further column to be read, and most logs fail it.
+    if has_one_amount_an_order(candidate.column, pl.len()) and has_one_amount_an_order(line, pl.n_unique(line)):
+        return Objection(Severity.VETO if price else Severity.BLOCK, "repeats an order's total on each of its lines")
+    return None
+
+
+def is_part_of(part: pl.Series, whole: pl.Series) -> bool:
+    """Return whether one amount is smaller than another and hardly ever larger, as a subtotal is beside the total."""
+    excess = (numbers_of(whole).abs().fill_null(0) - numbers_of(part).abs().fill_null(0)).to_numpy()
+    return bool((excess > 0).any() and (excess[excess != 0] > 0).mean() >= _NEARLY_ALL)
 
 
 def check_price(candidate: Candidate) -> Objection | None:
@@ -242,9 +282,16 @@ def check_rating(candidate: Candidate) -> Objection | None:
     """Require of a rating that it is a number that users gave, and not the item's average."""
     if objection := _check_numbers(candidate):
         return Objection(Severity.VETO, objection.reason)
-    if numbers_of(candidate.values).n_unique() > _MOST_STARS and (objection := _check_varies_within_owner(candidate)):
-        return Objection(Severity.VETO, objection.reason)
+    n_values = numbers_of(candidate.values).drop_nulls().n_unique()
+    if n_values > 2 and (objection := _check_varies_within_owner(candidate)):
+        return Objection(Severity.VETO, objection.reason) if n_values > _MOST_STARS else objection
     return None
+
+
+def check_action(candidate: Candidate) -> Objection | None:
+    """Require, under a name that is only a hint, that some values are refunds, messages or dislikes."""
+    actions = as_text(candidate.values).drop_nulls().unique().to_list()
+    return None if passive_among(actions) or any(map(turns_down, actions)) else Objection(Severity.VETO, "")
 
 
 def check_label(candidate: Candidate) -> Objection | None:
@@ -257,18 +304,8 @@ def check_label(candidate: Candidate) -> Objection | None:
 def check_status(candidate: Candidate) -> Objection | None:
     """Require that a status is a payment's. Where a login or an upload failed, the user was there all the same."""
     has_amounts = "amount" in candidate.settled or "price" in candidate.settled
-    if not words_among(candidate.values, (*FAILURES, *_SUCCESSES) if has_amounts else ("paid",)).any():
-        return Objection(Severity.VETO, "")
-    return None
-
-
-def words_among(values: pl.Series, words: Sequence[str]) -> pl.Series:
-    """Return whether each value is one of some lower-case `words`, in any letter case."""
-    if not is_text(values):
-        return pl.repeat(False, len(values), eager=True)
-    distinct = values.unique().cast(pl.String)
-    spellings = distinct.filter(as_text(distinct).str.to_lowercase().is_in(words))
-    return values.cast(pl.String).is_in(spellings.implode()).fill_null(False)
+    is_telling = is_outcome if has_amounts else lambda status: words_of(status) == ("paid",)
+    return None if rows_that_say(candidate.values, is_telling).any() else Objection(Severity.VETO, "")
 
 
 CHECKS: Mapping[str, Callable[[Candidate], Objection | None]] = {
@@ -277,6 +314,7 @@ CHECKS: Mapping[str, Callable[[Candidate], Objection | None]] = {
     "time": check_time,
     "users-time": check_time,
     "clock": check_clock,
+    "action": check_action,
     "amount": check_amount,
     "price": check_price,
     "rating": check_rating,

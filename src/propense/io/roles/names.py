@@ -24,12 +24,14 @@ _EPISODES = _set(
     "event order invoice transaction txn payment charge receipt basket cart session request visit row line"
 )
 _PLACES = _set("store shop branch till terminal register site app campaign category country region zip postal channel")
-_MONEY = _set("amount amt revenue sales spend spent gmv total subtotal")
+_MONEY = _set("amount amt revenue sales spend gmv total subtotal gross")
 _PARTS_OF_A_PRICE = _set("tax taxes vat discount fee fees shipping tip refund refunded cost count quantity qty items")
 _OF_A_LIFETIME = _set("ltv clv lifetime cumulative running balance avg average mean") | _PEOPLE
 _CURRENCY = _set("currency ccy 币种")
 _CURRENCY_WORDS = _CURRENCY | {"code", "iso"}
 _ONE_CURRENCY = _set("converted base home settlement reporting usd eur gbp cny rmb jpy chf cad aud inr brl")
+_AFTER_MONEY = _ONE_CURRENCY | _set("in value paid spent net local cents")
+_KINDS = _set("type kind metric feedback")
 _CLOCK_WORDS = _set("time hour clock 时间")
 
 
@@ -43,9 +45,13 @@ def words_of(name: str) -> Words:
 def _is_id_of(nouns: frozenset[str]) -> Callable[[Words], bool]:
     """Make a test for names such as ``customer_unique_id``, but not ``customer_order_id`` or ``customer_zip_code``."""
     other_nouns = (_PEOPLE | _GOODS | _EPISODES | _PLACES) - nouns
-    return lambda words: (
-        words[-1] in _ID_WORDS | nouns and not nouns.isdisjoint(words) and other_nouns.isdisjoint(words)
-    )
+
+    def test(words: Words) -> bool:
+        if words[-1].removesuffix("id") in nouns:  # As in domain_userid.
+            words = (*words[:-1], words[-1].removesuffix("id"))
+        return words[-1] in _ID_WORDS | nouns and not nouns.isdisjoint(words) and other_nouns.isdisjoint(words)
+
+    return test
 
 
 def _is_address(kind: str) -> Callable[[Words], bool]:
@@ -58,8 +64,19 @@ def _is_id_of_something_unknown(words: Words) -> bool:
 
 
 def _is_money(words: Words) -> bool:
-    names_money = not _MONEY.isdisjoint(words) or (words[-1] == "value" and not _EPISODES.isdisjoint(words))
-    return names_money and words[-1] not in _ID_WORDS and (_PARTS_OF_A_PRICE | _OF_A_LIFETIME).isdisjoint(words)
+    """Pass names whose noun is money, such as ``net_sales`` and ``amount_paid``, but not ``total_votes``."""
+    noun = next((word for word in reversed(words) if word not in _AFTER_MONEY), "")
+    names_money = noun in _MONEY or (words[-1] == "value" and noun in _EPISODES)
+    return names_money and (_PARTS_OF_A_PRICE | _OF_A_LIFETIME).isdisjoint(words)
+
+
+def _is_converted_money(words: Words) -> bool:
+    return _is_money(words) and not _ONE_CURRENCY.isdisjoint(words)
+
+
+def _is_kind_of_event(words: Words) -> bool:
+    """Pass names such as ``transaction_type`` and ``Metric Name``, but not ``ticket_type``."""
+    return not _KINDS.isdisjoint(words) and set(words) <= _KINDS | _EPISODES | {"interaction", "record", "name"}
 
 
 @dataclass(frozen=True)
@@ -106,13 +123,14 @@ _NAMES = {
     "action": _Names(
         usual="action event event_name event_type action_type behavior behaviour behavior_type 行为 行为类型 事件 动作",
         rarer="activity activity_type task_type type",
+        hints=(_is_kind_of_event,),
     ),
     # A nested count is a property of the event or of the user, and not a number of events.
     "count": _Names(usual="count event_count n_events 次数", rarer="cnt", may_be_nested=False),
     "amount": _Names(
         usual="amount revenue spend sales dollar_value order_value purchase_amount total_amount total_price 金额",
         rarer="event_value_in_usd purchase_revenue total",
-        hints=(_is_money,),
+        hints=(_is_converted_money, _is_money),
     ),
     "quantity": _Names(usual="quantity qty 数量", rarer="units"),
     "price": _Names(usual="unit_price 单价", rarer="price 价格"),
@@ -120,7 +138,11 @@ _NAMES = {
         usual="payment_status financial_status charge_status transaction_status 支付状态",
         rarer="status order_status state outcome result 状态",
     ),
-    "rating": _Names(usual="rating ratings stars 评分", rarer="user_rating star_rating review_score overall"),
+    "rating": _Names(
+        usual="rating ratings stars 评分",
+        rarer="user_rating star_rating review_score overall",
+        hints=(lambda words: words[-1] in ("rating", "stars") and (_OF_A_LIFETIME - _PEOPLE).isdisjoint(words),),
+    ),
     "label": _Names(
         usual="label click clicked is_click is_clicked 点击 是否点击 标签",
         rarer="target y converted conversion clk is_clk",

@@ -6,8 +6,8 @@ from functools import cached_property
 from propense.errors import InputError
 from propense.io.date_formats import find_date_order
 from propense.io.dates import has_time_of_day
-from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity, is_day_of
-from propense.io.roles.evidence import Evidence
+from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity, is_day_of, is_part_of
+from propense.io.roles.evidence import Evidence, as_text
 from propense.io.roles.names import Sign, Tier, example_name, tiers_of
 from propense.io.table import Table, find_column, fold, listed
 
@@ -52,7 +52,9 @@ class Resolver:
     @cached_property
     def evidence(self) -> Evidence:
         """The table's values, read on first use."""
-        open_roles = [role for role, name in self._given.items() if name is None and role in CHECKS]
+        open_roles = [
+            role for role, name in self._given.items() if name is None and role in CHECKS and role != "action"
+        ]
         tiers = [tier for role in open_roles for tier in tiers_of(self.table.columns, role)]
         likely = {*self.settled.values(), *(name for tier in tiers if tier.sign is Sign.KNOWN for name in tier.columns)}
         return Evidence(self.table, [name for name in self._common_columns if name in likely])
@@ -65,11 +67,26 @@ class Resolver:
         """Return the column of a role that the table cannot do without."""
         if column := self._settle(role, advice=f"Choose one with --{role}."):
             return column
+        if self.table.columns == [str(place + 1) for place in range(len(self.table.columns))]:
+            raise InputError(self._ask_for_positions(role))
         names = [name for tier in self._tiers(role) for name in tier.columns if name in self.passed_over]
         reasons = "".join(f" {name!r} {self.passed_over[name]}." for name in names[:3])
         raise InputError(
             f"{self.table.name}: no column has both a usual name for the {role}, such as {example_name(role)!r}, and "
             f"values that fit.{reasons} Name it with --{role}. The columns are: {listed(self.table.columns)}."
+        )
+
+    def _ask_for_positions(self, role: str) -> str:
+        """Ask for all roles at once, since without a header an optional one would be passed over in silence."""
+        found = "".join(f" Column {column} is the {name}." for name, column in self.settled.items())
+        open_roles = [name for name, column in self._given.items() if column is None and name not in self.settled]
+        options = ", ".join(f"--{name}" for name in open_roles if name not in (role, "currency"))
+        others = f", and likewise each of these that the table has: {options}" if options else ""
+        first_row = self.evidence.sample(*self._common_columns).head(1)
+        cells = [f"{values.name}: {cell or ''}" for values in first_row for cell in as_text(values)]
+        return (
+            f"{self.table.name} has no header, so its columns go by position: {listed(cells)}.{found} "
+            f"Give the {role}'s position with --{role}{others}."
         )
 
     def find(self, role: str, *, asks: bool = True) -> str:
@@ -118,7 +135,7 @@ class Resolver:
             objections |= {name: objection for name, objection in verdicts.items() if objection}
             if fitting := [name for name, objection in verdicts.items() if not objection]:
                 self._refuse_conflict(role, fitting, objections)
-                return fitting
+                return self._without_parts(fitting) if role == "amount" and tier.sign is Sign.HINT else fitting
             takeable = [name for name in verdicts if objections[name].severity in (Severity.DOUBT, Severity.CONFLICT)]
             if tier.sign is Sign.KNOWN and not fallback:
                 fallback = takeable
@@ -138,11 +155,19 @@ class Resolver:
         finer = [name for name in times if has_time_of_day(sample[name])]
         return [name for name in times if name in finer or not any(is_day_of(sample[name], sample[f]) for f in finer)]
 
+    def _without_parts(self, amounts: list[str]) -> list[str]:
+        """Of columns of money, leave out any that is a part of another, as a subtotal is."""
+        if len(amounts) == 1:
+            return amounts
+        sample = self.evidence.sample(*amounts)
+        wholes = [name for name in amounts if not any(is_part_of(sample[name], other) for other in sample)]
+        return wholes or amounts
+
     def _judge(self, role: str, tier: Tier) -> dict[str, Objection | None]:
         """Check the values of a tier's columns. One that some files lack counts only if its name is known."""
         readable = [name for name in tier.columns if name in self._common_columns]
         verdicts: dict[str, Objection | None] = dict.fromkeys(tier.columns if tier.sign is Sign.KNOWN else readable)
-        if role not in CHECKS or not readable:
+        if role not in CHECKS or not readable or (role == "action" and tier.sign is Sign.KNOWN):
             return verdicts
         self.evidence.sample(*readable)  # One reading for the whole tier.
         for name in readable:
