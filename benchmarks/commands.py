@@ -59,9 +59,11 @@ def request_milliseconds(task, data):
     users = table["user_id"].unique(maintain_order=True)[:50]
     requests = [table.filter(user_id=user).head(1 if task == "clicks" else 1000).to_dicts() for user in users]
 
+    as_of = str(table["timestamp"].max())[:10] if task == "activity" else None
+
     def seconds(rows):
         started = time.perf_counter()
-        live.score(rows, as_of=str(table["timestamp"].max())[:10] if task == "activity" else None)
+        live.score(rows, as_of=as_of)
         return time.perf_counter() - started
 
     return 1000 * statistics.median(map(seconds, requests))
