@@ -32,7 +32,8 @@ def predictions(log, cutoff):
     """Every method's probability for each user known at the cutoff, and Propense's seconds."""
     users, scores = peers(normalise(log), (cutoff - dt.date(1970, 1, 1)).days)
     started = time.perf_counter()
-    ours = propense.train_activity(log, as_of=cutoff).score(log, as_of=cutoff)
+    # The baselines' label counts a refund as a return, and so must ours.
+    ours = propense.train_activity(log, as_of=cutoff, all_visits=True).score(log, as_of=cutoff)
     seconds = time.perf_counter() - started
     ours = ours.select(user=pl.col("user_id").cast(pl.String), propense="probability")
     table = users.select("user", "y").with_columns(**scores).join(ours, on="user")

@@ -75,8 +75,8 @@ def test_a_running_total_is_no_amount_and_the_account_says_so(orders):
 
 @pytest.mark.parametrize(
     "amount",
-    [pl.lit(20), 10 + TIME.dt.month(), 10 + 20 * (TIME.dt.month() > 3), USER.rank("dense") * 1.5],
-    ids=["one price", "rising prices", "an upgrade", "a price a user"],
+    [pl.lit(20), 10 + TIME.dt.month(), 10 + 20 * (TIME.dt.month() > 3), USER.rank("dense") * 1.5, row_number() + 1],
+    ids=["one price", "rising prices", "an upgrade", "a price a user", "inflation"],
 )
 def test_prices_that_never_fall_are_amounts(orders, amount):
     assert read(orders.with_columns(amount=amount)).layout.amount == "amount"

@@ -25,12 +25,12 @@ from propense.api.loading import load
 from propense.errors import InputError
 from propense.events.history import EventLog
 from propense.events.layout import Layout
-from propense.events.non_visits import is_reversal
 from propense.events.reading import read_log
 from propense.features.question import Question, among
 from propense.features.snapshots import Snapshots
 from propense.health.findings import Health
 from propense.io.days import to_day
+from propense.io.roles.meanings import is_reversal
 from propense.io.sources import Source
 from propense.metrics.scorecard import Decision
 from propense.partitions import Executor

@@ -8,9 +8,6 @@ from propense.arrays import Bools, Ints
 from propense.compiled import kernel
 from propense.events.history import Events, Histories
 from propense.io.days import MINUTES_A_DAY
-from propense.io.roles.meanings import is_reversal
-
-__all__ = ["is_reversal", "set_refunds_apart"]
 
 
 def set_refunds_apart(histories: Histories, is_passive: Bools) -> Histories:

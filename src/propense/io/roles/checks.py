@@ -263,6 +263,8 @@ def _steps(rows: pl.DataFrame, date_order: str | None) -> pl.DataFrame:
     frame = pl.DataFrame({"user": as_text(user), "time": times, "amount": numbers_of(amount)}).drop_nulls()
     value = pl.col("amount")
     by_time = frame.filter(value > 0).group_by("user", "time").agg(value.max()).sort("time")
+    if 10 * (by_time["amount"].diff() < 0).sum() < by_time.height and by_time.height > 2 * _FEWEST_STEPS:
+        by_time = by_time.clear()  # What rises from one user's row to another's is a price, and nobody's total.
     return by_time.group_by("user").agg(
         rises=(value.diff() > 0).sum(), falls=(value.diff() < 0).sum(), growth=value.last() / value.first()
     )
