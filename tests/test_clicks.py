@@ -1,6 +1,6 @@
 """Click models, from a table to scores."""
 
-import logging
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -30,7 +30,8 @@ SETTINGS = [
 
 
 def saved(model, path):
-    model.save(path)
+    """The file without the accounts, which name the input."""
+    type(model)(replace(model.fitted, accounts=())).save(path)
     return path.read_bytes()
 
 
@@ -277,22 +278,18 @@ def test_a_huge_number_among_small_ones(impressions, settings):
     assert dirty.log_loss.value < 1.01 * clean.log_loss.value
 
 
-def test_whole_numbers_are_told_apart_and_can_be_overridden(caplog):
-    caplog.set_level(logging.INFO, "propense")
+def test_whole_numbers_are_told_apart_and_can_be_overridden():
     rng = np.random.default_rng(0)
     age, shop = rng.integers(18, 80, 8000), rng.integers(100, 300, 8000)
     z = (age - 50) / 15 + rng.normal(0, 1, 300)[shop]
     table = pl.DataFrame({"age": age, "shop": shop, "income": rng.integers(10**6, size=8000), "y": rng.logistic(z) > 0})
-    propense.train_clicks(table, model="lr")
-    assert {"Read as both IDs and numbers: 'age'.", "Read as IDs: 'shop'.", "Read as numbers: 'income'."} <= set(
-        caplog.messages
-    )
-    propense.train_clicks(table, model="lr", ids="age", numbers="shop")
-    assert {"Read as IDs: 'age'.", "Read as numbers: 'shop', 'income'."} <= set(caplog.messages)
+    columns = propense.train_clicks(table, model="lr").accounts[0].columns
+    assert columns == {"age": "both IDs and numbers", "shop": "IDs", "income": "numbers", "y": "label"}
+    columns = propense.train_clicks(table, model="lr", ids="age", numbers="shop").accounts[0].columns
+    assert columns == {"age": "IDs", "shop": "numbers", "income": "numbers", "y": "label"}
 
 
 def test_columns_that_start_empty_or_are_spelled_otherwise(impressions, caplog):
-    caplog.set_level(logging.INFO, "propense")
     table = (
         impressions.early.head(6000)
         .with_columns(
@@ -304,9 +301,7 @@ def test_columns_that_start_empty_or_are_spelled_otherwise(impressions, caplog):
         .drop("timestamp")
     )
     model = propense.train_clicks(table, model="lr")
-    assert {"Read as numbers: 'price'.", "Read as lists: 'interests'.", "Read as times: 'hour'."} <= set(
-        caplog.messages
-    )
+    assert [model.accounts[0].columns[name] for name in ("price", "interests", "hour")] == ["numbers", "lists", "time"]
     assert "the latest rows" in model.summary()
     respelled = table.with_columns(pl.col("on_phone").cast(pl.String).str.to_titlecase())
     assert np.array_equal(chances(model, respelled), chances(model, table))

@@ -342,3 +342,136 @@ def test_a_users_long_list_is_not_copied_for_each_candidate(name, in_side_table,
         scores, peak = peak_megabytes(lambda: model.score(rows, reasons=1, **sides))
         assert peak < 30
         assert scores["reason_1"].unique().to_list() == [few["reason_1"][0]]
+
+
+def timed():
+    """Impressions of twelve days in order, which are clicked in the evening."""
+    rng = np.random.default_rng(2)
+    seconds = 1_780_012_800 + np.sort(rng.integers(0, 12 * 86_400, ROWS))
+    times = pl.from_epoch(pl.Series(seconds), "s").dt.to_string("%Y-%m-%d %H:%M:%S")
+    return clicks(np.where(seconds % 86_400 > 60_000, 1, -2), date=times, ad_id=rng.integers(0, 50, ROWS))
+
+
+def in_two_columns(table, column="date"):
+    return table.drop(column).with_columns(date=table[column].str.head(10), time=table[column].str.slice(11))
+
+
+def written(folder, **tables):
+    folder.mkdir()
+    for name, table in tables.items():
+        table.write_csv(folder / f"{name}.csv")
+    return folder
+
+
+@pytest.mark.parametrize("options", [QUICK, ONLINE])
+def test_the_account_is_kept_and_each_line_is_printed_once(options, caplog):
+    table = clicks(time=np.arange(ROWS) / 7, user_id=np.arange(ROWS) % 90, id=np.arange(ROWS), note=["x"] * ROWS)
+    table = table.with_columns(click=pl.when(ROW >= 5).then("click"))
+    users = pl.DataFrame({"user_id": range(90), "plan": ["a", "b"] * 45})
+    caplog.set_level("INFO", "propense")
+    model = propense.train_clicks(table, users=users, ignore="note", **options)
+    main, side = model.accounts
+    assert (main.rows_used, main.left_out) == (ROWS - 5, {"with no label": 5})
+    assert main.columns == {
+        "click": "label",
+        "site": "IDs",
+        "time": "numbers (passed over, as it holds no dates)",
+        "user_id": "user",
+        "id": "not used: row numbers",
+        "note": "not used: --ignore",
+    }
+    assert (side.rows_used, side.columns) == (90, {"user_id": "user", "plan": "IDs"})
+    assert [caplog.messages.count(line) for line in main.summary().splitlines()] == [1] * 4
+    model.score(table.head(7), users=users)
+    assert "Read the table: all 7 rows used." in caplog.messages
+
+
+@pytest.mark.parametrize(("offset", "zone"), [("", "UTC"), ("+02:00", "Asia/Shanghai")])
+def test_a_date_and_a_clock_give_the_model_of_one_time(offset, zone):
+    one = timed().with_columns(pl.col("date") + offset)
+    two = in_two_columns(one)
+    twin, model = (propense.train_clicks(table, timezone=zone, **QUICK) for table in (one, two))
+    expected = chances(twin, one)
+    assert model.test.auc.value > 0.7
+    assert model.score(two).drop("probability").equals(two)
+    for trained, table in (model, two), (model, one), (model, one.rename({"date": "timestamp"})), (twin, two):
+        np.testing.assert_array_equal(chances(trained, table), expected)
+        live, rows = trained.live(), table.head(3).to_dicts()
+        assert [row["probability"] for row in live.score(rows)] == pytest.approx(expected[:3], abs=1e-6)
+        ranked = live.rank(
+            {name: value for name, value in rows[0].items() if name != "site"}, [{"site": one["site"][0]}]
+        )
+        assert ranked[0]["probability"] == pytest.approx(expected[0], abs=1e-6)
+    with pytest.raises(InputError, match="no time of day"):
+        model.score(two.drop("time"))
+
+
+@pytest.mark.parametrize("options", [QUICK, ONLINE, QUICK | {"max_rows": 1500, "model": "tree", "set": {}}])
+def test_overlapping_files_give_the_model_of_one_copy(options, tmp_path):
+    table = timed().with_row_index("id")
+    folder = written(tmp_path / "both", a=table[:2000], b=table[1200:], c=table[1200:])
+    model, twin = (propense.train_clicks(source, **options) for source in (folder, written(tmp_path / "one", a=table)))
+    np.testing.assert_array_equal(chances(model, table), chances(twin, table))
+    assert model.accounts[0].left_out["that another file has too"] == 800 + 1800
+    assert model.score(folder).height == 2000 + 2 * 1800
+
+
+def test_resuming_and_evaluating_read_one_copy_of_either_form_of_time(tmp_path):
+    table = timed()
+    model, later = propense.train_clicks(table[:1500], **ONLINE), in_two_columns(table[1500:])
+    folder = written(tmp_path / "later", a=later[:1000], b=later[500:])
+    assert model.evaluate(folder) == model.evaluate(table[1500:])
+    resumed, twin = (propense.train_clicks(source, resume=model) for source in (folder, table[1500:]))
+    np.testing.assert_array_equal(chances(resumed, table), chances(twin, table))
+    assert resumed.accounts[0].rows_used == 1500
+
+
+def test_a_copy_is_known_without_times_and_on_a_cluster(tmp_path):
+    table = clicks(ad_id=np.arange(ROWS) % 37)
+    folder = written(tmp_path / "ads", a=table[:1000], b=table[1000:], c=table[1000:])
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "dashboard_address": "127.0.0.1:0"}
+    with Client(host="127.0.0.1", protocol="tcp", set_as_default=False, **options) as client:
+        assert propense.train_clicks(folder, cluster=client, **QUICK).fitted.training.rows == ROWS
+
+
+def test_parts_whose_few_columns_make_rows_equal_keep_them_all(tmp_path):
+    table = timed().select("click", "site", pl.col("date").str.head(10))
+    folder = written(tmp_path / "parts", a=table.filter(ROW % 10 > 0), b=table.filter(ROW % 10 == 0))
+    assert propense.train_clicks(folder, **QUICK).accounts[0].rows_used == ROWS
+
+
+def test_daily_reads_one_copy_with_its_clock(tmp_path):
+    table = timed()
+    two = in_two_columns(table)
+    sources = written(tmp_path / "both", a=two[:2000], b=two[1200:]), written(tmp_path / "one", a=table)
+    for source in sources:
+        propense.daily(source, dir=tmp_path / f"{source.name}-daily", label="click", time="date", **QUICK)
+    model, twin = (propense.load(tmp_path / f"{source.name}-daily" / "model.propense") for source in sources)
+    np.testing.assert_array_equal(chances(model, table), chances(twin, table))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_time"),
+    [
+        ("time", 1_100_000_000 + 600 * np.arange(ROWS), True),
+        ("time", np.arange(ROWS) % 700, False),
+        ("time", np.arange(ROWS) * 28, False),
+        ("shown", (np.datetime64("2026-01-01") + np.arange(ROWS) // 100).astype(str), True),
+        ("joined", (np.datetime64("2026-01-01") + np.arange(ROWS) % 90).astype(str), False),
+        ("released", (np.datetime64("2026-01-01") + np.arange(ROWS) % 47).astype(str), False),
+    ],
+)
+def test_the_time_is_known_by_its_values(name, values, is_time):
+    table = clicks(user_id=np.arange(ROWS) % 90, item_id=np.arange(ROWS) % 47, **{name: values}).rename(
+        {"click": "clk"}
+    )
+    schema = propense.train_clicks(table, **QUICK).fitted.schema
+    assert (schema.label, schema.time) == ("clk", name if is_time else "")
+
+
+def test_libsvm_files_in_key_value_folders_are_libsvm(tmp_path):
+    for site, rows in clicks(x=np.arange(ROWS) % 9).group_by("site"):
+        (folder := tmp_path / f"site={site[0]}").mkdir()
+        (folder / "part.svm").write_text("".join(f"{click:d} {x}:1 20:0.5\n" for click, _, x in rows.rows()))
+    model = propense.train_clicks(tmp_path, **QUICK)
+    assert (kinds(model, "features"), kinds(model, "site")) == (["sparse"], ["id"])

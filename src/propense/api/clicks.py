@@ -21,12 +21,13 @@ from propense.partitions import Executor
 from propense.progress import inform
 from propense.resampling import Plan
 from propense.tasks.clicks import train as training
+from propense.tasks.clicks.accounts import accounts_of, log_accounts
 from propense.tasks.clicks.contest import contest
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import study
 from propense.tasks.clicks.opening import MAX_ROWS, Opened, open_labelled, sample_of, with_revisions, with_structure
 from propense.tasks.clicks.reading import Impressions, chunks
-from propense.tasks.clicks.schema import Asked, Schema
+from propense.tasks.clicks.schema import Asked
 from propense.tasks.comparing import compare
 from propense.tasks.comparison import Comparison
 from propense.training.settings import Learner
@@ -40,6 +41,7 @@ def train_clicks(
     label: str | None = None,
     model: str = "auto",
     time: str | None = None,
+    clock: str | None = None,
     group: str | None = None,
     position: Names = None,
     user_features: Names = None,
@@ -74,6 +76,7 @@ def train_clicks(
         model: ``auto`` (a blend), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr``, ``mlr``, ``tree``, ``forest``, ``mlp``,
             ``average`` or ``stack``.
         time: Splits follow this column.
+        clock: The time of day, where `time` holds only dates. The two are read as one time.
         group: The page, request or session. Its rows stay together, and it is never a feature.
         position: Columns that enter LR and MLR only as a bias factor.
         user_features: The columns that MLR's gates read, under the structure prior.
@@ -108,7 +111,7 @@ def train_clicks(
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
     sides, most = {USERS: users, ITEMS: items}, checked_max_rows(max_rows) or MAX_ROWS
     asked = _asked(
-        label, time, group, user, item, users_time, position, user_features, ignore, ids, numbers, lists, trust
+        label, time, group, user, item, users_time, position, user_features, ignore, ids, numbers, lists, trust, clock
     )[0]
     if resume is not None:
         if cluster is not None:
@@ -142,7 +145,8 @@ def check_clicks(
     (asked, written), executor = _asked(**columns), Executor.local(threads)
     source = open_table(table, written.encoding)
     opened = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
-    schema, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
+    opened, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
+    source, schema = opened.reader.table, opened.schema
     frames = (batch.frame for batch in chunks(source, source.columns))
     return study(sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed)).health
 
@@ -177,7 +181,8 @@ def compare_clicks(
     )
     plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
     opened = open_labelled(open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor)
-    schema, rows, seen = _sampled(opened, checked_max_rows(max_rows) or MAX_ROWS, seed, executor)
+    opened, rows, seen = _sampled(opened, checked_max_rows(max_rows) or MAX_ROWS, seed, executor)
+    schema = opened.schema
     if len(rows) < seen:
         inform(f"Comparing on a sample of {len(rows):,} of the {seen:,} rows (--max-rows).")
     study(rows, "", [opened.head], opened.head.height, schema, seed).health.enforce()
@@ -185,12 +190,13 @@ def compare_clicks(
     return compare(contest(rows, schema, learners, plan, executor), learners, plan, decision, executor)
 
 
-def _sampled(opened: Opened, size: int, seed: int, executor: Executor) -> tuple[Schema, Impressions, int]:
-    """Return the schema once all rows are read, about `size` of the rows, and how many there were."""
+def _sampled(opened: Opened, size: int, seed: int, executor: Executor) -> tuple[Opened, Impressions, int]:
+    """Return the table as it is settled once all rows are read, about `size` of the rows, and how many there were."""
 
-    def draw(opened: Opened) -> tuple[Schema, Impressions, int]:
+    def draw(opened: Opened) -> tuple[Opened, Impressions, int]:
         sample, seen, _ = sample_of(opened.rows, size, seed)
-        return opened.schema, sample, seen
+        log_accounts(accounts_of(opened.reader, opened.kinds))
+        return opened, sample, seen
 
     return with_revisions(opened, draw, executor)
 
@@ -199,11 +205,11 @@ def _asked(
     label: str | None = None, time: str | None = None, group: str | None = None, user: str | None = None,
     item: str | None = None, users_time: str | None = None, position: Names = None, user_features: Names = None,
     ignore: Names = None, ids: Names = None, numbers: Names = None, lists: Names = None, trust: Names = None,
-    **notation: str | None,
+    clock: str | None = None, **notation: str | None,
 ) -> tuple[Asked, Notation]:  # fmt: skip
     positions = None if position is None else column_names(position)
     listed = map(column_names, (user_features, ignore, ids, numbers, lists, trust))
-    return Asked(label, time, group, user, item, users_time, positions, *listed), Notation().changed(notation)
+    return Asked(label, time, clock, group, user, item, users_time, positions, *listed), Notation().changed(notation)
 
 
 def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trained: Fitted) -> None:
@@ -214,7 +220,7 @@ def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trai
     changed += ["members"] * (learner.members not in ((), before.members)) + ["tune"] * (learner.tune > before.tune)
     changed += ["calibration"] * (learner.calibration not in ("platt", before.calibration))
     changed += ["keep-negatives"] * (keep_negatives not in (1, trained.keep_negatives))
-    for role in "label", "time", "group":
+    for role in "label", "time", "clock", "group":
         changed += [role] * (fold(getattr(asked, role) or getattr(schema, role)) != fold(getattr(schema, role)))
     for option, holds in (
         ("ignore", lambda fields: not fields),

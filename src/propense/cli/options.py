@@ -122,6 +122,7 @@ LOG: Group = {
 IMPRESSIONS: Group = {
     "label": _column("Whether the row was clicked."),
     "time": _column("When. Splits follow it."),
+    **_CLOCK,
     "group": _column("The page, request or session. Never a feature."),
     "position": _column("Where the item was shown.", "COLS"),
     "user_features": _column("What MLR's gates read: the structure prior.", "COLS"),

@@ -10,7 +10,6 @@ import polars as pl
 from propense.arrays import Floats
 from propense.encoding.lists import COMMAS, as_lists, guess_separators, has_counts, stated_separators
 from propense.encoding.tolerance import STRAY_SHARE, are_placeholders, parse_numbers
-from propense.io.date_formats import formats_of
 from propense.io.dates import TimeEvidence, time_evidence
 from propense.io.ids import id_text
 from propense.io.numbers import NumberColumn
@@ -28,7 +27,7 @@ _QUANTITY_NAME = (
     r"|price|amount|cost|income|count|cnt|total|views|likes|followers)$|^(n|num|duration|price)_"
 )
 _NUMBER_LIKE = r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$"
-_JUDGED_CELLS, _GLANCED_CELLS = 2000, 30
+_JUDGED_CELLS = 2000
 _LEAST_SURPRISE = 3.5
 """In standard deviations. Chance gives that in fewer than one column of a thousand."""
 _FEW_VALUES = 20
@@ -181,10 +180,5 @@ def holds_dates(values: pl.Series) -> bool:
     """Return whether a column holds dates. Eight digits are Avazu's ``14102100`` only under its name, ``hour``."""
     if values.dtype in (pl.Date, pl.Datetime):
         return True
-    # Most columns of text are plainly no dates, and a few cells show that at a fraction of the cost.
-    if values.dtype == pl.String and not any(
-        cell.replace(".", "").isdigit() or formats_of(cell, "ymd") for cell in filled_cells(values, _GLANCED_CELLS)
-    ):
-        return False
     evidence = time_evidence(values)
     return evidence is TimeEvidence.DATES or (evidence is TimeEvidence.PLAUSIBLE and values.name == "hour")

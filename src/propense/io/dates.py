@@ -1,6 +1,7 @@
 """Time columns, as minutes since 1970 on the clock of the chosen time zone."""
 
 import datetime as dt
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,11 +34,14 @@ _OFFSET = rf"({_HOUR}) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 _NO_SHIFT = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
 _VERSION, _PADDED = r"^\d{1,2}\.\d{1,2}\.\d{1,2}$", r"^\d\d\.\d\d\.\d\d$"
 """``5.9.26`` may be a date, but is more often the version of an app. ``05.09.26`` is a date."""
-_SAMPLE_SIZE = 300
+_SAMPLE_SIZE, _GLANCED_CELLS = 300, 12
+_PLACEHOLDERS = (*MISSING, "0", "-1")
 _LEAST_SHARE = 0.8
 """The share of a sample that must agree with a verdict, which leaves room for a few bad cells in a short one."""
 _USUAL_YEARS = 1973, 2099
 """Numbers that give other years are hardly times. Seconds since 1970 reach nine digits in 1973."""
+_SMALLEST_TIME = 1000
+"""A smaller number is a time of those years in no unit, not even in days since 1970."""
 _DAYS_OF_BARE_CLOCKS = [dt.date(1899, 12, 30), dt.date(1899, 12, 31), dt.date(1900, 1, 1)]
 """The dates that spreadsheets, SQL Server and pandas put before a time of day that has none."""
 
@@ -260,6 +264,8 @@ def time_evidence(values: pl.Series) -> TimeEvidence:
 
     A few bad cells or placeholders among the values do not change the verdict.
     """
+    if is_text(values) and _is_plainly_no_time(values):
+        return TimeEvidence.NONE
     sample = _sample(values)
     if sample.is_empty():
         return TimeEvidence.NONE
@@ -277,6 +283,20 @@ def time_evidence(values: pl.Series) -> TimeEvidence:
     if is_text(sample) and sample.str.contains(_VERSION).all() and not sample.str.contains(_PADDED).all():
         return TimeEvidence.PLAUSIBLE
     return TimeEvidence.DATES
+
+
+def _is_plainly_no_time(text: pl.Series) -> bool:
+    """Glance at a few cells. Most columns of text hold no times, and that shows it at a fraction of the cost."""
+    filled = text.drop_nulls()
+    cells = [cell.strip() for cell in filled.gather_every(len(filled) // _GLANCED_CELLS + 1)]
+    cells = [cell for cell in cells if cell and cell.lower() not in _PLACEHOLDERS]
+    return 2 * len(cells) > _GLANCED_CELLS and not any(map(_may_be_time, cells))
+
+
+def _may_be_time(cell: str) -> bool:
+    if re.match(_NUMBER, cell):
+        return abs(float(cell)) >= _SMALLEST_TIME
+    return bool(formats_of(cell, "ymd")) or is_clock_time(cell)
 
 
 def has_time_of_day(values: pl.Series) -> bool:
@@ -300,7 +320,7 @@ def _sample(values: pl.Series) -> pl.Series:
         sample = sample.sample(_SAMPLE_SIZE, seed=0)
     if is_text(sample):
         sample = stripped(sample).drop_nulls()
-        sample = sample.filter(~sample.str.to_lowercase().is_in([*MISSING, "0", "-1"]))
+        sample = sample.filter(~sample.str.to_lowercase().is_in(_PLACEHOLDERS))
         if not _is_numeric_text(sample):
             return sample
     elif not sample.dtype.is_numeric():

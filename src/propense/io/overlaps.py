@@ -16,6 +16,9 @@ _LEAST_SHARED = 0.95
 """Of the rows in a stretch of time. The rest may have arrived late, between the two exports."""
 _FEWEST_SHARED = 3
 _FALSE_ALARMS = 0.01
+_MOST_CHANCE = 0.8
+"""Where a new row is likelier than this to equal an earlier one anyway, sharing 95% of the rows proves nothing."""
+_SKETCHED_ROWS = 50_000
 
 
 def has_doubled_stretch(times: Ints, fingerprints: Ints) -> bool:
@@ -45,7 +48,8 @@ def without_overlaps(
     Args:
         table: A table of several files.
         columns: The columns that `identify` needs.
-        identify: Gives the time and a fingerprint of each row of a batch. Rows without a time are kept.
+        identify: Gives the time and a fingerprint of each row of a batch. Rows without a time are kept, unless
+            their whole file is a copy.
 
     Returns:
         The table without those rows, and their number.
@@ -55,22 +59,100 @@ def without_overlaps(
         for number, part in enumerate(table.parts)
         for batch in Table(table.name, [part]).batches(columns)
     ]
+    rows = pl.concat(frames)
+    parts, repeats = list(table.parts), _repeats_by_part(rows)
+    for number, positions in repeats.items():
+        parts[number] = _WithoutRows(parts[number], positions, is_copy=len(positions) == (rows["part"] == number).sum())
+    return replace(table, parts=parts), sum(map(len, repeats.values()))
+
+
+def without_copies(table: Table) -> Table:
+    """Leave out the files of which `without_overlaps` has kept no row."""
+    return replace(table, parts=[part for part in table.parts if not (isinstance(part, _WithoutRows) and part.is_copy)])
+
+
+def _repeats_by_part(rows: pl.DataFrame) -> dict[int, Ints]:
+    """Return the positions of the rows to drop from each file, given every row's ``part``, ``time`` and ``row``."""
+    rows = rows.with_columns(position=pl.int_range(pl.len()).over("part"))
+    # A copy of a whole file has the same rows in the same order, and is known even without times.
+    digest = (pl.struct("time", "row", "position").hash() // 2**32).sum()
+    files = rows.group_by("part").agg(pl.len(), digest=digest).sort("part")
+    copies = files.filter(~pl.struct("len", "digest").is_first_distinct(), pl.col("len") >= _FEWEST_SHARED)
+    dropped = {number: np.arange(n_rows) for number, n_rows, _ in copies.rows()}
+
+    rows = rows.filter(~pl.col("part").is_in(list(dropped))).drop_nulls("time")
     # The second of two equal rows in one file is repeated only by the second in another.
-    rows = pl.concat(frames).with_columns(
-        position=pl.int_range(pl.len()).over("part"), occurrence=pl.int_range(pl.len()).over("part", "time", "row")
-    )
-    rows = rows.drop_nulls("time").with_columns(is_repeat=~pl.struct("time", "row", "occurrence").is_first_distinct())
-    parts, n_dropped = list(table.parts), 0
+    occurrence = pl.int_range(pl.len()).over("part", "time", "row")
+    if not rows.select(pl.struct("time", "row").is_duplicated().any()).item():
+        return dropped
+    rows = rows.with_columns(occurrence=occurrence)
+    rows = rows.with_columns(is_repeat=~pl.struct("time", "row", "occurrence").is_first_distinct())
     for (number,), repeats in rows.filter("is_repeat").partition_by("part", as_dict=True).items():
+        if repeats.height < _FEWEST_SHARED:
+            continue
         span = rows.filter(pl.col("time").is_between(repeats["time"].min(), repeats["time"].max()))
-        in_part = (span["part"] == number).sum()
-        in_earlier = ((span["part"] < number) & ~span["is_repeat"]).sum()
-        # Of one day that is cut in two, the smaller half may well have only users that the larger has too.
-        compared = min(in_part, in_earlier) if repeats["time"].n_unique() > 1 else max(in_part, in_earlier)
-        if repeats.height >= max(_LEAST_SHARED * compared, _FEWEST_SHARED):
-            parts[number] = _WithoutRows(parts[number], repeats["position"].to_numpy())
-            n_dropped += repeats.height
-    return replace(table, parts=parts), n_dropped
+        earlier = span.filter(pl.col("part") < number, ~pl.col("is_repeat"))
+        if _is_same_stretch(span.filter(pl.col("part") == number), earlier, repeats):
+            dropped[number] = repeats["position"].to_numpy()
+    return dropped
+
+
+def _is_same_stretch(later: pl.DataFrame, earlier: pl.DataFrame, repeats: pl.DataFrame) -> bool:
+    """Return whether the rows that a file and the earlier ones have for a stretch of time are one export twice."""
+    n_times = repeats["time"].n_unique()
+    # Of one day that is cut in two, the smaller half may well have only users that the larger has too.
+    compared = min(later.height, earlier.height) if n_times > 1 else max(later.height, earlier.height)
+    if repeats.height < _LEAST_SHARED * compared:
+        return False
+    # The Good-Turing estimate of the chance that a new row equals an earlier one.
+    chance = earlier.select(pl.struct("time", "row").is_duplicated().mean()).item()
+    if chance < _MOST_CHANCE:
+        return True
+    # Only equal counts of every row tell then. An export may start or end within its first or last unit of time.
+    is_compared = pl.col("time").is_between(
+        repeats["time"].min(), repeats["time"].max(), closed="none" if n_times > 2 else "both"
+    )
+    return len({frame.filter(is_compared).height for frame in (later, earlier, repeats)}) == 1
+
+
+class OverlapSketch:
+    """A sample of bounded size, taken while a table is read, that tells whether `without_overlaps` is worth a pass.
+
+    Rows are drawn by their hashes, so that a row's copies are drawn with it.
+    """
+
+    def __init__(self) -> None:
+        self._frames: list[pl.DataFrame] = []
+        self._largest_hash, self._n_rows, self._part = 2**64 - 1, 0, 0
+
+    def add(self, times: pl.Series, fingerprints: pl.Series, seams: Sequence[int]) -> None:
+        """Take the next rows. `seams` are those at which another file starts."""
+        hashes = pl.DataFrame({"time": times, "row": fingerprints}).hash_rows()
+        drawn = (hashes <= self._largest_hash).arg_true()
+        parts = self._part + np.searchsorted(seams, drawn.to_numpy(), side="right")
+        self._part += len(seams)
+        self._keep(pl.DataFrame({"time": times.gather(drawn), "row": hashes.gather(drawn), "part": parts}))
+
+    def extend(self, piece: "OverlapSketch", part: int) -> None:
+        """Take the sketch of the next piece of the table, which lies in the file with the number `part`."""
+        self._largest_hash = min(self._largest_hash, piece._largest_hash)
+        for frame in piece._frames:
+            self._keep(frame.with_columns(part=pl.lit(part, pl.Int64)))
+
+    def shows_overlap(self) -> bool:
+        """Return whether some file seems to repeat rows of another."""
+        return bool(self._frames and _repeats_by_part(self._drawn()))
+
+    def _keep(self, frame: pl.DataFrame) -> None:
+        self._frames.append(frame)
+        self._n_rows += frame.height
+        while self._n_rows > _SKETCHED_ROWS and self._largest_hash:
+            self._largest_hash //= 2
+            self._frames = [self._drawn()]
+            self._n_rows = self._frames[0].height
+
+    def _drawn(self) -> pl.DataFrame:
+        return pl.concat(self._frames).filter(pl.col("row") <= pl.lit(self._largest_hash, pl.UInt64))
 
 
 @dataclass
@@ -79,6 +161,8 @@ class _WithoutRows:
 
     part: Part
     dropped: Ints
+    is_copy: bool
+    """Whether those are all its rows."""
 
     def __post_init__(self) -> None:
         self.name, self.columns = self.part.name, self.part.columns
@@ -88,4 +172,5 @@ class _WithoutRows:
         first = 0
         for batch in self.part.batches(columns):
             positions = np.arange(first, first := first + batch.frame.height)
-            yield batch.filter(pl.Series(np.isin(positions, self.dropped, invert=True)))
+            nearest = self.dropped.take(np.searchsorted(self.dropped, positions), mode="clip")
+            yield batch.filter(pl.Series(nearest != positions))

@@ -17,8 +17,9 @@ from propense.arrays import Floats
 from propense.errors import InputError
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
+from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
-from propense.io.table import Batch
+from propense.io.table import Batch, Table, fold
 from propense.partitions import Executor
 from propense.progress import inform
 from propense.tasks.daily.days import Days
@@ -41,16 +42,26 @@ class ClickRoutine(Routine):
         super().__init__(data, folder, journal, options, executor)
         self._window = options.get("window", 28)
         written = Notation().changed({field.name: options.get(field.name) for field in fields(Notation)})
-        self._days = days = Days(
-            open_table(data, written.encoding), options["time"], options["label"], written, executor
-        )
         self._ignored = column_names(self.options.pop("ignore", None))
+        table = open_table(data, written.encoding)
+        clock = self._find_clock(table, options)
+        self._days = days = Days(table, options["time"], clock, options["label"], written, executor)
+        self.options["clock"] = clock
         self._reading: dict[str, Any] = self.sides | {
             "date_order": days.order,
             "decimal": written.decimal,
             "threads": executor.threads,
         }
         self.volume, self.first_day, self.last_day, self.end = days.volume, days.first_day, days.last_day, days.end
+
+    def _find_clock(self, table: Table, options: dict[str, Any]) -> str:
+        """Settle the clock on the whole table, so that every day is read alike."""
+        stated = [
+            name for option in ("ids", "numbers", "lists", "position") for name in column_names(options.get(option))
+        ]
+        taken = set(map(fold, [*self._ignored, *stated]))
+        given = {role: options.get(role) for role in ("label", "time", "clock")}
+        return Resolver(table, given, reserved=[name for name in table.columns if fold(name) in taken]).find_clock()
 
     def do(self, day: int, *, force: bool) -> DayRecord:
         """A candidate learns up to the day before, so that this day is new to both."""

@@ -32,9 +32,9 @@ from propense.io.libsvm import LibsvmFile
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.side_table import SideTable
-from propense.io.table import Batch, Table, find_column, fold, listed
+from propense.io.table import Batch, Part, Table, find_column, fold, listed
 from propense.progress import inform, step
-from propense.tasks.clicks.schema import Asked, Schema
+from propense.tasks.clicks.roles import Roles
 
 JUDGED_ROWS = 20_000
 _ROW_NAMES = ("id", "rowid", "index", "uuid", "eventid")
@@ -81,16 +81,16 @@ class ColumnKinds:
     def __init__(
         self,
         table: Table,
-        schema: Schema,
-        asked: Asked,
+        roles: Roles,
         notation: Notation,
         sample: LabelledRows,
         sides: Mapping[int, SideTable],
     ) -> None:
-        self.table, self.schema, self.notation, self.sides = table, schema, notation, sides
+        self.table, self.schema, self.notation, self.sides = table, roles.schema, notation, sides
+        self.passed_over, self._not_features = roles.passed_over, roles.not_features
         known = list(dict.fromkeys([*table.columns, *(name for side in sides.values() for name in side.text.columns)]))
         self._named = {
-            option: [find_column(name, known, table.name) for name in getattr(asked, option) or ()]
+            option: [find_column(name, known, table.name) for name in getattr(roles.asked, option) or ()]
             for option in _OPTIONS
         }
         self.columns = {(OWN, values.name): self._judge(OWN, values, sample.y) for values in sample.frame}
@@ -99,7 +99,7 @@ class ColumnKinds:
             self.columns |= {(where, values.name): self._judge(where, _spread(values), None) for values in side.text}
         self.watched_marks = {name: marks for name in table.columns if (marks := self._marks_to_watch(name))}
         """For each column whose kind may still be revised, the marks that would lead to that."""
-        self._check_and_tell()
+        self._check()
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -114,6 +114,10 @@ class ColumnKinds:
         strict = sorted({*self._named["numbers"], self.schema.time} - {""})
         with_hours = [field.column for field in self.fields if field.kind == "hour" and self._tells_hours(field.column)]
         return Tolerance(strict=tuple(strict), with_hours=tuple(with_hours))
+
+    def reasons(self, where: int) -> dict[str, str]:
+        """Return why each column of one table that is no feature is none."""
+        return {name: kind.why_unused for (at, name), kind in self.columns.items() if at == where and not kind.fields}
 
     def sampled_numbers(self) -> dict[Field, Floats]:
         """Return the values that each number field was judged by, with NaN where missing."""
@@ -153,8 +157,10 @@ class ColumnKinds:
         name, said = values.name, self._said(values.name)
         fields: tuple[Field, ...]
         if "ignore" in said:
-            return ColumnKind(fields=(), values=values.clear(), why_unused="ignored")
-        if where == OWN and self._is_libsvm:
+            return ColumnKind(fields=(), values=values.clear(), why_unused="--ignore")
+        if name in self._not_features and (where == OWN or name != self.schema.clock):
+            return ColumnKind(fields=(), values=values.clear(), why_unused=self._not_features[name])
+        if where == OWN and all(_is_libsvm_column(part, name) for part in self.table.parts):
             fields = (Field(name, "sparse"),)
         elif "lists" in said:
             fields = (list_field(values),)
@@ -196,10 +202,6 @@ class ColumnKinds:
     def _said(self, name: str) -> set[str]:
         return {option for option, names in self._named.items() if name in names}
 
-    @property
-    def _is_libsvm(self) -> bool:
-        return all(isinstance(part, LibsvmFile) for part in self.table.parts)
-
     def _number_column(self, where: int, name: str) -> NumberColumn:
         if where == OWN:
             return NumberColumn(self.table, name, self.notation.decimal)
@@ -210,7 +212,7 @@ class ColumnKinds:
         values = self.columns[OWN, name].values
         return tells_hours(values, lambda batch: to_minutes(batch, name, self.notation.timezone, order))
 
-    def _check_and_tell(self) -> None:
+    def _check(self) -> None:
         fields = tuple(field for kind in self.columns.values() for field in kind.fields)
         if not fields:
             raise InputError(f"{self.table.name} has no column to learn from. It needs at least one besides the label.")
@@ -220,14 +222,6 @@ class ColumnKinds:
                 f"{self.table.name} has another column called like {twins[0]!r}, but for letter case or spaces. "
                 "Rename one, or leave it out with --ignore."
             )
-        for kind, names in describe(fields).items():
-            inform(f"Read as {kind}: {listed(names)}.")
-        unused: dict[str, list[str]] = {}
-        for (_, name), column in self.columns.items():
-            if column.why_unused not in ("", "ignored"):
-                unused.setdefault(column.why_unused, []).append(name)
-        for reason, names in unused.items():
-            inform(f"Left out, as {reason}: {listed(names)}.")
 
 
 def misfits(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[str, ...]]) -> set[str]:
@@ -259,6 +253,13 @@ def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, t
             cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "draw": draws}).drop_nulls()
             kept[name] = pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(JUDGED_ROWS, by="draw").sort("draw")
     return {name: (cells["value"].alias(name), cells["y"].to_numpy().astype(float)) for name, cells in kept.items()}
+
+
+def _is_libsvm_column(part: Part, name: str) -> bool:
+    """Return whether a column comes from a libsvm file, and not from the ``key=value`` folders that it lies in."""
+    while wrapped := getattr(part, "part", None):
+        part = wrapped
+    return isinstance(part, LibsvmFile) and name in part.columns
 
 
 def _spread(values: pl.Series) -> pl.Series:

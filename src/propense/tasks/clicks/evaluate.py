@@ -13,10 +13,11 @@ from propense.io.sources import Source
 from propense.io.table import Table, fold
 from propense.metrics.grades import Grades
 from propense.partitions import Executor
-from propense.progress import counted, inform
+from propense.progress import inform
+from propense.tasks.clicks.accounts import accounts_of, log_accounts
 from propense.tasks.clicks.fitted import Fitted, graded
 from propense.tasks.clicks.holdout import lots_of
-from propense.tasks.clicks.reading import Impressions, Reader, chunks, read_sides
+from propense.tasks.clicks.reading import Impressions, Overlap, Reader, chunks, on_one_copy, read_sides
 
 _MOST_GRADED_ROWS = 1_000_000
 
@@ -25,10 +26,19 @@ def evaluate(
     model: Fitted, table: Table, sides: Mapping[int, Source], notation: Notation, executor: Executor
 ) -> Grades:
     """Grade on the rows after the time of training, or on all if there are no times."""
-    schema, training, seed = model.schema, model.training, model.learner.seed
+    schema = model.schema
     if fold(schema.group) not in map(fold, table.columns):
         schema = replace(schema, group="")
-    reader = Reader(table, schema, read_sides(schema, sides), notation)
+    side_tables = read_sides(schema, sides)
+
+    def grade(table: Table, overlap: Overlap | None) -> Grades:
+        return _graded(model, Reader(table, schema, side_tables, notation, overlap=overlap), executor)
+
+    return on_one_copy(table, grade)
+
+
+def _graded(model: Fitted, reader: Reader, executor: Executor) -> Grades:
+    table, schema, training, seed = reader.table, reader.schema, model.training, model.learner.seed
 
     def of_chunk(chunk: Impressions) -> tuple[Floats, Floats, Ints, Ints, int]:
         later = (
@@ -54,11 +64,11 @@ def evaluate(
         )
     if training.last_minute is None:
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
-    if sum(earlier):
-        until = f"{to_date((training.last_minute or 0) // MINUTES_A_DAY)}"
-        if not len(y):
-            raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
-        inform(f"Left out {counted(sum(earlier), 'row')} from the time that the model was trained on, up to {until}.")
+    until = to_date((training.last_minute or 0) // MINUTES_A_DAY)
+    if not len(y):
+        raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
+    unused_rows = {f"from the time that the model was trained on, up to {until}": sum(earlier)}
+    log_accounts(accounts_of(reader, unused_rows=unused_rows))
     kept = lots_of(groups, seed, 2) < _MOST_GRADED_ROWS / len(y)
     y, z = y[kept].astype(float), z[kept].astype(float)
     return graded(y, z, groups[kept], users[kept], training.clicks, training.rows, seed, executor)

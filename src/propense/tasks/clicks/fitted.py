@@ -14,6 +14,7 @@ from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.legend import Legend
 from propense.encoding.raw import Raw, fingerprints_of
 from propense.health.findings import Health
+from propense.io.account import InputAccount
 from propense.metrics.grades import Grades, grade
 from propense.metrics.measures import logit
 from propense.metrics.scorecard import Outcomes
@@ -64,6 +65,8 @@ class Fitted:
     training: Training
     health: Health
     tables: Mapping[str, pl.DataFrame]
+    accounts: tuple[InputAccount, ...] = ()
+    """Of the table that it last learned from, and then of its side tables."""
 
     def __post_init__(self) -> None:
         dense = np.zeros((len(self.legend.dense) * self.predictor.reads_dense, 0), np.float32)

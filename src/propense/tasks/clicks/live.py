@@ -1,7 +1,9 @@
 """Scores a few impressions that come as Python values, in microseconds."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -14,6 +16,7 @@ from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.raw import Cells, Raw
 from propense.encoding.records import RecordReader
 from propense.errors import InputError
+from propense.io.dates import join_date_and_clock
 from propense.io.ids import id_text
 from propense.io.notation import Notation
 from propense.io.records import Record, Records, column_of
@@ -24,10 +27,12 @@ from propense.partitions import Executor
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.positions import is_known_position
 from propense.tasks.clicks.reading import Reader, read_sides, side_cells
+from propense.tasks.clicks.times import TimeColumns, find_time_columns
 
 _ONE_THREAD = Executor(1)
 _LONGEST_POSITION = 1000
 """Longer text is no position, and is kept out of the cache of known ones."""
+_ISO_DATE, _ISO_CLOCK = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"\d\d:\d\d(:\d\d)?")
 
 
 class LiveClicks:
@@ -42,16 +47,28 @@ class LiveClicks:
         self._parted: dict[frozenset[str], tuple[RecordReader, RecordReader, Ints, Ints]] = {}
         self._positions = [column for column in schema.position_columns if column in {f.column for f in self._fields}]
         self._is_known = lru_cache(maxsize=1024)(partial(is_known_position, model))
-        self.columns = self._reader([]).columns(labelled=False)
-        """Those that a row needs."""
-        self.not_ids = {schema.time, *(field.column for field in self._fields if field.kind in ("number", "hour"))}
+        self._needed = self._reader([]).columns(labelled=False)
+        self.columns = [*self._needed, schema.clock] if schema.clock else self._needed
+        """Those that a row has. One whole time may stand for a date and its clock."""
+        self.not_ids = {
+            schema.time,
+            schema.clock,
+            *(field.column for field in self._fields if field.kind in ("number", "hour")),
+        }
 
     def probabilities(self, rows: Sequence[Record]) -> Floats:
-        """Of a click on each row."""
+        """Return the chance of a click on each row."""
+        if not self._model.schema.clock:
+            # A time in two columns is looked for only once the usual way has failed, which costs that way nothing.
+            with suppress(InputError):
+                return self._probabilities(rows)
+        return self._probabilities(self._with_time(rows))
+
+    def _probabilities(self, rows: Sequence[Record]) -> Floats:
         try:
             cells = self._all.cells(rows)
         except KeyError:
-            rows = self._named(rows, self.columns)
+            rows = self._named(rows, self._needed)
             cells = self._all.cells(rows)
         for column in self._positions:
             for row in rows:
@@ -63,7 +80,42 @@ class LiveClicks:
 
         All candidates stand at the position that `user` gives, or else at the default one.
         """
-        given = list(filter(Records([user]).has, self.columns)) if user.keys() - self.columns else user
+        schema = self._model.schema
+        if not schema.clock:
+            with suppress(InputError):
+                return self._for_one_user(user, candidates)
+        in_user, in_candidates = Records([user]), Records(candidates[:1])
+        shared = [name for name in (schema.time, schema.clock) if name and in_user.has(name)]
+        if len(shared) == 1 and any(in_candidates.has(name) for name in {schema.time, schema.clock} - {"", *shared}):
+            # The user has one half of the time, and each candidate the other.
+            half = find_column(shared[0], list(user), "The user")
+            candidates = [{**row, half: user[half]} for row in candidates]
+            user = {name: value for name, value in user.items() if name != half}
+        return self._for_one_user(self._with_time([user])[0], self._with_time(candidates))
+
+    def _with_time(self, rows: Sequence[Record]) -> Sequence[Record]:
+        """Return the rows with their whole time under the model's name, if they have a time."""
+        name, clock_name = self._model.schema.time, self._model.schema.clock
+        if clock_name and all(_is_iso_pair(row.get(name), row.get(clock_name)) for row in rows):
+            return [{**row, name: f"{row[name]} {row[clock_name]}"} for row in rows]
+        part = Records(rows)
+        time, clock = find_time_columns(self._model.schema, Table(part.name, [part]))
+        if (time, clock) == (name, ""):
+            return rows
+        time = find_column(time, part.columns, "The request")
+        times = [row.get(time) for row in part.rows]
+        if clock:
+            clock = find_column(clock, part.columns, "The request")
+            clocks = [row.get(clock) for row in part.rows]
+            joined = join_date_and_clock(column_of(times), column_of(clocks))
+            times = [date if hour is None else both for date, hour, both in zip(times, clocks, joined, strict=True)]
+        return [
+            {**{key: cell for key, cell in row.items() if key != time}, name: value}
+            for row, value in zip(part.rows, times, strict=True)
+        ]
+
+    def _for_one_user(self, user: Record, candidates: Sequence[Record]) -> Floats:
+        given = list(filter(Records([user]).has, self._needed)) if user.keys() - self._needed else user
         (user,) = self._named([user], list(given))
         user = {**user, **{column: self._position(column, user.get(column)) for column in self._positions}}
         common = frozenset(user)
@@ -73,7 +125,7 @@ class LiveClicks:
         try:
             many = others.cells(candidates)
         except KeyError:
-            candidates = self._named(candidates, [name for name in self.columns if name not in common])
+            candidates = self._named(candidates, [name for name in self._needed if name not in common])
             many = others.cells(candidates)
         one = users.cells([user])
         # The user's lists keep their one row, or memory would grow with their length times the candidates.
@@ -135,8 +187,8 @@ class LiveClicks:
         return reader.links(next(reader.table.batches(reader.keys)))
 
     def _reader(self, rows: Sequence[Record]) -> Reader:
-        table = Table(Records.name, [Records(rows)])
-        return Reader(table, self._model.schema, self._sides, Notation(), self._side_cells)
+        table, schema = Table(Records.name, [Records(rows)]), self._model.schema
+        return Reader(table, schema, self._sides, Notation(), self._side_cells, time_columns=TimeColumns(schema.time))
 
     @staticmethod
     def _named(rows: Sequence[Record], columns: Sequence[str]) -> list[Record]:
@@ -146,3 +198,7 @@ class LiveClicks:
             raise InputError(f"The request has no column {listed(missing)}. Send an empty cell as null.")
         names = {name: find_column(name, part.columns, "The request") for name in columns}
         return [{ours: row.get(theirs) for ours, theirs in names.items()} for row in part.rows]
+
+
+def _is_iso_pair(date: Any, clock: Any) -> bool:
+    return type(date) is type(clock) is str and bool(_ISO_DATE.fullmatch(date) and _ISO_CLOCK.fullmatch(clock))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import polars as pl
 from propense.encoding.fields import ITEMS, OWN, USER, USERS, Field
 from propense.errors import InputError
 from propense.io.date_formats import find_date_order
+from propense.io.dates import with_clock
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.sampling import sample_rows
@@ -21,9 +23,19 @@ from propense.progress import step
 from propense.tasks.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
 from propense.tasks.clicks.holdout import lots_of
 from propense.tasks.clicks.positions import default_positions
-from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
+from propense.tasks.clicks.reading import (
+    CHUNK_ROWS,
+    FilesOverlapError,
+    Impressions,
+    Overlap,
+    Reader,
+    chunks,
+    peek,
+    read_sides,
+)
 from propense.tasks.clicks.roles import settle_roles
 from propense.tasks.clicks.schema import Asked, Schema
+from propense.tasks.clicks.times import TimeColumns
 from propense.training.settings import Learner
 
 MAX_ROWS = 1_000_000
@@ -40,16 +52,24 @@ class Opened(NamedTuple):
     reader: Reader
     kinds: ColumnKinds | None = None
     """None where the kinds are those of an earlier model."""
+    reopen: Callable[..., "Opened"] | None = None
+    """Opens another table, which it is given with an `overlap`, under the same options."""
 
 
 def open_labelled(
-    table: Table, sources: Mapping[int, Source], asked: Asked, notation: Notation, executor: Executor
+    table: Table,
+    sources: Mapping[int, Source],
+    asked: Asked,
+    notation: Notation,
+    executor: Executor,
+    overlap: Overlap | None = None,
 ) -> Opened:
     """`sources` are those of the side tables. Read the rows inside `with_revisions`."""
     step("Reading impressions")
     first, batches = peek(chunks(table, table.columns), table)
     keys = [role for role, where in (("user", USERS), ("item", ITEMS)) if sources[where] is not None]
-    schema, asked = settle_roles(table, first.frame, asked, notation, keys)
+    roles = settle_roles(table, first.frame, asked, notation, keys)
+    schema = roles.schema
     if schema.time:
         order = notation.date_order or find_date_order(table, schema.time)
         schema = replace(schema, notation=replace(notation, date_order=order))
@@ -61,27 +81,46 @@ def open_labelled(
         # A sampled row does not know its line, so a bad label is left for the full reading to name.
         with suppress(InputError):
             sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), schema.label)
-    schema = replace(schema, default_positions=default_positions(sample.frame, asked.position or ()))
-    return _opened(ColumnKinds(table, schema, asked, notation, sample, sides), first.frame, batches, executor)
+    schema = replace(schema, default_positions=default_positions(sample.frame, roles.asked.position or ()))
+    sample = sample._replace(frame=with_clock(Batch(sample.frame, str), schema.time, schema.clock).frame)
+    head = with_clock(first, schema.time, schema.clock).frame.drop([schema.clock] if schema.clock else [])
+    kinds = ColumnKinds(table, roles._replace(schema=schema), notation, sample, sides)
+    reopen = partial(open_labelled, sources=sources, asked=asked, notation=notation, executor=executor)
+    return _opened(kinds, head, batches, overlap, executor)._replace(reopen=reopen)
 
 
 def with_revisions(opened: Opened, work: Callable[[Opened], Result], executor: Executor) -> Result:
-    """Do `work` on the rows, and start it anew if they show that a column's kind was guessed wrong."""
+    """Do `work` on the rows, and start it anew if they show a wrong guess at a column's kind, or files that overlap."""
     while True:
+        kinds, reopen = opened.kinds, opened.reopen
         try:
             return work(opened)
         except KindsRevisedError:
-            kinds = opened.kinds
             assert kinds is not None
-        opened = _opened(kinds, opened.head, chunks(kinds.table, kinds.table.columns), executor)
+            batches = chunks(kinds.table, kinds.table.columns)
+            opened = _opened(kinds, opened.head, batches, opened.reader.overlap, executor)._replace(reopen=reopen)
+        except FilesOverlapError as error:
+            # The columns are judged anew too, since in two copies every value repeats.
+            assert reopen is not None
+            opened = reopen(error.overlap.one_copy, overlap=error.overlap)
 
 
-def _opened(kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], executor: Executor) -> Opened:
+def _opened(
+    kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], overlap: Overlap | None, executor: Executor
+) -> Opened:
     schema, fields = kinds.schema, kinds.fields
     has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", OWN, USER) for field in fields)
     schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
     used = {where: side for where, side in kinds.sides.items() if any(field.table == where for field in fields)}
-    reader = Reader(kinds.table, schema, used, kinds.notation, is_training=True)
+    reader = Reader(
+        kinds.table,
+        schema,
+        used,
+        kinds.notation,
+        is_training=True,
+        overlap=overlap,
+        time_columns=TimeColumns(schema.time, schema.clock),
+    )
     return Opened(schema, head, reader.labelled(kinds.watched(batches), executor), reader, kinds)
 
 

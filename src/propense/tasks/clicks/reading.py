@@ -1,9 +1,10 @@
 """Reads a table of impressions in chunks, as the arrays that the encoder takes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -20,15 +21,35 @@ from propense.io.ids import check_ids, check_single_values, id_text
 from propense.io.labels import LabelColumn
 from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
+from propense.io.overlaps import OverlapSketch, without_copies, without_overlaps
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
 from propense.io.table import Batch, Table, resized
 from propense.io.vocabulary import stable_hash
 from propense.partitions import Executor
-from propense.progress import counted, note, step
+from propense.progress import note, step
 from propense.tasks.clicks.schema import Schema
+from propense.tasks.clicks.times import TimeColumns, find_time_columns
 
 CHUNK_ROWS = 65_536
+
+Result = TypeVar("Result")
+
+
+class Overlap(NamedTuple):
+    """What a comparison of a table's files has found."""
+
+    all_files: Table
+    one_copy: Table
+    n_repeated: int
+
+
+class FilesOverlapError(Exception):
+    """Some rows stand in two files, so the work must start anew on one copy of them."""
+
+    def __init__(self, overlap: Overlap) -> None:
+        super().__init__()
+        self.overlap = overlap
 
 
 @dataclass(frozen=True)
@@ -59,6 +80,15 @@ class Impressions:
         """A hash of each row's user or, where that is not known, of its group."""
         ids = [field.column for field in schema.fields if field.table == OWN and field.kind in ID_KINDS]
         return self.raw.own.ids[:, ids.index(schema.viewer)].copy() if schema.viewer else self.groups
+
+    def identities(self) -> tuple[pl.Series, pl.Series]:
+        """Return each row's minute, or null, and a fingerprint of the rest, whatever way its file writes them."""
+        cells, minutes = self.raw.own, pl.Series(self.minutes)
+        # IDs are salted hashes already, so their sum will do, at next to no cost.
+        sums = [cells.ids.sum(axis=1), cells.numbers.view(np.int32).sum(axis=1), self.groups, self.y, *self.raw.links.T]
+        sums += [np.diff(np.append(0, block.columns.cumsum())[block.starts]) for block in cells.lists]
+        fingerprints = pl.DataFrame({str(at): values for at, values in enumerate(sums)}).hash_rows()
+        return minutes.set(minutes == NO_TIME, None), fingerprints
 
     @classmethod
     def join(cls, parts: Sequence["Impressions"]) -> "Impressions":
@@ -110,12 +140,25 @@ class Reader:
     """Converts batches of one table. `given` is what the user said of this table, which overrides the schema's.
 
     With `is_training`, the kinds were guessed from this very table, so no cell is refused for not fitting a guess.
+    `overlap` is given if the table is what is left of overlapping files, which are then not compared again.
     """
 
     def __init__(
-        self, table: Table, schema: Schema, sides: Mapping[int, SideTable], given: Notation,
-        cells: tuple[Cells, ...] | None = None, *, is_training: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        table: Table,
+        schema: Schema,
+        sides: Mapping[int, SideTable],
+        given: Notation,
+        cells: tuple[Cells, ...] | None = None,
+        *,
+        is_training: bool = False,
+        overlap: Overlap | None = None,
+        time_columns: TimeColumns | None = None,
+    ) -> None:
+        self.time_columns = time_columns or find_time_columns(schema, table)
+        self.overlap = overlap
+        self.n_labelled = self.n_unlabelled = 0
+        """The table's rows with and without a label, once it has been reported."""
         self.table, self.schema, self.sides, self._given = table, schema, sides, given
         self._fields = [field for field in schema.fields if field.table == OWN]
         numbers = [field.column for field in self._fields if field.kind == "number"]
@@ -141,9 +184,13 @@ class Reader:
         """Those that are needed."""
         schema = self.schema
         own = [field.column for field in self._fields if positions or field.role != POSITION]
-        return list(
-            filter(None, dict.fromkeys([*own, *self.keys, *[schema.time, schema.label, schema.group] * labelled]))
-        )
+        names = [*own, *self.keys, *[schema.time, schema.label, schema.group] * labelled]
+        in_table = (column for name in names for column in (self.time_columns if name == schema.time else [name]))
+        return list(filter(None, dict.fromkeys(in_table)))
+
+    def with_time(self, batch: Batch) -> Batch:
+        """Return a batch of `columns` with its whole time under the model's name, as the other methods take it."""
+        return self.time_columns.joined(batch, self.schema.time)
 
     @property
     def keys(self) -> list[str]:
@@ -158,7 +205,8 @@ class Reader:
     def _order(self, column: str) -> str | None:
         if column not in self._orders:
             usual = self.schema.notation.date_order
-            self._orders[column] = self._given.date_order or find_date_order(self.table, column, usual)
+            in_table = self.time_columns.time if column == self.schema.time else column
+            self._orders[column] = self._given.date_order or find_date_order(self.table, in_table, usual)
         return self._orders[column]
 
     def times(self, batch: Batch) -> Ints:
@@ -201,26 +249,59 @@ class Reader:
         return entries.reshape(-1, batch.frame.height).T + 1
 
     def labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
-        """The rows that have a label."""
-        yield from self.converted(batches, tally := self.new_tally(), executor)
+        """Yield the rows that have a label. After the last, raise `FilesOverlapError` if some stood in two files."""
+        tally, sketch = self.new_tally(), self.new_sketch()
+        yield from self.converted(batches, tally, sketch, executor)
+        self.check_overlap(sketch)
         self.report(tally)
+
+    def new_sketch(self) -> OverlapSketch | None:
+        """Return an empty sketch of the rows, if there are files that may overlap."""
+        return OverlapSketch() if len(self.table.parts) > 1 and not self.overlap else None
+
+    def check_overlap(self, sketch: OverlapSketch | None) -> None:
+        """Compare the files if the sketch calls for it, and raise `FilesOverlapError` if they do overlap."""
+        if not (sketch and sketch.shows_overlap()):
+            return
+        step("Comparing the files")
+        label = LabelColumn(self.schema.label)
+
+        def identify(batch: Batch) -> tuple[pl.Series, pl.Series]:
+            y = label.read(batch)
+            times, fingerprints = (pl.repeat(None, len(y), dtype=t, eager=True) for t in (pl.Int32, pl.UInt64))
+            if y.count():
+                rows, _ = self._impressions(batch.filter(y.is_not_null()), y.drop_nulls())
+                for column, values in zip((times, fingerprints), rows.identities(), strict=True):
+                    column.scatter(y.is_not_null().arg_true(), values)
+            return times, fingerprints
+
+        table, n_repeated = without_overlaps(self.table, self.columns(labelled=True), identify)
+        if n_repeated:
+            raise FilesOverlapError(
+                Overlap(all_files=self.table, one_copy=without_copies(table), n_repeated=n_repeated)
+            )
 
     def new_tally(self) -> Ints:
         """Of the rows with a label, those without, those that each side table lacks, and the unreadable cells."""
         return np.zeros(2 + len(self.sides) + len(self.parsed_columns), np.int64)
 
-    def converted(self, batches: Iterable[Batch], tally: Ints, executor: Executor) -> Iterator[Impressions]:
-        """`labelled`, for a piece of the table."""
+    def _impressions(self, batch: Batch, y: pl.Series) -> tuple[Impressions, Ints]:
+        """Return labelled rows, not yet numbered, and the number of unreadable cells in each of `parsed_columns`."""
+        batch, groups = self.with_time(batch), np.zeros(len(y), np.int64)
+        if self.schema.group:
+            names = id_text(batch.frame[self.schema.group])
+            groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
+        raw, unreadable = self.raw(batch)
+        return Impressions(raw, y.to_numpy().astype(np.float64), groups, self.times(batch), groups), unreadable
+
+    def converted(
+        self, batches: Iterable[Batch], tally: Ints, sketch: OverlapSketch | None, executor: Executor
+    ) -> Iterator[Impressions]:
+        """Yield the labelled rows of a piece of the table, and add them to `tally` and `sketch`."""
         label = LabelColumn(self.schema.label)
 
-        def convert(pair: tuple[Batch, pl.Series]) -> tuple[Impressions, Ints]:
-            batch, y = pair
-            groups = np.zeros(len(y), np.int64)
-            if self.schema.group:
-                names = id_text(batch.frame[self.schema.group])
-                groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
-            raw, unreadable = self.raw(batch)
-            return Impressions(raw, y.to_numpy().astype(np.float64), groups, self.times(batch), groups), unreadable
+        def convert(pair: tuple[Batch, pl.Series]) -> tuple[Impressions, Ints, tuple[int, ...]]:
+            return *self._impressions(*pair), pair[0].seams
 
         def with_labels() -> Iterator[tuple[Batch, pl.Series]]:
             for batch in batches:
@@ -229,7 +310,9 @@ class Reader:
                 if y.count():
                     yield batch.filter(y.is_not_null()), y.drop_nulls()
 
-        for chunk, unreadable in executor.stream(convert, with_labels()):
+        for chunk, unreadable, seams in executor.stream(convert, with_labels()):
+            if sketch:
+                sketch.add(*chunk.identities(), seams)
             numbers = tally[0] + np.arange(len(chunk))
             # A row without a group is a group of its own.
             yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), numbers=numbers)
@@ -241,8 +324,7 @@ class Reader:
         rows, unlabelled, *others = tally.tolist()
         if not rows:
             raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
-        if unlabelled:
-            note(f"Left out {counted(unlabelled, 'row')} with no label.")
+        self.n_labelled, self.n_unlabelled = rows, unlabelled
         self.report_unlisted(others[: len(self.sides)], rows)
         self.report_unreadable(others[len(self.sides) :])
 
@@ -265,6 +347,15 @@ class Reader:
                 )
             if missing:
                 note(f"{side.source.name} has no entry for {missing / rows:.1%} of the rows.")
+
+
+def on_one_copy(table: Table, work: Callable[[Table, Overlap | None], Result]) -> Result:
+    """Do `work` on a table and, if its files turn out to overlap, again on one copy of their rows."""
+    try:
+        return work(table, None)
+    except FilesOverlapError as error:
+        overlap = error.overlap
+    return work(overlap.one_copy, overlap)
 
 
 def side_cells(

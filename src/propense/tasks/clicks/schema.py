@@ -15,6 +15,7 @@ class Asked:
 
     label: str | None = None
     time: str | None = None
+    clock: str | None = None
     group: str | None = None
     user: str | None = None
     item: str | None = None
@@ -49,6 +50,8 @@ class Schema:
     tolerance: Tolerance = field(default_factory=Tolerance)
     default_positions: Mapping[str, str] | None = None
     """For each position column, the value at which candidates are ranked. None in a model of format 1."""
+    clock: str = ""
+    """The column with the times of day, if `time` held only dates."""
 
     @property
     def position_columns(self) -> list[str]:

@@ -19,6 +19,7 @@ from propense.io.table import Batch, Table, find_column
 from propense.metrics.measures import probabilities
 from propense.partitions import Executor
 from propense.progress import counted, note, step
+from propense.tasks.clicks.accounts import accounts_of, log_accounts
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.positions import is_known_position
 from propense.tasks.clicks.reading import CHUNK_ROWS, Reader, chunks, read_sides
@@ -87,6 +88,7 @@ class Scorer:
         if not tallies:
             raise InputError(f"{self._table.name} has no rows. It needs a header and rows of impressions.")
         rows, *others = np.sum(tallies, axis=0).tolist()
+        log_accounts(accounts_of(self._reader, scored_rows=rows))
         n_sides, n_parsed = len(self._sides), len(self._reader.parsed_columns)
         self._reader.report_unlisted(others[:n_sides], rows)
         self._reader.report_unreadable(others[n_sides : n_sides + n_parsed])
@@ -117,7 +119,7 @@ class Scorer:
     def _read(self, batch: Batch) -> tuple[Batch, Raw, Ints]:
         """Return the batch with its columns under the model's names, and what `Reader.raw` makes of it."""
         frame = batch.frame.with_columns(**{ours: batch.frame[theirs] for ours, theirs in self._names.items()})
-        needed = replace(batch, frame=frame.with_columns(**self._fixed))
+        needed = self._reader.with_time(replace(batch, frame=frame.with_columns(**self._fixed)))
         return needed, *self._reader.raw(needed)
 
     def _phrases(self, batch: Batch, topic: int, rows: Ints, _raises: bool) -> tuple[pl.Series, Ints]:

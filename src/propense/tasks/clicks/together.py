@@ -17,6 +17,7 @@ from propense.encoding.feedback import Feedback
 from propense.encoding.fields import USERS
 from propense.encoding.index import Index
 from propense.errors import InputError
+from propense.io.overlaps import OverlapSketch
 from propense.io.pieces import pieces_of
 from propense.io.table import Batch, Table
 from propense.io.vocabulary import lots
@@ -47,20 +48,28 @@ class HeldRows:
         self._reader, self._executor, columns = reader, executor, reader.columns(labelled=True)
         watched_marks = kinds.watched_marks if kinds else {}
 
-        def read(piece: Table) -> tuple[list[Impressions], Ints, set[str]]:
-            tally, suspects = reader.new_tally(), set[str]()
+        def read(piece: Table) -> tuple[list[Impressions], Ints, set[str], OverlapSketch | None]:
+            tally, suspects, sketch = reader.new_tally(), set[str](), reader.new_sketch()
 
             def batches() -> Iterator[Batch]:
                 for batch in chunks(piece, columns):
                     suspects.update(misfits(batch.frame, watched_marks))
                     yield batch
 
-            return [rows.with_sides(()) for rows in reader.converted(batches(), tally, Executor(1))], tally, suspects
+            converted = reader.converted(batches(), tally, sketch, Executor(1))
+            return [rows.with_sides(()) for rows in converted], tally, suspects, sketch
 
         step("Reading impressions on the cluster")
-        pieces = executor.hold(read, pieces_of(reader.table))
+        pieces_by_file = [pieces_of(Table(reader.table.name, [part])) for part in reader.table.parts]
+        pieces = executor.hold(read, [piece for of_file in pieces_by_file for piece in of_file])
         if kinds:
             kinds.revise(set().union(*executor.map(lambda piece: piece[2], pieces)))
+        if whole := reader.new_sketch():
+            files = [number for number, of_file in enumerate(pieces_by_file) for _ in of_file]
+            for number, sketch in zip(files, executor.map(lambda piece: piece[3], pieces), strict=True):
+                assert sketch is not None
+                whole.extend(sketch, number)
+            reader.check_overlap(whole)
         tallies = np.array(executor.map(lambda own: [sum(int(rows.y.sum()) for rows in own[0]), *own[1]], pieces))
         reader.report(tallies[:, 1:].sum(axis=0))
         self.clicks, self.rows = tallies[:, :2].sum(axis=0).tolist()

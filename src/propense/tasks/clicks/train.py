@@ -6,16 +6,27 @@ from itertools import chain
 from pathlib import Path
 
 from propense.errors import InputError
+from propense.io.account import InputAccount
 from propense.io.notation import Notation
 from propense.io.sources import Source
 from propense.io.table import Table
 from propense.partitions import Executor
 from propense.progress import inform, without_repeats
+from propense.tasks.clicks.accounts import accounts_of, log_accounts, log_columns
 from propense.tasks.clicks.batch import train_in_memory
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import Study, study
 from propense.tasks.clicks.opening import Opened, sample_of, with_revisions
-from propense.tasks.clicks.reading import CHUNK_ROWS, Impressions, Reader, chunks, peek, read_sides
+from propense.tasks.clicks.reading import (
+    CHUNK_ROWS,
+    Impressions,
+    Overlap,
+    Reader,
+    chunks,
+    on_one_copy,
+    peek,
+    read_sides,
+)
 from propense.tasks.clicks.stream import can_stream, train_online, untrained
 from propense.tasks.clicks.together import HeldRows, can_learn_together, train_together
 from propense.training.settings import Learner
@@ -54,15 +65,18 @@ def _on_one_machine(
         if (size := size + len(chunk)) > max_rows or learner.solver == "online":
             break
     else:
-        whole = Impressions.join(list(_emptying(held)))
-        return train_in_memory(whole, schema, _checked(opened, whole, "", learner), learner, keep_negatives, executor)
+        whole, accounts = Impressions.join(list(_emptying(held))), _accounted(opened)
+        model = train_in_memory(whole, schema, _checked(opened, whole, "", learner), learner, keep_negatives, executor)
+        return replace(model, accounts=accounts)
+    log_columns(opened.reader, opened.kinds)
     if learner.solver == "online" or (learner.solver == "auto" and can_stream(learner)):
         if learner.solver == "auto":
             inform(f"The table has more than {max_rows:,} rows (--max-rows), so it is learned in one pass.")
         checked = _checked(opened, held[0], "The first ", learner)
         sampled = opened.kinds.sampled_numbers() if opened.kinds else {}
         start = untrained(held[0], sampled, schema, checked, learner, keep_negatives, executor)
-        return train_online(chain(_emptying(held), rows), start, checked, executor)
+        model = train_online(chain(_emptying(held), rows), start, checked, executor)
+        return replace(model, accounts=_accounted(opened))
     sample, seen, clicks = sample_of(chain(_emptying(held), rows), max_rows, learner.seed)
     return _from_sample(opened, sample, (seen, clicks), learner, keep_negatives, executor)
 
@@ -72,11 +86,13 @@ def _on_cluster(
 ) -> Fitted:
     if learner.solver == "online":
         raise InputError("The online solver takes one pass in order, on one machine. Leave out --cluster.")
+    log_columns(opened.reader, opened.kinds)
     held = HeldRows(opened.reader, executor, opened.kinds)
     if can_learn_together(learner):
-        some = held.sample(_CHECKED_ROWS, learner.seed)
+        some, accounts = held.sample(_CHECKED_ROWS, learner.seed), _accounted(opened)
         checked = _checked(opened, some, "A sample of " * (len(some) < held.rows), learner)
-        return train_together(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
+        model = train_together(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
+        return replace(model, accounts=accounts)
     sample = held.sample(max_rows, learner.seed)
     inform(
         f"Only lr and mlr learn on the cluster. The workers drew {len(sample):,} of the {held.rows:,} rows "
@@ -94,9 +110,10 @@ def _from_sample(
     executor: Executor,
 ) -> Fitted:
     seen, clicks = whole
+    accounts = _accounted(opened, {"beyond the sample that --max-rows allows": seen - len(sample)})
     checked = _checked(opened, sample, "A sample of " * (len(sample) < seen), learner)
     model = train_in_memory(sample, opened.schema, checked, learner, keep_negatives, executor)
-    return replace(model, training=replace(model.training, rows=seen, clicks=clicks))
+    return replace(model, training=replace(model.training, rows=seen, clicks=clicks), accounts=accounts)
 
 
 @without_repeats()
@@ -107,12 +124,26 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
             "This model cannot be resumed: it is trees alone, or was exported without its optimiser's state. "
             "Resume from the file that training wrote, of --model lr, fm, mlr or gbdt-lr."
         )
-    reader = Reader(table, model.schema, read_sides(model.schema, sides), notation)
-    head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
-    first = next(rows := reader.labelled(batches, executor))
-    checked = _checked(Opened(model.schema, head.frame, rows, reader), first, "The first ", model.learner)
-    resumed = train_online(chain([first], rows), model, checked, executor)
-    return replace(resumed, schema=reader.final_schema())
+    side_tables = read_sides(model.schema, sides)
+
+    def learn(table: Table, overlap: Overlap | None) -> Fitted:
+        reader = Reader(table, model.schema, side_tables, notation, overlap=overlap)
+        head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
+        first = next(rows := reader.labelled(batches, executor))
+        opened = Opened(model.schema, reader.with_time(head).frame, rows, reader)
+        log_columns(reader)
+        checked = _checked(opened, first, "The first ", model.learner)
+        resumed = train_online(chain([first], rows), model, checked, executor)
+        return replace(resumed, schema=reader.final_schema(), accounts=_accounted(opened))
+
+    return on_one_copy(table, learn)
+
+
+def _accounted(opened: Opened, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
+    """Print and return the accounts of a table that has been read. Lines that were printed ahead are not repeated."""
+    accounts = accounts_of(opened.reader, opened.kinds, unused_rows=unused_rows)
+    log_accounts(accounts)
+    return accounts
 
 
 def _checked(opened: Opened, rows: Impressions, scope: str, learner: Learner) -> Study:
