@@ -226,3 +226,85 @@ def test_the_rank_sum_test_is_scipys():
     rng = np.random.default_rng(0)
     one, other = rng.normal(size=80), rng.normal(0.4, size=30)
     assert rank_sum_p_value(one, other) == pytest.approx(mannwhitneyu(one, other, method="asymptotic").pvalue)
+
+
+@pytest.fixture(scope="module")
+def impressions():
+    """Rows to learn from, later rows, and a table of users with honest columns and with those of an export."""
+    rng, n_users, n_rows = np.random.default_rng(0), 1500, 30_000
+    propensity = rng.beta(2, 10, n_users)
+    user, banner = rng.integers(n_users, size=n_rows), rng.integers(3, size=n_rows)
+    clicked = rng.random(n_rows) < propensity[user] * np.array([0.5, 1, 1.4])[banner]
+    rows = pl.DataFrame({"user_id": user, "banner": np.array(list("abc"))[banner], "label": clicked.astype(int)})
+    past, later = rows.head(n_rows // 2), rows.tail(n_rows // 2)
+    views, clicks = (np.bincount(past["user_id"], weights, n_users) for weights in (None, past["label"]))
+    users = {
+        "user_id": range(n_users),
+        "propensity": propensity,
+        "earlier_rate": rng.binomial(20, propensity) / 20,
+        "views": views,
+        "points": clicks,
+        "engaged": clicks > 0,
+        "score": (clicks + 1) / (views + 8),
+        "tier": np.array(["low", "mid", "high"])[np.searchsorted([0.1, 0.25], clicks / views.clip(1))],
+    }
+    return past, later, pl.DataFrame(users)
+
+
+EXPORTED = {"points", "engaged", "score", "tier"}
+
+
+def click_leaks(health):
+    return {finding.text.split("'")[1] for finding in health.findings if "left out as a leak" in finding.text}
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_rows": 5000}], ids=["in memory", "streamed"])
+def test_a_click_model_is_the_same_with_totals_of_its_own_rows_as_without(impressions, settings):
+    past, later, users = impressions
+    honest = users.drop(EXPORTED)
+    model, expected = (propense.train_clicks(past, users=table, model="lr", **settings) for table in (users, honest))
+    assert click_leaks(model.health) == EXPORTED
+    assert "computed from the clicks" in model.fitted.accounts[1].summary()
+    assert {field.column for field in model.fitted.schema.fields} == {"banner", *honest.columns}
+    assert_frame_equal(model.score(later, users=honest), expected.score(later, users=honest))
+
+
+def test_totals_of_items_are_left_out_unless_trusted(impressions):
+    past, _, items = (table.rename({"user_id": "item_id"}) for table in impressions)
+    assert click_leaks(propense.check_clicks(past, items=items)) == EXPORTED
+    assert click_leaks(propense.check_clicks(past, items=items, trust="Score")) == EXPORTED - {"score"}
+
+
+def test_totals_of_an_earlier_period_are_no_leak(impressions):
+    _, later, users = impressions
+    assert not click_leaks(propense.check_clicks(later, users=users))
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [pl.col("label").sum().over("user_id") > 0, pl.col("label").cum_sum().over("user_id") == pl.col("label")],
+    ids=["only users who clicked", "no rows after a click"],
+)
+def test_rows_that_were_chosen_by_their_labels_accuse_no_honest_column(impressions, kept):
+    _, later, users = impressions
+    assert not click_leaks(propense.check_clicks(later.filter(kept), users=users))
+
+
+def test_a_table_of_nothing_but_leaks_is_not_needed_for_scoring(impressions):
+    past, later, users = impressions
+    model = propense.train_clicks(past, users=users.select("user_id", "points"), model="lr")
+    assert_frame_equal(model.score(later), propense.train_clicks(past, model="lr").score(later))
+
+
+def test_a_flag_that_was_cut_from_a_leak_is_left_out_with_it(impressions):
+    past, later, users = impressions
+    totals = pl.concat([past, later.head(3000)]).group_by("user_id").agg(points=pl.sum("label"))
+    users = users.select("user_id", "propensity").join(totals, "user_id").with_columns(vip=pl.col("points") > 4)
+    assert not click_leaks(propense.check_clicks(past, users=users.drop("points")))
+    assert click_leaks(propense.check_clicks(past, users=users)) == {"points", "vip"}
+
+
+def test_users_with_one_row_each_leave_no_totals_to_test(impressions):
+    past, _, users = impressions
+    rows = past.unique("user_id", keep="first", maintain_order=True)
+    assert not click_leaks(propense.check_clicks(rows, users=users.drop(EXPORTED)))

@@ -148,7 +148,9 @@ def check_clicks(
     opened, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
     source, schema = opened.reader.table, opened.schema
     frames = (batch.frame for batch in chunks(source, source.columns))
-    return study(sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed)).health
+    return study(
+        sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed), opened.leaks
+    ).health
 
 
 def compare_clicks(

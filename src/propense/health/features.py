@@ -9,6 +9,8 @@ from propense.health.findings import NOTE, OK, STOP, WARNING, Finding
 from propense.io.table import fold, listed
 from propense.metrics.separation import BestSplit, psi
 
+TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
+
 _GIVES_AWAY, _SUSPECT = 0.8, 0.45
 """Shares of the label's impurity that one split removes."""
 _FEWEST_OF_A_LABEL, _SURE_ROWS = 15, 50
@@ -30,7 +32,7 @@ def leaks(
     for name, split in columns.items():
         if fold(name) in map(fold, trusted) or rarer < _FEWEST_OF_A_LABEL or split.explained < 1.1 * honest:
             continue
-        advice = f"If it is filled in after the outcome, {cure}. If it is truly known beforehand, name it with --trust."
+        advice = f"If it is filled in after the outcome, {cure}. {TRUST_ADVICE}"
         text = (
             f"one split on it removes {split.explained:.0%} of the Gini impurity (gain ratio {split.gain_ratio:.2f})."
         )

@@ -24,6 +24,8 @@ from propense.encoding.fields import (
 )
 from propense.encoding.tolerance import Tolerance, parse_numbers, tells_hours
 from propense.errors import InputError
+from propense.health.features import TRUST_ADVICE
+from propense.health.totals import LEAK
 from propense.io.date_formats import find_date_order
 from propense.io.dates import to_minutes
 from propense.io.ids import id_text
@@ -33,7 +35,7 @@ from propense.io.notation import Notation
 from propense.io.numbers import NumberColumn
 from propense.io.side_table import SideTable
 from propense.io.table import Batch, Part, Table, find_column, fold, listed
-from propense.progress import inform, step
+from propense.progress import inform, note, step
 from propense.tasks.clicks.roles import Roles
 
 JUDGED_ROWS = 20_000
@@ -152,6 +154,22 @@ class ColumnKinds:
             inform(f"Read as {kind} after all, judging by every row: {listed(columns)}.")
         if revised:
             raise KindsRevisedError
+
+    def leave_out(self, leaks: list[tuple[int, str]]) -> None:
+        """Stop using these columns of the side tables, and raise `KindsRevisedError` if there are any."""
+        if not leaks:
+            return
+        for where, name in leaks:
+            self.columns[where, name] = replace(self.columns[where, name], fields=(), why_unused=LEAK)
+            note(f"Left out {name!r} of {self.sides[where].source.name} as {LEAK}. {TRUST_ADVICE}")
+        if not self.fields:
+            raise InputError(f"{self.table.name} has no column to learn from but leaks. {TRUST_ADVICE}")
+        raise KindsRevisedError
+
+    @property
+    def leaks(self) -> list[str]:
+        """The columns that were left out as leaks."""
+        return [name for (_, name), kind in self.columns.items() if kind.why_unused == LEAK]
 
     def _judge(self, where: int, values: pl.Series, y: Floats | None) -> ColumnKind:
         name, said = values.name, self._said(values.name)

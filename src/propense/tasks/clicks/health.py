@@ -1,6 +1,6 @@
 """The health check of a table of impressions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -12,7 +12,8 @@ from propense.arrays import Bools, Floats
 from propense.encoding.legend import NUMBER, ROWS, Legend
 from propense.events.period import Volume, latest_minute
 from propense.health import features, rows
-from propense.health.findings import Finding, Health
+from propense.health.findings import NOTE, OK, Finding, Health
+from propense.health.totals import LEAK
 from propense.health.volume import missing_days_and_breaks
 from propense.io.days import MINUTES_A_DAY, NO_TIME
 from propense.metrics.separation import BestSplit, best_splits
@@ -45,9 +46,18 @@ class Study:
 
 
 def study(
-    impressions: Impressions, scope: str, frames: Iterable[pl.DataFrame], most_rows: int, schema: Schema, seed: int
+    impressions: Impressions,
+    scope: str,
+    frames: Iterable[pl.DataFrame],
+    most_rows: int,
+    schema: Schema,
+    seed: int,
+    leaks: Sequence[str] = (),
 ) -> Study:
-    """`scope` says which rows of the table `impressions` are. `frames` are its rows as they were read."""
+    """`scope` says which rows of the table `impressions` are. `frames` are its rows as they were read.
+
+    `leaks` are the columns that were left out for having been computed from the labels.
+    """
     step("Checking the data")
     y, minutes = impressions.y, impressions.minutes[impressions.minutes != NO_TIME]
     described = f"{scope}{counted(len(y), 'row')}, with {counted(y.sum(), 'click')}"
@@ -69,6 +79,11 @@ def study(
     early, late = _some(impressions, ~is_test, size, seed), _some(impressions, is_test, size // 2, seed)
     encoded = Encoded.fit(early, schema, Learner(seed=seed), ("trees",))
     more, table = _check_features(encoded, early, late, schema)
+    if leaks:
+        findings += [
+            Finding("leaks", NOTE, f"{name!r} is left out as {LEAK}.", features.TRUST_ADVICE) for name in leaks
+        ]
+        more = [finding for finding in more if (finding.check, finding.level) != ("leaks", OK)]
     return Study(Health.of(findings + more, table), encoded, head)
 
 

@@ -22,6 +22,7 @@ from propense.partitions import Executor
 from propense.progress import step
 from propense.tasks.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
 from propense.tasks.clicks.holdout import lots_of
+from propense.tasks.clicks.leakage import ClickCounts
 from propense.tasks.clicks.positions import default_positions
 from propense.tasks.clicks.reading import (
     CHUNK_ROWS,
@@ -54,6 +55,11 @@ class Opened(NamedTuple):
     """None where the kinds are those of an earlier model."""
     reopen: Callable[..., "Opened"] | None = None
     """Opens another table, which it is given with an `overlap`, under the same options."""
+
+    @property
+    def leaks(self) -> list[str]:
+        """The side tables' columns that have been left out as leaks so far."""
+        return self.kinds.leaks if self.kinds else []
 
 
 def open_labelled(
@@ -121,7 +127,15 @@ def _opened(
         overlap=overlap,
         time_columns=TimeColumns(schema.time, schema.clock),
     )
-    return Opened(schema, head, reader.labelled(kinds.watched(batches), executor), reader, kinds)
+
+    def rows() -> Iterator[Impressions]:
+        counts = ClickCounts(schema, used)
+        for chunk in reader.labelled(kinds.watched(batches), executor):
+            counts.add(chunk)
+            yield chunk
+        kinds.leave_out(counts.leaks())
+
+    return Opened(schema, head, rows(), reader, kinds)
 
 
 def _with_labels(batch: Batch, label: str) -> LabelledRows:

@@ -29,6 +29,7 @@ from propense.tasks.clicks.columns import ColumnKinds, misfits
 from propense.tasks.clicks.fitted import Fitted
 from propense.tasks.clicks.health import Study
 from propense.tasks.clicks.holdout import lots_of
+from propense.tasks.clicks.leakage import ClickCounts, distinct_cells
 from propense.tasks.clicks.reading import Impressions, Reader, chunks
 from propense.team import Team
 from propense.training.settings import Learner
@@ -77,6 +78,11 @@ class HeldRows:
         self._pieces = [
             [piece, first] for piece, first, rows in zip(pieces, firsts, tallies[:, 1], strict=True) if rows
         ]
+        counts = ClickCounts(reader.schema, reader.sides)
+        if kinds and counts.has_suspects:
+            for cells in executor.map(lambda piece: distinct_cells(_numbered(piece)), self._pieces):
+                counts.add_distinct(cells)
+            kinds.leave_out(counts.leaks())
 
     def sample(self, size: int, seed: int) -> Impressions:
         """About `size` rows in whole groups, as one machine would draw them."""

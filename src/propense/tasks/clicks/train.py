@@ -147,7 +147,7 @@ def _accounted(opened: Opened, unused_rows: Mapping[str, int] | None = None) -> 
 
 
 def _checked(opened: Opened, rows: Impressions, scope: str, learner: Learner) -> Study:
-    checked = study(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed)
+    checked = study(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed, opened.leaks)
     checked.health.enforce()
     return checked
 
