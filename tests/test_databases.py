@@ -237,7 +237,7 @@ def test_postgres_ids_come_as_their_usual_text(postgres):
         "1000",
         "12345678901234567891",
         key,
-        id_text(read(pl.DataFrame({"d": [b"u0"]})).to_series()).item(),
+        "u0",
     ]
 
 

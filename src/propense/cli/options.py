@@ -158,7 +158,9 @@ PARAMETERS: Group = {
 }
 FOR_MODEL: Group = {
     **_AS_OF, **_USERS, **_ITEMS, **_THREADS, **_EVENT_COLUMNS,
-    "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], "rating": INTERACTIONS["rating"], **_NOTATION,
+    "item": INTERACTIONS["item"], "label": INTERACTIONS["label"], "rating": INTERACTIONS["rating"],
+    "quantity": _column("With --price, gives the amount. For match, a negative one turns the item down."),
+    "price": LOG["price"], **_NOTATION,
 }  # fmt: skip
 """For data that a saved model reads."""
 FORCE: Group = {"force": flag("--force", "Go on although the log looks like a broken export.")}

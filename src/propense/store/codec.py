@@ -51,7 +51,7 @@ def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
         return pl.DataFrame([pl.Series(own["name"], own["values"], _COLUMN_TYPES[own["type"]]) for own in value])
     if isinstance(value, dict) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
         hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "KIND"}
-        return kind(**{name: decode(hint, value[name], arrays) for name, hint in hints.items() if name in value})
+        return kind(**{name: decode(hint, value[name], arrays) for name, hint in hints.items()})
     if origin is Mapping and isinstance(value, dict):
         return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
     if origin is tuple and isinstance(value, list):

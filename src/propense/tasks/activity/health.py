@@ -9,6 +9,7 @@ import polars as pl
 from propense.arrays import Floats
 from propense.events.history import EventLog, Histories
 from propense.health import features, rows
+from propense.health.features import TRUST_ADVICE
 from propense.health.findings import NOTE, OK, Finding, Health
 from propense.health.volume import missing_days_and_breaks
 from propense.io.dates import to_minutes
@@ -19,7 +20,6 @@ from propense.partitions import Executor
 from propense.progress import counted, step
 from propense.tasks.activity.prepare import Labelled
 from propense.tasks.activity.sampling import Drawn
-from propense.tasks.activity.vocabulary import TRUST_ADVICE
 from propense.training.insights import STUDIED_ROWS
 
 QUICK_CELLS, THOROUGH_CELLS = 1_000_000, 200_000_000

@@ -12,14 +12,13 @@ from propense.features.attributes import fit_attributes, read_users, report_unkn
 from propense.features.leakage import leaking_columns
 from propense.features.question import Question
 from propense.features.snapshots import Snapshots, Vocabulary
+from propense.health.features import TRUST_ADVICE
 from propense.io.account import InputAccount
 from propense.io.days import MINUTES_A_DAY
 from propense.io.sources import Source
 from propense.io.table import fold
 from propense.partitions import Executor
 from propense.progress import note
-
-TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
 
 
 def with_own_vocabulary(
