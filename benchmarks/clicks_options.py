@@ -11,11 +11,11 @@ from peer_clicks import split
 from sklearn.metrics import log_loss
 
 import propense
-from propense.models.boosting import grow_trees
-from propense.models.contributions import Parts, contributions
-from propense.models.design import presence
-from propense.models.gbdt_lr import TREE_DEFAULTS
-from propense.training import learner
+from propense.core.design_matrix import presence
+from propense.learners.attributions import Parts, contributions
+from propense.learners.gbdt_lr import TREE_DEFAULTS
+from propense.learners.lightgbm_trees import grow_trees
+from propense.training import ensemble_fit as learner
 from propense.training.context import Fit
 
 USER_FEATURES = {

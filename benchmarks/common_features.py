@@ -5,13 +5,13 @@ import time
 
 import numpy as np
 
-from propense.models.design import Design
-from propense.models.mixture import NO_ROLES
-from propense.models.mixture_batch import Objective
-from propense.models.mixture_kernels import Head
-from propense.models.sample import Sample
-from propense.models.sparse import Block
-from propense.partitions import Executor
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.sparse import Block
+from propense.learners.dataset import Sample
+from propense.learners.mlr.kernels import Head
+from propense.learners.mlr.model import NO_ROLES
+from propense.learners.mlr.objective import Objective
 
 USERS, IMPRESSIONS, USER_FEATURES, OWN_FEATURES = 4000, 50, 300, 10
 HEAD = Head(12, cascade=False, bias=False)

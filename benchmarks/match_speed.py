@@ -15,9 +15,9 @@ from scale import in_another_process, measure
 from scipy.sparse import csr_matrix
 
 import propense
-from propense.models.matching.retrieval import Shelf
-from propense.models.sparse import Block
-from propense.partitions import Executor
+from propense.core.executor import Executor
+from propense.core.sparse import Block
+from propense.match.sources.top_k import Shelf
 
 SIZE, WIDTH, K = 100_000, 64, 50
 

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OrdinalEncoder
 
 import propense
 from propense.serve.app import create_app
-from propense.serve.holder import Holder
+from propense.serve.reloader import Holder
 
 LEARNERS = "lr", "mlr", "fm", "gbdt", "gbdt-lr", "mlp", "forest", "auto"
 CONNECTIONS = 8

@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.simulation.clicks import SEEN
+from propense.clicks import reading, stream
+from propense.clicks.simulation import SEEN
 from propense.store.modelfile import size_of
-from propense.tasks.clicks import reading, stream
 
 ONLINE = {"solver": "online", "hash_bits": 14}
 SETTINGS = [

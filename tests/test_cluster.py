@@ -17,23 +17,23 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.api.executing import to_executor
+from propense.clicks.distributed import HeldRows
+from propense.clicks.encoded import Encoded
+from propense.clicks.infer_schema import open_labelled
+from propense.clicks.reading import Impressions
+from propense.clicks.schema import Asked
 from propense.cluster.executor import Cluster
+from propense.core.communicator import ALONE
+from propense.core.executor import Executor
+from propense.core.hashing import lots
 from propense.encoding.fields import ITEMS, USERS
-from propense.io.notation import Notation
 from propense.io.sources import open_table
-from propense.io.vocabulary import lots
-from propense.models.mixture import NO_ROLES
-from propense.models.mixture_batch import Objective
-from propense.models.mixture_kernels import Head
-from propense.partitions import Executor
-from propense.tasks.clicks.encoded import Encoded
-from propense.tasks.clicks.opening import open_labelled
-from propense.tasks.clicks.reading import Impressions
-from propense.tasks.clicks.schema import Asked
-from propense.tasks.clicks.together import HeldRows
-from propense.team import ALONE
-from propense.training.settings import Learner
+from propense.io.values.parse_options import Notation
+from propense.learners.mlr.kernels import Head
+from propense.learners.mlr.model import NO_ROLES
+from propense.learners.mlr.objective import Objective
+from propense.task.executing import to_executor
+from propense.training.config import Learner
 
 # A worker that is killed leaves its sockets to the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")

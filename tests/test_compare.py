@@ -8,8 +8,9 @@ import pytest
 from logs import steady_log
 
 import propense
-from propense import InputError, resampling
-from propense.tasks.comparison import MEASURES
+from propense import InputError
+from propense.metrics import resampling
+from propense.task.comparison import MEASURES
 
 rng = np.random.default_rng(0)
 GROUPS = rng.integers(3000, size=9000)

@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import propense
-from propense.metrics.measures import logit
-from propense.training.settings import MODELS
+from propense.metrics.losses import logit
+from propense.training.config import MODELS
 
 QUICK = {"max_trees": 15, "max_iter": 20, "n_regions": 3, "n_factors": 4, "crosses": 2}
 EVERY_KIND = {"model": "stack", "members": "gbdt,lr,fm,gbdt-lr,mlr,tree,forest,mlp"}

@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from propense.metrics.measures import sigmoid
-from propense.models.contributions import Topics, contributions
-from propense.models.design import Design
-from propense.models.forest import grow_forest, grow_tree
-from propense.models.network import fit_network
-from propense.models.sample import Inputs, Sample
-from propense.models.scaling import Scaler
-from propense.models.sparse import Block
-from propense.partitions import Executor
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.sparse import Block
+from propense.learners.attributions import Topics, contributions
+from propense.learners.dataset import Inputs, Sample
+from propense.learners.forest import grow_forest, grow_tree
+from propense.learners.mlp import fit_network
+from propense.learners.scaling import Scaler
+from propense.metrics.losses import sigmoid
+from propense.training.config import Learner
 from propense.training.context import Context
-from propense.training.learner import fit
-from propense.training.settings import Learner
+from propense.training.ensemble_fit import fit
 
 ONE_THREAD, EACH = Executor(1), Topics(4, np.arange(4), np.arange(4))
 

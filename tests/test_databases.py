@@ -14,9 +14,9 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.io.ids import id_text
-from propense.io.output import Destination
 from propense.io.sources import open_table
+from propense.io.values.ids import id_text
+from propense.io.writers.output import Destination
 
 DAY = dt.date(2026, 9, 5)
 

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 from propense import InputError
-from propense.io.date_formats import find_date_order
-from propense.io.dates import to_minutes
 from propense.io.sources import open_table
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import to_minutes
 
 
 def parsed(values, zone="UTC", order=None):

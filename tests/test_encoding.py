@@ -6,13 +6,13 @@ import pytest
 
 import propense
 from propense import InputError
+from propense.core.executor import Executor
 from propense.encoding.crosses import choose_crosses
 from propense.encoding.encoder import Counted, Encoder
-from propense.encoding.feedback import FOLDS
 from propense.encoding.fields import Field
 from propense.encoding.raw import Raw, to_cells
+from propense.encoding.target_encoding import FOLDS
 from propense.io.sources import open_table
-from propense.partitions import Executor
 
 
 def raw_of(table, *fields):

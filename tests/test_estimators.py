@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from propense.metrics.measures import sigmoid
+from propense.metrics.losses import sigmoid
 from propense.models import FMClassifier, GBDTLRClassifier, LRClassifier, MLRClassifier
 
 BATCH = [LRClassifier(), FMClassifier(), GBDTLRClassifier(), MLRClassifier()]

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from propense.partitions import Executor
+from propense.core.executor import Executor
 
 
 def test_nested_calls_keep_their_order():

@@ -11,11 +11,13 @@ from dask.distributed import Client
 
 import propense
 from propense import InputError
-from propense.api.click_model import ClickModel
+from propense.clicks import infer_schema as opening
+from propense.clicks import reading
+from propense.clicks import state as fitted
+from propense.clicks.model import ClickModel
 from propense.encoding.fields import guess_fields
-from propense.io.numbers import NumberColumn
 from propense.io.sources import open_table
-from propense.tasks.clicks import fitted, opening, reading
+from propense.io.values.numbers import NumberColumn
 
 QUICK = {"model": "lr", "set": {"crosses": 0, "l2": 1}}
 ONLINE = {"model": "lr", "set": {"solver": "online", "hash_bits": 12}}

@@ -8,10 +8,10 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.events.interactions import Columns, read_interactions
-from propense.events.layout import Layout
-from propense.events.reading import read_log
-from propense.partitions import Executor
+from propense.activity.events.columns import Layout
+from propense.activity.events.reading import read_log
+from propense.core.executor import Executor
+from propense.match.interactions import Columns, read_interactions
 
 USER, TIME, AMOUNT = pl.col("user_id"), pl.col("timestamp"), pl.col("amount")
 

@@ -24,10 +24,10 @@ import xlsxwriter
 
 import propense
 from propense import InputError
-from propense.io import text
-from propense.io.ids import check_ids, id_text
+from propense.io.readers import text
 from propense.io.sampling import sample_rows
 from propense.io.sources import open_table
+from propense.io.values.ids import check_ids, id_text
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 LOG = pl.DataFrame(

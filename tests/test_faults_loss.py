@@ -14,8 +14,8 @@ import pytest
 
 import propense
 from propense import InputError
+from propense.cli.simulated_data import is_simulation
 from propense.io.results import is_result
-from propense.simulation.recognition import is_simulation
 
 PLACES = ["e.csv", "e.tsv.gz", "e[1].parquet", "e[1].jsonl", "e.xlsx", "e/", "sqlite:///shop.db#events"]
 REAL = pl.DataFrame(
@@ -182,7 +182,7 @@ def test_a_result_is_on_disk_before_the_earlier_one_goes(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("out", ["e.xlsx", "e/", "sqlite:///shop.db#events"])
 def test_a_full_disk_is_a_failure_of_the_machine(tmp_path, out):
     result = python(
-        "import resource; from propense.cli.app import main; import propense.io.output, xlsxwriter\n"
+        "import resource; from propense.cli.app import main; import propense.io.writers.output, xlsxwriter\n"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))\n"
         f"main(['simulate', 'events', '--users', '100', '--out', {out!r}])",
         tmp_path,
@@ -197,7 +197,7 @@ def test_damaged_machine_code_is_compiled_again(tmp_path):
         return python("import probe", tmp_path).stdout.strip()
 
     (tmp_path / "probe.py").write_text(
-        "from propense.compiled import kernel\n@kernel\ndef shifted(x):\n    return x + 0x12345678\n"
+        "from propense.core.compilation import kernel\n@kernel\ndef shifted(x):\n    return x + 0x12345678\n"
         "print(hex(shifted(0)), len(shifted.stats.cache_hits))"
     )
     assert run() == "0x12345678 0"
@@ -245,7 +245,7 @@ print(model.score("ads.csv").height)
 @pytest.mark.skipif(sys.platform != "linux", reason="the fault is in GNU's OpenMP")
 def test_lightgbm_works_in_a_child_after_it_worked_in_the_parent(tmp_path):
     script = """
-import lightgbm, numpy as np, propense.partitions
+import lightgbm, numpy as np, propense.core.executor
 x = np.random.default_rng(0).random((2000, 4))
 def fit():
     lightgbm.train({"num_threads": 2, "verbose": -1}, lightgbm.Dataset(x, x[:, 0]), 2)

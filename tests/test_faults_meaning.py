@@ -11,9 +11,9 @@ from scipy.stats import mannwhitneyu
 
 import propense
 from propense import InputError
+from propense.activity.balance import imbalance
 from propense.metrics.differences import rank_sum_p_value
 from propense.metrics.intervals import Estimate
-from propense.tasks.activity.balance import imbalance
 
 LAST = 199
 QUICK = {"model": "lr", "max_rows": 4000, "segments": 2}

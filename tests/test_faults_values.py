@@ -14,11 +14,11 @@ from sklearn.preprocessing import OneHotEncoder
 
 import propense
 from propense import InputError
-from propense.io.date_formats import find_date_order
-from propense.io.dates import to_minutes
-from propense.io.numbers import NumberColumn
 from propense.io.sources import open_table
-from propense.metrics.measures import sigmoid
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import to_minutes
+from propense.io.values.numbers import NumberColumn
+from propense.metrics.losses import sigmoid
 from propense.models import FMClassifier, GBDTLRClassifier, LRClassifier, MLRClassifier
 
 DMY, MDY = "%d/%m/%Y", "%m/%d/%Y"

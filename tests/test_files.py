@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.io import text
+from propense.io.readers import text
 
 LOG = (
     random_log(0, rows=300)

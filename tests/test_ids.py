@@ -4,8 +4,8 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.io.ids import IdCodes
-from propense.io.vocabulary import lots, stable_hash
+from propense.core.hashing import lots, stable_hash
+from propense.io.values.ids import IdCodes
 
 SIX = ["007", "7", "16777216", "16777217", "9007199254740993", "NA"]
 

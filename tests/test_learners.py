@@ -8,16 +8,16 @@ import pytest
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
-from propense.metrics.measures import sigmoid
-from propense.models.boosting import to_arrays
-from propense.models.linear import fit_linear
-from propense.models.sample import Sample
-from propense.partitions import Executor
+from propense.core.executor import Executor
+from propense.learners.dataset import Sample
+from propense.learners.lightgbm_trees import to_arrays
+from propense.learners.linear import fit_linear
+from propense.metrics.losses import sigmoid
 from propense.training.calibration import fit_isotonic, fit_line, fit_platt, fit_shift
+from propense.training.config import Learner
 from propense.training.context import Context
 from propense.training.drift import recent_shift
-from propense.training.learner import blend, fit, refit
-from propense.training.settings import Learner
+from propense.training.ensemble_fit import blend, fit, refit
 
 ONE_THREAD = Executor(1)
 CONTEXT, BOTH = Context(Learner(), ONE_THREAD), "linear and trees"

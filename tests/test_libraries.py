@@ -12,16 +12,16 @@ import pyarrow as pa
 import pytest
 
 import propense
-from propense.io.pieces import pieces_of
+from propense.core.hashing import stable_hash
+from propense.io.shards import pieces_of
 from propense.io.sources import open_table
-from propense.io.vocabulary import stable_hash
-from propense.models.boosting import grow_trees
-from propense.models.sample import Sample
+from propense.learners.dataset import Sample
+from propense.learners.lightgbm_trees import grow_trees
 
 PROBE = """
 import numpy as np
-from propense.compiled import kernel
-from propense.vectors import load, total
+from propense.core.compilation import kernel
+from propense.core.simd import load, total
 
 @kernel
 def summed(table, width):

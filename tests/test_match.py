@@ -11,17 +11,17 @@ from sklearn.metrics import ndcg_score
 
 import propense
 from propense import InputError
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.sparse import Block, side_by_side
+from propense.learners.dataset import Inputs
+from propense.learners.mlr.kernels import Head
+from propense.learners.mlr.model import log_odds
+from propense.match.histories import Pasts
+from propense.match.sources.mlr import Matcher, expert_rows, gate_rows
+from propense.match.sources.neighbours import Neighbours
+from propense.match.sources.top_k import Shelf
 from propense.metrics.lists import recalls_and_ndcgs
-from propense.models.design import Design
-from propense.models.matching.matcher import Matcher, expert_rows, gate_rows
-from propense.models.matching.neighbours import Neighbours
-from propense.models.matching.pasts import Pasts
-from propense.models.matching.retrieval import Shelf
-from propense.models.mixture import log_odds
-from propense.models.mixture_kernels import Head
-from propense.models.sample import Inputs
-from propense.models.sparse import Block, side_by_side
-from propense.partitions import Executor
 
 CUT = dt.date(2026, 8, 15)
 KEYS = ["user_id", "item_id"]

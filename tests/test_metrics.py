@@ -8,13 +8,13 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 from sklearn.tree import DecisionTreeClassifier
 
+from propense.core.executor import Executor
 from propense.metrics.curves import calibration_table, cost_table, threshold_table
 from propense.metrics.differences import difference_of_means, difference_of_rates
-from propense.metrics.grades import grade, grade_values
-from propense.metrics.measures import logit, sigmoid
+from propense.metrics.evaluation import grade, grade_values
+from propense.metrics.losses import logit, sigmoid
 from propense.metrics.scorecard import Decision, Outcomes, Scorecard
 from propense.metrics.separation import best_splits, gini, psi
-from propense.partitions import Executor
 
 rng = np.random.default_rng(0)
 Z = rng.normal(size=2000).round(1)  # Full of ties.

@@ -6,15 +6,15 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.sparse import Block
+from propense.learners.dataset import Sample
+from propense.learners.fm.fit import FactorObjective, FactorSettings
+from propense.learners.mlr.kernels import Head
+from propense.learners.mlr.model import NO_ROLES
+from propense.learners.mlr.objective import Objective
 from propense.models import MLRClassifier
-from propense.models.design import Design
-from propense.models.fm import FactorObjective, FactorSettings
-from propense.models.mixture import NO_ROLES
-from propense.models.mixture_batch import Objective
-from propense.models.mixture_kernels import Head
-from propense.models.sample import Sample
-from propense.models.sparse import Block
-from propense.partitions import Executor
 
 
 def small_sample():
@@ -184,7 +184,7 @@ def test_a_backward_pass_does_not_depend_on_its_stretches_of_rows(monkeypatch):
     own, users = (block._replace(values=rng.random(len(block.columns), np.float32)) for block in (own, users))
     links, by_row = rng.integers(9, size=500), rng.random((500, 5), np.float32)
     whole = Design.linked(own, 20, [(users, links)]).backward(by_row, Executor(1))
-    monkeypatch.setattr("propense.models.design._STRETCH_ROWS", 64)
+    monkeypatch.setattr("propense.core.design_matrix._STRETCH_ROWS", 64)
     design = Design.linked(own, 20, [(users, links)])
     np.testing.assert_array_equal(design.backward(by_row, Executor(1)), whole)
     starts, columns, values = design.joined()

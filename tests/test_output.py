@@ -7,8 +7,8 @@ import zipfile
 import polars as pl
 import pytest
 
-from propense.io.output import write_table
 from propense.io.sources import open_table
+from propense.io.writers.output import write_table
 
 TABLE = pl.DataFrame({"user": ["007", "=1+1", "{=1+1}", "-5", "+cmd|x", "@a", "用户"], "id": 9007199254740993})
 
@@ -54,7 +54,7 @@ def test_a_full_disk_leaves_the_earlier_output(run, log, tmp_path, monkeypatch):
 def test_a_killed_writer_leaves_the_earlier_output(tmp_path):
     (tmp_path / "out.csv").write_text("earlier")
     script = (
-        "import os, pathlib; from propense.io.atomic import replacing\n"
+        "import os, pathlib; from propense.io.writers.atomic import replacing\n"
         "with replacing(pathlib.Path('out.csv')) as file: file.write(b'half'); file.flush(); os._exit(9)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == 9

@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import propense
-from propense.simulation.events import LAST_DAY
+from propense.activity.simulation import LAST_DAY
 
 DAY = dt.timedelta(1)
 date, hour, weekday = pl.col("timestamp").dt.date(), pl.col("timestamp").dt.hour(), pl.col("timestamp").dt.weekday()

@@ -19,11 +19,11 @@ from logs import random_log
 
 import propense
 from propense import InputError
-from propense.io import text
-from propense.io.numbers import NumberColumn
-from propense.io.records import flattened
+from propense.io.readers import text
+from propense.io.readers.records import flattened
 from propense.io.sources import open_table
 from propense.io.table import Batch, resized
+from propense.io.values.numbers import NumberColumn
 
 PIECES = ["a", "B7", "007", "é", "数据", "x y", ",", ";", "|", "\t", '"', "\n", "'", "\\", ":", "{", "]", "NA"]
 

@@ -5,7 +5,8 @@ import gzip
 import polars as pl
 import pytest
 
-from propense.io import sampling, text
+from propense.io import sampling
+from propense.io.readers import text
 from propense.io.sampling import sample_rows
 from propense.io.sources import open_table
 

@@ -24,7 +24,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense import InputError
 from propense.serve.scoring import MOST_BYTES
-from propense.training.settings import SINGLE_MODELS
+from propense.training.config import SINGLE_MODELS
 
 QUICK = {"max_trees": 10, "max_iter": 10, "n_regions": 3, "n_factors": 4, "crosses": 3}
 USER_COLUMNS = ["user_id", "age", "device", "interests", "timestamp"]

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from logs import steady_log
 
-from propense.events.layout import Layout
-from propense.events.reading import read_log
-from propense.features.question import Question
-from propense.features.snapshots import Snapshots
-from propense.models.sample import sampling_rates
-from propense.partitions import Executor
-from propense.splits import Part, time_splits
-from propense.tasks.activity.sampling import draw, take_census
+from propense.activity.events.columns import Layout
+from propense.activity.events.reading import read_log
+from propense.activity.features.snapshots import Snapshots
+from propense.activity.features.target import Question
+from propense.activity.sampling import draw, take_census
+from propense.activity.splits import Part, time_splits
+from propense.core.executor import Executor
+from propense.learners.dataset import sampling_rates
 
 
 @pytest.mark.parametrize("horizon", [1, 2, 7, 30])

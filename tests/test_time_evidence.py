@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from propense import InputError
-from propense.io.dates import TimeEvidence, has_time_of_day, join_date_and_clock, time_evidence, to_minutes
 from propense.io.table import Batch
+from propense.io.values.dates import TimeEvidence, has_time_of_day, join_date_and_clock, time_evidence, to_minutes
 
 SAMPLES = {
     TimeEvidence.DATES: [

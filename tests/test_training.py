@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.simulation.events import LAST_DAY
+from propense.activity.simulation import LAST_DAY
 
 date = pl.col("timestamp").dt.date()
 

@@ -6,29 +6,29 @@ Names are imported on first use, so that ``propense --help`` loads no numeric li
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 if TYPE_CHECKING:
-    from propense.api.activity import check_activity, compare_activity, snapshots, snapshots_in_batches, train_activity
-    from propense.api.activity_model import ActivityModel
-    from propense.api.click_model import ClickModel
-    from propense.api.clicks import check_clicks, compare_clicks, train_clicks
-    from propense.api.daily.run import DailyRun, daily
-    from propense.api.executing import write
-    from propense.api.live import Live
-    from propense.api.loading import load
-    from propense.api.match import train_match
-    from propense.api.match_model import MatchModel
+    from propense.activity.api import check_activity, compare_activity, snapshots, snapshots_in_batches, train_activity
+    from propense.activity.contacts import ContactEffect
+    from propense.activity.evaluate import Evaluation
+    from propense.activity.model import ActivityModel
+    from propense.activity.simulation import simulate_events
+    from propense.clicks.api import check_clicks, compare_clicks, train_clicks
+    from propense.clicks.model import ClickModel
+    from propense.clicks.simulation import simulate_clicks
+    from propense.daily_run.run import DailyRun, daily
     from propense.health.findings import Health
     from propense.io.account import InputAccount
-    from propense.simulation.clicks import simulate_clicks
-    from propense.simulation.events import simulate_events
-    from propense.simulation.interactions import simulate_interactions
-    from propense.tasks.activity.contacts import ContactEffect
-    from propense.tasks.activity.evaluate import Evaluation
-    from propense.tasks.comparison import Comparison
-    from propense.tasks.explanation import Explanation
-    from propense.tasks.match.grading import MatchEvaluation
+    from propense.match.api import train_match
+    from propense.match.metrics import MatchEvaluation
+    from propense.match.model import MatchModel
+    from propense.match.simulation import simulate_interactions
+    from propense.task.comparison import Comparison
+    from propense.task.executing import write
+    from propense.task.explanation import Explanation
+    from propense.task.live import Live
+    from propense.task.loading import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -63,33 +63,33 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ActivityModel": "api.activity_model",
-    "ClickModel": "api.click_model",
-    "Comparison": "tasks.comparison",
-    "ContactEffect": "tasks.activity.contacts",
-    "DailyRun": "api.daily.run",
-    "Evaluation": "tasks.activity.evaluate",
-    "Explanation": "tasks.explanation",
+    "ActivityModel": "activity.model",
+    "ClickModel": "clicks.model",
+    "Comparison": "task.comparison",
+    "ContactEffect": "activity.contacts",
+    "DailyRun": "daily_run.run",
+    "Evaluation": "activity.evaluate",
+    "Explanation": "task.explanation",
     "Health": "health.findings",
     "InputAccount": "io.account",
-    "Live": "api.live",
-    "MatchEvaluation": "tasks.match.grading",
-    "MatchModel": "api.match_model",
-    "check_activity": "api.activity",
-    "check_clicks": "api.clicks",
-    "compare_activity": "api.activity",
-    "compare_clicks": "api.clicks",
-    "daily": "api.daily.run",
-    "load": "api.loading",
-    "simulate_clicks": "simulation.clicks",
-    "simulate_events": "simulation.events",
-    "simulate_interactions": "simulation.interactions",
-    "snapshots": "api.activity",
-    "snapshots_in_batches": "api.activity",
-    "train_activity": "api.activity",
-    "train_clicks": "api.clicks",
-    "train_match": "api.match",
-    "write": "api.executing",
+    "Live": "task.live",
+    "MatchEvaluation": "match.metrics",
+    "MatchModel": "match.model",
+    "check_activity": "activity.api",
+    "check_clicks": "clicks.api",
+    "compare_activity": "activity.api",
+    "compare_clicks": "clicks.api",
+    "daily": "daily_run.run",
+    "load": "task.loading",
+    "simulate_clicks": "clicks.simulation",
+    "simulate_events": "activity.simulation",
+    "simulate_interactions": "match.simulation",
+    "snapshots": "activity.api",
+    "snapshots_in_batches": "activity.api",
+    "train_activity": "activity.api",
+    "train_clicks": "clicks.api",
+    "train_match": "match.api",
+    "write": "task.executing",
 }
 
 

@@ -26,7 +26,7 @@ from propense.cli import (
     train,
 )
 from propense.cli.terminal import say, showing_progress
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo.demo)

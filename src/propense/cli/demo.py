@@ -11,7 +11,7 @@ from propense.cli.report import check_report, report_beside
 from propense.cli.results import check_model_output, write_to
 from propense.cli.simulate import Force, simulation_destination
 from propense.cli.terminal import say
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 _MARK = ".propense-demo"
 
@@ -21,7 +21,7 @@ def demo(
     force: Force = False,
 ) -> None:
     """Simulate a log, train a model on it, score its users and write the report."""
-    from propense.io.output import Destination
+    from propense.io.writers.output import Destination
 
     events, model_file, scores_file = out / "events.csv", out / "return.propense", out / "scores.csv"
     if out.is_file():
@@ -52,7 +52,7 @@ def demo(
 
 def _check_earlier_results(model_file: Path, scores_file: Path) -> None:
     """Refuse to replace results that no demo wrote, since people give their real ones the same names."""
-    from propense.io.output import Destination
+    from propense.io.writers.output import Destination
 
     report_file = report_beside(model_file)
     taken = [file for file in (model_file, scores_file, report_file) if file.exists()]

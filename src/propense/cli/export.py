@@ -8,7 +8,7 @@ import typer
 import propense
 from propense.cli import options as o
 from propense.cli.results import check_model_output
-from propense.progress import inform
+from propense.core.progress import inform
 
 
 def export(

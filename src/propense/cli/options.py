@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 Group: TypeAlias = Mapping[str, tuple[Any, Any]]
 """Each option's annotation and default."""

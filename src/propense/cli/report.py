@@ -7,8 +7,8 @@ import typer
 
 import propense
 from propense.cli import options as o
-from propense.errors import InputError
-from propense.progress import inform
+from propense.core.errors import InputError
+from propense.core.progress import inform
 
 _REPORT_SIGNATURE = b"default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 """The content security policy at the top of every report."""
@@ -32,7 +32,7 @@ def report_beside(model: Path) -> Path:
 
 def check_report(path: Path, model: Path, *inputs: str | None, option: str = "--report") -> None:
     """Refuse a name that would cost the user another file."""
-    from propense.io.output import check_output, check_replaces_its_kind
+    from propense.io.writers.output import check_output, check_replaces_its_kind
 
     if path.suffix.lower() not in (".html", ".htm") or path.resolve() == model.resolve():
         raise InputError(f"{path}: give the report a name of its own that ends in .html.")

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from propense.cli.terminal import end_progress, say
-from propense.progress import counted, inform, step
+from propense.core.progress import counted, inform, step
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from propense.io.output import Destination
+    from propense.io.writers.output import Destination
 
 _MODEL_SIGNATURE = b'manifest.json{\n "format": "propense"'
 """The name and the start of the first member of a model's zip file."""
@@ -20,14 +20,14 @@ _MODEL_SIGNATURE = b'manifest.json{\n "format": "propense"'
 
 def deliver(make: Callable[[], Iterable["pl.DataFrame"]], out: str | Path | None, *inputs: str | Path | None) -> None:
     """Check the destination first, so that no long work is lost to a slip in its name."""
-    from propense.io.output import Destination
+    from propense.io.writers.output import Destination
 
     write_to(None if out is None else Destination(out, *inputs), make)
 
 
 def write_to(destination: "Destination | None", make: Callable[[], Iterable["pl.DataFrame"]]) -> None:
     """Write the frames that `make` gives to a checked destination, or else to standard output."""
-    from propense.io.output import write_csv
+    from propense.io.writers.output import write_csv
 
     if destination is None:
         write_csv(map(_between_steps, make()), sys.stdout.buffer)
@@ -39,7 +39,7 @@ def write_to(destination: "Destination | None", make: Callable[[], Iterable["pl.
 
 def check_model_output(path: Path, *inputs: str | Path | None) -> None:
     """Refuse to save a model over an input, or over any file but an earlier model."""
-    from propense.io.output import check_output, check_replaces_its_kind
+    from propense.io.writers.output import check_output, check_replaces_its_kind
 
     check_output(path, *inputs)
     check_replaces_its_kind(path, _MODEL_SIGNATURE, "model", "--out")

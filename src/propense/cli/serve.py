@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from propense.cli import options as o
-from propense.errors import needing_extra
+from propense.core.errors import needing_extra
 
 
 @o.taking({name: o.FOR_MODEL[name] for name in ("users", "items")})

@@ -8,10 +8,10 @@ import typer
 import propense
 from propense.cli import options as o
 from propense.cli.results import write_to
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 if TYPE_CHECKING:
-    from propense.io.output import Destination
+    from propense.io.writers.output import Destination
 
 app = typer.Typer(help="Make up data to try things on.", no_args_is_help=True)
 
@@ -20,8 +20,8 @@ Force = Annotated[bool, typer.Option("--force", help="Replace what --out holds, 
 
 def simulation_destination(out: str | Path | None, *, force: bool) -> "Destination | None":
     """Return where a simulation goes. Unless forced, it replaces only an earlier simulation."""
-    from propense.io.output import Destination
-    from propense.simulation.recognition import is_simulation
+    from propense.cli.simulated_data import is_simulation
+    from propense.io.writers.output import Destination
 
     if out is None:
         return None
@@ -53,7 +53,7 @@ def clicks(
     force: Force = False,
 ) -> None:
     """An ad log: groups of users with different tastes, and position bias."""
-    from propense.simulation.clicks import click_chunks
+    from propense.clicks.simulation import click_chunks
 
     write_to(simulation_destination(out, force=force), lambda: click_chunks(rows, seed))
 

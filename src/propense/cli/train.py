@@ -12,7 +12,7 @@ from propense.cli import options as o
 from propense.cli.report import check_report, report_beside
 from propense.cli.results import check_model_output
 from propense.cli.terminal import say
-from propense.progress import inform
+from propense.core.progress import inform
 
 app = typer.Typer(help="Learn a model, and save it with its report.", no_args_is_help=True)
 

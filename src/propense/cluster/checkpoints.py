@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import dask.config
 import numpy as np
 
-from propense.arrays import Array
-from propense.io.atomic import replacing
+from propense.core.arrays import Array
+from propense.core.communicator import Team
+from propense.io.writers.atomic import replacing
 from propense.store.codec import decode, encode
-from propense.team import Team
 
 Value = TypeVar("Value")
 _SECONDS_BETWEEN = 60

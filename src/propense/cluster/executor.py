@@ -14,10 +14,10 @@ import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 import propense
-from propense.cluster.meeting import call, run_team
-from propense.errors import InputError
-from propense.partitions import Executor
-from propense.team import Team
+from propense.cluster.communicator import call, run_team
+from propense.core.communicator import Team
+from propense.core.errors import InputError
+from propense.core.executor import Executor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

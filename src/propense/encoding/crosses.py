@@ -4,14 +4,14 @@ from itertools import combinations
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.compiled import kernel
-from propense.encoding.feedback import FOLDS, Feedback
-from propense.io.vocabulary import Vocabulary, combine
-from propense.metrics.measures import sigmoid
-from propense.models.linear import fit_linear
-from propense.models.sample import Sample
-from propense.partitions import Executor
+from propense.core.arrays import Floats, Ints
+from propense.core.compilation import kernel
+from propense.core.executor import Executor
+from propense.core.hashing import Vocabulary, combine
+from propense.encoding.target_encoding import FOLDS, Feedback
+from propense.learners.dataset import Sample
+from propense.learners.linear import fit_linear
+from propense.metrics.losses import sigmoid
 
 _MOST_ROWS, _MOST_COLUMNS = 100_000, 40
 _LEAST_SURPRISE = 2.5

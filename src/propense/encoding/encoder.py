@@ -11,20 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.arrays import Array, Bools, Floats, Ints
+from propense.core.arrays import Array, Bools, Floats, Ints
+from propense.core.communicator import ALONE, Team
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.hashing import combine_columns
+from propense.core.sparse import Block, side_by_side
 from propense.encoding.crosses import choose_crosses
-from propense.encoding.feedback import Feedback, rows_in_own_group
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, Field
 from propense.encoding.index import Index, commonest
 from propense.encoding.layout import NO_COLUMNS, Features, TableLayout
 from propense.encoding.numbers import NumberColumns, NumberScale
 from propense.encoding.raw import Raw, salt
-from propense.io.vocabulary import combine_columns
-from propense.models.design import Design
-from propense.models.sample import Inputs
-from propense.models.sparse import Block, side_by_side
-from propense.partitions import Executor
-from propense.team import ALONE, Team
+from propense.encoding.target_encoding import Feedback, rows_in_own_group
+from propense.learners.dataset import Inputs
 
 MOST_IDS = 500_000
 _DENSE_ITEMS = 128

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from propense.arrays import Floats
+from propense.core.arrays import Floats
 from propense.encoding.lists import COMMAS, as_lists, guess_separators, has_counts, stated_separators
 from propense.encoding.tolerance import STRAY_SHARE, are_placeholders, parse_numbers
-from propense.io.dates import TimeEvidence, time_evidence
-from propense.io.ids import id_text
-from propense.io.numbers import NumberColumn
+from propense.io.values.dates import TimeEvidence, time_evidence
+from propense.io.values.ids import id_text
+from propense.io.values.numbers import NumberColumn
 
 OWN, USERS, ITEMS = 0, 1, 2
 """Which table a field is in."""

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from propense.arrays import Ints
-from propense.compiled import kernel
-from propense.io.vocabulary import Vocabulary
-from propense.team import Routes, Team
+from propense.core.arrays import Ints
+from propense.core.communicator import Routes, Team
+from propense.core.compilation import kernel
+from propense.core.hashing import Vocabulary
 
 _MOST_IDS = 1 << 24
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.compiled import kernel
+from propense.core.arrays import Floats, Ints
+from propense.core.compilation import kernel
+from propense.core.sparse import Block
 from propense.encoding.fields import Field
 from propense.encoding.numbers import NumberColumns
-from propense.models.sparse import Block
 
 NO_COLUMNS: frozenset[str] = frozenset()
 _COUNT_SCALE, _CROSS_VALUE = 0.1, 0.6

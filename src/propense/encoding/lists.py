@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from propense.io.ids import id_text
+from propense.io.values.ids import id_text
 
 COUNTED = r"^(.+):(-?\d+\.?\d*(?:[eE][-+]?\d+)?)$"
 """An item with its count, such as ``a:3``."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.compiled import inlined, kernel
-from propense.features.scales import signed_log
-from propense.io.vocabulary import combine
+from propense.activity.features.scales import signed_log
+from propense.core.arrays import Floats, Ints
+from propense.core.compilation import inlined, kernel
+from propense.core.hashing import combine
 
 _BINS = 24
 _FARTHEST = 6.0

@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from propense.arrays import Array, Floats, Ints
+from propense.core.arrays import Array, Floats, Ints
+from propense.core.hashing import stable_hash, write_fingerprints
+from propense.core.sparse import Block
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
 from propense.encoding.lists import COUNTED
-from propense.io.days import MINUTES_A_DAY
-from propense.io.ids import id_text
-from propense.io.vocabulary import stable_hash, write_fingerprints
-from propense.models.sparse import Block
+from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.ids import id_text
 
 
 @dataclass(frozen=True)

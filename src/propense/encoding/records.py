@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from propense.arrays import Floats, Ints
+from propense.core.arrays import Floats, Ints
+from propense.core.hashing import fingerprint_words
+from propense.core.sparse import Block
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
 from propense.encoding.raw import Cells, salt, to_cells
 from propense.encoding.tolerance import Tolerance
-from propense.io.date_formats import find_date_order
-from propense.io.dates import to_minutes
-from propense.io.days import EPOCH
-from propense.io.notation import Notation
-from propense.io.numbers import NumberColumn
-from propense.io.records import Record, Records
+from propense.io.readers.records import Record, Records
 from propense.io.table import Batch, Table
-from propense.io.vocabulary import fingerprint_words
-from propense.models.sparse import Block
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import to_minutes
+from propense.io.values.days import EPOCH
+from propense.io.values.numbers import NumberColumn
+from propense.io.values.parse_options import Notation
 
 _ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 _NOT_PLAIN = re.compile(r"""[\[\]{}"']""")

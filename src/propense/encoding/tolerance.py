@@ -8,13 +8,13 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from propense.errors import InputError
-from propense.io.date_formats import is_text
-from propense.io.days import MINUTES_A_DAY
-from propense.io.ids import id_text
-from propense.io.numbers import NumberColumn
-from propense.io.runs import split_by_file
+from propense.core.errors import InputError
 from propense.io.table import Batch
+from propense.io.values.date_formats import is_text
+from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.ids import id_text
+from propense.io.values.numbers import NumberColumn
+from propense.io.values.runs import split_by_file
 
 STRAY_SHARE = 0.02
 """Up to this share of a column's cells may be odd without saying anything about the column."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from propense.arrays import Floats
+from propense.core.arrays import Floats
 from propense.health.findings import NOTE, OK, STOP, WARNING, Finding
 from propense.io.table import fold, listed
 from propense.metrics.separation import BestSplit, psi

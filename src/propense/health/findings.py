@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 OK, NOTE, WARNING, STOP = LEVELS = "ok", "note", "warning", "stop"
 _SHOWN_FEATURES = 8

@@ -6,11 +6,11 @@ daily run share them.
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.errors import InputError
-from propense.events.period import WEEKS_COMPARED, Volume, is_new_level, log_spread, why_unfinished
-from propense.io.days import to_date
-from propense.progress import counted
+from propense.core.arrays import Floats, Ints
+from propense.core.errors import InputError
+from propense.core.progress import counted
+from propense.health.period import WEEKS_COMPARED, Volume, is_new_level, log_spread, why_unfinished
+from propense.io.values.days import to_date
 
 _LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
 """The share of the usual rows that the last so many days must have. The fewer the days, the more they vary."""

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from propense.arrays import Array
+from propense.core.arrays import Array
+from propense.core.progress import counted
 from propense.health.findings import NOTE, OK, WARNING, Finding
 from propense.io.table import listed
-from propense.progress import counted
 
 _FEWEST_OF_A_LABEL = 100
 _DUPLICATE_SHARE = 0.005

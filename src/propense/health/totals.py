@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
+from propense.core.arrays import Floats, Ints
 
 LEAK = "a leak: it was computed from the clicks of these very rows"
 

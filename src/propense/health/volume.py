@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from propense.arrays import Bools, Floats, Ints
-from propense.events.period import Volume, runs
+from propense.core.arrays import Bools, Floats, Ints
+from propense.core.progress import counted
 from propense.health.findings import OK, WARNING, Finding
-from propense.io.days import to_date
-from propense.progress import counted
+from propense.health.period import Volume, runs
+from propense.io.values.days import to_date
 
 _LONGEST_SPAN = 3650
 _FEWEST_ROWS = 10

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import PurePath
 from typing import Any
 
+from propense.core.progress import counted, inform, note
 from propense.io.databases import is_address
 from propense.io.table import Table, listed
-from propense.progress import counted, inform, note
 
 NOT_USED = "not used"
 _MOST_KEPT_NAMES, _MOST_PRINTED_NAMES = 1000, 3

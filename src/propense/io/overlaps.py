@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from propense.arrays import Ints
+from propense.core.arrays import Ints
 from propense.io.table import Batch, Part, Table
 
 REPEATED = "that another file has too"

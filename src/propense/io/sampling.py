@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from propense.io.records import column_of
+from propense.io.readers.records import column_of
 from propense.io.table import Part, SampledPart, Table, find_column
 
 _WHOLE_ROWS = 100_000

@@ -7,18 +7,18 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from propense.arrays import Ints
-from propense.errors import InputError
+from propense.core.arrays import Ints
+from propense.core.errors import InputError
+from propense.core.progress import inform
 from propense.io.account import InputAccount
-from propense.io.date_formats import find_date_order
-from propense.io.dates import to_milliseconds
-from propense.io.ids import check_ids, id_text
-from propense.io.notation import Notation
-from propense.io.numbers import NumberColumn
 from propense.io.roles import Resolver, proposed_by_name
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, fold, listed
-from propense.progress import inform
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import to_milliseconds
+from propense.io.values.ids import check_ids, id_text
+from propense.io.values.numbers import NumberColumn
+from propense.io.values.parse_options import Notation
 
 _KEY, _TIME = "\0key", "\0time"  # No file names a column like this.
 

@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
-from propense.errors import InputError
+from propense.core.errors import InputError
+from propense.core.executor import Executor
+from propense.core.forking import check_fork
 from propense.io.databases import Address, is_address
-from propense.io.datafile import DataFile
-from propense.io.discovery import Found, find, is_marker, reason_to_skip
-from propense.io.forking import check_fork
-from propense.io.formats import NotDataError, format_of, has_data_extension, read_file
-from propense.io.header import is_positional
-from propense.io.partitioned import partition_keys, with_keys
-from propense.io.records import Records
+from propense.io.readers.datafile import DataFile
+from propense.io.readers.discovery import Found, find, is_marker, reason_to_skip
+from propense.io.readers.formats import NotDataError, format_of, has_data_extension, read_file
+from propense.io.readers.header import is_positional
+from propense.io.readers.partitioned import partition_keys, with_keys
+from propense.io.readers.records import Records
+from propense.io.readers.typed import read_frame
 from propense.io.results import kind_of_result
 from propense.io.table import EmptyInputError, Part, Table, fold
-from propense.io.typed import read_frame
-from propense.partitions import Executor
 
 Source: TypeAlias = Any
 """A path, folder or glob, or a list of them; a database's address; a Polars, pandas or Arrow table; a list of dicts."""

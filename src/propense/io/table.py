@@ -12,7 +12,7 @@ from typing import Protocol, runtime_checkable
 
 import polars as pl
 
-from propense.errors import InputError
+from propense.core.errors import InputError
 
 _FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
 _PREVIOUS_ROWS = 100

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from propense.arrays import Floats
+from propense.core.arrays import Floats
 from propense.metrics.scorecard import calibration_bins
 
 _POINTS = 200

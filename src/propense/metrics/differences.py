@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from propense.arrays import Floats
+from propense.core.arrays import Floats
 from propense.metrics.intervals import Estimate
 
 _Z = 1.959964

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.partitions import Executor
+from propense.core.arrays import Floats
+from propense.core.executor import Executor
 
 _DRAWS = 200
 ANY_SIZE = ""

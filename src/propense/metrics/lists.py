@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from propense.arrays import Bools, Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 
 
 def recalls_and_ndcgs(users: Ints, places: Ints, wanted: Ints, k: int) -> tuple[Floats, Floats]:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.compiled import kernel
+from propense.core.arrays import Floats, Ints
+from propense.core.compilation import kernel
 
 LIFT_SHARE = 0.1
 

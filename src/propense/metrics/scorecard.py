@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.compiled import kernel
-from propense.errors import InputError
+from propense.core.arrays import Floats, Ints
+from propense.core.compilation import kernel
+from propense.core.errors import InputError
+from propense.core.executor import Executor
 from propense.metrics.intervals import resampled
-from propense.metrics.measures import losses, sigmoid
+from propense.metrics.losses import losses, sigmoid
 from propense.metrics.ranking import Ranking
-from propense.partitions import Executor
 
 _BINS = 10
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from propense.arrays import Array, Floats, Ints
-from propense.compiled import kernel
+from propense.core.arrays import Array, Floats, Ints
+from propense.core.compilation import kernel
 
 
 class BestSplit(NamedTuple):

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from propense.models.estimators.fm import FMClassifier
-    from propense.models.estimators.gbdt_lr import GBDTLRClassifier
-    from propense.models.estimators.lr import LRClassifier
-    from propense.models.estimators.mlr import MLRClassifier
+    from propense.models.fm import FMClassifier
+    from propense.models.gbdt_lr import GBDTLRClassifier
+    from propense.models.lr import LRClassifier
+    from propense.models.mlr import MLRClassifier
 
 __all__ = ["FMClassifier", "GBDTLRClassifier", "LRClassifier", "MLRClassifier"]
 
@@ -20,4 +20,4 @@ _HOMES = {"FMClassifier": "fm", "GBDTLRClassifier": "gbdt_lr", "LRClassifier": "
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'propense.models' has no attribute {name!r}")
-    return getattr(import_module(f"propense.models.estimators.{_HOMES[name]}"), name)
+    return getattr(import_module(f"propense.models.{_HOMES[name]}"), name)

@@ -1,91 +1,110 @@
-"""Fitting a factorisation machine with the batch solver."""
+"""Factorisation machines."""
 
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.metrics.measures import losses, sigmoid
-from propense.models.centring import Centring
-from propense.models.factors import Factors, forward
-from propense.models.lbfgs import Solver
-from propense.models.penalty import Penalty
-from propense.models.sample import Sample
-from propense.models.stopping import Descent, follow
-from propense.partitions import Executor
+from propense.core.arrays import Floats
+from propense.learners.dataset import Sample
+from propense.learners.fm.fit import FactorSettings, fit_factors
+from propense.learners.fm.model import Factors
+from propense.models.base import SparseClassifier
+from propense.models.matrices import merged
+from propense.models.selection import (
+    DEFAULT_L2,
+    Holdout,
+    RidgeFit,
+    choose_ridge,
+    fit_ridge,
+    hold_out,
+    search,
+)
 
-_START_SPREAD = 0.03
-
-
-@dataclass(frozen=True)
-class FactorSettings:
-    """`l2` is the ridge on the weights, and `factor_l2` on the factors."""
-
-    n_factors: int = 16
-    l2: float = 1.0
-    factor_l2: float = 10.0
-    max_iter: int = 100
-    tol: float = 1e-5
-    learning_rate: float = 0.05
+_DEFAULT_FACTOR_L2 = 10.0
+_FACTOR_RIDGES = (0.3, 1.0, 3.0, _DEFAULT_FACTOR_L2, 30.0, 100.0, 300.0, 1000.0)
 
 
-@dataclass(frozen=True)
-class FactorObjective:
-    """The summed log loss plus the ridges. Row 0 ends in the intercept; the others are ``[factors | weight]``."""
+class FMClassifier(SparseClassifier):
+    """A factorisation machine (Rendle 2010): ``p = sigmoid(b + w . x + sum over i < j of (v_i . v_j) x_i x_j)``.
 
-    sample: Sample
-    settings: FactorSettings
-    executor: Executor
+    The batch solver minimises the summed log loss ``+ l2 / 2 * |w|^2 + factor_l2 / 2 * |V|^2``. The online
+    solver is AdaGrad, and has no penalties.
+
+    Without `factor_l2`, the batch solver starts from logistic regression. A held-out fifth of the rows chooses
+    `factor_l2`, when to stop, and `l2` unless that is given, and the model is then fitted on all rows. The choices
+    are left in `l2_`, `factor_l2_` and `n_iter_`. With `factor_l2`, or with under 100 rows of a class, nothing is
+    held out, and what is not given is ``l2=1`` and ``factor_l2=10``.
+
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]] * 20, [1, 0, 0, 1] * 20
+    >>> FMClassifier(random_state=0).fit(X, y).score(X, y)
+    1.0
+    """
+
+    _at_least: ClassVar = {
+        "n_factors": 1, "l2": 0.0, "factor_l2": 0.0, "max_iter": 0, "tol": 0.0, "learning_rate": 1e-12, "passes": 1,
+    }  # fmt: skip
+
+    def __init__(
+        self, n_factors: int = 16, *, l2: float | None = None, factor_l2: float | None = None, solver: str = "lbfgs",
+        max_iter: int = 200, tol: float = 1e-6, learning_rate: float = 0.05, passes: int = 2,
+        random_state: Any = None, n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self.n_factors, self.l2, self.factor_l2, self.solver = n_factors, l2, factor_l2, solver
+        self.max_iter, self.tol, self.learning_rate, self.passes = max_iter, tol, learning_rate, passes
+        self.random_state, self.n_jobs = random_state, n_jobs
 
     @property
-    def ridge(self) -> Floats:
-        """One value a column."""
-        return np.append(np.full(self.settings.n_factors, self.settings.factor_l2), self.settings.l2)
+    def coef_(self) -> Floats:
+        """``(1, n_features)``."""
+        return self.model_.table[None, :, self.model_.n_factors]  # type: ignore[no-any-return]
 
-    def __call__(self, weights: Floats) -> tuple[float, Floats]:
-        """The value and the gradient."""
-        sample, table, gradient = self.sample, weights[1:], np.zeros_like(weights)
-        z, sums = forward(sample, table, self.settings.n_factors, self.executor)
-        z += weights[0, -1]
-        slopes = (sample.weights * (sigmoid(z) - sample.y)).astype(weights.dtype)
-        sums[:, -1] = 1
-        sums *= slopes[:, None]
-        sample.design.backward(sums, self.executor, gradient[1:])
-        gradient[1:, :-1] -= table[:, :-1] * sample.design.squared.column_sums(slopes, self.executor)[:, None]
-        pull = table * self.ridge.astype(weights.dtype)
-        gradient[1:] += pull
-        gradient[0, -1] = slopes.sum(dtype=np.float64)
-        ridge = np.sum(pull * table, dtype=np.float64) / 2
-        return float(np.sum(sample.weights * losses(sample.y, z)) + ridge), gradient
+    @property
+    def factors_(self) -> Floats:
+        """``(n_features, n_factors)``."""
+        return self.model_.table[:, : self.model_.n_factors]  # type: ignore[no-any-return]
+
+    @property
+    def intercept_(self) -> Floats:
+        """``(1,)``."""
+        return self.model_.top[:1]  # type: ignore[no-any-return]
+
+    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Factors:
+        settings = FactorSettings(
+            n_factors=self.n_factors,
+            l2=DEFAULT_L2 if self.l2 is None else self.l2,
+            factor_l2=_DEFAULT_FACTOR_L2 if self.factor_l2 is None else self.factor_l2,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            learning_rate=self.learning_rate,
+        )
+        holdout = hold_out(sample, self._seed, self._executor) if self.factor_l2 is None else None
+        sample, linear = merged(sample, self._executor), None
+        if holdout:
+            settings = self._choose(holdout, settings, dtype)
+            linear = _as_start(fit_ridge(sample, settings.l2, self._executor, dtype))
+        model, descent = fit_factors(sample, settings, self._seed, self._executor, linear=linear, dtype=dtype)
+        self.l2_, self.factor_l2_, self.n_iter_ = settings.l2, settings.factor_l2, descent.iterations
+        return model
+
+    def _choose(self, holdout: Holdout, settings: FactorSettings, dtype: type[np.floating]) -> FactorSettings:
+        """Return the settings with the ridges and the number of iterations that did best on the held-out rows."""
+        executor = self._executor
+        ridge = choose_ridge(holdout, executor, dtype, l2=self.l2)
+
+        def attempt(factor_l2: float) -> tuple[float, FactorSettings]:
+            candidate = replace(settings, l2=ridge.l2, factor_l2=factor_l2)
+            model, descent = fit_factors(
+                holdout.train, candidate, self._seed, executor, holdout.valid, _as_start(ridge), dtype
+            )
+            return holdout.loss(model, executor), replace(candidate, max_iter=descent.iterations)
+
+        return search(_FACTOR_RIDGES, _DEFAULT_FACTOR_L2, attempt)[1]
+
+    def _untrained(self, sample: Sample) -> Factors:
+        return Factors.untrained(self.n_factors, sample.design.n_features, self.learning_rate)
 
 
-def fit_factors(
-    sample: Sample, settings: FactorSettings, seed: int, executor: Executor, valid: Sample | None = None,
-    linear: Floats | None = None, dtype: type[np.floating] = np.float32,
-) -> tuple[Factors, Descent]:  # fmt: skip
-    """With `valid`, stop where its loss is least. `linear` is an intercept and weights to start from."""
-    objective, k, design = FactorObjective(sample, settings, executor), settings.n_factors, sample.design
-    rate, total = sigmoid(np.array(sample.base_log_odds)), sample.weights.sum()
-    squares, centring = sample.moments(executor)[1], Centring.of(sample, np.eye(k + 1)[-1:], executor)
-    curvatures = rate * (1 - rate) * np.append(total, squares)
-    of_weights = rate * (1 - rate) * np.append(total, centring.spreads)
-    scale = 1 / (np.column_stack([*[0.1 * curvatures] * k, of_weights]) + objective.ridge + 1e-12)
-    # Factors of zero have no gradient. They start small against the feature's size, and at zero if no row has it.
-    spread = _START_SPREAD * (squares > 0) / np.sqrt(np.maximum(squares / total, 1))
-    start = np.zeros((design.n_features + 1, k + 1), dtype)
-    start[1:, :k] = np.random.default_rng(seed).standard_normal((design.n_features, k)) * spread[:, None]
-    start[0, k] = sample.base_log_odds
-    if linear is not None:
-        start[:, k] = linear
-
-    def judge(weights: Floats) -> float:
-        assert valid is not None
-        return valid.loss(forward(valid, weights[1:], k, executor)[0] + centring.plain(weights)[0, k])
-
-    points = Solver(centring.around(objective), Penalty(), scale.astype(dtype), settings.tol).descend(
-        centring.centred(start)
-    )
-    descent = follow(points, settings.max_iter, judge if valid else None)
-    descent = descent._replace(weights=centring.plain(descent.weights))
-    table = np.column_stack([descent.weights[1:], *[(curvatures[1:] + 1e-20).astype(dtype) * (squares > 0)] * 2])
-    return Factors(k, table, np.array([descent.weights[0, k], curvatures[0]]), settings.learning_rate), descent
+def _as_start(ridge: RidgeFit) -> Floats:
+    """Return the intercept and the weights, without the row that only MLR's cascade uses."""
+    return np.delete(ridge.weights[:, 0], 1)

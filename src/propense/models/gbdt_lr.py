@@ -1,130 +1,58 @@
-"""GBDT+LR (He et al. 2014): each tree's leaf is a category, and LR learns on those and on the raw features."""
+"""GBDT+LR."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.models.boosting import grow_trees, to_arrays
-from propense.models.design import Design, presence
-from propense.models.mixture import NO_ROLES, Mixture
-from propense.models.sample import Inputs, Sample
-from propense.models.sparse import Block, side_by_side
-from propense.models.trees import Trees
-from propense.partitions import Executor
-
-_MOST_COLUMNS, _MOST_CELLS = 300, 5e7
-_CHUNK_ROWS = 16_384
-LEAF_VALUE = 0.3
-"""There are many leaves to a row and they say much the same, so each is held back more than a raw feature."""
-TREE_DEFAULTS = {
-    "num_leaves": 12,
-    "learning_rate": 0.2,
-    "extra_trees": False,
-    "max_bin": 255,
-    "min_data_in_leaf": 20,
-    "lambda_l2": 5.0,
-}
+from propense.learners.dataset import Sample
+from propense.learners.gbdt_lr import LeafModel, grow_leaves
+from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
+from propense.learners.mlr.model import Mixture
+from propense.learners.mlr.objective import LR
+from propense.models.base import SparseClassifier
+from propense.models.matrices import merged
 
 
-@dataclass(frozen=True)
-class Leaves:
-    """Two sets of trees, each grown on one half of the rows. A row is described by the set that never saw it."""
+class GBDTLRClassifier(SparseClassifier):
+    """Boosted trees as features for logistic regression (He et al. 2014).
 
-    columns: Ints
-    """The features that the trees read."""
-    halves: tuple[Trees, ...]
+    Each tree's leaf is a category, and LR learns on those and on the raw features. Two sets of `n_trees` trees
+    are grown, each on half of the rows, so that LR sees only leaves of trees that never saw the row. The trees
+    read the 300 commonest features. After the first fit, `partial_fit` leaves them fixed.
 
-    def __post_init__(self) -> None:
-        if len(self.halves) != 2 or any((trees.features >= max(len(self.columns), 1)).any() for trees in self.halves):
-            raise ValueError("the trees read a feature that does not exist")
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (2000, 2))
+    >>> GBDTLRClassifier(random_state=0).fit(X, X[:, 0] * X[:, 1] > 0).predict([[0.5, 0.5], [0.5, -0.5]])
+    array([ True, False])
+    """
 
-    @property
-    def n_nodes(self) -> int:
-        """The columns that the leaves take, in front of the raw features."""
-        return sum(len(trees.values) for trees in self.halves)
+    _at_least: ClassVar = {"n_trees": 1, "n_leaves": 2, "learning_rate": 1e-12, "l1": 0.0, "l2": 0.0, "max_iter": 0}
+    solver = "lbfgs"
 
-    def extend(self, design: Design, executor: Executor, grown_on: Ints | None = None) -> Design:
-        """`design` with the leaves in front. Rows that neither set saw get both, at half the value."""
+    def __init__(
+        self, n_trees: int = 50, *, n_leaves: int = 12, learning_rate: float = 0.2, l1: float = 0.0, l2: float = 3.0,
+        max_iter: int = 200, random_state: Any = None, n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self.n_trees, self.n_leaves, self.learning_rate, self.l1, self.l2 = n_trees, n_leaves, learning_rate, l1, l2
+        self.max_iter, self.random_state, self.n_jobs = max_iter, random_state, n_jobs
 
-        def of_rows(first: int) -> list[Ints]:
-            x = design.take(np.arange(first, min(first + _CHUNK_ROWS, len(design)))).dense(self.columns)
-            return [trees.leaves(x) for trees in self.halves]
+    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> LeafModel:
+        sample = merged(sample, self._executor)
+        leaves, extended = grow_leaves(sample, self.n_trees, self._trees, self._seed, self._executor)
+        linear, descent = fit_mixture(extended, self._linear, Structure(), self._seed, self._executor, dtype=dtype)
+        self.n_iter_ = descent.iterations
+        return LeafModel(leaves, linear)
 
-        chunks = executor.map(of_rows, range(0, max(len(design), 1), _CHUNK_ROWS))
-        one, other = (np.concatenate(leaves) for leaves in zip(*chunks, strict=True))
-        nodes = np.hstack([one, other + len(self.halves[0].values)])
-        if grown_on is None:
-            leaves = Block.of_fields(nodes, np.full(nodes.shape, LEAF_VALUE / 2, np.float32))
-        else:
-            keep = grown_on[:, None] != (np.arange(nodes.shape[1]) >= one.shape[1])
-            starts = np.append(0, keep.sum(axis=1).cumsum())
-            leaves = Block(starts, nodes[keep].astype(np.int32), np.full(starts[-1], LEAF_VALUE, np.float32))
-        own, shared = design.own.moved(self.n_nodes), design.shared.moved(self.n_nodes)
-        return Design(side_by_side([leaves, own]), design.n_features + self.n_nodes, shared, design.n_links)
-
-
-def grow_leaves(
-    sample: Sample, n_trees: int, parameters: Mapping[str, float], seed: int, executor: Executor
-) -> tuple[Leaves, Sample]:
-    """The trees, and `sample` with its out-of-fold leaves."""
-    design, rng = sample.design, np.random.default_rng(seed)
-    rows = design.column_sums(sample.weights, executor, presence)
-    columns = np.sort(np.argsort(-rows, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(rows))])
-    sample, half = _halved(sample, rng)
-    design = sample.design
-
-    def grow(own: int) -> Trees:
-        part = sample.take(rng.permutation(np.flatnonzero(half == own))[: int(_MOST_CELLS / max(len(columns), 1))])
-        if len(part) < 2 or not len(columns) or part.y.min() == part.y.max():
-            return to_arrays([])
-        part = replace(part, dense=part.design.dense(columns))
-        small = {"min_data_in_leaf": min(TREE_DEFAULTS["min_data_in_leaf"], max(len(part) // 20, 1))}
-        start = np.full(len(part), part.base_log_odds)
-        return grow_trees(
-            (part, start), None, n_trees, {**TREE_DEFAULTS, **small, **parameters}, seed, executor.threads
+    def _untrained(self, sample: Sample) -> LeafModel:
+        """The first rows grow the trees. The linear layer then starts from nothing."""
+        leaves, extended = grow_leaves(
+            merged(sample, self._executor), self.n_trees, self._trees, self._seed, self._executor
         )
-
-    leaves = Leaves(columns, (grow(0), grow(1)))
-    return leaves, replace(sample, sparse=leaves.extend(design, executor, half))
-
-
-def _halved(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Ints]:
-    """Each observation goes to a half at random. A row that weighs as much as several may have a part in both."""
-    observations = sample.weights.round().clip(1, 1e9).astype(np.int64)
-    second = rng.binomial(observations, 0.5) / observations
-    rows, half = np.nonzero(shares := np.column_stack([1 - second, second]))
-    return replace(sample.take(rows), weights=sample.weights[rows] * shares[rows, half]), half
-
-
-@dataclass(frozen=True)
-class LeafModel:
-    """The linear layer can go on learning while the trees stay fixed."""
-
-    KIND: ClassVar = "leaves"
-    leaves: Leaves
-    linear: Mixture
-
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
-        """Each row's log-odds of a click."""
-        return self.linear.log_odds(Inputs(sparse=self.leaves.extend(inputs.design, executor)), executor)
+        return LeafModel(leaves, Mixture.untrained(LR, extended.design.n_features, self._linear.steps, self._seed))
 
     @property
-    def is_open(self) -> bool:
-        """Whether the online solver can go on without `reopened`."""
-        return self.linear.is_open
+    def _trees(self) -> dict[str, float]:
+        return {"num_leaves": self.n_leaves, "learning_rate": self.learning_rate}
 
-    def reopened(self, n_features: int) -> "LeafModel":
-        """A copy for the online solver to change, with room for new features."""
-        return replace(self, linear=self.linear.reopened(n_features + self.leaves.n_nodes))
-
-    def without_state(self) -> "LeafModel":
-        """Only what scoring needs."""
-        return replace(self, linear=self.linear.without_state())
-
-    def learn(self, sample: Sample, _roles: Ints, seed: int) -> "LeafModel":
-        """One online pass of the linear layer."""
-        extended = replace(sample, sparse=self.leaves.extend(sample.design, Executor(1)))
-        return replace(self, linear=self.linear.learn(extended, NO_ROLES, seed))
+    @property
+    def _linear(self) -> MixtureSettings:
+        return MixtureSettings(0, self.l1, 0.0, self.l2, max_iter=self.max_iter)

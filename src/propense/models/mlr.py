@@ -1,111 +1,211 @@
-"""Fitting MLR and LR from their settings, with either solver. Estimators and commands both come here."""
+"""Mixed logistic regression."""
 
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
-from propense.arrays import Bools, Floats, Ints
-from propense.models.mixture import NO_ROLES, Mixture, Role, lane_roles, log_odds
-from propense.models.mixture_batch import Objective, good_start
-from propense.models.mixture_kernels import Head, Steps
-from propense.models.sample import Sample
-from propense.models.stopping import Descent
-from propense.partitions import Executor
+from propense.core.arrays import Floats, Ints
+from propense.learners.dataset import Inputs, Sample
+from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
+from propense.learners.mlr.model import Mixture
+from propense.metrics.losses import sigmoid
+from propense.models.base import Shared, SparseClassifier
+from propense.models.matrices import merged
+from propense.models.selection import Holdout, choose_ridge, fit_ridge, hold_out, search
 
-_BOTH = np.uint8(Role.GATE | Role.EXPERT)
+_SHARED_L1, _SHARED_L2, _SHARED_L21S = 0.02, 0.3, (0.5, 3.0)
+"""The penalties on how regions differ from a shared LR, as in the click task. The stronger L2,1 keeps rare IDs out."""
 
 
 @dataclass(frozen=True)
-class Structure:
-    """Which features go where. Each is a mask over the features, or None where that part is not used."""
+class _Plan:
+    """How the batch solver fits the model."""
 
-    gates: Bools | None = None
-    """The structure prior: gates read only these, and experts only the others."""
-    bias: Bools | None = None
-    """These enter only through the bias factor."""
-    cascade: Bools | None = None
-    """A first LR reads these, and feeds its output to gates and experts."""
-    cascade_only: Bools | None = None
-    """Of those, the ones that gates and experts do not read themselves.
+    settings: MixtureSettings
+    structure: Structure
+    shares_lr: bool = False
+    """Whether a cascade reads every feature, and its output is added to every expert."""
 
-    Without any, the LR's output is only added to every expert. As a feature it would let regions amplify what the LR
-    has learned by heart, past its ridge.
+
+class MLRClassifier(SparseClassifier):
+    """MLR, or LS-PLM (Gai et al. 2017): ``p = sum over k of softmax(U x)[k] * sigmoid(W x)[k]``.
+
+    The batch solver minimises the summed log loss ``+ l1 * |T|_1 + l21 * sum over features of |T_i|_2``, where
+    ``T_i`` is one feature's gate and expert weights. One region is scikit-learn's L1 logistic regression at
+    ``C = 1 / (l1 + l21)``.
+
+    Those penalties suit dense features, but underfit rare IDs, whose effect each region must pay for anew. So where
+    no penalty, `gate_features` or `cascade_features` is given, the batch solver also tries experts that share a ridge
+    logistic regression, and are penalised only for how they differ from it. A held-out fifth of the rows chooses
+    between the two, the penalties and when to stop, and the model is then fitted on all rows. With under 100 rows of
+    a class, nothing is held out.
+
+    Args:
+        n_regions: How many gates and experts.
+        l1: Makes single weights zero. By default 0 for the online solver, and 1 for the batch solver, or less
+            where rows far outnumber weights: ``2 * sqrt(weights / rows)``.
+        l21: Makes whole features zero. The same defaults.
+        l2: A ridge on gates and experts, for the batch solver. By default 0.
+        solver: ``lbfgs`` or ``online``. `partial_fit` is always online.
+        gate_features: The structure prior: gates read only these columns, and experts only the others.
+        pretrain: Train under the structure prior, then free every weight. Online, the first pass is the prior's.
+        bias_features: Columns such as the position, which enter only as a factor ``sigmoid(b . x)``.
+        cascade_features: Columns such as past click rates, read only by a first LR whose output is a feature.
+        n_starts: Starts to warm up, of which the best is kept.
+        max_iter: The batch solver's most iterations.
+        tol: It stops when five iterations lower the objective by less than this share.
+        learning_rate: The online solver's. By default it grows with the regions.
+        passes: The online solver's, in `fit`.
+        random_state: Fixes the start.
+        n_jobs: Threads; by default all cores. The model does not depend on it.
+
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
+    >>> y = np.abs(X).sum(axis=1) < 1
+    >>> MLRClassifier(n_regions=4, random_state=0).fit(X, y).predict([[0.2, -0.3], [0.7, 0.7]])
+    array([ True, False])
     """
 
-    def head(self, n_regions: int) -> Head:
-        """The parts of a row of weights."""
-        return Head(n_regions, self.cascade is not None or not n_regions, self.bias is not None)
+    _at_least: ClassVar = {
+        "n_regions": 1, "l1": 0.0, "l21": 0.0, "l2": 0.0, "n_starts": 1, "max_iter": 0, "tol": 0.0,
+        "learning_rate": 1e-12, "passes": 1,
+    }  # fmt: skip
 
-    def roles(self, n_regions: int) -> Ints:
-        """Each feature's roles."""
-        masks = [self.bias, *([self.gates, self.cascade] if n_regions else [])]
-        if not (given := [mask for mask in masks if mask is not None]):
-            return NO_ROLES
-        roles = np.full(len(given[0]), _BOTH if n_regions else Role.CASCADE, np.uint8)
-        if n_regions and self.gates is not None:
-            roles[:] = np.where(self.gates, Role.GATE, Role.EXPERT)
-        if n_regions and self.cascade is not None:
-            roles[self.cascade] |= np.uint8(Role.CASCADE)
-            if self.cascade_only is not None:
-                roles[self.cascade_only] = Role.CASCADE
-        if self.bias is not None:
-            roles[self.bias] = Role.BIAS
-        return NO_ROLES if (roles == _BOTH | np.uint8(Role.CASCADE)).all() else roles
-
-
-@dataclass(frozen=True)
-class MixtureSettings:
-    """With no regions, the model is LR."""
-
-    n_regions: int
-    l1: float
-    l21: float
-    l2: float
-    """The ridge on gates and experts; in LR, on the weights."""
-    cascade_l2: float = 1.0
-    max_iter: int = 200
-    tol: float = 1e-6
-    n_starts: int = 3
-    warm_up: int = 20
-    pretrain: bool = False
-    """Train under the structure prior, and then with every gate and expert weight free."""
-    learning_rate: float | None = None
-    pretrain_iter: int | None = None
-    """The most iterations under the prior, if not `max_iter`."""
+    def __init__(
+        self, n_regions: int = 12, *, l1: float | None = None, l21: float | None = None, l2: float | None = None,
+        solver: str = "lbfgs", gate_features: Any = None, pretrain: bool = False, bias_features: Any = None,
+        cascade_features: Any = None, n_starts: int = 3, max_iter: int = 500, tol: float = 1e-8,
+        learning_rate: float | None = None, passes: int = 3, random_state: Any = None, n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self.n_regions, self.l1, self.l21, self.l2, self.solver = n_regions, l1, l21, l2, solver
+        self.gate_features, self.pretrain = gate_features, pretrain
+        self.bias_features, self.cascade_features = bias_features, cascade_features
+        self.n_starts, self.max_iter, self.tol, self.learning_rate = n_starts, max_iter, tol, learning_rate
+        self.passes, self.random_state, self.n_jobs = passes, random_state, n_jobs
 
     @property
-    def steps(self) -> Steps:
-        """The online solver's settings. Regions share each step, so more of them need a higher rate."""
-        rate = self.learning_rate or 0.053 * max(self.n_regions, 1) ** 0.85
-        return Steps(float(rate), 3.0, float(self.l1), float(self.l21))
+    def gate_coef_(self) -> Floats:
+        """``(n_regions, n_features)``."""
+        return self._mixture.weights[:, : self._m].T
+
+    @property
+    def expert_coef_(self) -> Floats:
+        """``(n_regions, n_features)``."""
+        return self._mixture.weights[:, self._m : 2 * self._m].T
+
+    @property
+    def gate_intercept_(self) -> Floats:
+        """``(n_regions,)``."""
+        return self._mixture.top[0, : self._m]
+
+    @property
+    def expert_intercept_(self) -> Floats:
+        """``(n_regions,)``."""
+        return self._mixture.top[0, self._m : 2 * self._m]
+
+    def regions(self, X: Any, *, shared: Shared = ()) -> Floats:
+        """How much of each row belongs to each region, ``(n_samples, n_regions)``."""
+        design = self._checked(X, shared)
+        return self._mixture.region_shares(design, self._executor)
+
+    def relevance(self, X: Any, *, shared: Shared = ()) -> Floats:
+        """The probability without the bias factor. It ranks items as if all stood in one position."""
+        design, model = self._checked(X, shared), self._mixture
+        unbiased = replace(model, head=model.head._replace(bias=False), table=model.weights, lazy=False)
+        return sigmoid(unbiased.log_odds(Inputs(sparse=design), self._executor))
+
+    @property
+    def _mixture(self) -> Mixture:
+        return self.model_  # type: ignore[no-any-return]
+
+    @property
+    def _m(self) -> int:
+        return self._mixture.head.regions
+
+    def _settings(self, default_penalty: float) -> MixtureSettings:
+        l1, l21 = (default_penalty if value is None else value for value in (self.l1, self.l21))
+        return MixtureSettings(
+            int(self.n_regions), l1, l21, self.l2 or 0.0, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
+            pretrain=self.pretrain, learning_rate=self.learning_rate,
+        )  # fmt: skip
+
+    def _structure(self, n_features: int) -> Structure:
+        def mask(name: str) -> Any:
+            if (columns := getattr(self, name)) is None:
+                return None
+            chosen = np.zeros(n_features, bool)
+            try:
+                chosen[columns if isinstance(columns, slice) else np.asarray(columns)] = True
+            except IndexError:
+                raise ValueError(f"{name} must pick columns out of {n_features}, by number, mask or slice.") from None
+            return chosen
+
+        cascade = mask("cascade_features")
+        return Structure(mask("gate_features"), mask("bias_features"), cascade, cascade)
+
+    def _roles(self, n_features: int) -> Ints:
+        structure = self._structure(n_features)
+        return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._m)
+
+    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
+        structure, executor = self._structure(sample.design.n_features), self._executor
+        n_weights = 2 * self.n_regions * sample.design.n_features
+        plan = _Plan(self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)), structure)
+        choices = self.l1, self.l21, self.l2, self.gate_features, self.cascade_features
+        if all(choice is None for choice in choices) and (holdout := hold_out(sample, self._seed, executor)):
+            plan = self._choose(holdout, plan, dtype)
+        sample, linear = merged(sample, executor), None
+        if plan.shares_lr:
+            linear = fit_ridge(sample, plan.settings.cascade_l2, executor, dtype, structure.bias).weights
+        model, descent = fit_mixture(
+            sample, plan.settings, plan.structure, self._seed, executor, linear=linear, dtype=dtype
+        )
+        if plan.shares_lr:
+            model = _with_cascade_in_experts(model)
+        self.n_iter_, self.objective_curve_ = descent.iterations, np.array(descent.objectives)
+        self.region_shares_ = np.average(model.region_shares(sample.design, self._executor), 0, sample.weights)
+        self.n_collapsed_regions_ = model.collapsed_regions(self.region_shares_)
+        return model
+
+    def _choose(self, holdout: Holdout, plain: _Plan, dtype: type[np.floating]) -> _Plan:
+        """Return the plain plan or one with a shared LR, whichever does better on the held-out rows."""
+        executor = self._executor
+        ridge = choose_ridge(holdout, executor, dtype, plain.structure.bias)
+        with_cascade = replace(plain.structure, cascade=np.ones(holdout.train.design.n_features, bool))
+
+        def attempt(plan: _Plan) -> tuple[float, _Plan]:
+            linear = ridge.weights if plan.shares_lr else None
+            model, descent = fit_mixture(
+                holdout.train,
+                plan.settings,
+                plan.structure,
+                self._seed,
+                executor,
+                holdout.valid,
+                linear=linear,
+                dtype=dtype,
+            )
+            stopped = replace(plan, settings=replace(plan.settings, max_iter=descent.iterations))
+            return holdout.loss(model, executor), stopped
+
+        def attempt_shared(l21: float) -> tuple[float, _Plan]:
+            # Without a warm-up the start is the LR itself, which stopping can then fall back on.
+            settings = replace(plain.settings, l1=_SHARED_L1, l21=l21, l2=_SHARED_L2, cascade_l2=ridge.l2, warm_up=0)
+            return attempt(_Plan(settings, with_cascade, shares_lr=True))
+
+        attempts = attempt(plain), search(_SHARED_L21S, _SHARED_L21S[-1], attempt_shared)
+        return min(attempts, key=lambda tried: tried[0])[1]
+
+    def _untrained(self, sample: Sample) -> Mixture:
+        n_features = sample.design.n_features
+        head = self._structure(n_features).head(int(self.n_regions))
+        return Mixture.untrained(head, n_features, self._settings(0.0).steps, self._seed)
 
 
-def fit_mixture(
-    sample: Sample, settings: MixtureSettings, structure: Structure, seed: int, executor: Executor,
-    valid: Sample | None = None, start: Floats | None = None, linear: Floats | None = None,
-    dtype: type[np.floating] = np.float32,
-) -> tuple[Mixture, Descent]:  # fmt: skip
-    """With the batch solver. With `valid`, stop where its loss is least. `linear` is an LR's rows, to start from."""
-    head, roles = structure.head(settings.n_regions), structure.roles(settings.n_regions)
-    lanes = lane_roles(head)
-    ridge = np.where((lanes <= Role.EXPERT) | (not head.regions), settings.l2, settings.cascade_l2)
-    ridge[lanes == Role.BIAS] = 1.0
-    objective = Objective(sample, head, roles, ridge, executor, dtype, feeds=structure.cascade_only is not None)
-
-    def judge(weights: Floats) -> float:
-        assert valid is not None
-        return valid.loss(log_odds(valid, weights[2:], objective.effective(weights[:2]), head, executor))
-
-    def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
-        watch = None if valid is None else judge
-        return objective.solve(start, most_iterations, settings.l1, settings.l21, settings.tol, watch)
-
-    if start is None:
-        start = good_start(objective, settings.cascade_l2, settings.n_starts, settings.warm_up, seed, linear)
-    pretraining = 0
-    if settings.pretrain and structure.gates is not None:
-        first = run(objective, start, settings.max_iter if settings.pretrain_iter is None else settings.pretrain_iter)
-        start, pretraining = first.weights, first.iterations
-        objective = replace(objective, roles=replace(structure, gates=None).roles(settings.n_regions))
-    descent = run(objective, start, settings.max_iter)._replace(pretraining=pretraining)
-    return objective.to_model(descent.weights, settings.steps), descent
+def _with_cascade_in_experts(model: Mixture) -> Mixture:
+    """Return the same model as plain MLR, where a cascade's output was only added to every expert."""
+    n_regions = model.head.regions
+    rows = np.vstack([model.top, model.table])
+    rows[:, n_regions : 2 * n_regions] += rows[:, [2 * n_regions]]
+    rows = np.delete(rows, 2 * n_regions, axis=1)
+    return Mixture.of_weights(model.head._replace(cascade=False), rows[:, :-1], rows[:, -1], model.steps)

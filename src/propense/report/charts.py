@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from propense.metrics.grades import Grades
+from propense.metrics.evaluation import Grades
 from propense.report.content import Content
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#9aa4b1"

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from propense.activity import state as activity
+from propense.activity.profile import movement_days
+from propense.activity.summary import answer, gap_in_words
+from propense.clicks import state as clicks
+from propense.clicks.summary import SPLITS
+from propense.core.progress import counted
 from propense.health.findings import Health
-from propense.io.days import to_date
-from propense.metrics.grades import LIKE_A_COIN_TOSS, Grades, ValueGrades
-from propense.progress import counted
-from propense.tasks.activity import fitted as activity
-from propense.tasks.activity.portrait import movement_days
-from propense.tasks.activity.summary import answer, gap_in_words
-from propense.tasks.clicks import fitted as clicks
-from propense.tasks.clicks.summary import SPLITS
-from propense.tasks.comparison import MEASURES
-from propense.tasks.match import fitted as match
-from propense.tasks.match.summary import described, held_out
+from propense.io.values.days import to_date
+from propense.match import state as match
+from propense.match.summary import described, held_out
+from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Grades, ValueGrades
+from propense.task.comparison import MEASURES
 
 _LEVEL_TOLERANCE = 0.1
 _FEW_OUTCOMES = 30

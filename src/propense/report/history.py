@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from propense.daily_run.journal import Journal
 from propense.report.charts import Chart, over_days
 from propense.report.render import offline
-from propense.tasks.daily.journal import Journal
 
 _SHOWN_WEEKS, _SHOWN_DAYS, _SHOWN_DECISIONS = 9, 14, 20
 

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 import polars as pl
 
-from propense.features.standing import STATUSES
+from propense.activity.features.lifecycle import STATUSES
 from propense.io.account import InputAccount
 from propense.metrics.intervals import formatted
 from propense.report.charts import accuracy_charts, learning_charts, list_charts
 from propense.report.content import Content
-from propense.tasks.comparison import GAUC_NOTE, MEASURES
+from propense.task.comparison import GAUC_NOTE, MEASURES
 
 
 def page(content: Content, accounts: Sequence[InputAccount]) -> str:

@@ -7,8 +7,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Pro
 
 import propense
 from propense.serve.bodies import RankRequest, ScoreRequest
-from propense.serve.gate import Gate
-from propense.serve.holder import Holder
+from propense.serve.middleware import Gate
+from propense.serve.reloader import Holder
 from propense.serve.scoring import Scoring
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvicorn
 
-from propense.errors import InputError
-from propense.progress import logger
+from propense.core.errors import InputError
+from propense.core.progress import logger
 from propense.serve.app import create_app
-from propense.serve.holder import Holder, log
+from propense.serve.reloader import Holder, log
 
 _SECONDS_TO_FINISH = 5
 """How long open requests may go on after SIGTERM. Docker kills a process after 10."""

@@ -9,10 +9,10 @@ from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from propense.api.live import Live, Rows
-from propense.errors import InputError
+from propense.core.errors import InputError
 from propense.serve.bodies import Answer, Refusal
-from propense.serve.holder import Holder
+from propense.serve.reloader import Holder
+from propense.task.live import Live, Rows
 
 Body = TypeVar("Body", bound=BaseModel)
 MOST_BYTES = 8_000_000

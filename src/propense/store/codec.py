@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from propense.arrays import Array, Floats
+from propense.core.arrays import Array, Floats
 
 _COLUMN_TYPES = {
     str(dtype): dtype for dtype in (pl.String, pl.Boolean, pl.Int64, pl.UInt32, pl.Float32, pl.Float64, pl.Null)

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from propense.arrays import Array
-from propense.errors import InputError
-from propense.io.atomic import replacing
+from propense.core.arrays import Array
+from propense.core.errors import InputError
 from propense.io.table import listed
+from propense.io.writers.atomic import replacing
 from propense.store.codec import decode, encode
 from propense.store.migrations import FORMAT_VERSION, migrated
 

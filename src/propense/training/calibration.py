@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.metrics.measures import losses, sigmoid
+from propense.core.arrays import Floats
+from propense.metrics.losses import losses, sigmoid
 
 _SLOPE_SPREAD, _INTERCEPT_SPREAD = 0.05, 0.3
 """How far from no change a fit is expected to lie, as standard deviations of a normal prior."""

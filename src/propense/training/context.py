@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from propense.arrays import Bools, Floats, Ints
-from propense.models.mixture import Mixture
-from propense.models.mlr import Structure
-from propense.models.sample import Sample
-from propense.models.stopping import Judged
-from propense.partitions import Executor
-from propense.training.predictor import Member
-from propense.training.settings import Learner
+from propense.core.arrays import Bools, Floats, Ints
+from propense.core.executor import Executor
+from propense.learners.dataset import Sample
+from propense.learners.mlr.fit import Structure
+from propense.learners.mlr.model import Mixture
+from propense.optim.early_stopping import Judged
+from propense.training.config import Learner
+from propense.training.ensemble import Member
 
 
 class Fit(NamedTuple):

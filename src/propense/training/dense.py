@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from propense.arrays import Floats
-from propense.models.sample import Inputs, Sample
-from propense.models.scaling import Scaler
+from propense.core.arrays import Floats
+from propense.learners.dataset import Inputs, Sample
+from propense.learners.scaling import Scaler
 from propense.training.context import Context
-from propense.training.learner import DENSE_RECIPES, fit, refit
-from propense.training.predictor import Predictor
+from propense.training.ensemble import Predictor
+from propense.training.ensemble_fit import DENSE_RECIPES, fit, refit
 
 _RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from propense.arrays import Floats
-from propense.metrics.measures import sigmoid
-from propense.models import boosting
-from propense.models.boosted import Boosted
-from propense.models.forest import grow_forest, grow_tree
-from propense.models.linear import Linear, fit_linear
-from propense.models.network import fit_network
-from propense.models.sample import Sample, sampling_rates
+from propense.core.arrays import Floats
+from propense.learners import lightgbm_trees as boosting
+from propense.learners.dataset import Sample, sampling_rates
+from propense.learners.forest import grow_forest, grow_tree
+from propense.learners.gbdt import Boosted
+from propense.learners.linear import Linear, fit_linear
+from propense.learners.mlp import fit_network
+from propense.metrics.losses import sigmoid
 from propense.training.calibration import fit_line, fit_shift
 from propense.training.context import Context, Fit
 

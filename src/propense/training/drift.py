@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from propense.arrays import Floats, Ints
-from propense.metrics.measures import sigmoid
+from propense.core.arrays import Floats, Ints
+from propense.metrics.losses import sigmoid
 
 _HALF_LIVES = (0.25, 0.5, 1, 2, 4, 8)
 """In horizons."""

@@ -6,19 +6,19 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from propense.arrays import Floats, Ints
+from propense.core.arrays import Floats, Ints
+from propense.core.executor import Executor
+from propense.learners.dataset import Inputs, Sample
+from propense.learners.forest import grow_tree
+from propense.learners.gbdt import Boosted
+from propense.learners.mlr.model import Mixture
+from propense.learners.trees import Trees
 from propense.metrics.curves import calibration_table, cost_table, threshold_table
-from propense.metrics.measures import losses, probabilities
-from propense.models.boosted import Boosted
-from propense.models.forest import grow_tree
-from propense.models.mixture import Mixture
-from propense.models.sample import Inputs, Sample
-from propense.models.trees import Trees
-from propense.partitions import Executor
+from propense.metrics.losses import losses, probabilities
 from propense.training.calibration import fit_shift
-from propense.training.learner import Chosen
-from propense.training.predictor import Predictor
-from propense.training.settings import Learner
+from propense.training.config import Learner
+from propense.training.ensemble import Predictor
+from propense.training.ensemble_fit import Chosen
 
 Tables: TypeAlias = dict[str, pl.DataFrame]
 Wording: TypeAlias = Callable[[int, float], tuple[str, str]]

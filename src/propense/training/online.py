@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from propense.arrays import Ints
-from propense.models.factors import Factors
-from propense.models.mixture import NO_ROLES, Mixture
-from propense.models.mlr import MixtureSettings, Structure
-from propense.models.sample import Sample
+from propense.core.arrays import Ints
+from propense.learners.dataset import Sample
+from propense.learners.fm.model import Factors
+from propense.learners.mlr.fit import MixtureSettings, Structure
+from propense.learners.mlr.model import NO_ROLES, Mixture
 from propense.training.context import Context
-from propense.training.predictor import DenseMember, Member
+from propense.training.ensemble import DenseMember, Member
 
 
 def untrained(context: Context, name: str, n_features: int) -> Member:

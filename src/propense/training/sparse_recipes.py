@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from propense.models.fm import FactorSettings, fit_factors
-from propense.models.gbdt_lr import LeafModel, grow_leaves
-from propense.models.mlr import MixtureSettings, Structure, fit_mixture
-from propense.models.sample import Sample
+from propense.learners.dataset import Sample
+from propense.learners.fm.fit import FactorSettings, fit_factors
+from propense.learners.gbdt_lr import LeafModel, grow_leaves
+from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
+from propense.learners.narrowing import Narrowed
 from propense.training.context import Context, Fit, Ridge
-from propense.training.narrowing import Narrowed
-from propense.training.predictor import Member
+from propense.training.ensemble import Member
 
 Result = TypeVar("Result")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from propense.models.sample import Sample
-from propense.progress import step
+from propense.core.progress import step
+from propense.learners.dataset import Sample
 from propense.training.calibration import fit_shift
 from propense.training.context import Context, Fit, Recipe
 

@@ -13,10 +13,10 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from propense.errors import InputError
+from propense.core.errors import InputError
 from propense.io.databases.sessions import Postgres, Session, Sqlite, sqlite_column
+from propense.io.readers.typed import TypedTable
 from propense.io.table import Table, listed
-from propense.io.typed import TypedTable
 
 _POSTGRES = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:@/#\s]*)(?::(?P<password>[^@/#]*))?@)?"

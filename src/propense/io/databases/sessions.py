@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from propense.errors import InputError, needing_extra
-from propense.io.records import column_of
+from propense.core.errors import InputError, needing_extra
+from propense.io.readers.records import column_of
 from propense.io.table import listed
 
 _ROWS = 100_000

@@ -7,16 +7,16 @@ from enum import Enum, auto
 
 import polars as pl
 
-from propense.errors import InputError
-from propense.io.date_formats import DATE_ORDERS
-from propense.io.dates import TimeEvidence, time_evidence, to_milliseconds, to_minutes
-from propense.io.labels import LABEL_WORDS
-from propense.io.numbers import NumberColumn
+from propense.core.errors import InputError
 from propense.io.roles.evidence import Evidence, as_text
 from propense.io.roles.meanings import is_outcome, passive_among, rows_that_say, turns_down
 from propense.io.roles.names import Sign, currency_column, tiers_of, words_of
 from propense.io.sources import open_table
 from propense.io.table import Batch, listed
+from propense.io.values.date_formats import DATE_ORDERS
+from propense.io.values.dates import TimeEvidence, time_evidence, to_milliseconds, to_minutes
+from propense.io.values.labels import LABEL_WORDS
+from propense.io.values.numbers import NumberColumn
 
 _LIKE_A_DATE = r"\d\d\d\d.*\D\d+\D|\d\D.*\D\d\d\d\d|\d+[-/]\d+[-/]\d|\D \d+:\d\d|^\d{8}"
 _LEAST_FILLED = 0.5

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from propense.io.ids import NOBODY, id_text
+from propense.core.hashing import stable_hash
 from propense.io.sampling import sample_rows
 from propense.io.table import Table
-from propense.io.vocabulary import stable_hash
+from propense.io.values.ids import NOBODY, id_text
 
 _SAMPLE_ROWS = 20_000
 _HISTORY_ROWS = 500_000

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from propense.io.date_formats import is_text
 from propense.io.roles.names import words_of
+from propense.io.values.date_formats import is_text
 
 _CHANNELS = frozenset(["email", "mail", "sms", "push", "notification", "newsletter", "campaign", "reminder"])
 _DELIVERIES = frozenset(

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from propense.errors import InputError
-from propense.io.date_formats import find_date_order
-from propense.io.dates import has_time_of_day
+from propense.core.errors import InputError
 from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity, is_day_of, is_part_of
 from propense.io.roles.evidence import Evidence, as_text
 from propense.io.roles.names import Sign, Tier, example_name, tiers_of
 from propense.io.table import Table, find_column, fold, listed
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import has_time_of_day
 
 _ID_ROLES = ("user", "item")
 

@@ -1,0 +1,115 @@
+"""Makes a log ready for the snapshots of a trained model."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from propense.activity.events.history import EventLog
+from propense.activity.feature_selection import seen_by
+from propense.activity.features.actions import rows_by_action
+from propense.activity.features.attributes import UserTable, read_users, report_unknown
+from propense.activity.features.snapshots import Snapshots
+from propense.activity.features.target import among
+from propense.activity.guards import WHOLE_LOG_USERS
+from propense.activity.state import Fitted
+from propense.core.errors import InputError
+from propense.core.executor import Executor
+from propense.core.progress import counted, note
+from propense.health.survey import CLOCK_DAYS
+from propense.io.sources import Source
+from propense.io.table import listed
+from propense.io.values.days import MINUTES_A_DAY, to_date
+
+_MIDNIGHTS_BEYOND_CHANCE = 20
+"""So many events that all fall on midnight are dates, however they are written."""
+_BARE_DATE = r"^(\d{8}|[^:T]*\d[^:T\d.][^:T]*|\d+\.\d+\.\d+)$"
+"""A date without a time of day, as opposed to one with a clock or to a count since 1970."""
+
+
+def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
+    """The model's features. Refuses a log from which they would mean something else than in training."""
+    vocabulary, table = model.vocabulary, None
+    if vocabulary.has_clock and not log.has_clock and _has_bare_dates(log, executor):
+        raise InputError(
+            f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
+            "Export the times too, or train on a log like this one."
+        )
+    if log.n_users >= WHOLE_LOG_USERS and not log.is_whole:
+        _check_contents(log, model)
+        # In an export that starts later, the regulars show up at its start and not at training's.
+        vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
+    require_users(model, users)
+    if isinstance(users, UserTable):
+        table = users
+    elif vocabulary.attributes:
+        table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
+        report_unknown(table, vocabulary.attributes, seen_by(log, log.last_day, executor))
+    elif users is not None:
+        note("The model was trained without user attributes, so --users is not read.")
+    if model.known_actions is not None and log.layout.action:
+        _report_unseen_actions(log, model.known_actions, executor)
+    return Snapshots(log, model.question, vocabulary, table)
+
+
+def require_users(model: Fitted, users: Source) -> None:
+    """If the model reads their attributes."""
+    if users is None and model.vocabulary.attributes:
+        names = listed([attribute.column for attribute in model.vocabulary.attributes])
+        raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
+
+
+def first_scoring_day(log: EventLog, model: Fitted) -> int:
+    """The first day with enough history. A log that starts as early as training's has all there is."""
+    if log.first_day <= model.training.first_day:
+        return log.first_day
+    return log.first_day + model.days_needed - 1
+
+
+def check_history(log: EventLog, model: Fitted, day: int) -> None:
+    """Refuse a short export: in it, old customers look new and absent ones do not appear."""
+    if day < first_scoring_day(log, model):
+        raise InputError(
+            f"The log has {counted(max(day + 1 - log.first_day, 0), 'day')} of history up to {to_date(day)}, and the "
+            f"model needs {model.days_needed:,}, having been trained on "
+            f"{model.training.last_day + 1 - model.training.first_day:,}. "
+            f"Export events from {to_date(day + 1 - model.days_needed)} or earlier, or train on a log as short as this."
+        )
+
+
+def _check_contents(log: EventLog, model: Fitted) -> None:
+    targets = model.question.target_actions
+    if targets and not among(log, targets).any():
+        raise InputError(
+            f"The model predicts {listed(targets)}, which this log never has. Its actions are: {listed(log.actions)}."
+        )
+    if model.vocabulary.has_amounts and not log.has_amounts:
+        raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
+
+
+def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
+    """Tell whether a log that shows no times of day lacks them, or is only too small to show them."""
+    n_recent_days = np.count_nonzero(log.volume.days > log.last_event_day - CLOCK_DAYS)
+    if not log.is_whole and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= 7:
+        return True  # Dates may all be stamped with one hour, such as noon or another zone's midnight.
+    if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_A_DAY).any(), log.partitions)):
+        return False
+    if log.n_events >= _MIDNIGHTS_BEYOND_CHANCE:
+        return True
+    column = log.layout.columns["time"]
+    return all(
+        batch.frame[column].cast(pl.String).str.contains(_BARE_DATE).all() for batch in log.table.batches([column])
+    )
+
+
+def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:
+    unseen = ~among(log, (*known, *log.passive_actions))
+    if not unseen.any():
+        return
+    rows = rows_by_action(log, log.last_day, executor)
+    if rows[unseen].any():
+        names = [log.actions[code] or "(empty)" for code in np.flatnonzero(unseen & (rows > 0))]
+        note(
+            f"{counted(rows[unseen].sum(), 'row')} ({rows[unseen].sum() / rows.sum():.1%}) with an action unseen "
+            f"in training: {listed(names, 5)}. They count as visits."
+        )

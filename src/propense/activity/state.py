@@ -1,0 +1,76 @@
+"""What training leaves behind, and so what a model file holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from propense.activity.baselines import RecencyRule
+from propense.activity.events.columns import Layout
+from propense.activity.features.snapshots import Vocabulary
+from propense.activity.features.target import Question
+from propense.activity.forecaster import Forecaster
+from propense.activity.segments import Segments
+from propense.activity.splits import Split
+from propense.core.executor import Executor
+from propense.health.findings import Health
+from propense.io.account import InputAccount
+from propense.metrics.evaluation import Grades, ValueGrades
+from propense.training.config import Learner
+
+
+@dataclass(frozen=True)
+class Training:
+    """What was read, and how the model did on the test rows before its refit."""
+
+    events: int
+    users: int
+    first_day: int
+    last_day: int
+    typical_gap: float | None
+    """The median, over users who came more than once, of their mean days between visits."""
+    split: Split
+    snapshots: int
+    """Labelled snapshots in the log."""
+    snapshots_used: int
+    rate: float
+    """The share of those that end in a return."""
+    test: Grades
+    test_totals: ValueGrades | None
+    cycle: int | None = None
+    """Where returns keep to a cycle, as renewals do, the days that cover one."""
+    longest_absence: int | None = None
+    """The most days in a row on which any user was not back."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """An activity model. It holds no events and no user IDs."""
+
+    layout: Layout
+    question: Question
+    vocabulary: Vocabulary
+    features: tuple[str, ...]
+    known_actions: tuple[str, ...] | None
+    """None where there were too many to keep."""
+    days_needed: int
+    """The shortest log whose features are like those of training."""
+    learner: Learner
+    forecaster: Forecaster
+    rule: RecencyRule
+    segments: Segments
+    usual_parts: tuple[float, ...]
+    """Each topic's mean contribution among active users, which reasons are measured from."""
+    training: Training
+    health: Health
+    tables: Mapping[str, pl.DataFrame]
+    accounts: tuple[InputAccount, ...]
+    """Of the log, and then of any table of users."""
+
+    def __post_init__(self) -> None:
+        nobody = np.zeros((len(self.features), 0), np.float32)  # These raise if the parts do not fit.
+        z = self.forecaster.log_odds(nobody, Executor(1))
+        self.segments.assign(nobody, self.features)
+        if self.question.is_numeric:
+            self.forecaster.expected(nobody, z, Executor(1))

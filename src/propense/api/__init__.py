@@ -1,1 +1,0 @@
-"""What users call. The CLI calls nothing else."""

@@ -1,0 +1,292 @@
+"""Settles how each column is read: as the user says, or as a sample suggests until the other rows say otherwise."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from propense.clicks.roles import Roles
+from propense.core.arrays import Floats
+from propense.core.errors import InputError
+from propense.core.progress import inform, note, step
+from propense.encoding.fields import (
+    OTHER,
+    OWN,
+    POSITION,
+    USER,
+    USERS,
+    Field,
+    describe,
+    filled_cells,
+    guess_fields,
+    holds_dates,
+    list_field,
+)
+from propense.encoding.tolerance import Tolerance, parse_numbers, tells_hours
+from propense.health.features import TRUST_ADVICE
+from propense.health.totals import LEAK
+from propense.io.readers.libsvm import LibsvmFile
+from propense.io.side_table import SideTable
+from propense.io.table import Batch, Part, Table, find_column, fold, listed
+from propense.io.values.date_formats import find_date_order
+from propense.io.values.dates import to_minutes
+from propense.io.values.ids import id_text
+from propense.io.values.labels import LabelColumn
+from propense.io.values.numbers import NumberColumn
+from propense.io.values.parse_options import Notation
+
+JUDGED_ROWS = 20_000
+_ROW_NAMES = ("id", "rowid", "index", "uuid", "eventid")
+_OPTIONS = "ignore", "ids", "numbers", "lists", "user_features", "position"
+
+_ANY_VALUE = "."
+_SEPARATORS, _FRACTION, _LETTER, _SPACE = (r"\|", ",", ";", r"\^"), r"\.\d", r"[^\W\d_]", " "
+"""Marks, as patterns. One that a column's sample lacks, and later rows have, casts doubt on the column's kind."""
+_RARE_MARK_SHARE = 0.002
+"""A mark in fewer of the sample's cells had no part in the guess."""
+_WATCHED_ROWS, _FEWEST_MISFITS = 128, 3
+"""Of each chunk so many rows are looked at, and so many of them must have a mark. Fewer are strays."""
+
+
+class KindsRevisedError(Exception):
+    """A column's kind has changed, so the rows that were read under the earlier one must be read again."""
+
+
+class LabelledRows(NamedTuple):
+    """Rows as they were read, with their labels."""
+
+    frame: pl.DataFrame
+    y: Floats
+
+
+@dataclass(frozen=True)
+class ColumnKind:
+    """How one column is read."""
+
+    fields: tuple[Field, ...]
+    values: pl.Series
+    """The cells that it was judged by."""
+    why_unused: str = ""
+    """The reason, if it has no fields."""
+
+
+class ColumnKinds:
+    """The kinds of a table's columns and of its side tables' columns.
+
+    They are guessed from a `sample` of the table, and from the whole of each side table. As the table is read, a column
+    with cells unlike those of the sample is judged anew, once, from all its rows.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        roles: Roles,
+        notation: Notation,
+        sample: LabelledRows,
+        sides: Mapping[int, SideTable],
+    ) -> None:
+        self.table, self.schema, self.notation, self.sides = table, roles.schema, notation, sides
+        self.passed_over, self._not_features = roles.passed_over, roles.not_features
+        known = list(dict.fromkeys([*table.columns, *(name for side in sides.values() for name in side.text.columns)]))
+        self._named = {
+            option: [find_column(name, known, table.name) for name in getattr(roles.asked, option) or ()]
+            for option in _OPTIONS
+        }
+        self.columns = {(OWN, values.name): self._judge(OWN, values, sample.y) for values in sample.frame}
+        """The kind of each column, by its table and its name."""
+        for where, side in sides.items():
+            self.columns |= {(where, values.name): self._judge(where, _spread(values), None) for values in side.text}
+        self.watched_marks = {name: marks for name in table.columns if (marks := self._marks_to_watch(name))}
+        """For each column whose kind may still be revised, the marks that would lead to that."""
+        self._check()
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """In an order of their own, so that the file's does not change the model. Positions keep the user's."""
+        places = {name: at for at, name in enumerate(self._named["position"], 1)}
+        fields = (field for kind in self.columns.values() for field in kind.fields)
+        return tuple(sorted(fields, key=lambda field: (field.table, places.get(field.column, 0), fold(field.column))))
+
+    @property
+    def tolerance(self) -> Tolerance:
+        """What a model with these fields accepts in other tables."""
+        strict = sorted({*self._named["numbers"], self.schema.time} - {""})
+        with_hours = [field.column for field in self.fields if field.kind == "hour" and self._tells_hours(field.column)]
+        return Tolerance(strict=tuple(strict), with_hours=tuple(with_hours))
+
+    def reasons(self, where: int) -> dict[str, str]:
+        """Return why each column of one table that is no feature is none."""
+        return {name: kind.why_unused for (at, name), kind in self.columns.items() if at == where and not kind.fields}
+
+    def sampled_numbers(self) -> dict[Field, Floats]:
+        """Return the values that each number field was judged by, with NaN where missing."""
+        return {
+            field: parse_numbers(kind.values, self._number_column(where, name))[0].cast(pl.Float32).to_numpy()
+            for (where, name), kind in self.columns.items()
+            for field in kind.fields
+            if field.kind == "number"
+        }
+
+    def watched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Pass on the table's batches, or raise `KindsRevisedError` at one that changes a kind."""
+        for batch in batches:
+            self.revise(misfits(batch.frame, self.watched_marks))
+            yield batch
+
+    def revise(self, suspects: set[str]) -> None:
+        """Judge some columns by all their rows, and raise `KindsRevisedError` if that changes a kind."""
+        if not suspects:
+            return
+        # Columns that start empty often fill together, and one pass serves them all.
+        names = [name for name, marks in self.watched_marks.items() if name in suspects or marks == (_ANY_VALUE,)]
+        step(f"Reading all of {listed(names)}")
+        revised: list[Field] = []
+        for name, (values, y) in _filled_samples(self.table, names, self.schema.label).items():
+            del self.watched_marks[name]
+            if len(values):
+                earlier, self.columns[OWN, name] = self.columns[OWN, name], self._judge(OWN, values, y)
+                if self.columns[OWN, name].fields != earlier.fields:
+                    revised += self.columns[OWN, name].fields
+        for kind, columns in describe(tuple(revised)).items():
+            inform(f"Read as {kind} after all, judging by every row: {listed(columns)}.")
+        if revised:
+            raise KindsRevisedError
+
+    def leave_out(self, leaks: list[tuple[int, str]]) -> None:
+        """Stop using these columns of the side tables, and raise `KindsRevisedError` if there are any."""
+        if not leaks:
+            return
+        for where, name in leaks:
+            self.columns[where, name] = replace(self.columns[where, name], fields=(), why_unused=LEAK)
+            note(f"Left out {name!r} of {self.sides[where].source.name} as {LEAK}. {TRUST_ADVICE}")
+        if not self.fields:
+            raise InputError(f"{self.table.name} has no column to learn from but leaks. {TRUST_ADVICE}")
+        raise KindsRevisedError
+
+    @property
+    def leaks(self) -> list[str]:
+        """The columns that were left out as leaks."""
+        return [name for (_, name), kind in self.columns.items() if kind.why_unused == LEAK]
+
+    def _judge(self, where: int, values: pl.Series, y: Floats | None) -> ColumnKind:
+        name, said = values.name, self._said(values.name)
+        fields: tuple[Field, ...]
+        if "ignore" in said:
+            return ColumnKind(fields=(), values=values.clear(), why_unused="--ignore")
+        if name in self._not_features and (where == OWN or name != self.schema.clock):
+            return ColumnKind(fields=(), values=values.clear(), why_unused=self._not_features[name])
+        if where == OWN and all(_is_libsvm_column(part, name) for part in self.table.parts):
+            fields = (Field(name, "sparse"),)
+        elif "lists" in said:
+            fields = (list_field(values),)
+        elif said & {"ids", "position", "numbers"}:
+            options = {"id": {"ids", "position"}, "number": {"numbers"}}
+            fields = tuple(Field(name, kind) for kind in options if said & options[kind])
+        elif where == OWN and name == self.schema.time:
+            fields = Field(name, "hour"), Field(name, "weekday")
+        elif where != OWN and holds_dates(values):
+            return ColumnKind(fields=(), values=values, why_unused="dates of a side table")
+        # A row's name is known by what it is called, since user IDs too may all differ in a sample of a large table.
+        elif where == OWN and fold(name) in _ROW_NAMES and values.n_unique() == len(values):
+            return ColumnKind(fields=(), values=values, why_unused="row numbers")
+        elif not (fields := guess_fields(values, self._number_column(where, name), y)):
+            return ColumnKind(fields=(), values=values, why_unused="nested values")
+        role = POSITION if "position" in said else USER if "user_features" in said or where == USERS else OTHER
+        return ColumnKind(fields=tuple(replace(field, table=where, role=role) for field in fields), values=values)
+
+    def _marks_to_watch(self, name: str) -> tuple[str, ...]:
+        kind, said = self.columns[OWN, name], self._said(name)
+        kinds = {field.kind for field in kind.fields}
+        if not kinds or kinds & {"hour", "sparse"} or said & {"ids", "numbers", "position"}:
+            return ()
+        cells = _as_text(kind.values).drop_nulls() if kind.values.dtype.is_nested() else filled_cells(kind.values)
+        if cells.is_empty():
+            return (_ANY_VALUE,)
+        if (cells == cells[0]).all():  # Such as a 0 that stands for no value until the column came into use.
+            return (f"(?m:^(?!{re.escape(cells[0])}$).)",)
+        marks = [*_SEPARATORS]
+        if "number" in kinds:
+            marks.append(_LETTER)
+        if "id" in kinds:
+            marks.append(_FRACTION)
+        if "lists" in said:
+            marks.append(_SPACE)
+        lines = cells.str.join("\n")[0]
+        return tuple(mark for mark in marks if len(re.findall(f"{mark}.*", lines)) < _RARE_MARK_SHARE * len(cells))
+
+    def _said(self, name: str) -> set[str]:
+        return {option for option, names in self._named.items() if name in names}
+
+    def _number_column(self, where: int, name: str) -> NumberColumn:
+        if where == OWN:
+            return NumberColumn(self.table, name, self.notation.decimal)
+        return self.sides[where].number_column(name)
+
+    def _tells_hours(self, name: str) -> bool:
+        order = self.notation.date_order or find_date_order(self.table, name, self.schema.notation.date_order)
+        values = self.columns[OWN, name].values
+        return tells_hours(values, lambda batch: to_minutes(batch, name, self.notation.timezone, order))
+
+    def _check(self) -> None:
+        fields = tuple(field for kind in self.columns.values() for field in kind.fields)
+        if not fields:
+            raise InputError(f"{self.table.name} has no column to learn from. It needs at least one besides the label.")
+        spellings = {(field.table, field.name): field.column for field in fields}
+        if twins := [field.column for field in fields if spellings[field.table, field.name] != field.column]:
+            raise InputError(
+                f"{self.table.name} has another column called like {twins[0]!r}, but for letter case or spaces. "
+                "Rename one, or leave it out with --ignore."
+            )
+
+
+def misfits(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[str, ...]]) -> set[str]:
+    """Return the columns of a chunk that have one of their `watched_marks`."""
+    # Steps of the golden ratio spread evenly, and keep step with no period of the rows.
+    rows = (np.arange(_WATCHED_ROWS) * 0.6180339887 % 1 * frame.height).astype(np.int64)
+    some, suspects = frame[np.unique(rows)], set()
+    for name, marks in watched_marks.items():
+        if marks == (_ANY_VALUE,):
+            values = frame[name]
+            if values.null_count() < len(values) and _as_text(values).count():
+                suspects.add(name)
+        else:
+            values = some[name]
+            cells = list(filter(None, (values if values.dtype == pl.String else _as_text(values)).to_list()))
+            has_mark = re.compile("|".join(marks)).search
+            if has_mark("\n".join(cells)) and sum(map(bool, map(has_mark, cells))) >= _FEWEST_MISFITS:
+                suspects.add(name)
+    return suspects
+
+
+def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, tuple[pl.Series, Floats]]:
+    """Read whole columns, and return for each an even sample of its filled cells, as text, with their labels."""
+    labels, rng = LabelColumn(label), np.random.default_rng(0)
+    kept: dict[str, pl.DataFrame] = {}
+    for batch in table.batches([label, *columns]):
+        y, draws = labels.read(batch), rng.random(batch.frame.height)
+        for name in columns:
+            cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "draw": draws}).drop_nulls()
+            kept[name] = pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(JUDGED_ROWS, by="draw").sort("draw")
+    return {name: (cells["value"].alias(name), cells["y"].to_numpy().astype(float)) for name, cells in kept.items()}
+
+
+def _is_libsvm_column(part: Part, name: str) -> bool:
+    """Return whether a column comes from a libsvm file, and not from the ``key=value`` folders that it lies in."""
+    while wrapped := getattr(part, "part", None):
+        part = wrapped
+    return isinstance(part, LibsvmFile) and name in part.columns
+
+
+def _spread(values: pl.Series) -> pl.Series:
+    filled = values.drop_nulls()
+    return filled.gather_every(len(filled) // JUDGED_ROWS + 1)
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    """Return cells of any type as text, since the files of one table may differ in a column's type."""
+    if isinstance(values.dtype, pl.List | pl.Array):
+        return values.cast(pl.List(pl.String)).list.join("|") + "|"
+    return id_text(values)

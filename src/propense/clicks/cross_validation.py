@@ -1,0 +1,84 @@
+"""The splits and simple rules on which click learners are compared."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from propense.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
+from propense.clicks.holdout import ranks, split, with_copies_grouped
+from propense.clicks.reading import Impressions
+from propense.clicks.schema import Schema
+from propense.clicks.summary import SPLITS
+from propense.core.communicator import ALONE
+from propense.core.errors import InputError
+from propense.core.executor import Executor
+from propense.encoding.feature_names import RATE, Legend
+from propense.io.values.days import NO_TIME
+from propense.metrics.losses import logit
+from propense.metrics.resampling import Fold, Plan, bootstrap, drawn_again, k_fold, rolling
+from propense.metrics.scorecard import Outcomes
+from propense.task.cross_validation import Attempt, Contest, Round, require_both_labels
+from propense.training.calibration import Calibration, fit_line
+from propense.training.config import Learner
+from propense.training.ensemble_fit import fit
+
+_DESCRIBED = {
+    "rolling": "consecutive periods, each after learning from the rows before it",
+    "kfold": "stratified folds",
+    "bootstrap": "the rows that each draw left out",
+}
+
+
+def contest(rows: Impressions, schema: Schema, learners: Sequence[Learner], plan: Plan, executor: Executor) -> Contest:
+    """All learners of a round share one encoding, so their times leave it out."""
+    seed, settings = learners[0].seed, Learner(parameters=learners[0].parameters, seed=learners[0].seed)
+    recipes = ("trees", *(recipe for learner in learners for recipe in learner.recipes(RECIPES)))
+    rows = with_copies_grouped(rows)
+    if any(learner.solver == "online" for learner in learners):
+        raise InputError("compare learns from rows in memory, and not with the online solver.")
+
+    def round_of(fold: Fold) -> Round:
+        require_both_labels(rows.y[fold.train], rows.y[fold.valid])
+        learning, tested = rows.take(fold.train), rows.take(fold.test)
+        encoded = Encoded.fit(
+            learning,
+            schema,
+            settings,
+            recipes,
+            useful_crosses(typical_rows(learning, seed, ALONE), schema, settings, executor),
+        )
+        valid, test = encoded.held_out(rows.take(fold.valid)), encoded.held_out(tested)
+
+        def attempt(learner: Learner) -> Attempt:
+            predictor = fit(
+                encoded.context(learner, executor), learner.recipes(RECIPES), encoded.sample, valid
+            ).predictor
+            return Attempt(predictor.log_odds(test, executor), (encoded.encoder, predictor))
+
+        rate, legend = float(learning.y.mean()), Legend(encoded.encoder)
+        base = logit(np.array(rate))
+        singles = [
+            at for at, own in enumerate(legend.dense) if own.kind == RATE and len(legend.sources[own.source]) == 1
+        ]
+        lines = {at: Calibration(*fit_line(valid.y, base + valid.x[at], valid.weights, 1.0, 1.0)) for at in singles}
+        best = min(singles, key=lambda at: valid.loss(lines[at](base + valid.x[at])))
+        rules = {"best column": lines[best](base + test.x[best]), "overall rate": np.full(len(test), base)}
+        return Round(Outcomes(tested.y, tested.groups, tested.users(schema), rate), rules, attempt)
+
+    def refits() -> Iterator[Round]:
+        parts, rng = split(rows, seed, grouped=bool(schema.group)), np.random.default_rng(seed)
+        for _ in range(plan.folds):
+            yield round_of(Fold(parts.train[drawn_again(rows.groups[parts.train], rng)], parts.valid, parts.test))
+
+    folds: Iterable[Fold]
+    if plan.split == "holdout":
+        parts = split(rows, seed, grouped=bool(schema.group))
+        described, folds = SPLITS[parts.how], [Fold(parts.train, parts.valid, parts.test)]
+    elif plan.split == "rolling":
+        if (rows.minutes == NO_TIME).all():
+            raise InputError("--split rolling needs a time column. Name it with --time.")
+        described, folds = _DESCRIBED["rolling"], rolling(-ranks(rows, seed, by_time=True), plan.folds)
+    else:
+        described = _DESCRIBED[plan.split]
+        folds = (k_fold if plan.split == "kfold" else bootstrap)(rows.y, rows.groups, plan.folds, seed)
+    return Contest(f"Tested on {described}", (round_of(fold) for fold in folds if len(fold.test)), refits())

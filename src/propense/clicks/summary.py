@@ -1,0 +1,64 @@
+"""A click model and its grades in plain words."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from propense.clicks.state import Fitted
+from propense.core.progress import counted
+from propense.learners.mlr.model import Mixture
+from propense.metrics.evaluation import Grades
+from propense.metrics.intervals import shown
+from propense.training.insights import rules_in_words, tuning_in_words
+
+SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
+
+
+@dataclass(frozen=True)
+class ClickEvaluation(Grades):
+    """The rule is the click rate of training, and `users` counts groups."""
+
+    def summary(self) -> str:
+        """The figures in plain words."""
+        groups = f" in {counted(self.users, 'group')}" if self.users < self.rows else ""
+        lines = [
+            f"Tested on {counted(self.rows, 'row')}{groups}, with 95% intervals:",
+            f"  ROC-AUC             {shown(self.auc, '.3f')}",
+            f"  log loss            {shown(self.log_loss, '.4f')}",
+            f"  normalised entropy  {shown(self.normalised_entropy, '.3f')}",
+            f"It expected {self.predicted.value:.2%} to be clicked; {shown(self.observed, '.2%')} were.",
+        ]
+        if self.gain.low <= 0:
+            lines.append("It is no better, beyond noise, than giving every row the average click rate.")
+        return "\n".join(lines)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain values, ready for JSON."""
+        return asdict(self)
+
+
+def summarise(model: Fitted) -> str:
+    """What was read, the test figures, and what the model is."""
+    training, encoder = model.training, model.encoder
+    lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
+    if training.test:
+        lines += [
+            f"Validation and test were {SPLITS[training.split]}.",
+            "",
+            ClickEvaluation(**vars(training.test)).summary(),
+        ]
+    else:
+        lines.append("There were too few rows to test on.")
+    how = "in one pass over" if training.is_online else "on"
+    used = f"{training.rows_used:,} of the" if training.rows_used < training.rows else "all"
+    lines += ["", f"The saved model ({model.predictor.describe()}) has learned {how} {used} rows."]
+    if encoder.crosses:
+        lines.append(f"It also reads {counted(len(encoder.crosses), 'combination')} of columns.")
+    for member in model.predictor.members:
+        if isinstance(member, Mixture) and member.head.regions and not training.is_online:
+            used_weights = member.weights[:, : 2 * member.head.regions] != 0
+            lines.append(
+                f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.1%} of the features and "
+                f"{used_weights.mean():.1%} of the weights; {counted(training.collapsed_regions, 'region')} collapsed."
+            )
+    lines += [rules_in_words(model.tables["rules"], "clicked")] * (model.learner.model == "tree")
+    return "\n".join([*lines, *tuning_in_words(model.tables), model.health.brief()])

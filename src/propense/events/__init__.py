@@ -1,1 +1,0 @@
-"""Event logs, read into each user's history."""

@@ -1,1 +1,0 @@
-"""Snapshots of users on scoring days: features from the past, labels from the future."""

@@ -1,0 +1,39 @@
+"""How a table writes its times, numbers and text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from difflib import get_close_matches
+from typing import Any, Self
+
+from propense.core.errors import InputError
+from propense.io.values.date_formats import DATE_ORDERS
+from propense.io.values.dates import check_timezone
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What is None is found from the table."""
+
+    timezone: str = "UTC"
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        check_timezone(self.timezone)
+        if self.date_order not in (None, *DATE_ORDERS):
+            raise InputError(f"--date-order takes dmy, mdy or ymd, not {self.date_order!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """Apply a caller's keyword arguments. None changes nothing."""
+        known = [field.name for field in fields(self)]
+        for name in sorted(changes.keys() - known):
+            guess = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, known, 1))
+            raise InputError(f"There is no argument {name!r} here.{guess}")
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+    def for_another_table(self) -> Self:
+        """How a table writes its dates and numbers is read from that table. An earlier one only breaks a tie."""
+        return replace(self, date_order=None, decimal=None)

@@ -1,0 +1,126 @@
+"""Rows to learn from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from propense.core.arrays import Array, Floats, Ints
+from propense.core.communicator import ALONE, Team
+from propense.core.design_matrix import Design
+from propense.core.executor import Executor
+from propense.core.hashing import lots
+from propense.metrics.losses import losses
+
+_CHUNK_ROWS = 16_384
+_POOLED_ROWS, _POOLING_SEED = 1_000_000, 1 << 42
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The same rows in the two forms that learners read. A form that no learner in use needs is absent."""
+
+    dense: Floats | None = None
+    """Float32 ``(n_features, n_rows)``, every value finite."""
+    sparse: Design | None = None
+    offsets: Floats | None = None
+    """What features that are left out of the sparse form add to each row's linear part."""
+
+    @property
+    def x(self) -> Floats:
+        """The dense form."""
+        assert self.dense is not None
+        return self.dense
+
+    @property
+    def design(self) -> Design:
+        """The sparse form."""
+        assert self.sparse is not None
+        return self.sparse
+
+    def by_chunks(self, predict: Callable[[Floats], Floats], n_features: int, executor: Executor) -> Floats:
+        """`predict` of the dense form, on runs of rows that fit the cache."""
+        if len(self.x) != n_features:
+            raise ValueError(f"expected {n_features} features, not {len(self.x)}")
+        runs = (self.x[:, first : first + _CHUNK_ROWS] for first in range(0, max(self.x.shape[1], 1), _CHUNK_ROWS))
+        return np.concatenate(executor.map(lambda x: predict(np.ascontiguousarray(x)), runs))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sample(Inputs):
+    """Labelled rows. A weight of 1 stands for one independent observation, and penalties are set against that."""
+
+    y: Floats
+    weights: Floats
+    keys: Ints | None = None
+    """Each row's own number, by which draws go, so that they do not depend on who holds it."""
+
+    @property
+    def team(self) -> Team:
+        """Whose rows together are all the rows."""
+        return ALONE if self.sparse is None else self.sparse.team
+
+    @property
+    def total_weight(self) -> float:
+        """Of the whole team's rows, like `base_log_odds` and `loss`."""
+        return float(self.team.total(self.weights.sum()))
+
+    def moments(self, executor: Executor) -> tuple[Floats, Floats]:
+        """Each sparse feature's weighted sum, and that of its squares."""
+        # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
+        if "_moments" not in vars(self):
+            sums = partial(self.design.column_sums, self.weights, executor)
+            vars(self)["_moments"] = sums(), sums(np.square)
+        return vars(self)["_moments"]  # type: ignore[no-any-return]
+
+    def lots(self, seed: int) -> Floats:
+        """A random number from 0 up to 1 for each row."""
+        return lots((np.arange(len(self)) if self.keys is None else self.keys).view(np.uint64), seed)
+
+    def pooled(self, *columns: Array) -> tuple[Array, ...]:
+        """Values of these rows and of the team's others; of a million, if a team has more."""
+        if self.team.size == 1:
+            return columns
+        drawn = self.lots(_POOLING_SEED) < _POOLED_ROWS / self.team.total(len(self))
+        return tuple(np.concatenate(self.team.gather(column[..., drawn]), axis=-1) for column in columns)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def base_log_odds(self) -> float:
+        """Of the weighted rate. Half an observation of each class keeps it finite."""
+        positive = float(self.team.total(np.sum(self.weights * self.y)))
+        return float(np.log((positive + 0.5) / (self.total_weight - positive + 0.5)))
+
+    def loss(self, z: Floats) -> float:
+        """The weighted mean log loss of the log-odds `z`."""
+        return float(self.team.total(np.sum(losses(self.y, z) * self.weights))) / self.total_weight
+
+    def take(self, rows: Ints) -> "Sample":
+        """The given rows."""
+        dense = None if self.dense is None else self.dense.take(rows, axis=1)
+        sparse = None if self.sparse is None else self.sparse.take(rows)
+        keys = None if self.keys is None else self.keys[rows]
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Sample(dense, sparse, offsets, y=self.y[rows], weights=self.weights[rows], keys=keys)
+
+    def evened(self, most_rows: int) -> "Sample":
+        """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
+        if not len(self):
+            return self
+        size, ends = min(most_rows, len(self)), np.cumsum(self.weights)
+        taken = self.take(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
+        return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))
+
+
+def sampling_rates(wanted: Floats, rows: Floats | float, most_rows: int) -> Floats:
+    """Rates in proportion to `wanted` and at most 1, that draw `most_rows` from groups of `rows` each."""
+    rates = np.zeros_like(wanted)
+    while (sure := rates >= 1).sum() < rates.size:
+        spare, open_weight = most_rows - np.sum(sure * rows), np.sum(~sure * wanted * rows)
+        rates = np.where(sure | (open_weight == 0), 1.0, np.minimum(wanted * spare / max(open_weight, 1e-300), 1))
+        if (rates >= 1).sum() == sure.sum():
+            break
+    return rates

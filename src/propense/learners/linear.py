@@ -1,0 +1,111 @@
+"""Logistic regression on dense features, fitted by Newton's method."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from propense.core.arrays import Floats
+from propense.core.compilation import kernel
+from propense.core.executor import Executor, one_blas_thread
+from propense.learners.dataset import Sample
+from propense.metrics.losses import losses, sigmoid
+
+_CHUNK_ROWS = 4096
+_MOST_STEPS = 25
+_TOLERANCE = 1e-5
+_REACH = 0.5
+"""How far a feature's effect is carried past the values seen in training, as a share of their range."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """``intercept + sum of coef * (clip(x, low, high) - centre)``. Arrays are ``(n_features,)``."""
+
+    coef: Floats
+    centre: Floats
+    low: Floats
+    high: Floats
+    intercept: float
+
+    def __post_init__(self) -> None:
+        if not self.coef.shape == self.centre.shape == self.low.shape == self.high.shape == (self.coef.size,):
+            raise ValueError("the linear model's arrays differ in length")
+
+    @classmethod
+    def constant(cls, n_features: int, value: float) -> "Linear":
+        """The model that reads nothing."""
+        zeros = np.zeros(n_features)
+        return cls(zeros, zeros, zeros, zeros, value)
+
+    def log_odds(self, x: Floats) -> Floats:
+        """For Float32 ``(n_features, n_rows)``."""
+        return _predict(x, self.coef, self.centre, self.low, self.high, self.intercept)
+
+    def shrunk(self, share: float, towards: float) -> "Linear":
+        """The blend of this model, at `share`, with constant log-odds."""
+        return replace(self, coef=self.coef * share, intercept=share * self.intercept + (1 - share) * towards)
+
+
+def fit_linear(sample: Sample, l2: float, executor: Executor, start: Linear | None = None) -> Linear:
+    """Minimise the weighted log loss plus ``l2 / 2`` times the squared weights of standardised features."""
+    centre, spread, low, high = np.array(executor.map(_summary, sample.x), np.float64).T
+    spread = np.where(high > low, spread, np.inf)
+    shift, scale = centre.astype(np.float32)[:, None], (1 / spread).astype(np.float32)[:, None]
+
+    def standardised(first: int) -> Sample:
+        rows = slice(first, first + _CHUNK_ROWS)
+        x = np.ones((len(centre) + 1, len(sample.y[rows])), np.float32)
+        np.multiply(sample.x[:, rows] - shift, scale, out=x[:-1])
+        return Sample(x, y=sample.y[rows].astype(np.float32), weights=sample.weights[rows].astype(np.float32))
+
+    beta = np.append(np.zeros_like(centre), sample.base_log_odds)
+    if start is not None:
+        offset = start.intercept + np.sum(start.coef * (centre - start.centre))
+        beta = np.append(start.coef * np.where(high > low, spread, 0), offset)
+    chunks = executor.map(standardised, range(0, len(sample), _CHUNK_ROWS))
+    with one_blas_thread():
+        beta = _newton(chunks, beta, l2, executor)
+    reach = _REACH * (high - low)
+    return Linear(beta[:-1] / spread, centre, low - reach, high + reach, float(beta[-1]))
+
+
+def _summary(values: Floats) -> tuple[float, float, float, float]:
+    return float(values.mean()), max(float(values.std()), 1e-3), float(values.min()), float(values.max())
+
+
+def _newton(chunks: list[Sample], beta: Floats, l2: float, executor: Executor) -> Floats:
+    # The intercept's slight penalty keeps it finite when all rows are of one class.
+    penalty = np.append(np.full(len(beta) - 1, l2 + 1e-3), 0.01)
+
+    def evaluate(at: Floats) -> tuple[float, Floats, Floats]:
+        parts = executor.map(lambda chunk: _derivatives(chunk, at.astype(np.float32)), chunks)
+        loss, gradient, hessian = (np.sum(terms, axis=0, dtype=np.float64) for terms in zip(*parts, strict=True))
+        return float(loss + np.sum(penalty * at**2) / 2), gradient + penalty * at, hessian + np.diag(penalty)
+
+    loss, gradient, hessian = evaluate(beta)
+    for _ in range(_MOST_STEPS):
+        step = np.linalg.solve(hessian + 1e-6 * np.diag(np.diag(hessian)), gradient)
+        if gradient @ step < 2 * _TOLERANCE * loss:
+            return beta - step
+        while (trial := evaluate(beta - step))[0] > loss and np.abs(step).max() > 1e-6:
+            step /= 3
+        beta, (loss, gradient, hessian) = beta - step, trial
+    return beta
+
+
+def _derivatives(chunk: Sample, beta: Floats) -> tuple[float, Floats, Floats]:
+    z = beta @ chunk.x
+    p = sigmoid(z)
+    scaled = chunk.x * np.sqrt(chunk.weights * p * (1 - p))
+    return float(chunk.weights @ losses(chunk.y, z)), chunk.x @ (chunk.weights * (p - chunk.y)), scaled @ scaled.T
+
+
+@kernel
+def _predict(x: Floats, coef: Floats, centre: Floats, low: Floats, high: Floats, intercept: float) -> Floats:
+    out = np.full(x.shape[1], intercept)
+    for feature in range(len(coef)):
+        weight, middle, least, most = coef[feature], centre[feature], low[feature], high[feature]
+        values = x[feature]
+        for row in range(len(out)):
+            out[row] += weight * (min(max(values[row], least), most) - middle)
+    return out

@@ -1,1 +1,0 @@
-"""Sources of candidate items, and the exact search of their best."""

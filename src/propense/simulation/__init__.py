@@ -1,1 +1,0 @@
-"""Made-up data with known structure, for the demo and for tests."""

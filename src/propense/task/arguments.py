@@ -1,0 +1,66 @@
+"""Arguments as callers give them, in the forms that the layers below take."""
+
+import datetime as dt
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from propense.core.errors import InputError
+from propense.io.values.days import MILLISECONDS_A_DAY, to_day
+from propense.training.config import ENSEMBLES, MODELS, Learner
+
+Day: TypeAlias = dt.date | str
+Names: TypeAlias = str | Iterable[str] | None
+_FEWEST_ROWS = 1000
+
+
+def optional_day(value: Day | None) -> int | None:
+    """The day number of ``as_of``."""
+    return None if value is None else to_day(value, "--as-of")
+
+
+def last_millisecond(value: Day | None) -> int | None:
+    """Of the day ``as_of``."""
+    return None if value is None else (to_day(value, "--as-of") + 1) * MILLISECONDS_A_DAY - 1
+
+
+def names(value: Names) -> tuple[str, ...]:
+    """One name or several. Actions may be numbered."""
+    if value is None:
+        return ()
+    return (str(value),) if isinstance(value, str | numbers.Number) else tuple(map(str, value))
+
+
+def plain(value: Any) -> Any:
+    """A NumPy number as a Python one, and anything else as it is."""
+    return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
+
+
+def to_learner(
+    model: str, calibration: str, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, tune: bool = False
+) -> Learner:
+    """The learner that the arguments ask for."""
+    own = {name: plain(value) for name, value in (parameters or {}).items()}
+    return Learner(model, own.pop("solver", "auto"), calibration, own, plain(seed), column_names(members), bool(tune))
+
+
+def to_learners(models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names) -> list[Learner]:
+    """Those of a comparison."""
+    wanted = list(dict.fromkeys(column_names(models)))
+    if not wanted or not {*wanted} <= {*MODELS}:
+        raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(wanted)!r}.")
+    return [to_learner(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in wanted]
+
+
+def checked_max_rows(max_rows: int | None) -> int | None:
+    """Too few would give a poor model without a word."""
+    if max_rows is not None and max_rows < _FEWEST_ROWS:
+        raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
+    return max_rows
+
+
+def column_names(value: Names) -> tuple[str, ...]:
+    """One column or several: a list, or names with commas between them."""
+    return tuple(
+        name.strip() for name in (value.split(",") if isinstance(value, str) else names(value)) if name.strip()
+    )

@@ -1,1 +1,0 @@
-"""One package a task: short recipes that read like the method."""

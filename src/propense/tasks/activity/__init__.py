@@ -1,1 +1,0 @@
-"""Will this user be back within the horizon?"""

@@ -1,1 +1,0 @@
-"""Will this impression be clicked?"""

@@ -1,1 +1,0 @@
-"""The morning's run: its folder, its guards, and what a day holds for activity and for clicks."""

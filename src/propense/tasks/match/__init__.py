@@ -1,1 +1,0 @@
-"""Which items should be candidates for this user?"""
