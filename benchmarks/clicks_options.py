@@ -12,11 +12,11 @@ from sklearn.metrics import log_loss
 
 import propense
 from propense.core.design_matrix import presence
-from propense.learners.attributions import Parts, contributions
+from propense.learners.attributions import Attributions, attributions
 from propense.learners.gbdt_lr import TREE_DEFAULTS
 from propense.learners.lightgbm_trees import grow_trees
 from propense.training import ensemble_fit as learner
-from propense.training.context import Fit
+from propense.training.context import FitResult
 
 USER_FEATURES = {
     "simulated": "user_id,age,device,interests",
@@ -62,7 +62,7 @@ def trees_alone(train, test):
             for part in (sample, valid)
         ]
         trees = grow_trees(*parts, int(before.choices["trees"]) if before else 500, TREE_DEFAULTS, 0, 2)
-        return Fit(TreesAlone(columns, trees, sample.base_log_odds), {"trees": len(trees)})
+        return FitResult(TreesAlone(columns, trees, sample.base_log_odds), {"trees": len(trees)})
 
     own, learner._RECIPES["gbdt-lr"] = learner._RECIPES["gbdt-lr"], recipe
     try:
@@ -82,10 +82,10 @@ class TreesAlone:
         return self.base + self.trees.log_odds(inputs.design.dense(self.columns))
 
 
-@contributions.register
+@attributions.register
 def _(member: TreesAlone, inputs, topics):
     """Training describes every model, and only the loss matters here."""
-    return Parts(0.0, np.zeros((len(inputs), topics.size)))
+    return Attributions(0.0, np.zeros((len(inputs), topics.size)))
 
 
 def loss(train, test, **options):

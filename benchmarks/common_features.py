@@ -5,13 +5,13 @@ import time
 
 import numpy as np
 
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.learners.dataset import Sample
+from propense.core.sparse import CsrMatrix
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import NO_ROLES
-from propense.learners.mlr.objective import Objective
+from propense.learners.mlr.objective import MLRObjective
 
 USERS, IMPRESSIONS, USER_FEATURES, OWN_FEATURES = 4000, 50, 300, 10
 HEAD = Head(12, cascade=False, bias=False)
@@ -19,13 +19,13 @@ HEAD = Head(12, cascade=False, bias=False)
 
 def compare(n_features):
     rng, rows = np.random.default_rng(0), USERS * IMPRESSIONS
-    users = Block.of_fields(rng.integers(n_features, size=(USERS, USER_FEATURES)))
-    own = Block.of_fields(rng.integers(n_features, size=(rows, OWN_FEATURES)))
-    shared = Design.linked(own, n_features, [(users, np.repeat(np.arange(USERS), IMPRESSIONS))])
-    designs = shared, Design(shared.joined(), n_features)
+    users = CsrMatrix.of_fields(rng.integers(n_features, size=(USERS, USER_FEATURES)))
+    own = CsrMatrix.of_fields(rng.integers(n_features, size=(rows, OWN_FEATURES)))
+    shared = DesignMatrix.linked(own, n_features, [(users, np.repeat(np.arange(USERS), IMPRESSIONS))])
+    designs = shared, DesignMatrix(shared.joined(), n_features)
     y, weights = rng.integers(2, size=rows).astype(float), rng.normal(0, 0.02, (n_features + 2, HEAD.width)).astype("f")
-    samples = (Sample(None, design, y=y, weights=np.ones(rows)) for design in designs)
-    objectives = [Objective(sample, HEAD, NO_ROLES, np.zeros(HEAD.width), Executor.local()) for sample in samples]
+    samples = (Dataset(None, design, y=y, weights=np.ones(rows)) for design in designs)
+    objectives = [MLRObjective(sample, HEAD, NO_ROLES, np.zeros(HEAD.width), Executor.local()) for sample in samples]
     (loss, gradient), (joined_loss, joined_gradient) = (objective(weights) for objective in objectives)
     np.testing.assert_allclose(loss, joined_loss, rtol=1e-6)
     np.testing.assert_allclose(gradient, joined_gradient, atol=1e-3, rtol=1e-3)

@@ -16,8 +16,8 @@ from scipy.sparse import csr_matrix
 
 import propense
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.match.sources.top_k import Shelf
+from propense.core.sparse import CsrMatrix
+from propense.match.sources.top_k import TopKIndex
 
 SIZE, WIDTH, K = 100_000, 64, 50
 
@@ -41,11 +41,11 @@ def on_random_vectors():
     """The worst case for us: all vectors are about as long, so none can be passed over."""
     rng = np.random.default_rng(0)
     users, items = rng.standard_normal((2, SIZE, WIDTH), np.float32)
-    seen = Block.of_fields(rng.integers(SIZE, size=(SIZE, 20)))
-    Shelf.of(items[:9], np.ones(9, bool)).top(users[:1], K, Block.empty(1))
+    seen = CsrMatrix.of_fields(rng.integers(SIZE, size=(SIZE, 20)))
+    TopKIndex.of(items[:9], np.ones(9, bool)).top(users[:1], K, CsrMatrix.empty(1))
 
     def ours():
-        shelf, batches = Shelf.of(items, np.ones(SIZE, bool)), np.array_split(np.arange(SIZE), 100)
+        shelf, batches = TopKIndex.of(items, np.ones(SIZE, bool)), np.array_split(np.arange(SIZE), 100)
         return np.vstack(Executor.local().map(lambda rows: shelf.top(users[rows], K, seen.take(rows)), batches))
 
     print("Random vectors")

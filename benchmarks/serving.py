@@ -21,7 +21,7 @@ from sklearn.preprocessing import OrdinalEncoder
 
 import propense
 from propense.serve.app import create_app
-from propense.serve.reloader import Holder
+from propense.serve.reloader import ModelReloader
 
 LEARNERS = "lr", "mlr", "fm", "gbdt", "gbdt-lr", "mlp", "forest", "auto"
 CONNECTIONS = 8
@@ -73,7 +73,7 @@ def in_process(table, y, folder):
 
 def serve(path, listener):
     """The product's server, with one more endpoint that does nothing."""
-    holder = Holder(path, None, None)
+    holder = ModelReloader(path, None, None)
     app = create_app(holder)
 
     @app.post("/empty")

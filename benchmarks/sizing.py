@@ -5,13 +5,13 @@ import tracemalloc
 
 import numpy as np
 
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.learners.dataset import Sample
+from propense.core.sparse import CsrMatrix
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import NO_ROLES
-from propense.learners.mlr.objective import Objective
+from propense.learners.mlr.objective import MLRObjective
 
 HEAD, ENTRIES, ITERATIONS = Head(12, cascade=True, bias=False), 48, 10
 
@@ -19,9 +19,11 @@ HEAD, ENTRIES, ITERATIONS = Head(12, cascade=True, bias=False), 48, 10
 def cost(rows, features):
     """Seconds an iteration, and the solver's peak bytes."""
     rng = np.random.default_rng(0)
-    block = Block.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
-    sample = Sample(None, Design(block, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows))
-    objective = Objective(sample, HEAD, NO_ROLES, np.ones(HEAD.width), Executor(1))
+    block = CsrMatrix.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
+    sample = Dataset(
+        None, DesignMatrix(block, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows)
+    )
+    objective = MLRObjective(sample, HEAD, NO_ROLES, np.ones(HEAD.width), Executor(1))
     objective(start := rng.normal(0, 0.01, (features + 2, HEAD.width)).astype(np.float32))
     tracemalloc.start()
     started = time.perf_counter()

@@ -1,0 +1,1 @@
+"""The activity task: will this user be back within the horizon?"""

@@ -9,17 +9,17 @@ import numpy as np
 import polars as pl
 
 from propense.activity import health
-from propense.activity.cross_validation import contest
-from propense.activity.events.columns import Layout
+from propense.activity.cross_validation import make_experiment
+from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.export import default_days, export
-from propense.activity.feature_selection import with_own_vocabulary
+from propense.activity.feature_selection import select_features
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import Question, among
+from propense.activity.features.target import TargetSpec, among
 from propense.activity.model import ActivityModel
-from propense.activity.prepare import Labelled
-from propense.activity.segments import Wanted
+from propense.activity.prepare import LabelledLog
+from propense.activity.segments import SegmentConfig
 from propense.activity.train import train
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -28,8 +28,8 @@ from propense.health.findings import Health
 from propense.io.roles.meanings import is_reversal
 from propense.io.sources import Source
 from propense.io.values.days import to_day
-from propense.metrics.resampling import Plan
-from propense.metrics.scorecard import Decision
+from propense.metrics.resampling import CrossValidation
+from propense.metrics.scorecard import DecisionThreshold
 from propense.task.arguments import (
     Day,
     Names,
@@ -108,11 +108,11 @@ def train_activity(
     if earlier is not None and not isinstance(earlier, ActivityModel):
         raise InputError("--previous takes an activity model.")
     wanted, max_rows = (
-        Wanted(plain(segments), earlier.fitted.segments if earlier else None),
+        SegmentConfig(plain(segments), earlier.fitted.segments if earlier else None),
         checked_max_rows(max_rows),
     )
     asked = _read(events, executor, horizon, as_of, target, target_action, passive_action, active_within, **layout)
-    labelled = Labelled.of(*asked, users, max_rows, executor, column_names(trust))
+    labelled = LabelledLog.of(*asked, users, max_rows, executor, column_names(trust))
     if executor.is_cluster:
         inform(
             f"The workers draw up to {labelled.max_rows:,} snapshots (--max-rows), and this machine learns from those."
@@ -131,7 +131,7 @@ def check_activity(
 ) -> Health:
     """The health check that training runs. `question` takes the question and the layout of `train_activity`."""
     executor = Executor.local(threads)
-    labelled = Labelled.of(*_read(events, executor, **question), users, None, executor, column_names(trust))
+    labelled = LabelledLog.of(*_read(events, executor, **question), users, None, executor, column_names(trust))
     learning, _, test = labelled.periods(labelled.whole.last_day, plain(seed), executor)[1]
     return health.check(labelled, learning, test, column_names(trust), executor, health.THOROUGH_CELLS)
 
@@ -169,13 +169,16 @@ def compare_activity(  # noqa: D417
         **question: The question and the layout of `train_activity`.
     """
     learners, executor = to_learners(models, set, seed, members), Executor.local(threads)
-    plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
+    plan, decision = (
+        CrossValidation(split, plain(folds), plain(seeds), bias_variance),
+        DecisionThreshold(threshold, beta),
+    )
     asked = _read(events, executor, **question)
-    labelled = Labelled.of(*asked, users, checked_max_rows(max_rows), executor, column_names(trust))
+    labelled = LabelledLog.of(*asked, users, checked_max_rows(max_rows), executor, column_names(trust))
     if users is not None:
         learning, _, test = labelled.periods(labelled.whole.last_day, seed, executor)[1]
         health.check(labelled, learning, test, column_names(trust), executor).enforce()
-    return compare(contest(labelled, plan, seed, executor), learners, plan, decision, executor)
+    return compare(make_experiment(labelled, plan, seed, executor), learners, plan, decision, executor)
 
 
 def snapshots(events: Source, **options: Any) -> pl.DataFrame:
@@ -215,16 +218,16 @@ def snapshots_in_batches(
     chosen = wanted if given else default_days(log, asked.horizon)
     if features == "core":
         return export(Snapshots(log, asked), chosen, executor)
-    with_features = with_own_vocabulary(log, asked, users, int(chosen[-1]), executor, column_names(trust))
+    with_features = select_features(log, asked, users, int(chosen[-1]), executor, column_names(trust))
     return export(with_features, chosen, executor)
 
 
 def _read(
     events: Source, executor: Executor, horizon: int = 7, as_of: Day | None = None, target: str = "return",
     target_action: Names = None, passive_action: Names = None, active_within: int | None = None, **layout: Any,
-) -> tuple[EventLog, Question]:  # fmt: skip
-    question = Question(plain(horizon), names(target_action), names(passive_action), plain(active_within), target)
-    asked = Layout().changed(layout)
+) -> tuple[EventLog, TargetSpec]:  # fmt: skip
+    question = TargetSpec(plain(horizon), names(target_action), names(passive_action), plain(active_within), target)
+    asked = EventColumns().changed(layout)
     if asked.all_visits is None and any(map(is_reversal, question.target_actions)):
         asked = replace(asked, all_visits=True)
     log = read_log(events, asked, optional_day(as_of), executor, question.passive_actions)

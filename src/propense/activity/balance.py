@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from propense.core.arrays import Array, Bools, Floats
-from propense.core.hashing import lots, stable_hash
+from propense.core.hashing import hash_uniform, stable_hash
 from propense.metrics.differences import rank_sum_p_value
 
 _HOLDOUT_SALT = 1 << 40
@@ -19,7 +19,7 @@ _MOST_STANDARD_ERRORS = 3.5
 
 def holdout_lots(hashes: Array, seed: int) -> Floats:
     """Return a number from 0 to 1 for each user's hash. The users with the lowest are the control group."""
-    return lots(hashes, _HOLDOUT_SALT + seed)
+    return hash_uniform(hashes, _HOLDOUT_SALT + seed)
 
 
 def is_drawn_by_score(users: pl.Series, is_control: Bools) -> bool:

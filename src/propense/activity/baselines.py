@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.activity.sampling import Drawn
+from propense.activity.sampling import SnapshotSample
 from propense.core.arrays import Floats
 from propense.training.calibration import rising_rates
 
@@ -21,22 +21,22 @@ class RecencyRule:
             raise ValueError("the recency rule's knots do not fit together")
 
     @classmethod
-    def fit(cls, drawn: Drawn) -> "RecencyRule":
+    def fit(cls, drawn: SnapshotSample) -> "RecencyRule":
         """From the same rows and weights as the model."""
-        return cls(*rising_rates(drawn.sample.y, _freshness(drawn), drawn.sample.weights))
+        return cls(*rising_rates(drawn.dataset.y, _freshness(drawn), drawn.dataset.weights))
 
-    def log_odds(self, drawn: Drawn) -> Floats:
+    def log_odds(self, drawn: SnapshotSample) -> Floats:
         """The slight slope ranks users by recency where the rates are level."""
         freshness = _freshness(drawn)
         return np.interp(freshness, self.knots, self.knot_log_odds) + 1e-6 * freshness
 
 
-def _freshness(drawn: Drawn) -> Floats:
+def _freshness(drawn: SnapshotSample) -> Floats:
     if "target_recency" in drawn.features:
         return np.where(drawn.feature("target_never") > 0, -20.0, -drawn.feature("target_recency"))
     return -drawn.feature("recency")
 
 
-def own_pace(drawn: Drawn) -> Floats:
+def own_pace(drawn: SnapshotSample) -> Floats:
     """The rule for a numeric target: each user goes on as in about the last month."""
     return np.expm1(drawn.feature("value_pace_h30").clip(0))  # type: ignore[no-any-return]

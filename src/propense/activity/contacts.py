@@ -12,8 +12,8 @@ from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.labels import totals_ahead
 from propense.activity.features.rhythm import history_of
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import Question, among
-from propense.activity.features.visits import Rows, totals_between, visits_of
+from propense.activity.features.target import TargetSpec, among
+from propense.activity.features.visits import SnapshotRows, totals_between, visits_of
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -21,7 +21,7 @@ from propense.core.hashing import stable_hash
 from propense.core.progress import counted, note
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
-from propense.io.table import fold
+from propense.io.table import normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.days import MINUTES_A_DAY, to_date
@@ -121,7 +121,7 @@ class ContactEffect:
         return asdict(self) | {"as_of": str(self.as_of)}
 
 
-def contact_effect(source: Source, log: EventLog, question: Question, executor: Executor) -> ContactEffect:
+def contact_effect(source: Source, log: EventLog, question: TargetSpec, executor: Executor) -> ContactEffect:
     """The log needs only the days after the list. A user whom it lacks did not come back."""
     listed, day = _read_list(source, log)
     if log.first_day > day + 1 or log.last_day < day + question.horizon:
@@ -137,7 +137,7 @@ def contact_effect(source: Source, log: EventLog, question: Question, executor: 
     def of_partition(histories: Histories) -> pl.DataFrame:
         visits = visits_of(histories, is_visit, detailed=True)
         returns = visits_of(histories, among(log, question.target_actions)) if question.target_actions else visits
-        rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
+        rows = SnapshotRows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
         back = totals_ahead(returns, returns.events, rows, question.horizon) > 0
         spend = totals_ahead(visits, visits.amounts, rows, question.horizon)
         if histories.refunds:
@@ -199,14 +199,14 @@ def _covariates(listed: pl.DataFrame, *, has_past: bool) -> dict[str, Floats]:
 
 def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
     """Return its ``user``, its ``holdout`` and its scores, and its day."""
-    table = open_table(source, log.layout.encoding)
-    names = {fold(name): name for name in table.columns}
+    table = open_table(source, log.columns.encoding)
+    names = {normalise_name(name): name for name in table.columns}
     if "holdout" not in names or "asof" not in names:
         raise InputError(f"{table.name} needs the columns 'as_of' and 'holdout', as 'score --holdout 0.1' writes them.")
-    user = names.get(fold(log.layout.user or "")) or Resolver(table, {"user": None}).require("user")
+    user = names.get(normalise_name(log.columns.user or "")) or Resolver(table, {"user": None}).require("user")
     holdout, order, frames = (
         LabelColumn(names["holdout"]),
-        find_date_order(table, names["asof"], log.layout.date_order),
+        find_date_order(table, names["asof"], log.columns.date_order),
         [],
     )
     scores = {names[key]: described for key, described in _SCORES.items() if key in names}

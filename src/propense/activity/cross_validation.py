@@ -6,14 +6,14 @@ import numpy as np
 
 from propense.activity import learning as learn
 from propense.activity.baselines import RecencyRule, own_pace
-from propense.activity.prepare import Labelled
-from propense.activity.sampling import Drawn, draw
+from propense.activity.prepare import LabelledLog
+from propense.activity.sampling import SnapshotSample, draw
 from propense.core.executor import Executor
 from propense.core.progress import note
 from propense.metrics.losses import logit
-from propense.metrics.resampling import Plan, bootstrap, drawn_again, k_fold
-from propense.task.cross_validation import Attempt, Contest, Round, require_both_labels
-from propense.training.config import Learner
+from propense.metrics.resampling import CrossValidation, bootstrap, drawn_again, k_fold
+from propense.task.cross_validation import Attempt, Experiment, Fold, require_both_labels
+from propense.training.config import LearnerConfig
 
 _DESCRIBED = {
     "holdout": "Tested on the latest scoring days",
@@ -23,28 +23,28 @@ _DESCRIBED = {
 }
 
 
-def contest(labelled: Labelled, plan: Plan, seed: int, executor: Executor) -> Contest:
+def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, executor: Executor) -> Experiment:
     """Rounds are made one at a time, as they are needed."""
-    question = labelled.snapshots.question
+    question = labelled.snapshots.target_spec
 
-    def round_of(learning: Drawn, valid: Drawn, test: Drawn, rate: float) -> Round:
-        require_both_labels(learning.sample.y, valid.sample.y)
+    def round_of(learning: SnapshotSample, valid: SnapshotSample, test: SnapshotSample, rate: float) -> Fold:
+        require_both_labels(learning.dataset.y, valid.dataset.y)
 
-        def attempt(learner: Learner) -> Attempt:
-            forecaster, x = learn.fit(learner, question, learning, valid, executor).forecaster, test.sample.x
+        def attempt(learner: LearnerConfig) -> Attempt:
+            forecaster, x = learn.fit(learner, question, learning, valid, executor).forecaster, test.dataset.x
             z = forecaster.log_odds(x, executor)
             return Attempt(forecaster.expected(x, z, executor) if question.is_numeric else z, forecaster)
 
         if question.is_numeric:
             rules = {"own pace": own_pace(test), "overall mean": np.full(len(test.days), valid.totals.mean())}
-            return Round(test.outcomes(rate)._replace(y=test.totals), rules, attempt)
+            return Fold(test.outcomes(rate)._replace(y=test.totals), rules, attempt)
         rules = {
             "recency rule": RecencyRule.fit(learning).log_odds(test),
             "overall rate": logit(np.full(len(test.days), rate)),
         }
-        return Round(test.outcomes(rate), rules, attempt)
+        return Fold(test.outcomes(rate), rules, attempt)
 
-    def by_time(origins: int) -> Iterator[Round]:
+    def by_time(origins: int) -> Iterator[Fold]:
         last_day, done = labelled.whole.last_day, 0
         while done < origins and last_day >= labelled.whole.first_day:
             split, (learning, valid, test) = labelled.periods(last_day, seed, executor)
@@ -57,15 +57,18 @@ def contest(labelled: Labelled, plan: Plan, seed: int, executor: Executor) -> Co
         if done < origins:
             note(f"The log has room for only {done} of the {origins} periods.")
 
-    def by_user() -> Iterator[Round]:
+    def by_user() -> Iterator[Fold]:
         (rows,) = draw(
-            labelled.snapshots, [labelled.census.for_judging(labelled.whole, labelled.max_rows // 2)], seed, executor
+            labelled.snapshots,
+            [labelled.label_counts.evaluation_plan(labelled.whole, labelled.max_rows // 2)],
+            seed,
+            executor,
         )
-        for fold in (k_fold if plan.split == "kfold" else bootstrap)(rows.sample.y, rows.users, plan.folds, seed):
+        for fold in (k_fold if plan.split == "kfold" else bootstrap)(rows.dataset.y, rows.users, plan.folds, seed):
             learning, valid, test = map(rows.take, fold)
-            yield round_of(learning, valid, test, (learning.sample.y.sum() + 0.5) / (len(fold.train) + 1))
+            yield round_of(learning, valid, test, (learning.dataset.y.sum() + 0.5) / (len(fold.train) + 1))
 
-    def refits() -> Iterator[Round]:
+    def refits() -> Iterator[Fold]:
         split, (learning, valid, test) = labelled.periods(labelled.whole.last_day, seed, executor)
         rng = np.random.default_rng(seed)
         for _ in range(plan.folds):
@@ -74,4 +77,4 @@ def contest(labelled: Labelled, plan: Plan, seed: int, executor: Executor) -> Co
     rounds = (
         by_user() if plan.split in ("kfold", "bootstrap") else by_time(plan.folds if plan.split == "rolling" else 1)
     )
-    return Contest(_DESCRIBED[plan.split], rounds, refits(), question.is_numeric)
+    return Experiment(_DESCRIBED[plan.split], rounds, refits(), question.is_numeric)

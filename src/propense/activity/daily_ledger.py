@@ -5,11 +5,11 @@ import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import Question
-from propense.activity.features.visits import Rows
+from propense.activity.features.target import TargetSpec
+from propense.activity.features.visits import SnapshotRows
 from propense.activity.health import steady_features
-from propense.activity.sampling import draw, take_census
-from propense.activity.splits import Part
+from propense.activity.sampling import count_labels, draw
+from propense.activity.splits import SplitPart
 from propense.core.executor import Executor
 from propense.daily_run.guards import is_loss
 from propense.daily_run.monitoring import grades_of
@@ -35,7 +35,7 @@ def expected_users(ledger: pl.DataFrame, log: EventLog) -> pl.Series:
 
 
 def grade_ledger(
-    ledger: pl.DataFrame, log: EventLog, question: Question, day: int, executor: Executor
+    ledger: pl.DataFrame, log: EventLog, question: TargetSpec, day: int, executor: Executor
 ) -> dict[str, float | None] | None:
     """Grade by what the log says of the horizon after `day`.
 
@@ -45,7 +45,7 @@ def grade_ledger(
 
     def outcomes(histories: Histories) -> pl.DataFrame:
         partition = snapshots.of(histories)
-        rows = Rows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
+        rows = SnapshotRows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
         found = partition.totals(rows) if question.is_numeric else partition.labels(rows)
         return pl.DataFrame({"user": histories.users, "outcome": found.astype(np.float64)})
 
@@ -64,8 +64,8 @@ def grade_ledger(
 
 def last_week(snapshots: Snapshots, executor: Executor) -> tuple[pl.DataFrame, int]:
     """Steady features over a whole week, so that no weekday looks like drift; and about how many users they are of."""
-    part = Part(snapshots.log.last_day - 6, snapshots.log.last_day)
-    census = take_census(snapshots, part.first_day, part.last_day, executor)
-    (drawn,) = draw(snapshots, [census.for_judging(part, _DRIFT_ROWS)], 0, executor)
-    table = pl.DataFrame(steady_features(drawn.sample, drawn.features))
+    part = SplitPart(snapshots.log.last_day - 6, snapshots.log.last_day)
+    census = count_labels(snapshots, part.first_day, part.last_day, executor)
+    (drawn,) = draw(snapshots, [census.evaluation_plan(part, _DRIFT_ROWS)], 0, executor)
+    table = pl.DataFrame(steady_features(drawn.dataset, drawn.features))
     return table, min(table.height, len(np.unique(drawn.users))) // 2

@@ -9,28 +9,28 @@ from propense.activity.api import train_activity
 from propense.activity.contacts import with_holdout
 from propense.activity.daily_ledger import LEDGER_COLUMNS, expected_users, grade_ledger, last_week, ledger_of
 from propense.activity.evaluate import evaluate
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.guards import check_ids_continue
 from propense.activity.inputs import first_scoring_day, with_model
 from propense.activity.model import ActivityModel
 from propense.activity.score import score
-from propense.activity.state import Fitted
+from propense.activity.state import ActivityState
 from propense.core.executor import Executor
 from propense.core.progress import counted, inform
 from propense.daily_run.folder import Folder
 from propense.daily_run.guards import check_users_kept
 from propense.daily_run.journal import Baseline, DayRecord, Journal
 from propense.daily_run.monitoring import note_drift
-from propense.daily_run.step import Routine, named, numbered
+from propense.daily_run.step import DailyStep, named, numbered
 from propense.io.sources import Source, open_table
 from propense.io.writers.output import write_table
 from propense.task.arguments import names
 
 
-class ActivityRoutine(Routine):
-    """See `Routine`."""
+class ActivityDailyStep(DailyStep):
+    """See `DailyStep`."""
 
     retrain_every, reads_history = 28, True
 
@@ -39,13 +39,13 @@ class ActivityRoutine(Routine):
     ) -> None:
         super().__init__(data, folder, journal, options, executor)
         self._holdout, self._users = options.get("holdout"), options.get("users")
-        layout = {field.name: options.get(field.name) for field in fields(Layout)}
+        layout = {field.name: options.get(field.name) for field in fields(EventColumns)}
         self._table = open_table(data, options.get("encoding"))
         if self.model:
             self._log: EventLog = self.model.read(self._table, None, layout, executor)
         else:
             passive = names(options.get("passive_action"))
-            self._log = read_log(self._table, Layout().changed(layout), None, executor, passive)
+            self._log = read_log(self._table, EventColumns().changed(layout), None, executor, passive)
         log = self._log
         self.volume, self.first_day, self.last_day, self.end = (
             log.volume,
@@ -67,9 +67,9 @@ class ActivityRoutine(Routine):
         return self._score(day)
 
     def grade(self, day: int) -> None:
-        """See `Routine.grade`."""
+        """See `DailyStep.grade`."""
         for record in self.journal.days:
-            question, own = self.model.fitted.question, numbered(record.day)
+            question, own = self.model.fitted.target_spec, numbered(record.day)
             rows = self.volume.between(own + 1, own + question.horizon)
             is_covered = self.first_day <= own + 1 and own + question.horizon <= day
             is_due = is_covered and record.rows and (not record.grades or self.needs_grading(record, rows, own + 1))
@@ -95,7 +95,7 @@ class ActivityRoutine(Routine):
         return self.folder.kept(f"scores-{day}", LEDGER_COLUMNS)
 
     def can_score(self, day: int) -> bool:
-        """See `Routine.can_score`."""
+        """See `DailyStep.can_score`."""
         return day >= first_scoring_day(self._log, self.model.fitted)
 
     def is_ordinary(self, day: int) -> bool:
@@ -117,8 +117,8 @@ class ActivityRoutine(Routine):
         )
 
     def _challenge(self, day: int, reason: str) -> None:
-        present: Fitted = self.model.fitted
-        horizon = present.question.horizon
+        present: ActivityState = self.model.fitted
+        horizon = present.target_spec.horizon
         if day - horizon < present.training.last_day:
             return
         first_fit = (candidate := self._train(day)).before_refit

@@ -5,8 +5,8 @@ import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
 from propense.activity.feature_groups import titles
-from propense.activity.score import Outlook, as_given, for_scoring
-from propense.activity.state import Fitted
+from propense.activity.score import ScoredPartition, as_given, for_scoring
+from propense.activity.state import ActivityState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.io.sources import Source
@@ -15,10 +15,10 @@ from propense.io.values.ids import id_text
 from propense.task.explanation import Explanation
 
 
-def explain(model: Fitted, log: EventLog, users: Source, user: str, executor: Executor) -> Explanation:
+def explain(model: ActivityState, log: EventLog, users: Source, user: str, executor: Executor) -> Explanation:
     """As of the log's last complete day."""
-    histories, question = _find(log, user), model.question
-    outlook = Outlook(model, for_scoring(model, log, users, executor).of(histories))
+    histories, question = _find(log, user), model.target_spec
+    outlook = ScoredPartition(model, for_scoring(model, log, users, executor).of(histories))
     if not len(outlook.rows.days):
         within = f" in the last {question.active_within} days" if question.active_within else ""
         raise InputError(f"{user!r} has no visit{within} up to {to_date(log.last_day)}, and so no score.")
@@ -33,7 +33,7 @@ def explain(model: Fitted, log: EventLog, users: Source, user: str, executor: Ex
         titles(outlook.topics, question.target_actions, question.passive_actions),
         outlook.say,
         outlook.parts,
-        model.forecaster.predictor.staged(model.forecaster.inputs(outlook.x)),
+        model.forecaster.ensemble.staged(model.forecaster.inputs(outlook.x)),
         _timeline(histories, log),
     )
 
@@ -58,5 +58,5 @@ def _timeline(histories: Histories, log: EventLog) -> pl.DataFrame:
     by_action = events.filter(pl.col("day") <= log.last_day).group_by("day", "action").sum()
     actions_of_day = (pl.col("action") + " " + pl.col("events").round().cast(pl.Int64).cast(pl.String)).str.join(", ")
     days = by_action.sort("day", -pl.col("events"), "action").group_by("day", maintain_order=True)
-    table = days.agg(pl.exclude("action").sum().round(2), *[actions_of_day.alias("actions")] * bool(log.layout.action))
+    table = days.agg(pl.exclude("action").sum().round(2), *[actions_of_day.alias("actions")] * bool(log.columns.action))
     return table.with_columns(pl.col("day").cast(pl.Date))

@@ -9,7 +9,7 @@ from propense.activity.guards import check_for_labels
 from propense.core.arrays import Ints
 from propense.core.executor import Executor
 from propense.core.progress import note, step
-from propense.io.shards import Scattered
+from propense.io.shards import ShardedFrame
 from propense.io.values.days import to_date
 
 
@@ -18,10 +18,10 @@ def default_days(log: EventLog, horizon: int) -> Ints:
     return np.arange(log.last_day, log.first_day - 1, -horizon)[::-1].copy()
 
 
-def export(snapshots: Snapshots, days: Ints, executor: Executor) -> Scattered:
+def export(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame:
     """User, ``as_of``, the features and ``label``, which is null where the horizon passes the log's end."""
     log = snapshots.log
-    check_for_labels(log, snapshots.question, executor)
+    check_for_labels(log, snapshots.target_spec, executor)
     if days[-1] > log.last_day:
         note(f"The log is complete only up to {to_date(log.last_day)}, so later snapshots may lack events.")
     if days[0] < log.first_day:
@@ -32,10 +32,10 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> Scattered:
         partition = snapshots.of(histories)
         rows = partition.rows_on(days)
         features = {name: column.values for name, column in partition.features(rows).items()}
-        label = pl.Series(partition.totals(rows) if snapshots.question.is_numeric else partition.labels(rows))
-        if days[-1] + snapshots.question.horizon > log.last_day:
-            label = label.set(pl.Series(rows.days + snapshots.question.horizon > log.last_day), None)
+        label = pl.Series(partition.totals(rows) if snapshots.target_spec.is_numeric else partition.labels(rows))
+        if days[-1] + snapshots.target_spec.horizon > log.last_day:
+            label = label.set(pl.Series(rows.days + snapshots.target_spec.horizon > log.last_day), None)
         table = pl.DataFrame({"as_of": pl.Series(rows.days).cast(pl.Date), **features, "label": label})
         return log.with_users(histories.users[rows.users], table)
 
-    return Scattered(executor.hold(of_partition, log.partitions), executor)
+    return ShardedFrame(executor.persist(of_partition, log.partitions), executor)

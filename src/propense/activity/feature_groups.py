@@ -11,7 +11,7 @@ import numpy as np
 from propense.activity.features.attributes import Attribute
 from propense.activity.features.scales import Scale, unscaled
 from propense.core.arrays import Ints
-from propense.learners.attributions import Topics
+from propense.learners.attributions import FeatureGroups
 
 RECENCY, FREQUENCY, WEEKDAYS, VOLUME, TREND, SPEND = "recency", "frequency", "weekdays", "volume", "trend", "spend"
 VARIETY, CLOCK, TARGET, PASSIVE, ACTION, USER = "variety", "time of day", "target", "passive", "action ", "user "
@@ -46,7 +46,9 @@ _WHOLE = ("recency", "active_days", "total_events", "age", "trend", "longest_str
 
 
 @lru_cache(maxsize=8)
-def topics_of(features: tuple[str, ...], attributes: tuple[Attribute, ...], target: str) -> tuple[list[str], Topics]:
+def feature_groups_of(
+    features: tuple[str, ...], attributes: tuple[Attribute, ...], target: str
+) -> tuple[list[str], FeatureGroups]:
     """The topics' names, and each feature's topic."""
     owners = {name: USER + attribute.column for attribute in attributes for name in attribute.features}
 
@@ -59,7 +61,7 @@ def topics_of(features: tuple[str, ...], attributes: tuple[Attribute, ...], targ
 
     names = list(dict.fromkeys(map(topic, features)))
     numbers = np.array([names.index(topic(name)) for name in features])
-    return names, Topics(len(names), numbers, numbers)
+    return names, FeatureGroups(len(names), numbers, numbers)
 
 
 def titles(topics: Sequence[str], target: Sequence[str], passive: Sequence[str]) -> list[str]:
@@ -76,7 +78,7 @@ def titles(topics: Sequence[str], target: Sequence[str], passive: Sequence[str])
 
 
 @dataclass(frozen=True)
-class Reader:
+class RuleWriter:
     """Words for the features that a reader can picture."""
 
     scales: Mapping[str, Scale]

@@ -10,28 +10,30 @@ from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.actions import commonest_actions, rows_by_action
 from propense.activity.features.attributes import fit_attributes, read_users, report_unknown
 from propense.activity.features.leakage import leaking_columns
-from propense.activity.features.snapshots import Snapshots, Vocabulary
-from propense.activity.features.target import Question
+from propense.activity.features.snapshots import FeatureSpec, Snapshots
+from propense.activity.features.target import TargetSpec
 from propense.core.executor import Executor
 from propense.core.progress import note
 from propense.health.features import TRUST_ADVICE
 from propense.io.account import InputAccount
 from propense.io.sources import Source
-from propense.io.table import fold
+from propense.io.table import normalise_name
 from propense.io.values.days import MINUTES_A_DAY
 
 
-def with_own_vocabulary(
-    log: EventLog, question: Question, users: Source, until: int, executor: Executor, trusted: Sequence[str] = ()
+def select_features(
+    log: EventLog, question: TargetSpec, users: Source, until: int, executor: Executor, trusted: Sequence[str] = ()
 ) -> Snapshots:
     """Choose the default features from the events up to a day. `trusted` user attributes are not tested for leaks."""
     actions = commonest_actions(log, rows_by_action(log, until, executor))
-    vocabulary = Vocabulary(log.first_day, actions, log.has_amounts, log.has_clock)
+    vocabulary = FeatureSpec(log.first_day, actions, log.has_amounts, log.has_clock)
     if users is None:
         return Snapshots(log, question, vocabulary)
-    table, seen = read_users(users, log.layout, until), seen_by(log, until, executor)
+    table, seen = read_users(users, log.columns, until), seen_by(log, until, executor)
     attributes, unused = fit_attributes(table, seen)
-    suspects = [attribute for attribute in attributes if fold(attribute.column) not in map(fold, trusted)]
+    suspects = [
+        attribute for attribute in attributes if normalise_name(attribute.column) not in map(normalise_name, trusted)
+    ]
     leaks = leaking_columns(log, Snapshots(log, question).is_passive, actions, table, suspects, executor)
     attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
     for column, reason in leaks.items():
@@ -45,10 +47,10 @@ def with_own_vocabulary(
 
 def accounts_of(snapshots: Snapshots) -> tuple[InputAccount, ...]:
     """Return the account of the log, and then that of any table of users."""
-    if snapshots.users is None or snapshots.vocabulary is None:
+    if snapshots.users is None or snapshots.feature_spec is None:
         return (snapshots.log.account,)
-    kinds = {attribute.column: "attribute" for attribute in snapshots.vocabulary.attributes}
-    return snapshots.log.account, snapshots.users.side.account(kinds, snapshots.vocabulary.left_out)
+    kinds = {attribute.column: "attribute" for attribute in snapshots.feature_spec.attributes}
+    return snapshots.log.account, snapshots.users.side.account(kinds, snapshots.feature_spec.left_out)
 
 
 def seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:

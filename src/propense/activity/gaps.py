@@ -8,7 +8,7 @@ from propense.activity.events.history import Histories
 from propense.activity.features.labels import rows_on
 from propense.activity.features.rhythm import history_of
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.state import Training
+from propense.activity.state import ActivityTrainingInfo
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
 
@@ -24,7 +24,7 @@ _SHARE_COVERED = 0.98
 
 
 class Gaps(NamedTuple):
-    """See the fields of `Training`."""
+    """See the fields of `ActivityTrainingInfo`."""
 
     typical: float | None
     cycle: int | None
@@ -74,7 +74,7 @@ def _quantile(histogram: Ints, share: float) -> int:
     return int(np.searchsorted(histogram.cumsum(), share * histogram.sum()))
 
 
-def longer_horizon(training: Training, horizon: int) -> int | None:
+def longer_horizon(training: ActivityTrainingInfo, horizon: int) -> int | None:
     """Return a horizon in which a regular user would be back, if `horizon` is too short and the log can teach it."""
     if training.typical_gap is None:
         return None

@@ -7,15 +7,15 @@ import numpy as np
 
 from propense.activity.events.history import EventLog, Histories
 from propense.activity.events.reading import read_log
-from propense.activity.features.target import Question
-from propense.activity.state import Fitted
+from propense.activity.features.target import TargetSpec
+from propense.activity.state import ActivityState
 from propense.core.arrays import Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, logger
 from propense.health import guards
 from propense.health.guards import BrokenExportError
-from propense.health.period import Volume
+from propense.health.period import DailyVolume
 from propense.io.values.days import MINUTES_A_DAY, to_date
 
 WHOLE_LOG_USERS = 100
@@ -27,25 +27,25 @@ _LEAST_CARRIED_OVER, _LEAST_NEWCOMERS = 0.1, 0.25
 """As shares of a day's returning users: IDs have changed if fewer are seen again while more new ones appear."""
 
 
-def check_for_scores(log: EventLog, model: Fitted, executor: Executor) -> None:
+def check_for_scores(log: EventLog, model: ActivityState, executor: Executor) -> None:
     """Refuse a log whose last days would make its users look absent."""
     if not _is_selection(log, model):
-        _check(guards.check_scoring_day, log, model.question, executor)
+        _check(guards.check_scoring_day, log, model.target_spec, executor)
         check_ids_continue(log, log.last_day - _ID_CHANGE_DAYS, log.last_day, executor)
 
 
-def check_for_grades(log: EventLog, model: Fitted, executor: Executor) -> None:
+def check_for_grades(log: EventLog, model: ActivityState, executor: Executor) -> None:
     """Refuse a log that stops before the end of ``--as-of``, since labels would count the rest as absence."""
 
-    def check_complete(volume: Volume, end: int, day: int) -> None:
+    def check_complete(volume: DailyVolume, end: int, day: int) -> None:
         guards.check_end(volume, end, day)
         guards.check_finished(volume, end, day)
 
     if not _is_selection(log, model):
-        _check(check_complete, log, model.question, executor)
+        _check(check_complete, log, model.target_spec, executor)
 
 
-def check_for_labels(log: EventLog, question: Question, executor: Executor) -> None:
+def check_for_labels(log: EventLog, question: TargetSpec, executor: Executor) -> None:
     """Refuse to learn from days after the log's end. Nothing is lost by leaving them out, so there is no force."""
     if log.n_users < _FEWEST_USERS:
         return
@@ -85,12 +85,14 @@ def check_ids_continue(log: EventLog, after: int, day: int, executor: Executor) 
                 )
 
 
-def _is_selection(log: EventLog, model: Fitted) -> bool:
+def _is_selection(log: EventLog, model: ActivityState) -> bool:
     """Tell whether the log holds a few chosen users, whose absence says nothing of the export."""
     return log.n_users < min(WHOLE_LOG_USERS, model.training.users / 2)
 
 
-def _check(guard: Callable[[Volume, int, int], None], log: EventLog, question: Question, executor: Executor) -> None:
+def _check(
+    guard: Callable[[DailyVolume, int, int], None], log: EventLog, question: TargetSpec, executor: Executor
+) -> None:
     """Run a guard on the log's last day, taking into account any events that ``--as-of`` has cut off.
 
     Those tell a holiday from the end of the export. They are read only when the guard objects.
@@ -99,7 +101,7 @@ def _check(guard: Callable[[Volume, int, int], None], log: EventLog, question: Q
         guard(log.volume, log.last_event_day, log.last_day)
     except BrokenExportError:
         with _without_notes():
-            uncut = read_log(log.table, log.layout, None, executor, question.passive_actions)
+            uncut = read_log(log.table, log.columns, None, executor, question.passive_actions)
         if uncut.last_event_day <= log.last_day:
             raise
         guard(uncut.volume, uncut.last_event_day, log.last_day)

@@ -12,7 +12,7 @@ from propense.activity.features.attributes import UserTable, read_users, report_
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import among
 from propense.activity.guards import WHOLE_LOG_USERS
-from propense.activity.state import Fitted
+from propense.activity.state import ActivityState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note
@@ -27,12 +27,12 @@ _BARE_DATE = r"^(\d{8}|[^:T]*\d[^:T\d.][^:T]*|\d+\.\d+\.\d+)$"
 """A date without a time of day, as opposed to one with a clock or to a count since 1970."""
 
 
-def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) -> Snapshots:
+def with_model(log: EventLog, model: ActivityState, users: Source, executor: Executor) -> Snapshots:
     """The model's features. Refuses a log from which they would mean something else than in training."""
-    vocabulary, table = model.vocabulary, None
+    vocabulary, table = model.feature_spec, None
     if vocabulary.has_clock and not log.has_clock and _has_bare_dates(log, executor):
         raise InputError(
-            f"The model was trained on times of day, and {log.layout.time!r} holds only dates. "
+            f"The model was trained on times of day, and {log.columns.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
         )
     if log.n_users >= WHOLE_LOG_USERS and not log.is_whole:
@@ -43,30 +43,30 @@ def with_model(log: EventLog, model: Fitted, users: Source, executor: Executor) 
     if isinstance(users, UserTable):
         table = users
     elif vocabulary.attributes:
-        table = read_users(users, log.layout, log.last_day, vocabulary.attributes)
+        table = read_users(users, log.columns, log.last_day, vocabulary.attributes)
         report_unknown(table, vocabulary.attributes, seen_by(log, log.last_day, executor))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
-    if model.known_actions is not None and log.layout.action:
+    if model.known_actions is not None and log.columns.action:
         _report_unseen_actions(log, model.known_actions, executor)
-    return Snapshots(log, model.question, vocabulary, table)
+    return Snapshots(log, model.target_spec, vocabulary, table)
 
 
-def require_users(model: Fitted, users: Source) -> None:
+def require_users(model: ActivityState, users: Source) -> None:
     """If the model reads their attributes."""
-    if users is None and model.vocabulary.attributes:
-        names = listed([attribute.column for attribute in model.vocabulary.attributes])
+    if users is None and model.feature_spec.attributes:
+        names = listed([attribute.column for attribute in model.feature_spec.attributes])
         raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
 
 
-def first_scoring_day(log: EventLog, model: Fitted) -> int:
+def first_scoring_day(log: EventLog, model: ActivityState) -> int:
     """The first day with enough history. A log that starts as early as training's has all there is."""
     if log.first_day <= model.training.first_day:
         return log.first_day
     return log.first_day + model.days_needed - 1
 
 
-def check_history(log: EventLog, model: Fitted, day: int) -> None:
+def check_history(log: EventLog, model: ActivityState, day: int) -> None:
     """Refuse a short export: in it, old customers look new and absent ones do not appear."""
     if day < first_scoring_day(log, model):
         raise InputError(
@@ -77,13 +77,13 @@ def check_history(log: EventLog, model: Fitted, day: int) -> None:
         )
 
 
-def _check_contents(log: EventLog, model: Fitted) -> None:
-    targets = model.question.target_actions
+def _check_contents(log: EventLog, model: ActivityState) -> None:
+    targets = model.target_spec.target_actions
     if targets and not among(log, targets).any():
         raise InputError(
             f"The model predicts {listed(targets)}, which this log never has. Its actions are: {listed(log.actions)}."
         )
-    if model.vocabulary.has_amounts and not log.has_amounts:
+    if model.feature_spec.has_amounts and not log.has_amounts:
         raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
 
 
@@ -96,7 +96,7 @@ def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
         return False
     if log.n_events >= _MIDNIGHTS_BEYOND_CHANCE:
         return True
-    column = log.layout.columns["time"]
+    column = log.columns.columns["time"]
     return all(
         batch.frame[column].cast(pl.String).str.contains(_BARE_DATE).all() for batch in log.table.batches([column])
     )

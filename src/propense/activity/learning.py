@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from propense.activity.feature_groups import Reader
-from propense.activity.features.target import Question
+from propense.activity.feature_groups import RuleWriter
+from propense.activity.features.target import TargetSpec
 from propense.activity.forecaster import Forecaster
-from propense.activity.sampling import Drawn
+from propense.activity.sampling import SnapshotSample
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.hashing import lots
+from propense.core.hashing import hash_uniform
 from propense.core.progress import step
-from propense.learners.dataset import Sample
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.model import MLRModel
 from propense.training import insights
 from propense.training.calibration import fit_shift
-from propense.training.conditional_mean import Size, fit_size
-from propense.training.config import Learner
-from propense.training.context import Context
+from propense.training.conditional_mean import ConditionalMeanModel, fit_conditional_mean
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
 from propense.training.dense import DenseFit, DenseModel
 from propense.training.drift import recent_shift
 
@@ -37,65 +37,74 @@ class FirstFit:
     dense: DenseFit
 
 
-def fit(learner: Learner, question: Question, learning: Drawn, valid: Drawn, executor: Executor) -> FirstFit:
+def fit(
+    learner: LearnerConfig, question: TargetSpec, learning: SnapshotSample, valid: SnapshotSample, executor: Executor
+) -> FirstFit:
     """Learn from `learning`. Every choice comes from `valid`."""
     if learner.solver == "online":
         raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
     # The more rows, the less noise in each tree, and the longer a step it can take.
-    defaults = {"learning_rate": float(np.clip(0.1 * len(learning.sample) / _ROWS_AT_USUAL_RATE, 0.1, 0.2))}
-    context = Context(learner, executor, defaults=defaults, readable=Reader(learning.scales).readable)
-    dense = DenseFit(context, learning.sample, valid.sample)
+    defaults = {"learning_rate": float(np.clip(0.1 * len(learning.dataset) / _ROWS_AT_USUAL_RATE, 0.1, 0.2))}
+    context = FitContext(learner, executor, defaults=defaults, readable=RuleWriter(learning.scales).readable)
+    dense = DenseFit(context, learning.dataset, valid.dataset)
     size = _fit_size(context, learning, valid, None) if question.is_numeric else None
-    return FirstFit(Forecaster(dense.scaler, dense.first.predictor, size), dense)
+    return FirstFit(Forecaster(dense.scaler, dense.first.ensemble, size), dense)
 
 
-def refit(first: FirstFit, everything: Drawn, horizon: int) -> Forecaster:
+def refit(first: FirstFit, everything: SnapshotSample, horizon: int) -> Forecaster:
     """Learn from all rows with the choices made, and follow the level of the latest days."""
-    sample, size = everything.sample, first.forecaster.size
+    sample, size = everything.dataset, first.forecaster.conditional_mean
     model, z = first.dense.refitted(sample)
-    predictor = model.predictor.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
+    predictor = model.ensemble.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
     return Forecaster(model.scaler, predictor, size and _fit_size(first.dense.context, everything, None, size))
 
 
-def _fit_size(context: Context, drawn: Drawn, valid: Drawn | None, before: Size | None) -> Size:
-    def of_returns(own: Drawn) -> Sample:
-        back = own.take(np.flatnonzero(own.sample.y))
-        return replace(back.sample, y=back.totals)
+def _fit_size(
+    context: FitContext, drawn: SnapshotSample, valid: SnapshotSample | None, before: ConditionalMeanModel | None
+) -> ConditionalMeanModel:
+    def of_returns(own: SnapshotSample) -> Dataset:
+        back = own.take(np.flatnonzero(own.dataset.y))
+        return replace(back.dataset, y=back.totals)
 
-    if not drawn.sample.y.any():
+    if not drawn.dataset.y.any():
         raise InputError("No user of the training period comes back, so there are no totals to learn from.")
     step("Fitting the size of a return")
     in_units = np.flatnonzero([name.startswith("value_") for name in drawn.features])
-    return fit_size(context, of_returns(drawn), in_units, of_returns(valid) if valid else None, before)
+    return fit_conditional_mean(context, of_returns(drawn), in_units, of_returns(valid) if valid else None, before)
 
 
-def curves(first: FirstFit, learning: Drawn, valid: Drawn) -> insights.Tables:
+def curves(first: FirstFit, learning: SnapshotSample, valid: SnapshotSample) -> insights.Tables:
     """The loss as trees or iterations are added, and as the users to learn from are."""
-    dense, user_lots = first.dense, lots(learning.users, 0x5A)
-    judged = dense.scaled(valid.sample.evened(insights.STUDIED_ROWS))
+    dense, user_lots = first.dense, hash_uniform(learning.users, 0x5A)
+    judged = dense.scaled(valid.dataset.resampled_evenly(insights.STUDIED_ROWS))
 
     def loss(model: DenseModel) -> float:
-        z = model.predictor.log_odds(judged, dense.context.executor)
+        z = model.ensemble.decision_function(judged, dense.context.executor)
         return judged.loss(z + fit_shift(judged.y, z, judged.weights))
 
-    points, largest = [(len(learning.sample), loss(dense.first))], min(1 / 3, _CURVE_ROWS / len(user_lots))
+    points, largest = [(len(learning.dataset), loss(dense.first))], min(1 / 3, _CURVE_ROWS / len(user_lots))
     for share in largest, largest / 4:
-        own = learning.sample.take(np.flatnonzero(user_lots < share))
+        own = learning.dataset.take(np.flatnonzero(user_lots < share))
         if min(own.y.sum(), len(own) - own.y.sum()) >= 10:
             points.append((len(own), loss(dense.refitted(own)[0])))
     by_rows = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
-    tables = insights.of_fit(dense.chosen, dense.scaled(learning.sample.evened(insights.STUDIED_ROWS)), judged)
+    tables = insights.of_fit(
+        dense.chosen, dense.scaled(learning.dataset.resampled_evenly(insights.STUDIED_ROWS)), judged
+    )
     return tables | ({"learning_by_rows": by_rows} if len(points) > 1 else {})
 
 
-def regions(forecaster: Forecaster, drawn: Drawn, executor: Executor) -> insights.Tables:
+def regions(forecaster: Forecaster, drawn: SnapshotSample, executor: Executor) -> insights.Tables:
     """MLR's regions, each with the features in which it differs most from all users."""
     if not forecaster.scaler:
         return {}
-    sample, reader = forecaster.scaler.with_sparse(drawn.sample.evened(insights.STUDIED_ROWS)), Reader(drawn.scales)
+    sample, reader = (
+        forecaster.scaler.with_sparse(drawn.dataset.resampled_evenly(insights.STUDIED_ROWS)),
+        RuleWriter(drawn.scales),
+    )
     x = forecaster.scaler.standardised(sample.x)[reader.readable]
 
-    def describe(_: Mixture, shares: Floats) -> list[str]:
+    def describe(_: MLRModel, shares: Floats) -> list[str]:
         leans = np.einsum("fn,nk->kf", x - x.mean(axis=1, keepdims=True), shares) / shares.sum(axis=0)[:, None]
         return [
             "; ".join(
@@ -106,4 +115,4 @@ def regions(forecaster: Forecaster, drawn: Drawn, executor: Executor) -> insight
             for own in leans
         ]
 
-    return insights.regions(forecaster.predictor, sample, sample.y, describe, executor)
+    return insights.regions(forecaster.ensemble, sample, sample.y, describe, executor)

@@ -13,7 +13,7 @@ from propense.activity.events.reading import read_log
 from propense.activity.explain import explain
 from propense.activity.guards import check_for_grades, check_for_scores
 from propense.activity.score import score
-from propense.activity.state import Fitted
+from propense.activity.state import ActivityState
 from propense.activity.summary import summarise
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -37,18 +37,18 @@ class ActivityModel(Model):
     """
 
     task = "activity"
-    fitted: Fitted
+    fitted: ActivityState
 
-    def __init__(self, fitted: Fitted, before_refit: Fitted | None = None) -> None:
+    def __init__(self, fitted: ActivityState, before_refit: ActivityState | None = None) -> None:
         self.fitted, self.before_refit = fitted, before_refit
 
     def __repr__(self) -> str:
-        return f"<ActivityModel: {self.fitted.question.describe()}>"
+        return f"<ActivityModel: {self.fitted.target_spec.describe()}>"
 
     @property
     def horizon(self) -> int:
         """The days after the scoring day in which a visit counts."""
-        return self.fitted.question.horizon
+        return self.fitted.target_spec.horizon
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -64,7 +64,7 @@ class ActivityModel(Model):
     def test(self) -> Evaluation:
         """The figures of the test period, from before the refit."""
         training = self.fitted.training
-        return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.question)
+        return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.target_spec)
 
     def summary(self) -> str:
         """What was read, the periods used and the test figures, in plain words."""
@@ -145,7 +145,7 @@ class ActivityModel(Model):
         log = self.read(events, as_of, layout, executor)
         if as_of is not None and not force:
             check_for_grades(log, self.fitted, executor)
-        return contact_effect(contacts, log, self.fitted.question, executor)
+        return contact_effect(contacts, log, self.fitted.target_spec, executor)
 
     def live(self, *, users: Source = None, items: Source = None) -> Live:
         """The model, ready to answer requests."""
@@ -158,12 +158,12 @@ class ActivityModel(Model):
 
     def read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
         """A log, by the columns of training."""
-        trained = self.fitted.layout
+        trained = self.fitted.columns
         asked = trained.for_another_table().changed(changes)
-        log = read_log(events, asked, optional_day(as_of), executor, self.fitted.question.passive_actions, trained)
+        log = read_log(events, asked, optional_day(as_of), executor, self.fitted.target_spec.passive_actions, trained)
         for role, was, now in (
-            ("action", trained.action, log.layout.action),
-            ("amount", trained.has_amounts, log.layout.has_amounts),
+            ("action", trained.action, log.columns.action),
+            ("amount", trained.has_amounts, log.columns.has_amounts),
         ):
             if was and not now:
                 raise InputError(f"The model was trained with an {role} column, and cannot do without it.")

@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 
 from propense.activity.events.history import Histories
-from propense.activity.feature_groups import titles, topics_of
-from propense.activity.features.lifecycle import ACTIVE, GONE, STATUSES, Standing, total_so_far
+from propense.activity.feature_groups import feature_groups_of, titles
+from propense.activity.features.lifecycle import ACTIVE, GONE, STATUSES, Lifecycle, total_so_far
 from propense.activity.features.scales import to_matrix
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.forecaster import Forecaster
 from propense.activity.sampling import user_lots
 from propense.activity.score import most_at_risk_first
-from propense.activity.segments import Segments, Wanted, fit_segments
-from propense.activity.state import Training
+from propense.activity.segments import SegmentConfig, Segments, fit_segments
+from propense.activity.state import ActivityTrainingInfo
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.metrics.losses import probabilities
@@ -24,25 +24,25 @@ _USERS, _EXPLAINED_USERS = 10_000, 3000
 _TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
-class Portrait(NamedTuple):
+class Profile(NamedTuple):
     """What the model keeps of it."""
 
     segments: Segments
-    usual_parts: tuple[float, ...]
+    mean_attributions: tuple[float, ...]
     tables: Tables
 
 
-def movement_days(training: Training) -> int:
+def movement_days(training: ActivityTrainingInfo) -> int:
     """How far back the users' earlier segments are taken."""
     return max(min(28, (training.last_day - training.first_day) // 3), 1)
 
 
-def portray(
-    snapshots: Snapshots, training: Training, tested: Forecaster, final: Forecaster, wanted: Wanted, seed: int,
+def profile_users(
+    snapshots: Snapshots, training: ActivityTrainingInfo, tested: Forecaster, final: Forecaster, wanted: SegmentConfig, seed: int,
     executor: Executor,
-) -> Portrait:  # fmt: skip
+) -> Profile:  # fmt: skip
     """Today is described by the `final` forecaster, and the last test day by the one that had not seen it."""
-    assert snapshots.vocabulary
+    assert snapshots.feature_spec
     log, test = snapshots.log, training.split.test
     days = np.array([log.last_day, test.last_day, log.last_day - movement_days(training)])
     sample = log.some_users(_USERS, executor)
@@ -53,7 +53,7 @@ def portray(
     def on(day: int, forecaster: Forecaster) -> pl.DataFrame:
         own = users.filter(day=day)
         p = probabilities(forecaster.log_odds(x.take(own["row"], axis=1), executor))
-        standing = Standing(*(own[name].to_numpy() for name in ("status", "usual_value", "norm"))).given(
+        standing = Lifecycle(*(own[name].to_numpy() for name in ("status", "usual_value", "norm"))).given(
             p, training.rate
         )
         return most_at_risk_first(own.with_columns(probability=p, status=standing.status, at_risk=standing.at_risk(p)))
@@ -65,10 +65,12 @@ def portray(
     now, then = on(log.last_day, final), on(test.last_day, tested)
     then = then.filter(test.holds(then["day"].to_numpy(), user_lots(then["user"].to_numpy(), seed)))
 
-    names, topics = topics_of(features, snapshots.vocabulary.attributes, snapshots.question.target)
+    names, topics = feature_groups_of(features, snapshots.feature_spec.attributes, snapshots.target_spec.target)
     explained = users.filter(day=log.last_day).head(_EXPLAINED_USERS)
     parts = (
-        final.parts(x.take(explained["row"], axis=1), topics).values if explained.height else np.zeros((1, len(names)))
+        final.attributions(x.take(explained["row"], axis=1), topics).values
+        if explained.height
+        else np.zeros((1, len(names)))
     )
     is_active = (explained["status"] == ACTIVE).to_numpy()
     usual_parts = tuple((parts[is_active] if is_active.any() else parts).mean(axis=0).tolist())
@@ -76,13 +78,13 @@ def portray(
     tables = {
         "statuses": _statuses(now, scale),
         "reach": _reach(now, then, scale),
-        "segments": _profiles(now, then, scale, has_amounts=snapshots.vocabulary.has_amounts),
+        "segments": _profiles(now, then, scale, has_amounts=snapshots.feature_spec.has_amounts),
         "movement": _movement(now, users.filter(day=days[2]), scale),
     }
     tables = {name: _with_names(table, segments) for name, table in tables.items()}
-    question = snapshots.question
+    question = snapshots.target_spec
     tables["importance"] = importance(titles(names, question.target_actions, question.passive_actions), parts)
-    return Portrait(segments, usual_parts, tables | ({"segment_trials": trials} if trials.height else {}))
+    return Profile(segments, usual_parts, tables | ({"segment_trials": trials} if trials.height else {}))
 
 
 def _snapshots_of(
@@ -90,7 +92,7 @@ def _snapshots_of(
 ) -> tuple[pl.DataFrame, Floats, tuple[str, ...]]:
     partition = snapshots.of(histories)
     rows = partition.rows_on(days)
-    columns, standing = partition.features(rows), Standing.of(partition, rows, typical_gap)
+    columns, standing = partition.features(rows), Lifecycle.of(partition, rows, typical_gap)
     table = pl.DataFrame({
         "user": histories.hashes[rows.users],
         "day": rows.days,

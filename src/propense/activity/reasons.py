@@ -10,7 +10,7 @@ from propense.activity import feature_groups as t
 from propense.activity.features.lifecycle import total_so_far
 from propense.activity.features.scales import Columns
 from propense.activity.features.snapshots import WEEKDAYS, PartitionSnapshots
-from propense.activity.features.visits import Rows, totals_between
+from propense.activity.features.visits import SnapshotRows, totals_between
 from propense.core.arrays import Floats, Ints
 from propense.core.progress import counted
 
@@ -18,12 +18,12 @@ _RECENT_DAYS = 28
 _LATELY = f"the last {_RECENT_DAYS} days"
 
 
-def phrases(
-    partition: PartitionSnapshots, rows: Rows, columns: Columns, topic: str, at: Ints, raises: bool
+def describe_reasons(
+    partition: PartitionSnapshots, rows: SnapshotRows, columns: Columns, topic: str, at: Ints, raises: bool
 ) -> tuple[pl.Series, Ints]:
     """The distinct things to say of the rows `at`, and which of them each has."""
     if topic.startswith(t.USER):
-        users, column = partition.whole.users, topic.removeprefix(t.USER)
+        users, column = partition.snapshots.users, topic.removeprefix(t.USER)
         assert users is not None
         values = users.text[column].gather(users.entries(partition.histories.users, rows.users[at], rows.days[at]))
         return (f"{column} is " + values).fill_null(f"{column} is not known"), np.arange(len(at))
@@ -33,10 +33,10 @@ def phrases(
 
 
 def _facts(
-    partition: PartitionSnapshots, rows: Rows, columns: Columns, topic: str, raises: bool
+    partition: PartitionSnapshots, rows: SnapshotRows, columns: Columns, topic: str, raises: bool
 ) -> tuple[Floats, Floats | float, Callable[[float, float], str]]:
     """One or two rounded numbers for every row, and how to put them."""
-    visits, question = partition.visits, partition.whole.question
+    visits, question = partition.visits, partition.snapshots.target_spec
 
     def of(feature: str) -> Floats:
         return columns[feature].values.astype(np.float64)

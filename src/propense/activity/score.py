@@ -6,49 +6,51 @@ import numpy as np
 import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
-from propense.activity.feature_groups import topics_of
+from propense.activity.feature_groups import feature_groups_of
 from propense.activity.features.labels import rows_on
-from propense.activity.features.lifecycle import GONE, SLIPPING, STATUSES, Standing
+from propense.activity.features.lifecycle import GONE, SLIPPING, STATUSES, Lifecycle
 from propense.activity.features.scales import to_matrix
 from propense.activity.features.snapshots import PartitionSnapshots, Snapshots
 from propense.activity.inputs import check_history, with_model
-from propense.activity.reasons import phrases
-from propense.activity.state import Fitted
+from propense.activity.reasons import describe_reasons
+from propense.activity.state import ActivityState
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
-from propense.io.shards import Scattered
+from propense.io.shards import ShardedFrame
 from propense.io.sources import Source
 from propense.io.values.days import to_date
-from propense.learners.attributions import Parts
+from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities
 from propense.task.reasons import LEAST_LOG_ODDS, top_reasons
 
 
-class Outlook:
+class ScoredPartition:
     """Some users on the log's last complete day."""
 
-    def __init__(self, model: Fitted, partition: PartitionSnapshots) -> None:
+    def __init__(self, model: ActivityState, partition: PartitionSnapshots) -> None:
         self.model, self.partition = model, partition
-        self.rows = partition.rows_on(np.array([partition.whole.log.last_day]))
+        self.rows = partition.rows_on(np.array([partition.snapshots.log.last_day]))
         self.columns = partition.features(self.rows)
         self.x = to_matrix(self.columns)
-        self.topics, self._topics = topics_of(model.features, model.vocabulary.attributes, model.question.target)
+        self.topics, self._topics = feature_groups_of(
+            model.features, model.feature_spec.attributes, model.target_spec.target
+        )
 
     @cached_property
-    def parts(self) -> Parts:
+    def parts(self) -> Attributions:
         """What each topic adds, against the average active user of training."""
-        return self.model.forecaster.parts(self.x, self._topics).centred(self.model.usual_parts)
+        return self.model.forecaster.attributions(self.x, self._topics).centred(self.model.mean_attributions)
 
     def say(self, topic: int, rows: Ints, raises: bool) -> tuple[pl.Series, Ints]:
-        """See `phrases`."""
-        return phrases(self.partition, self.rows, self.columns, self.topics[topic], rows, raises)
+        """See `describe_reasons`."""
+        return describe_reasons(self.partition, self.rows, self.columns, self.topics[topic], rows, raises)
 
     def table(self, n_reasons: int) -> pl.DataFrame:
         """With statuses and segments as numbers."""
         model, rows, forecaster = self.model, self.rows, self.model.forecaster
         z = forecaster.log_odds(self.x, Executor(1))
-        standing = Standing.of(self.partition, rows, model.training.typical_gap)
+        standing = Lifecycle.of(self.partition, rows, model.training.typical_gap)
         standing = standing.given(probabilities(z), model.training.rate)
         table = pl.DataFrame({
             "user": self.partition.histories.users.gather(rows.users),
@@ -60,13 +62,13 @@ class Outlook:
             "segment": model.segments.assign(self.x, model.features).astype(np.uint8),
         })  # fmt: skip
         least: Floats | float = LEAST_LOG_ODDS
-        if forecaster.size:
+        if forecaster.conditional_mean:
             table = table.with_columns(expected=(expected := forecaster.expected(self.x, z, Executor(1))))
             least = LEAST_LOG_ODDS * np.maximum(np.abs(expected), abs(self.parts.base) if n_reasons else 0)
         return table.hstack(top_reasons(self.parts.values, n_reasons, least, self.say)) if n_reasons else table
 
 
-def for_scoring(model: Fitted, log: EventLog, users: Source, executor: Executor) -> Snapshots:
+def for_scoring(model: ActivityState, log: EventLog, users: Source, executor: Executor) -> Snapshots:
     """The model's snapshots of a log that has enough history."""
     check_history(log, model, log.last_day)
     if log.last_day - log.last_event_day > 2:
@@ -78,29 +80,29 @@ def for_scoring(model: Fitted, log: EventLog, users: Source, executor: Executor)
 
 
 def score(
-    model: Fitted, log: EventLog, users: Source, n_reasons: int, executor: Executor, top: int | None = None
-) -> Scattered:
+    model: ActivityState, log: EventLog, users: Source, n_reasons: int, executor: Executor, top: int | None = None
+) -> ShardedFrame:
     """One row a user on the log's last complete day, the most at risk first."""
     day, snapshots = log.last_day, for_scoring(model, log, users, executor)
     step("Scoring users")
 
     def of_partition(histories: Histories) -> tuple[pl.DataFrame, int, int]:
         partition = snapshots.of(histories)
-        table = Outlook(model, partition).table(n_reasons)
+        table = ScoredPartition(model, partition).table(n_reasons)
         inactive = len(rows_on(partition.visits, np.array([day]), None).days) - table.height
         return most_at_risk_first(table).head(top) if top else table, table.height, inactive
 
-    held = executor.hold(of_partition, log.partitions)
+    held = executor.persist(of_partition, log.partitions)
     scored, inactive = zip(*executor.map(lambda own: own[1:], held), strict=True)
     if sum(inactive):
-        within = counted(model.question.active_within or 0, "day")
+        within = counted(model.target_spec.active_within or 0, "day")
         note(f"Left out {counted(sum(inactive), 'user')} with no visit in the last {within}, as in training.")
-    if model.question.passive_actions and (others := log.n_users - sum(inactive) - sum(scored)):
+    if model.target_spec.passive_actions and (others := log.n_users - sum(inactive) - sum(scored)):
         note(f"Left out {counted(others, 'user')} with no visit up to {to_date(day)}.")
     step(f"Ordering {counted(sum(scored), 'user')}")
-    tables = executor.hold(lambda own: own[0], held)
-    tables = executor.hold(lambda own: most_at_risk_first(pl.concat(own)).head(top), [tables]) if top else tables
-    return Scattered(tables, executor, lambda table: as_given(most_at_risk_first(table), model, log))
+    tables = executor.persist(lambda own: own[0], held)
+    tables = executor.persist(lambda own: most_at_risk_first(pl.concat(own)).head(top), [tables]) if top else tables
+    return ShardedFrame(tables, executor, lambda table: as_given(most_at_risk_first(table), model, log))
 
 
 def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:
@@ -115,12 +117,12 @@ def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:
     return table.sort(key, "user")
 
 
-def as_given(table: pl.DataFrame, model: Fitted, log: EventLog) -> pl.DataFrame:
-    """An `Outlook`'s table as users get it."""
+def as_given(table: pl.DataFrame, model: ActivityState, log: EventLog) -> pl.DataFrame:
+    """An `ScoredPartition`'s table as users get it."""
     chance = pl.col("probability"), (100 * pl.col("probability")).round().cast(pl.Int64).alias("score")
     shown = table.select(
         pl.lit(to_date(log.last_day)).alias("as_of"),
-        *([pl.col("expected")] if model.question.is_numeric else chance),
+        *([pl.col("expected")] if model.target_spec.is_numeric else chance),
         "last_seen",
         pl.Series("status", STATUSES).gather(table["status"]),
         "at_risk",

@@ -62,7 +62,7 @@ class Segments:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SegmentConfig:
     """How many segments, if the user says; and those of the model's predecessor."""
 
     number: int | None = None
@@ -73,7 +73,7 @@ class Wanted:
             raise InputError(f"--segments takes a whole number from 1 to {MOST_SEGMENTS}, not {self.number!r}.")
 
 
-def fit_segments(x: Floats, features: Sequence[str], wanted: Wanted, seed: int) -> tuple[Segments, pl.DataFrame]:
+def fit_segments(x: Floats, features: Sequence[str], wanted: SegmentConfig, seed: int) -> tuple[Segments, pl.DataFrame]:
     """From one row a user, in random order. Also gives the numbers of segments that were tried."""
     used = [name for name in _TRAITS if name in features] + [name for name in features if name.startswith("share:")]
     means = x[[features.index(name) for name in used]].mean(axis=1, dtype=np.float64)

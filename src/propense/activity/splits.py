@@ -10,7 +10,7 @@ _MOST_HELD_OUT_DAYS = 28
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitPart:
     """A span of scoring days, and the users whose random lot lies from `low` up to `high`."""
 
     first_day: int
@@ -31,9 +31,9 @@ class Part:
 class Split:
     """No label window of one period reaches past the first scoring day of the next."""
 
-    train: Part
-    valid: Part
-    test: Part
+    train: SplitPart
+    valid: SplitPart
+    test: SplitPart
 
     @property
     def periods(self) -> int:
@@ -47,12 +47,16 @@ def time_splits(first_day: int, last_day: int, horizon: int) -> Iterator[Split]:
     held -= held % 7 if held > 7 else 0  # Whole weeks, so that no weekday counts twice.
     lengths = dict.fromkeys([held, 2 * held, 1])
     for days in lengths:
-        test = Part(last_day + 1 - days, last_day)
-        valid = Part(test.first_day - horizon + 1 - days, test.first_day - horizon)
+        test = SplitPart(last_day + 1 - days, last_day)
+        valid = SplitPart(test.first_day - horizon + 1 - days, test.first_day - horizon)
         if valid.first_day - horizon + 1 - first_day >= horizon:
-            yield Split(Part(first_day, valid.first_day - horizon), valid, test)
+            yield Split(SplitPart(first_day, valid.first_day - horizon), valid, test)
     for days in lengths:
         start = last_day + 1 - days
         if 2 * (start - horizon + 1 - first_day) >= horizon:
-            yield Split(Part(first_day, start - horizon), Part(start, last_day, 0, 0.5), Part(start, last_day, 0.5, 1))
-    yield Split(*(Part(first_day, last_day, low, high) for low, high in ((0, 0.6), (0.6, 0.8), (0.8, 1))))
+            yield Split(
+                SplitPart(first_day, start - horizon),
+                SplitPart(start, last_day, 0, 0.5),
+                SplitPart(start, last_day, 0.5, 1),
+            )
+    yield Split(*(SplitPart(first_day, last_day, low, high) for low, high in ((0, 0.6), (0.6, 0.8), (0.8, 1))))

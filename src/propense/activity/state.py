@@ -7,21 +7,21 @@ import numpy as np
 import polars as pl
 
 from propense.activity.baselines import RecencyRule
-from propense.activity.events.columns import Layout
-from propense.activity.features.snapshots import Vocabulary
-from propense.activity.features.target import Question
+from propense.activity.events.columns import EventColumns
+from propense.activity.features.snapshots import FeatureSpec
+from propense.activity.features.target import TargetSpec
 from propense.activity.forecaster import Forecaster
 from propense.activity.segments import Segments
 from propense.activity.splits import Split
 from propense.core.executor import Executor
 from propense.health.findings import Health
 from propense.io.account import InputAccount
-from propense.metrics.evaluation import Grades, ValueGrades
-from propense.training.config import Learner
+from propense.metrics.evaluation import Metrics, RegressionMetrics
+from propense.training.config import LearnerConfig
 
 
 @dataclass(frozen=True)
-class Training:
+class ActivityTrainingInfo:
     """What was read, and how the model did on the test rows before its refit."""
 
     events: int
@@ -36,8 +36,8 @@ class Training:
     snapshots_used: int
     rate: float
     """The share of those that end in a return."""
-    test: Grades
-    test_totals: ValueGrades | None
+    test: Metrics
+    test_totals: RegressionMetrics | None
     cycle: int | None = None
     """Where returns keep to a cycle, as renewals do, the days that cover one."""
     longest_absence: int | None = None
@@ -45,24 +45,24 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class ActivityState:
     """An activity model. It holds no events and no user IDs."""
 
-    layout: Layout
-    question: Question
-    vocabulary: Vocabulary
+    columns: EventColumns
+    target_spec: TargetSpec
+    feature_spec: FeatureSpec
     features: tuple[str, ...]
     known_actions: tuple[str, ...] | None
     """None where there were too many to keep."""
     days_needed: int
     """The shortest log whose features are like those of training."""
-    learner: Learner
+    learner: LearnerConfig
     forecaster: Forecaster
     rule: RecencyRule
     segments: Segments
-    usual_parts: tuple[float, ...]
+    mean_attributions: tuple[float, ...]
     """Each topic's mean contribution among active users, which reasons are measured from."""
-    training: Training
+    training: ActivityTrainingInfo
     health: Health
     tables: Mapping[str, pl.DataFrame]
     accounts: tuple[InputAccount, ...]
@@ -72,5 +72,5 @@ class Fitted:
         nobody = np.zeros((len(self.features), 0), np.float32)  # These raise if the parts do not fit.
         z = self.forecaster.log_odds(nobody, Executor(1))
         self.segments.assign(nobody, self.features)
-        if self.question.is_numeric:
+        if self.target_spec.is_numeric:
             self.forecaster.expected(nobody, z, Executor(1))

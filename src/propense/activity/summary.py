@@ -1,19 +1,19 @@
 """A model and its grades in plain words."""
 
-from propense.activity.features.target import Question
+from propense.activity.features.target import TargetSpec
 from propense.activity.gaps import longer_horizon
-from propense.activity.splits import Part
-from propense.activity.state import Fitted
+from propense.activity.splits import SplitPart
+from propense.activity.state import ActivityState
 from propense.core.progress import counted
 from propense.io.values.days import to_date
-from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Grades, ValueGrades
+from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Metrics, RegressionMetrics
 from propense.metrics.intervals import ANY_SIZE, formatted, shown
 from propense.training.insights import rules_in_words, tuning_in_words
 
 _FEW_OUTCOMES = 30
 
 
-def summarise(model: Fitted) -> str:
+def summarise(model: ActivityState) -> str:
     """What was read, the periods used, the test figures and the verdict."""
     training = model.training
     used = f"{training.snapshots_used:,} of " if training.snapshots_used < training.snapshots else "all "
@@ -21,14 +21,14 @@ def summarise(model: Fitted) -> str:
         [
             f"Read {counted(training.events, 'row')} of {counted(training.users, 'user')}, "
             f"from {to_date(training.first_day)} to {to_date(training.last_day)}.",
-            f"The model gives each user's {answer(model.question)}.",
+            f"The model gives each user's {answer(model.target_spec)}.",
             gap_in_words(model),
             "",
             *_periods(model),
             "",
-            describe_grades(training.test, training.test_totals, model.question.describe()),
+            describe_grades(training.test, training.test_totals, model.target_spec.describe()),
             "",
-            f"The saved model ({model.forecaster.predictor.describe()}) was then refitted through "
+            f"The saved model ({model.forecaster.ensemble.describe()}) was then refitted through "
             f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
             *[rules_in_words(model.tables["rules"], "back")] * (model.learner.model == "tree"),
             *tuning_in_words(model.tables),
@@ -39,21 +39,21 @@ def summarise(model: Fitted) -> str:
     )
 
 
-def answer(question: Question) -> str:
+def answer(question: TargetSpec) -> str:
     """As in "each user's ..."."""
     return f"expected {question.describe_total()}" if question.is_numeric else f"chance of being {question.describe()}"
 
 
-def _segments(model: Fitted) -> str:
+def _segments(model: ActivityState) -> str:
     rows = model.tables["segments"].select("segment", "share", "probability", "slipping").rows()
     width = max([7, *(len(row[0]) for row in rows)])
     lines = [f"  {name:<{width}}  {share:5.0%}  {p:11.0%}  {slipping:8.0%}" for name, share, p, slipping in rows]
     return "\n".join([f"{'Segments:':<{width + 2}}  users  probability  slipping", *lines])
 
 
-def gap_in_words(model: Fitted) -> str:
+def gap_in_words(model: ActivityState) -> str:
     """The typical gap between visits, and a longer horizon if that is needed."""
-    gap, horizon = model.training.typical_gap, model.question.horizon
+    gap, horizon = model.training.typical_gap, model.target_spec.horizon
     if gap is None:
         return "No user has been back on more than one day."
     text = f"Users who come back typically do so every {counted(gap, 'day')}."
@@ -64,10 +64,10 @@ def gap_in_words(model: Fitted) -> str:
     return f"{text} Being away for {counted(horizon, 'day')} is normal here: consider --horizon {longer}{purpose}."
 
 
-def _periods(model: Fitted) -> list[str]:
+def _periods(model: ActivityState) -> list[str]:
     split = model.training.split
 
-    def line(name: str, part: Part) -> str:
+    def line(name: str, part: SplitPart) -> str:
         share = f", {part.high - part.low:.0%} of the users" if part.high - part.low < 1 else ""
         return f"  {name:<11} {to_date(part.first_day)} to {to_date(part.last_day)}{share}"
 
@@ -77,7 +77,7 @@ def _periods(model: Fitted) -> list[str]:
     return lines
 
 
-def describe_grades(grades: Grades, totals: ValueGrades | None, question: str) -> str:
+def describe_grades(grades: Metrics, totals: RegressionMetrics | None, question: str) -> str:
     """The figures beside the recency rule's, and what they come to."""
     lines = [
         f"Tested on {counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, with 95% intervals:",

@@ -1,0 +1,1 @@
+"""The click task: will this impression be clicked?"""

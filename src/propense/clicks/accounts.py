@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from propense.clicks.columns import ColumnKinds
 from propense.clicks.reading import Reader
 from propense.core.progress import inform
-from propense.encoding.fields import OWN, describe
+from propense.encoding.fields import MAIN, describe
 from propense.io.account import InputAccount
 from propense.io.overlaps import REPEATED
-from propense.io.table import fold
+from propense.io.table import normalise_name
 
 
 def accounts_of(
@@ -27,8 +27,8 @@ def accounts_of(
         scored_rows: The number of rows, if they were scored and so needed no label.
     """
     is_labelled, unused_rows = scored_rows is None, unused_rows or {}
-    reasons = kinds.reasons(OWN) if kinds else {}
-    uses = _kinds(reader, OWN)
+    reasons = kinds.reasons(MAIN) if kinds else {}
+    uses = _kinds(reader, MAIN)
     for name, reason in kinds.passed_over.items() if kinds else ():
         if name in uses:
             uses[name] += f" (passed over, as it {reason})"
@@ -36,7 +36,7 @@ def accounts_of(
             reasons.setdefault(name, reason)
     needed = reader.columns(labelled=is_labelled)
     uses = {name: use for name, use in (uses | _roles(reader)).items() if name in needed}
-    by_fold = {fold(name): use for name, use in uses.items() if name not in reader.table.columns}
+    by_fold = {normalise_name(name): use for name, use in uses.items() if name not in reader.table.columns}
     main = InputAccount.of(
         reader.overlap.all_files if reader.overlap else reader.table,
         rows_used=reader.n_labelled - sum(unused_rows.values()) if scored_rows is None else scored_rows,
@@ -45,7 +45,7 @@ def accounts_of(
             "with no label": reader.n_unlabelled,
             **unused_rows,
         },
-        roles={name: uses.get(name) or by_fold.get(fold(name), "") for name in reader.table.columns},
+        roles={name: uses.get(name) or by_fold.get(normalise_name(name), "") for name in reader.table.columns},
         reasons=reasons,
     )
     sides = kinds.sides if kinds else reader.sides

@@ -8,29 +8,36 @@ from typing import Any
 
 from propense.clicks import train as training
 from propense.clicks.accounts import accounts_of, log_accounts
-from propense.clicks.cross_validation import contest
-from propense.clicks.health import study
-from propense.clicks.infer_schema import MAX_ROWS, Opened, open_labelled, sample_of, with_revisions, with_structure
+from propense.clicks.cross_validation import make_experiment
+from propense.clicks.health import check_rows
+from propense.clicks.infer_schema import (
+    MAX_ROWS,
+    LabelledTable,
+    infer_schema,
+    sample_of,
+    with_revisions,
+    with_structure,
+)
 from propense.clicks.model import ClickModel
 from propense.clicks.reading import Impressions, chunks
-from propense.clicks.schema import Asked
-from propense.clicks.state import Fitted
+from propense.clicks.schema import ColumnSpec
+from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform
 from propense.encoding.fields import ITEMS, LIST_KINDS, POSITION, USER, USERS
 from propense.health.findings import Health
 from propense.io.sources import Source, open_table
-from propense.io.table import fold
-from propense.io.values.parse_options import Notation
-from propense.metrics.resampling import Plan
-from propense.metrics.scorecard import Decision
+from propense.io.table import normalise_name
+from propense.io.values.parse_options import ParseOptions
+from propense.metrics.resampling import CrossValidation
+from propense.metrics.scorecard import DecisionThreshold
 from propense.task.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners
 from propense.task.comparison import Comparison
 from propense.task.cross_validation import compare
 from propense.task.executing import to_executor
 from propense.task.loading import load
-from propense.training.config import Learner
+from propense.training.config import LearnerConfig
 
 _CHECKED_ROWS = 20_000_000
 
@@ -106,7 +113,7 @@ def train_clicks(
     Raises:
         InputError: The data or the settings cannot give a true model.
     """
-    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), Notation().changed(notation)
+    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), ParseOptions().changed(notation)
     if not 0 < keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
     sides, most = {USERS: users, ITEMS: items}, checked_max_rows(max_rows) or MAX_ROWS
@@ -124,10 +131,10 @@ def train_clicks(
         fitted = replace(
             fitted, schema=replace(fitted.schema, trusted=tuple(sorted({*fitted.schema.trusted, *asked.trust})))
         )
-        today = open_table(table, written.encoding or fitted.schema.notation.encoding)
+        today = open_table(table, written.encoding or fitted.schema.parse_options.encoding)
         return ClickModel(training.resume(fitted, today, sides, written, Executor.local(threads)))
     executor, folder = to_executor(threads, cluster), Path(checkpoints).absolute() if checkpoints else None
-    opened = open_labelled(open_table(table, written.encoding, executor), sides, asked, written, executor)
+    opened = infer_schema(open_table(table, written.encoding, executor), sides, asked, written, executor)
     learner = with_structure(learner, asked, opened.schema)
     return ClickModel(training.train(opened, learner, float(keep_negatives), most, executor, folder))
 
@@ -144,11 +151,11 @@ def check_clicks(
     """The health check that training runs, over the whole table. `columns` are those of `train_clicks`."""
     (asked, written), executor = _asked(**columns), Executor.local(threads)
     source = open_table(table, written.encoding)
-    opened = open_labelled(source, {USERS: users, ITEMS: items}, asked, written, executor)
+    opened = infer_schema(source, {USERS: users, ITEMS: items}, asked, written, executor)
     opened, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
     source, schema = opened.reader.table, opened.schema
     frames = (batch.frame for batch in chunks(source, source.columns))
-    return study(
+    return check_rows(
         sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed), opened.leaks
     ).health
 
@@ -181,21 +188,24 @@ def compare_clicks(
         _asked(**columns),
         Executor.local(threads),
     )
-    plan, decision = Plan(split, plain(folds), plain(seeds), bias_variance), Decision(threshold, beta)
-    opened = open_labelled(open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor)
+    plan, decision = (
+        CrossValidation(split, plain(folds), plain(seeds), bias_variance),
+        DecisionThreshold(threshold, beta),
+    )
+    opened = infer_schema(open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor)
     opened, rows, seen = _sampled(opened, checked_max_rows(max_rows) or MAX_ROWS, seed, executor)
     schema = opened.schema
     if len(rows) < seen:
         inform(f"Comparing on a sample of {len(rows):,} of the {seen:,} rows (--max-rows).")
-    study(rows, "", [opened.head], opened.head.height, schema, seed).health.enforce()
+    check_rows(rows, "", [opened.head], opened.head.height, schema, seed).health.enforce()
     learners = [with_structure(learner, asked, schema) for learner in learners]
-    return compare(contest(rows, schema, learners, plan, executor), learners, plan, decision, executor)
+    return compare(make_experiment(rows, schema, learners, plan, executor), learners, plan, decision, executor)
 
 
-def _sampled(opened: Opened, size: int, seed: int, executor: Executor) -> tuple[Opened, Impressions, int]:
+def _sampled(opened: LabelledTable, size: int, seed: int, executor: Executor) -> tuple[LabelledTable, Impressions, int]:
     """Return the table as it is settled once all rows are read, about `size` of the rows, and how many there were."""
 
-    def draw(opened: Opened) -> tuple[Opened, Impressions, int]:
+    def draw(opened: LabelledTable) -> tuple[LabelledTable, Impressions, int]:
         sample, seen, _ = sample_of(opened.rows, size, seed)
         log_accounts(accounts_of(opened.reader, opened.kinds))
         return opened, sample, seen
@@ -208,13 +218,15 @@ def _asked(
     item: str | None = None, users_time: str | None = None, position: Names = None, user_features: Names = None,
     ignore: Names = None, ids: Names = None, numbers: Names = None, lists: Names = None, trust: Names = None,
     clock: str | None = None, **notation: str | None,
-) -> tuple[Asked, Notation]:  # fmt: skip
+) -> tuple[ColumnSpec, ParseOptions]:  # fmt: skip
     positions = None if position is None else column_names(position)
     listed = map(column_names, (user_features, ignore, ids, numbers, lists, trust))
-    return Asked(label, time, clock, group, user, item, users_time, positions, *listed), Notation().changed(notation)
+    return ColumnSpec(label, time, clock, group, user, item, users_time, positions, *listed), ParseOptions().changed(
+        notation
+    )
 
 
-def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trained: Fitted) -> None:
+def _check_unchanged(learner: LearnerConfig, asked: ColumnSpec, keep_negatives: float, trained: ClickState) -> None:
     """Options may be repeated, as in a daily script, but not changed."""
     before, schema = trained.learner, trained.schema
     changed = [f"set {name}" for name, value in learner.parameters.items() if before.parameters.get(name) != value]
@@ -223,7 +235,9 @@ def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trai
     changed += ["calibration"] * (learner.calibration not in ("platt", before.calibration))
     changed += ["keep-negatives"] * (keep_negatives not in (1, trained.keep_negatives))
     for role in "label", "time", "clock", "group":
-        changed += [role] * (fold(getattr(asked, role) or getattr(schema, role)) != fold(getattr(schema, role)))
+        changed += [role] * (
+            normalise_name(getattr(asked, role) or getattr(schema, role)) != normalise_name(getattr(schema, role))
+        )
     for option, holds in (
         ("ignore", lambda fields: not fields),
         ("ids", lambda fields: any(field.kind == "id" for field in fields)),
@@ -233,7 +247,7 @@ def _check_unchanged(learner: Learner, asked: Asked, keep_negatives: float, trai
         ("user_features", lambda fields: any(field.role == USER for field in fields)),
     ):
         for name in getattr(asked, option) or ():
-            if not holds([field for field in schema.fields if fold(field.column) == fold(name)]):  # type: ignore[no-untyped-call]
+            if not holds([field for field in schema.fields if normalise_name(field.column) == normalise_name(name)]):  # type: ignore[no-untyped-call]
                 changed.append(option.replace("_", "-"))
     if changed:
         raise InputError(

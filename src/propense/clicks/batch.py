@@ -6,25 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
-from propense.clicks.health import Study
-from propense.clicks.holdout import lots_of, split, with_copies_grouped
-from propense.clicks.profile import portray
+from propense.clicks.health import CheckedRows
+from propense.clicks.holdout import group_uniforms, split, with_copies_grouped
+from propense.clicks.profile import profile_model
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
-from propense.clicks.state import Fitted, Training, graded
+from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks
 from propense.core.arrays import Ints
-from propense.core.communicator import ALONE, Team
-from propense.core.executor import Executor, Sharing
+from propense.core.communicator import SINGLE_PROCESS, Communicator
+from propense.core.executor import Executor, SplitExecutor
 from propense.core.progress import step
 from propense.encoding.encoder import Encoder
-from propense.encoding.feature_names import Legend
+from propense.encoding.feature_names import FeatureNames
 from propense.health.period import latest_minute
 from propense.io.values.days import NO_TIME
-from propense.learners.dataset import Sample
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.model import MLRModel
 from propense.training import insights
-from propense.training.config import Learner
-from propense.training.ensemble import Predictor
+from propense.training.config import LearnerConfig
+from propense.training.ensemble import CalibratedEnsemble
 from propense.training.ensemble_fit import fit, refit
 
 _DESCRIBED_ROWS = 20_000
@@ -34,8 +34,8 @@ class Learned(NamedTuple):
     """In a team, the encoder knows the IDs that a member uses, and the predictor has the weights that it owns."""
 
     encoder: Encoder
-    predictor: Predictor
-    training: Training
+    ensemble: CalibratedEnsemble
+    training: ClickTrainingInfo
     tables: insights.Tables
 
 
@@ -43,24 +43,34 @@ def kept_rows(rows: Impressions, at: Ints, keep_negatives: float, seed: int) -> 
     """Those of the rows `at` that down-sampling keeps: all clicks, and a share of the misses."""
     if keep_negatives == 1:
         return at
-    return at[(rows.y[at] == 1) | (lots_of(rows.numbers[at], seed, 5) < keep_negatives)]  # type: ignore[no-any-return]
+    return at[(rows.y[at] == 1) | (group_uniforms(rows.numbers[at], seed, 5) < keep_negatives)]  # type: ignore[no-any-return]
 
 
 def train_in_memory(
-    rows: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float, executor: Executor
-) -> Fitted:
+    rows: Impressions,
+    schema: Schema,
+    study: CheckedRows,
+    learner: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+) -> ClickState:
     """On one machine."""
     rows = with_copies_grouped(rows)
-    learned, encoded = learn(rows, schema, learner, keep_negatives, executor, ALONE)
+    learned, encoded = learn(rows, schema, learner, keep_negatives, executor, SINGLE_PROCESS)
     model = described(learned, rows, schema, study, learner, keep_negatives, executor)
-    if tree := insights.own_tree(learner, model.predictor):
-        sample = replace(encoded.sample, weights=np.where(encoded.sample.y, 1, 1 / keep_negatives))
-        return replace(model, tables={**model.tables, "rules": study.rules(tree, replace(encoded, sample=sample))})
+    if tree := insights.own_tree(learner, model.ensemble):
+        sample = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
+        return replace(model, tables={**model.tables, "rules": study.rules(tree, replace(encoded, dataset=sample))})
     return model
 
 
 def learn(
-    rows: Impressions, schema: Schema, learner: Learner, keep_negatives: float, executor: Executor, team: Team
+    rows: Impressions,
+    schema: Schema,
+    learner: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+    team: Communicator,
 ) -> tuple[Learned, Encoded]:
     """Choices are made on the validation rows, and the test rows are read once."""
     seed, recipes = learner.seed, learner.recipes(RECIPES)
@@ -71,44 +81,44 @@ def learn(
     encoded = Encoded.fit(learning, schema, learner, recipes, crosses, team, [valid, test])
     del learning
     watched = encoded.held_out(valid, keep_negatives)
-    chosen = fit(encoded.context(learner, executor), recipes, encoded.sample, watched)
+    chosen = fit(encoded.context(learner, executor), recipes, encoded.dataset, watched)
 
     step("Grading on the test rows")
-    z = chosen.predictor.log_odds(sample := encoded.held_out(test), executor) + correction
-    y, z, groups, users = sample.pooled(test.y, z, test.groups, test.users(schema))
-    clicks, size = team.total(np.array([rows.y[parts.train].sum(), len(parts.train)]))
-    grades = graded(y, z, groups, users, clicks, size, seed, Sharing(executor.threads, team))
-    tables = insights.of_test(y, z) | insights.of_fit(chosen, encoded.sample, watched)
+    z = chosen.ensemble.decision_function(sample := encoded.held_out(test), executor) + correction
+    y, z, groups, users = sample.allgather(test.y, z, test.groups, test.users(schema))
+    clicks, size = team.allreduce(np.array([rows.y[parts.train].sum(), len(parts.train)]))
+    grades = evaluate_clicks(y, z, groups, users, clicks, size, seed, SplitExecutor(executor.threads, team))
+    tables = insights.of_test(y, z) | insights.of_fit(chosen, encoded.dataset, watched)
     del encoded, watched, valid, test, sample
 
     kept = kept_rows(rows, np.arange(len(rows)), keep_negatives, seed)
     encoded = Encoded.fit(rows.take(kept) if len(kept) < len(rows) else rows, schema, learner, recipes, crosses, team)
-    predictor, _ = refit(encoded.context(learner, executor), chosen, encoded.sample)
+    predictor, _ = refit(encoded.context(learner, executor), chosen, encoded.dataset)
     # Rows drawn within each label have exactly the table's rate, and tell the level better than rows learned by heart.
     # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
     if parts.how == "row":
-        predictor = replace(predictor, calibration=chosen.predictor.calibration)
+        predictor = replace(predictor, calibration=chosen.ensemble.calibration)
     last, sizes = (
         latest_minute(rows.minutes, team),
-        team.total(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)),
+        team.allreduce(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)),
     )
-    training = Training(*sizes.tolist(), None if last == NO_TIME else last, parts.how, False, 0, grades)  # type: ignore[call-arg]
+    training = ClickTrainingInfo(*sizes.tolist(), None if last == NO_TIME else last, parts.how, False, 0, grades)  # type: ignore[call-arg]
     return Learned(encoded.encoder, predictor.shifted(correction), training, tables), encoded
 
 
 def described(
-    learned: Learned, rows: Impressions, schema: Schema, study: Study, learner: Learner, keep_negatives: float,
+    learned: Learned, rows: Impressions, schema: Schema, study: CheckedRows, learner: LearnerConfig, keep_negatives: float,
     executor: Executor,
-) -> Fitted:  # fmt: skip
+) -> ClickState:  # fmt: skip
     """With what the report says of it, from some of its `rows`."""
     encoder, predictor, training, tables = learned
     some = rows.take(np.arange(0, len(rows), len(rows) // _DESCRIBED_ROWS + 1))
     inputs = encoder.encode(some.raw, dense=predictor.reads_dense, sparse=predictor.reads_sparse, own_labels=some.y)
-    sample = Sample(inputs.dense, inputs.sparse, y=some.y, weights=np.ones(len(some)))
-    mixtures = [member for member in predictor.members if isinstance(member, Mixture) and member.head.regions]
+    sample = Dataset(inputs.dense, inputs.sparse, y=some.y, weights=np.ones(len(some)))
+    mixtures = [member for member in predictor.members if isinstance(member, MLRModel) and member.head.regions]
     collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
-    usual_parts, more = portray(predictor, Legend(encoder), sample, some.raw, executor)
-    return Fitted(
+    usual_parts, more = profile_model(predictor, FeatureNames(encoder), sample, some.raw, executor)
+    return ClickState(
         schema, learner, keep_negatives, encoder, predictor, predictor.reads_sparse, usual_parts,
         replace(training, collapsed_regions=collapsed), study.health, tables | more | {"rules": study.rules()},
     )  # fmt: skip

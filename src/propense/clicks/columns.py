@@ -13,8 +13,8 @@ from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.progress import inform, note, step
 from propense.encoding.fields import (
+    MAIN,
     OTHER,
-    OWN,
     POSITION,
     USER,
     USERS,
@@ -30,13 +30,13 @@ from propense.health.features import TRUST_ADVICE
 from propense.health.totals import LEAK
 from propense.io.readers.libsvm import LibsvmFile
 from propense.io.side_table import SideTable
-from propense.io.table import Batch, Part, Table, find_column, fold, listed
+from propense.io.table import Batch, Table, TablePart, find_column, listed, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.ids import id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 JUDGED_ROWS = 20_000
 _ROW_NAMES = ("id", "rowid", "index", "uuid", "eventid")
@@ -84,7 +84,7 @@ class ColumnKinds:
         self,
         table: Table,
         roles: Roles,
-        notation: Notation,
+        notation: ParseOptions,
         sample: LabelledRows,
         sides: Mapping[int, SideTable],
     ) -> None:
@@ -95,7 +95,7 @@ class ColumnKinds:
             option: [find_column(name, known, table.name) for name in getattr(roles.asked, option) or ()]
             for option in _OPTIONS
         }
-        self.columns = {(OWN, values.name): self._judge(OWN, values, sample.y) for values in sample.frame}
+        self.columns = {(MAIN, values.name): self._judge(MAIN, values, sample.y) for values in sample.frame}
         """The kind of each column, by its table and its name."""
         for where, side in sides.items():
             self.columns |= {(where, values.name): self._judge(where, _spread(values), None) for values in side.text}
@@ -108,7 +108,9 @@ class ColumnKinds:
         """In an order of their own, so that the file's does not change the model. Positions keep the user's."""
         places = {name: at for at, name in enumerate(self._named["position"], 1)}
         fields = (field for kind in self.columns.values() for field in kind.fields)
-        return tuple(sorted(fields, key=lambda field: (field.table, places.get(field.column, 0), fold(field.column))))
+        return tuple(
+            sorted(fields, key=lambda field: (field.table, places.get(field.column, 0), normalise_name(field.column)))
+        )
 
     @property
     def tolerance(self) -> Tolerance:
@@ -147,9 +149,9 @@ class ColumnKinds:
         for name, (values, y) in _filled_samples(self.table, names, self.schema.label).items():
             del self.watched_marks[name]
             if len(values):
-                earlier, self.columns[OWN, name] = self.columns[OWN, name], self._judge(OWN, values, y)
-                if self.columns[OWN, name].fields != earlier.fields:
-                    revised += self.columns[OWN, name].fields
+                earlier, self.columns[MAIN, name] = self.columns[MAIN, name], self._judge(MAIN, values, y)
+                if self.columns[MAIN, name].fields != earlier.fields:
+                    revised += self.columns[MAIN, name].fields
         for kind, columns in describe(tuple(revised)).items():
             inform(f"Read as {kind} after all, judging by every row: {listed(columns)}.")
         if revised:
@@ -176,21 +178,21 @@ class ColumnKinds:
         fields: tuple[Field, ...]
         if "ignore" in said:
             return ColumnKind(fields=(), values=values.clear(), why_unused="--ignore")
-        if name in self._not_features and (where == OWN or name != self.schema.clock):
+        if name in self._not_features and (where == MAIN or name != self.schema.clock):
             return ColumnKind(fields=(), values=values.clear(), why_unused=self._not_features[name])
-        if where == OWN and all(_is_libsvm_column(part, name) for part in self.table.parts):
+        if where == MAIN and all(_is_libsvm_column(part, name) for part in self.table.parts):
             fields = (Field(name, "sparse"),)
         elif "lists" in said:
             fields = (list_field(values),)
         elif said & {"ids", "position", "numbers"}:
             options = {"id": {"ids", "position"}, "number": {"numbers"}}
             fields = tuple(Field(name, kind) for kind in options if said & options[kind])
-        elif where == OWN and name == self.schema.time:
+        elif where == MAIN and name == self.schema.time:
             fields = Field(name, "hour"), Field(name, "weekday")
-        elif where != OWN and holds_dates(values):
+        elif where != MAIN and holds_dates(values):
             return ColumnKind(fields=(), values=values, why_unused="dates of a side table")
         # A row's name is known by what it is called, since user IDs too may all differ in a sample of a large table.
-        elif where == OWN and fold(name) in _ROW_NAMES and values.n_unique() == len(values):
+        elif where == MAIN and normalise_name(name) in _ROW_NAMES and values.n_unique() == len(values):
             return ColumnKind(fields=(), values=values, why_unused="row numbers")
         elif not (fields := guess_fields(values, self._number_column(where, name), y)):
             return ColumnKind(fields=(), values=values, why_unused="nested values")
@@ -198,7 +200,7 @@ class ColumnKinds:
         return ColumnKind(fields=tuple(replace(field, table=where, role=role) for field in fields), values=values)
 
     def _marks_to_watch(self, name: str) -> tuple[str, ...]:
-        kind, said = self.columns[OWN, name], self._said(name)
+        kind, said = self.columns[MAIN, name], self._said(name)
         kinds = {field.kind for field in kind.fields}
         if not kinds or kinds & {"hour", "sparse"} or said & {"ids", "numbers", "position"}:
             return ()
@@ -221,13 +223,13 @@ class ColumnKinds:
         return {option for option, names in self._named.items() if name in names}
 
     def _number_column(self, where: int, name: str) -> NumberColumn:
-        if where == OWN:
+        if where == MAIN:
             return NumberColumn(self.table, name, self.notation.decimal)
         return self.sides[where].number_column(name)
 
     def _tells_hours(self, name: str) -> bool:
-        order = self.notation.date_order or find_date_order(self.table, name, self.schema.notation.date_order)
-        values = self.columns[OWN, name].values
+        order = self.notation.date_order or find_date_order(self.table, name, self.schema.parse_options.date_order)
+        values = self.columns[MAIN, name].values
         return tells_hours(values, lambda batch: to_minutes(batch, name, self.notation.timezone, order))
 
     def _check(self) -> None:
@@ -273,7 +275,7 @@ def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, t
     return {name: (cells["value"].alias(name), cells["y"].to_numpy().astype(float)) for name, cells in kept.items()}
 
 
-def _is_libsvm_column(part: Part, name: str) -> bool:
+def _is_libsvm_column(part: TablePart, name: str) -> bool:
     """Return whether a column comes from a libsvm file, and not from the ``key=value`` folders that it lies in."""
     while wrapped := getattr(part, "part", None):
         part = wrapped

@@ -19,20 +19,20 @@ from propense.daily_run.folder import Folder
 from propense.daily_run.guards import check_day_kept
 from propense.daily_run.journal import Baseline, DayRecord, Journal
 from propense.daily_run.monitoring import grades_of, note_drift
-from propense.daily_run.step import Routine, named, numbered
+from propense.daily_run.step import DailyStep, named, numbered
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
-from propense.io.table import Batch, Table, fold
+from propense.io.table import Batch, Table, normalise_name
 from propense.io.values.labels import LabelColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.task.arguments import column_names
 from propense.task.loading import load
 
 _KEPT_RESUMED, _DRIFT_ROWS = 7, 20_000
 
 
-class ClickRoutine(Routine):
-    """See `Routine`."""
+class ClickDailyStep(DailyStep):
+    """See `DailyStep`."""
 
     retrain_every, reads_history = 7, False
 
@@ -41,7 +41,7 @@ class ClickRoutine(Routine):
     ) -> None:
         super().__init__(data, folder, journal, options, executor)
         self._window = options.get("window", 28)
-        written = Notation().changed({field.name: options.get(field.name) for field in fields(Notation)})
+        written = ParseOptions().changed({field.name: options.get(field.name) for field in fields(ParseOptions)})
         self._ignored = column_names(self.options.pop("ignore", None))
         table = open_table(data, written.encoding)
         clock = self._find_clock(table, options)
@@ -59,9 +59,11 @@ class ClickRoutine(Routine):
         stated = [
             name for option in ("ids", "numbers", "lists", "position") for name in column_names(options.get(option))
         ]
-        taken = set(map(fold, [*self._ignored, *stated]))
+        taken = set(map(normalise_name, [*self._ignored, *stated]))
         given = {role: options.get(role) for role in ("label", "time", "clock")}
-        return Resolver(table, given, reserved=[name for name in table.columns if fold(name) in taken]).find_clock()
+        return Resolver(
+            table, given, reserved=[name for name in table.columns if normalise_name(name) in taken]
+        ).find_clock()
 
     def do(self, day: int, *, force: bool) -> DayRecord:
         """A candidate learns up to the day before, so that this day is new to both."""

@@ -13,18 +13,20 @@ from propense.core.progress import counted, note, step
 from propense.health.survey import survey
 from propense.io.overlaps import REPEATED, OverlapSketch, without_copies, without_overlaps
 from propense.io.roles.evidence import as_text
-from propense.io.table import Batch, Table, find_column, fold
+from propense.io.table import Batch, Table, find_column, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_milliseconds, to_minutes, with_clock
 from propense.io.values.days import MINUTES_A_DAY
 from propense.io.values.labels import LabelColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 
 class Days:
     """`last_day` is the last complete one, and `end` that of the last row."""
 
-    def __init__(self, table: Table, time: str, clock: str, label: str, notation: Notation, executor: Executor) -> None:
+    def __init__(
+        self, table: Table, time: str, clock: str, label: str, notation: ParseOptions, executor: Executor
+    ) -> None:
         self.table, (self.time, self.label) = (
             table,
             (find_column(own, table.columns, table.name) for own in (time, label)),
@@ -74,7 +76,7 @@ class Days:
 
     def between(self, first_day: int, last_day: int, without: Sequence[str]) -> Table:
         """The rows of some days. They are read anew each time, so they need not fit in memory."""
-        columns = [name for name in self.table.columns if fold(name) not in map(fold, without)]
+        columns = [name for name in self.table.columns if normalise_name(name) not in map(normalise_name, without)]
         return Table(self.table.name, [_Span(self.table.name, columns, self, first_day, last_day)])
 
 

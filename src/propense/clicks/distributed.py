@@ -14,35 +14,35 @@ import numpy as np
 
 from propense.clicks.batch import Learned, described, learn
 from propense.clicks.columns import ColumnKinds, misfits
-from propense.clicks.health import Study
-from propense.clicks.holdout import lots_of
+from propense.clicks.health import CheckedRows
+from propense.clicks.holdout import group_uniforms
 from propense.clicks.leakage import ClickCounts, distinct_cells
 from propense.clicks.reading import Impressions, Reader, chunks
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.core.arrays import Array, Ints
-from propense.core.communicator import Team
+from propense.core.communicator import Communicator
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.hashing import lots
+from propense.core.hashing import hash_uniform
 from propense.core.progress import counted, inform, step
 from propense.encoding.fields import USERS
-from propense.encoding.index import Index
-from propense.encoding.target_encoding import Feedback
+from propense.encoding.index import FeatureIndex
+from propense.encoding.target_encoding import TargetEncoder
 from propense.io.overlaps import OverlapSketch
-from propense.io.shards import pieces_of
+from propense.io.shards import split_table
 from propense.io.table import Batch, Table
-from propense.learners.mlr.model import Mixture
-from propense.training.config import Learner
+from propense.learners.mlr.model import MLRModel
+from propense.training.config import LearnerConfig
 
 _SHUFFLE_SALT = 1 << 41
 
 
-def can_learn_together(learner: Learner) -> bool:
+def can_train_distributed(learner: LearnerConfig) -> bool:
     """With a vocabulary, and no feedback as a feature."""
     return learner.model in ("lr", "mlr") and not any(map(learner.parameters.get, ("cascade", "hash_bits")))
 
 
-class HeldRows:
+class DistributedRows:
     """A table's labelled rows, in pieces on the workers. They travel without the side tables."""
 
     def __init__(self, reader: Reader, executor: Executor, kinds: ColumnKinds | None = None) -> None:
@@ -61,8 +61,8 @@ class HeldRows:
             return [rows.with_sides(()) for rows in converted], tally, suspects, sketch
 
         step("Reading impressions on the cluster")
-        pieces_by_file = [pieces_of(Table(reader.table.name, [part])) for part in reader.table.parts]
-        pieces = executor.hold(read, [piece for of_file in pieces_by_file for piece in of_file])
+        pieces_by_file = [split_table(Table(reader.table.name, [part])) for part in reader.table.parts]
+        pieces = executor.persist(read, [piece for of_file in pieces_by_file for piece in of_file])
         if kinds:
             kinds.revise(set().union(*executor.map(lambda piece: piece[2], pieces)))
         if whole := reader.new_sketch():
@@ -90,7 +90,7 @@ class HeldRows:
 
         def thinned(own: list[object]) -> Impressions:
             rows = _numbered(own)
-            return rows.take(np.flatnonzero(lots_of(rows.groups, seed, 2) < limit))
+            return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, 2) < limit))
 
         return Impressions.join(self._executor.map(thinned, self._pieces)).with_sides(self._reader.side_cells)
 
@@ -101,11 +101,11 @@ class HeldRows:
         def deal(own: list[object]) -> list[Impressions]:
             rows = _numbered(own)
             keys = np.where(rows.raw.links[:, 0] > 0, -rows.raw.links[:, 0], rows.groups) if by_user else rows.groups
-            share = (lots(keys.view(np.uint64), _SHUFFLE_SALT) * n_shares).astype(np.int64)
+            share = (hash_uniform(keys.view(np.uint64), _SHUFFLE_SALT) * n_shares).astype(np.int64)
             return [rows.take(np.flatnonzero(share == at)) for at in range(n_shares)]
 
-        dealt, self._pieces = self._executor.hold(deal, self._pieces), []
-        return self._executor.hold(Impressions.join, self._executor.shuffle(dealt, n_shares))
+        dealt, self._pieces = self._executor.persist(deal, self._pieces), []
+        return self._executor.persist(Impressions.join, self._executor.shuffle(dealt, n_shares))
 
 
 def _numbered(own: Sequence[Any]) -> Impressions:
@@ -123,47 +123,47 @@ class _Share(NamedTuple):
     statistics: Array
 
 
-def train_together(
-    held: HeldRows, reader: Reader, some: Impressions, study: Study, learner: Learner, keep_negatives: float,
+def train_distributed(
+    held: DistributedRows, reader: Reader, some: Impressions, study: CheckedRows, learner: LearnerConfig, keep_negatives: float,
     checkpoints: Path | None, executor: Executor,
-) -> Fitted:  # fmt: skip
+) -> ClickState:  # fmt: skip
     """Each member runs what one machine would. `some` are rows to describe the model by."""
     schema, sides = reader.schema, reader.side_cells
 
-    def as_member(rows: Impressions, team: Team, own: Executor) -> _Share:
+    def as_member(rows: Impressions, team: Communicator, own: Executor) -> _Share:
         learned, encoded = learn(rows.with_sides(sides), schema, learner, keep_negatives, own, team)
-        encoder, feedback, routes = learned.encoder, learned.encoder.feedback, encoded.routes
+        encoder, feedback, routes = learned.encoder, learned.encoder.target_encoder, encoded.router
         assert feedback
         columns = np.ones(len(encoder.index)), feedback.shown[:-1], feedback.clicked[:-1], encoder.first_sources
         sums = routes.push(np.pad(np.column_stack(columns), ((encoder.n_features - len(encoder.index), 0), (0, 0))))
         bare = replace(feedback, shown=feedback.shown[-1:], clicked=feedback.clicked[-1:])
         none = np.empty(0, np.int64)
-        encoder = replace(encoder, index=Index(none), feedback=bare, dense_items=none, first_sources=none)
+        encoder = replace(encoder, index=FeatureIndex(none), target_encoder=bare, dense_items=none, first_sources=none)
         return _Share(learned._replace(encoder=encoder), routes.owned, sums[:, 1:] / sums[:, :1].clip(1))
 
     job = f"{version('propense')} {held.rows} {held.clicks} {schema} {learner} {keep_negatives} {_stamps(reader)}"
     with _job_folder(checkpoints, job, executor.workers) as (folder, size):
         inform(f"Learning from all {counted(held.rows, 'row')}, in {counted(size, 'share')} on the cluster.")
-        shares = executor.together(as_member, held.shares(size), folder)
+        shares = executor.run_collective(as_member, held.shares(size), folder)
     return described(_assembled(shares), some, schema, study, learner, keep_negatives, executor)
 
 
 def _assembled(shares: Sequence[_Share]) -> Learned:
     learned, keys = shares[0].learned, np.concatenate([share.keys for share in shares])
-    encoder, (member,) = learned.encoder, learned.predictor.members
-    assert isinstance(member, Mixture)
-    assert encoder.feedback
+    encoder, (member,) = learned.encoder, learned.ensemble.members
+    assert isinstance(member, MLRModel)
+    assert encoder.target_encoder
     order = np.argsort(keys.view(np.uint64).clip(max=encoder.n_features), kind="stable")
     ids = order[encoder.n_features :]
     shown, clicked, sources = np.concatenate([share.statistics for share in shares])[ids].T
     shown, clicked = (np.append(own, 0).round().astype(np.float32) for own in (shown, clicked))
-    feedback = Feedback(shown, clicked, encoder.feedback.rate)
+    feedback = TargetEncoder(shown, clicked, encoder.target_encoder.rate)
     encoder = replace(
-        encoder, index=Index(keys[ids]), feedback=feedback, first_sources=sources.round().astype(np.int32)
+        encoder, index=FeatureIndex(keys[ids]), target_encoder=feedback, first_sources=sources.round().astype(np.int32)
     )
-    table = np.concatenate([share.learned.predictor.members[0].table for share in shares])[order]  # type: ignore[union-attr]
+    table = np.concatenate([share.learned.ensemble.members[0].table for share in shares])[order]  # type: ignore[union-attr]
     return learned._replace(
-        encoder=encoder, predictor=replace(learned.predictor, members=(replace(member, table=table),))
+        encoder=encoder, ensemble=replace(learned.ensemble, members=(replace(member, table=table),))
     )
 
 

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.clicks.holdout import lots_of
+from propense.clicks.holdout import group_uniforms
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.clicks.state import structure_of
 from propense.core.arrays import Floats
-from propense.core.communicator import ALONE, Routes, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator, ShardRouter
 from propense.core.executor import Executor
 from propense.core.progress import step
-from propense.core.sharded_matrix import Sharded
-from propense.encoding.encoder import MOST_IDS, Counted, Encoder
-from propense.encoding.feature_names import Legend
+from propense.core.sharded_matrix import ShardedDesignMatrix
+from propense.encoding.encoder import MOST_IDS, Encoder, LabelFolds
+from propense.encoding.feature_names import FeatureNames
 from propense.encoding.target_encoding import FOLDS
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.fit import Structure
-from propense.training.config import Learner
-from propense.training.context import Context
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
 from propense.training.ensemble_fit import DENSE_RECIPES
 
 RECIPES = {"auto": ("linear and trees", "lr", "fm", "mlr"), "gbdt": ("linear and trees",)}
@@ -40,16 +40,16 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Encoded:
-    """`sample` holds the rows that `encoder` was fitted to."""
+    """`dataset` holds the rows that `encoder` was fitted to."""
 
     encoder: Encoder
-    sample: Sample
-    routes: Routes
+    dataset: Dataset
+    router: ShardRouter
 
     @classmethod
     def fit(
-        cls, rows: Impressions, schema: Schema, learner: Learner, recipes: tuple[str, ...],
-        crosses: tuple[tuple[int, ...], ...] = (), team: Team = ALONE, also: Sequence[Impressions] = (),
+        cls, rows: Impressions, schema: Schema, learner: LearnerConfig, recipes: tuple[str, ...],
+        crosses: tuple[tuple[int, ...], ...] = (), team: Communicator = SINGLE_PROCESS, also: Sequence[Impressions] = (),
     ) -> "Encoded":  # fmt: skip
         """In the forms that `recipes` read. `also` are the rows that will be `held_out`."""
         step(f"Encoding {len(rows):,} rows")
@@ -63,40 +63,42 @@ class Encoded:
             most_ids=int(get("max_ids", MOST_IDS)), scaled_by=typical_rows(rows, learner.seed, team).raw, team=team,
             also=[own.raw for own in also],
         )  # fmt: skip
-        routes = Routes(team, encoder.keys)
+        routes = ShardRouter(team, encoder.keys)
         inputs = encoder.encode(rows.raw, dense=any(is_dense), sparse=not all(is_dense), counted=counted)
         return cls(encoder, _sample(inputs, rows, np.ones(len(rows)), routes), routes)
 
-    def held_out(self, rows: Impressions, keep_negatives: float = 1.0) -> Sample:
+    def held_out(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
         """Misses weigh what down-sampling would have left of them, so that all samples share one rate."""
         inputs = self.encoder.encode(
-            rows.raw, dense=self.sample.dense is not None, sparse=self.sample.sparse is not None
+            rows.raw, dense=self.dataset.dense is not None, sparse=self.dataset.sparse is not None
         )
-        return _sample(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.routes)
+        return _sample(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.router)
 
-    def context(self, learner: Learner, executor: Executor) -> Context:
-        """For one fit to `sample`."""
+    def context(self, learner: LearnerConfig, executor: Executor) -> FitContext:
+        """For one fit to `dataset`."""
         masks = *vars(structure_of(self.encoder, learner)).values(), self.encoder.combined_features
-        *owned, combined = (None if own is None else self.routes.push(own.astype(np.float32)) > 0 for own in masks)
-        return Context(learner, executor, Structure(*owned), _DEFAULTS, Legend(self.encoder).readable, combined)
+        *owned, combined = (None if own is None else self.router.push(own.astype(np.float32)) > 0 for own in masks)
+        return FitContext(
+            learner, executor, Structure(*owned), _DEFAULTS, FeatureNames(self.encoder).readable, combined
+        )
 
 
-def _sample(inputs: Inputs, rows: Impressions, weights: Floats, routes: Routes) -> Sample:
-    sparse = None if inputs.sparse is None else Sharded.of(inputs.sparse, routes)
-    return Sample(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.numbers)
+def _sample(inputs: ModelInputs, rows: Impressions, weights: Floats, routes: ShardRouter) -> Dataset:
+    sparse = None if inputs.sparse is None else ShardedDesignMatrix.of(inputs.sparse, routes)
+    return Dataset(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.numbers)
 
 
-def typical_rows(rows: Impressions, seed: int, team: Team) -> Impressions:
+def typical_rows(rows: Impressions, seed: int, team: Communicator) -> Impressions:
     """A sample in the table's order, which is the same whoever holds which rows."""
-    if (size := team.total(len(rows))) <= _TYPICAL_ROWS and team.size == 1:
+    if (size := team.allreduce(len(rows))) <= _TYPICAL_ROWS and team.size == 1:
         return rows
-    own = rows.take(np.flatnonzero(lots_of(rows.numbers, seed, 6) < _TYPICAL_ROWS / size))
-    drawn = Impressions.join(team.gather(own.with_sides(()))).with_sides(rows.raw.sides)
+    own = rows.take(np.flatnonzero(group_uniforms(rows.numbers, seed, 6) < _TYPICAL_ROWS / size))
+    drawn = Impressions.join(team.allgather(own.with_sides(()))).with_sides(rows.raw.sides)
     return drawn.take(np.argsort(drawn.numbers, kind="stable"))
 
 
 def useful_crosses(
-    rows: Impressions, schema: Schema, learner: Learner, executor: Executor
+    rows: Impressions, schema: Schema, learner: LearnerConfig, executor: Executor
 ) -> tuple[tuple[int, ...], ...]:
     """A lone tree reads none, since its rules are for people."""
     step("Looking for combinations of columns")
@@ -104,5 +106,5 @@ def useful_crosses(
     return Encoder.useful_crosses(schema.fields, rows.raw, _counted(rows, learner.seed), most, executor)
 
 
-def _counted(rows: Impressions, seed: int) -> Counted:
-    return Counted(rows.y, (lots_of(rows.groups, seed, 1) * FOLDS).astype(np.int8), rows.groups)
+def _counted(rows: Impressions, seed: int) -> LabelFolds:
+    return LabelFolds(rows.y, (group_uniforms(rows.groups, seed, 1) * FOLDS).astype(np.int8), rows.groups)

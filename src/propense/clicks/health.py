@@ -9,43 +9,43 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.encoded import Encoded
-from propense.clicks.holdout import TEST_SHARE, lots_of, ranks
+from propense.clicks.holdout import TEST_SHARE, group_uniforms, ranks
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.core.arrays import Bools, Floats
 from propense.core.progress import counted, step
-from propense.encoding.feature_names import NUMBER, ROWS, Legend
+from propense.encoding.feature_names import NUMBER, ROWS, FeatureNames
 from propense.health import features, rows
 from propense.health.findings import NOTE, OK, Finding, Health
-from propense.health.period import Volume, latest_minute
+from propense.health.period import DailyVolume, latest_minute
 from propense.health.totals import LEAK
 from propense.health.volume import missing_days_and_breaks
 from propense.io.values.days import MINUTES_A_DAY, NO_TIME
-from propense.learners.trees import Trees
+from propense.learners.trees import TreeEnsemble
 from propense.metrics.separation import BestSplit, best_splits
 from propense.training import insights
-from propense.training.config import Learner
+from propense.training.config import LearnerConfig
 
 _STUDIED_CELLS, _FEWEST_STUDIED_ROWS = 240_000, 4000
 _COMMON_ROWS = 30
 
 
 @dataclass(frozen=True)
-class Study:
+class CheckedRows:
     """The findings, and the sample of the training rows that they were made on."""
 
     health: Health
     encoded: Encoded
     head: pl.DataFrame
 
-    def rules(self, tree: Trees | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
+    def rules(self, tree: TreeEnsemble | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
         """Those of a shallow tree on the sample, or of the model's own `tree` on its rows."""
         encoded = encoded or self.encoded
-        legend = Legend(encoded.encoder)
-        return insights.rules(tree, encoded.sample, legend.readable, partial(legend.conditions, self.head))
+        legend = FeatureNames(encoded.encoder)
+        return insights.rules(tree, encoded.dataset, legend.readable, partial(legend.conditions, self.head))
 
 
-def study(
+def check_rows(
     impressions: Impressions,
     scope: str,
     frames: Iterable[pl.DataFrame],
@@ -53,7 +53,7 @@ def study(
     schema: Schema,
     seed: int,
     leaks: Sequence[str] = (),
-) -> Study:
+) -> CheckedRows:
     """`scope` says which rows of the table `impressions` are. `frames` are its rows as they were read.
 
     `leaks` are the columns that were left out for having been computed from the labels.
@@ -67,7 +67,7 @@ def study(
     if len(minutes):  # The days at either end may be cut short, or strays.
         latest_minute(minutes)  # It names the strays.
         first, last = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
-        volume = Volume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
+        volume = DailyVolume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
         findings += missing_days_and_breaks(volume, int(first) + 1, int(last) - 1)
     should_differ = bool(schema.group) or 20 * len(np.unique(minutes[:50_000])) > min(len(y), 50_000)
     head = next(frames := iter(frames))
@@ -77,20 +77,20 @@ def study(
     is_test = rank < np.quantile(rank, TEST_SHARE)
     size = max(_STUDIED_CELLS // len(schema.fields), _FEWEST_STUDIED_ROWS)
     early, late = _some(impressions, ~is_test, size, seed), _some(impressions, is_test, size // 2, seed)
-    encoded = Encoded.fit(early, schema, Learner(seed=seed), ("trees",))
+    encoded = Encoded.fit(early, schema, LearnerConfig(seed=seed), ("trees",))
     more, table = _check_features(encoded, early, late, schema)
     if leaks:
         findings += [
             Finding("leaks", NOTE, f"{name!r} is left out as {LEAK}.", features.TRUST_ADVICE) for name in leaks
         ]
         more = [finding for finding in more if (finding.check, finding.level) != ("leaks", OK)]
-    return Study(Health.of(findings + more, table), encoded, head)
+    return CheckedRows(Health.of(findings + more, table), encoded, head)
 
 
 def _some(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
     """About `size` rows, in whole groups unless those are too large."""
     at = np.flatnonzero(among)
-    drawn = at[lots_of(impressions.groups[at], seed, 3) < size / max(len(at), 1)]
+    drawn = at[group_uniforms(impressions.groups[at], seed, 3) < size / max(len(at), 1)]
     return impressions.take(drawn if size / 2 < len(drawn) < 2 * size else at[:: len(at) // size + 1])
 
 
@@ -98,7 +98,7 @@ def _check_features(
     encoded: Encoded, early: Impressions, late: Impressions, schema: Schema
 ) -> tuple[list[Finding], pl.DataFrame]:
     """A column is judged by its best feature. Its drift is that of its number, or of how common its IDs are."""
-    legend, sample = Legend(encoded.encoder), encoded.sample
+    legend, sample = FeatureNames(encoded.encoder), encoded.dataset
     splits: dict[str, BestSplit] = {}
     for at, split in enumerate(best_splits(sample.x, sample.y)):
         column = legend.field(at).column

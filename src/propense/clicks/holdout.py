@@ -7,9 +7,9 @@ import numpy as np
 
 from propense.clicks.reading import Impressions
 from propense.core.arrays import Floats, Ints
-from propense.core.communicator import ALONE, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.errors import InputError
-from propense.core.hashing import Vocabulary, combine, lots
+from propense.core.hashing import Vocabulary, combine, hash_uniform
 from propense.core.progress import counted
 from propense.io.values.days import NO_TIME
 
@@ -17,9 +17,9 @@ TEST_SHARE, HELD_SHARE = 0.1, 0.25
 _FEWEST_OF_A_LABEL = 3
 
 
-def lots_of(groups: Ints, seed: int, purpose: int = 0) -> Floats:
+def group_uniforms(groups: Ints, seed: int, purpose: int = 0) -> Floats:
     """A random number for each row that is the same within a group."""
-    return lots(groups.view(np.uint64), 4 * seed + purpose % 4 + (purpose // 4 << 36))
+    return hash_uniform(groups.view(np.uint64), 4 * seed + purpose % 4 + (purpose // 4 << 36))
 
 
 def with_copies_grouped(rows: Impressions) -> Impressions:
@@ -29,7 +29,7 @@ def with_copies_grouped(rows: Impressions) -> Impressions:
     """
     if not np.array_equal(rows.groups, rows.numbers):
         return rows
-    own = rows.raw.own
+    own = rows.raw.main
     lists = (np.diff(np.append(0, block.columns.cumsum())[block.starts]) for block in own.lists)
     columns = [*own.ids.T, *own.numbers.view(np.int32).T, *lists, *rows.raw.links.T]
     contents: Ints = rows.minutes.astype(np.int64)
@@ -45,7 +45,7 @@ def with_copies_grouped(rows: Impressions) -> Impressions:
 def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
     """The lower a row's rank, the sooner it is held out. A group counts from its first row's time."""
     if not by_time:
-        return lots_of(rows.groups, seed)
+        return group_uniforms(rows.groups, seed)
     groups, index = np.unique(rows.groups, return_inverse=True)
     firsts = np.full(len(groups), np.iinfo(np.int32).max)
     np.minimum.at(firsts, index, rows.minutes)
@@ -53,7 +53,7 @@ def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
 
 
 @dataclass(frozen=True)
-class Parts:
+class HoldoutSplit:
     """Row numbers, and how they were chosen."""
 
     how: str
@@ -62,25 +62,25 @@ class Parts:
     test: Ints
 
 
-def split(rows: Impressions, seed: int, *, grouped: bool, team: Team = ALONE) -> Parts:
+def split(rows: Impressions, seed: int, *, grouped: bool, team: Communicator = SINGLE_PROCESS) -> HoldoutSplit:
     """The first way of splitting that gives every part both labels."""
     for how, part in _ways(rows, seed, team, grouped=grouped):
-        sizes = team.total(np.bincount(2 * part + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
+        sizes = team.allreduce(np.bincount(2 * part + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
         if 2 * sizes[2].sum() >= sizes.sum() and sizes.min() >= (_FEWEST_OF_A_LABEL if how == "time" else 1):
-            return Parts(how, *(np.flatnonzero(part == own) for own in (2, 1, 0)))
+            return HoldoutSplit(how, *(np.flatnonzero(part == own) for own in (2, 1, 0)))
     raise InputError(
         f"The table has {counted(sizes[:, 1].sum(), 'click')} in {counted(sizes.sum(), 'row')}. Training, "
         f"validating and testing need about 20 rows of each label or more{', in as many groups' * grouped}."
     )
 
 
-def _ways(rows: Impressions, seed: int, team: Team, *, grouped: bool) -> Iterator[tuple[str, Ints]]:
+def _ways(rows: Impressions, seed: int, team: Communicator, *, grouped: bool) -> Iterator[tuple[str, Ints]]:
     """Each with 0 for a test row, 1 for a validation row and 2 for the others."""
 
     def parted(rank: Floats) -> Ints:
         return np.searchsorted(team.quantiles(rank, [TEST_SHARE, HELD_SHARE]), rank)
 
-    if team.total(np.count_nonzero(rows.minutes != NO_TIME)):
+    if team.allreduce(np.count_nonzero(rows.minutes != NO_TIME)):
         yield "time", parted(ranks(rows, seed, by_time=True))
     rank, part = ranks(rows, seed, by_time=False), np.zeros(len(rows), np.int64)
     for own in [slice(None)] if grouped else [rows.y == 0, rows.y == 1]:
@@ -113,7 +113,7 @@ class Reservoir:
 
     def _ranks(self, rows: Impressions) -> Floats:
         """Groups of one time are ranked at random, since a whole day may be more than there is room for."""
-        return lots_of(rows.groups, self._seed) + (ranks(rows, self._seed, by_time=True) if self._by_time else 0)
+        return group_uniforms(rows.groups, self._seed) + (ranks(rows, self._seed, by_time=True) if self._by_time else 0)
 
     def _keep(self, size: int) -> tuple[Impressions, Ints]:
         rows = Impressions.join(self._held)

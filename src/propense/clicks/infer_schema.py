@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
-from propense.clicks.holdout import lots_of
+from propense.clicks.holdout import group_uniforms
 from propense.clicks.leakage import ClickCounts
 from propense.clicks.positions import default_positions
 from propense.clicks.reading import (
@@ -24,27 +24,27 @@ from propense.clicks.reading import (
     read_sides,
 )
 from propense.clicks.roles import settle_roles
-from propense.clicks.schema import Asked, Schema
+from propense.clicks.schema import ColumnSpec, Schema
 from propense.clicks.times import TimeColumns
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import step
-from propense.encoding.fields import ITEMS, OWN, USER, USERS, Field
+from propense.encoding.fields import ITEMS, MAIN, USER, USERS, Field
 from propense.io.sampling import sample_rows
 from propense.io.sources import Source
 from propense.io.table import Batch, Table
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import with_clock
 from propense.io.values.labels import LabelColumn
-from propense.io.values.parse_options import Notation
-from propense.training.config import Learner
+from propense.io.values.parse_options import ParseOptions
+from propense.training.config import LearnerConfig
 
 MAX_ROWS = 1_000_000
 
 Result = TypeVar("Result")
 
 
-class Opened(NamedTuple):
+class LabelledTable(NamedTuple):
     """A table's first rows as they were read, and all its labelled rows as they come."""
 
     schema: Schema
@@ -53,7 +53,7 @@ class Opened(NamedTuple):
     reader: Reader
     kinds: ColumnKinds | None = None
     """None where the kinds are those of an earlier model."""
-    reopen: Callable[..., "Opened"] | None = None
+    reopen: Callable[..., "LabelledTable"] | None = None
     """Opens another table, which it is given with an `overlap`, under the same options."""
 
     @property
@@ -62,14 +62,14 @@ class Opened(NamedTuple):
         return self.kinds.leaks if self.kinds else []
 
 
-def open_labelled(
+def infer_schema(
     table: Table,
     sources: Mapping[int, Source],
-    asked: Asked,
-    notation: Notation,
+    asked: ColumnSpec,
+    notation: ParseOptions,
     executor: Executor,
     overlap: Overlap | None = None,
-) -> Opened:
+) -> LabelledTable:
     """`sources` are those of the side tables. Read the rows inside `with_revisions`."""
     step("Reading impressions")
     first, batches = peek(chunks(table, table.columns), table)
@@ -78,7 +78,7 @@ def open_labelled(
     schema = roles.schema
     if schema.time:
         order = notation.date_order or find_date_order(table, schema.time)
-        schema = replace(schema, notation=replace(notation, date_order=order))
+        schema = replace(schema, parse_options=replace(notation, date_order=order))
     sides = read_sides(schema, sources)
     is_judged = np.arange(first.frame.height) % (first.frame.height // JUDGED_ROWS + 1) == 0
     sample = _with_labels(first.filter(pl.Series(is_judged)), schema.label)
@@ -91,11 +91,11 @@ def open_labelled(
     sample = sample._replace(frame=with_clock(Batch(sample.frame, str), schema.time, schema.clock).frame)
     head = with_clock(first, schema.time, schema.clock).frame.drop([schema.clock] if schema.clock else [])
     kinds = ColumnKinds(table, roles._replace(schema=schema), notation, sample, sides)
-    reopen = partial(open_labelled, sources=sources, asked=asked, notation=notation, executor=executor)
+    reopen = partial(infer_schema, sources=sources, asked=asked, notation=notation, executor=executor)
     return _opened(kinds, head, batches, overlap, executor)._replace(reopen=reopen)
 
 
-def with_revisions(opened: Opened, work: Callable[[Opened], Result], executor: Executor) -> Result:
+def with_revisions(opened: LabelledTable, work: Callable[[LabelledTable], Result], executor: Executor) -> Result:
     """Do `work` on the rows, and start it anew if they show a wrong guess at a column's kind, or files that overlap."""
     while True:
         kinds, reopen = opened.kinds, opened.reopen
@@ -113,9 +113,9 @@ def with_revisions(opened: Opened, work: Callable[[Opened], Result], executor: E
 
 def _opened(
     kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], overlap: Overlap | None, executor: Executor
-) -> Opened:
+) -> LabelledTable:
     schema, fields = kinds.schema, kinds.fields
-    has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", OWN, USER) for field in fields)
+    has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", MAIN, USER) for field in fields)
     schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
     used = {where: side for where, side in kinds.sides.items() if any(field.table == where for field in fields)}
     reader = Reader(
@@ -135,7 +135,7 @@ def _opened(
             yield chunk
         kinds.leave_out(counts.leaks())
 
-    return Opened(schema, head, rows(), reader, kinds)
+    return LabelledTable(schema, head, rows(), reader, kinds)
 
 
 def _with_labels(batch: Batch, label: str) -> LabelledRows:
@@ -143,7 +143,7 @@ def _with_labels(batch: Batch, label: str) -> LabelledRows:
     return LabelledRows(frame=batch.frame.filter(y.is_not_null()), y=y.drop_nulls().to_numpy().astype(float))
 
 
-def with_structure(learner: Learner, asked: Asked, schema: Schema) -> Learner:
+def with_structure(learner: LearnerConfig, asked: ColumnSpec, schema: Schema) -> LearnerConfig:
     """Naming user features turns the structure prior on."""
     if asked.user_features and "structure" not in learner.parameters:
         learner = replace(learner, parameters={**learner.parameters, "structure": True})
@@ -159,7 +159,7 @@ def sample_of(chunks: Iterator[Impressions], size: int, seed: int) -> tuple[Impr
     held, limit, seen, clicks = [], 1.0, 0, 0
 
     def thinned(rows: Impressions) -> Impressions:
-        return rows.take(np.flatnonzero(lots_of(rows.groups, seed, 2) < limit))
+        return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, 2) < limit))
 
     for chunk in chunks:
         seen, clicks = seen + len(chunk), clicks + int(chunk.y.sum())

@@ -8,11 +8,11 @@ import polars as pl
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.core.arrays import Floats, Ints
-from propense.core.hashing import lots, stable_hash
+from propense.core.hashing import hash_uniform, stable_hash
 from propense.encoding.tolerance import parse_numbers
 from propense.health.totals import computed_from_labels
 from propense.io.side_table import SideTable
-from propense.io.table import fold
+from propense.io.table import normalise_name
 
 _MOST_IDS = 20_000
 """Of each side table. More would not make the test surer, since it asks for a least effect."""
@@ -25,11 +25,11 @@ class ClickCounts:
     def __init__(self, schema: Schema, sides: Mapping[int, SideTable]) -> None:
         """`sides` are in the order of the rows' links."""
         self._sides = sides
-        trusted = set(map(fold, schema.trusted))
+        trusted = set(map(normalise_name, schema.trusted))
         self._suspects = [
             field
             for field in schema.fields
-            if field.table in sides and not sides[field.table].is_dated and fold(field.column) not in trusted
+            if field.table in sides and not sides[field.table].is_dated and normalise_name(field.column) not in trusted
         ]
         self._counts = {
             where: np.zeros((len(side.keys) + 1, 2, 2), np.int64)
@@ -71,7 +71,7 @@ class ClickCounts:
 
 def distinct_cells(rows: Impressions) -> list[tuple[Ints, Ints]]:
     """Return, for each side table, the flat indices by link, half and label that occur, and the rows of each."""
-    halves = lots(rows.groups.view(np.uint64), _SALT) < 0.5
+    halves = hash_uniform(rows.groups.view(np.uint64), _SALT) < 0.5
     return [np.unique(4 * links + 2 * halves + (rows.y > 0), return_counts=True) for links in rows.raw.links.T]
 
 

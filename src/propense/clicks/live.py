@@ -12,21 +12,21 @@ import numpy as np
 
 from propense.clicks.positions import is_known_position
 from propense.clicks.reading import Reader, read_sides, side_cells
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.clicks.times import TimeColumns, find_time_columns
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.encoding.fields import OWN, SIDES
+from propense.encoding.fields import MAIN, SIDES
 from propense.encoding.layout import NO_COLUMNS
-from propense.encoding.raw import Cells, Raw
+from propense.encoding.raw import RawColumns, RawFeatures
 from propense.encoding.records import RecordReader
 from propense.io.readers.records import Record, Records, column_of
 from propense.io.sources import Source
 from propense.io.table import Table, find_column, listed
 from propense.io.values.dates import join_date_and_clock
 from propense.io.values.ids import id_text
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.metrics.losses import probabilities
 
 _ONE_THREAD = Executor(1)
@@ -38,12 +38,12 @@ _ISO_DATE, _ISO_CLOCK = re.compile(r"\d{4}-\d\d-\d\d"), re.compile(r"\d\d:\d\d(:
 class LiveClicks:
     """A model with its side tables read."""
 
-    def __init__(self, model: Fitted, sources: Mapping[int, Source]) -> None:
+    def __init__(self, model: ClickState, sources: Mapping[int, Source]) -> None:
         self._model, schema = model, model.schema
         self._sides = read_sides(schema, sources)
         self._side_cells = side_cells(schema, self._sides, schema.tolerance, Counter())
-        self._fields = [field for field in schema.fields if field.table == OWN]
-        self._all = RecordReader(self._fields, schema.notation, schema.tolerance)
+        self._fields = [field for field in schema.fields if field.table == MAIN]
+        self._all = RecordReader(self._fields, schema.parse_options, schema.tolerance)
         self._parted: dict[frozenset[str], tuple[RecordReader, RecordReader, Ints, Ints]] = {}
         self._positions = [column for column in schema.position_columns if column in {f.column for f in self._fields}]
         self._is_known = lru_cache(maxsize=1024)(partial(is_known_position, model))
@@ -73,7 +73,7 @@ class LiveClicks:
         for column in self._positions:
             for row in rows:
                 self._check_position(column, row[column])
-        return self._of(Raw(cells, self._side_cells, self._links(rows)), NO_COLUMNS)
+        return self._of(RawFeatures(cells, self._side_cells, self._links(rows)), NO_COLUMNS)
 
     def for_one_user(self, user: Record, candidates: Sequence[Record]) -> Floats:
         """`probabilities` of each candidate with the `user`'s columns, which are read and multiplied once.
@@ -131,12 +131,12 @@ class LiveClicks:
         # The user's lists keep their one row, or memory would grow with their length times the candidates.
         once = replace(one, lists=()).take(np.zeros(len(candidates), np.int64))
         lists = dict(zip([*users.lists, *others.lists], [*one.lists, *many.lists], strict=True))
-        cells = Cells(
+        cells = RawColumns(
             np.hstack([once.ids, many.ids]).take(id_order, axis=1),
             np.hstack([once.numbers, many.numbers]).take(number_order, axis=1),
             tuple(lists[field] for field in self._all.lists),
         )
-        return self._of(Raw(cells, self._side_cells, self._links_for_one_user(user, candidates)), common)
+        return self._of(RawFeatures(cells, self._side_cells, self._links_for_one_user(user, candidates)), common)
 
     def _position(self, column: str, given: Any) -> Any:
         if given is not None and given != "":
@@ -170,15 +170,17 @@ class LiveClicks:
         """The fields that are common and the others, and how to put their columns back in order."""
         schema = self._model.schema
         one, other = (
-            RecordReader([f for f in self._fields if (f.column in common) == own], schema.notation, schema.tolerance)
+            RecordReader(
+                [f for f in self._fields if (f.column in common) == own], schema.parse_options, schema.tolerance
+            )
             for own in (True, False)
         )
         ids, numbers = one.ids + other.ids, one.numbers + other.numbers
         id_order = np.array(list(map(ids.index, self._all.ids)), np.int64)
         return one, other, id_order, np.array(list(map(numbers.index, self._all.numbers)), np.int64)
 
-    def _of(self, raw: Raw, common: frozenset[str]) -> Floats:
-        return probabilities(self._model.predictor.log_odds(self._model.inputs(raw, common), _ONE_THREAD))
+    def _of(self, raw: RawFeatures, common: frozenset[str]) -> Floats:
+        return probabilities(self._model.ensemble.decision_function(self._model.inputs(raw, common), _ONE_THREAD))
 
     def _links(self, rows: Sequence[Record]) -> Ints:
         if not self._sides:
@@ -188,7 +190,9 @@ class LiveClicks:
 
     def _reader(self, rows: Sequence[Record]) -> Reader:
         table, schema = Table(Records.name, [Records(rows)]), self._model.schema
-        return Reader(table, schema, self._sides, Notation(), self._side_cells, time_columns=TimeColumns(schema.time))
+        return Reader(
+            table, schema, self._sides, ParseOptions(), self._side_cells, time_columns=TimeColumns(schema.time)
+        )
 
     @staticmethod
     def _named(rows: Sequence[Record], columns: Sequence[str]) -> list[Record]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.encoding.fields import POSITION, Field
 from propense.encoding.tolerance import Tolerance
 from propense.io.values.days import MINUTES_A_DAY
@@ -11,7 +11,7 @@ _USUAL_POSITIONS = *map(str, range(11)), "top", "Top", "TOP", "first", "main"
 _HOURS = list(map(str, range(24)))
 
 
-def upgraded(model: Fitted) -> Fitted:
+def upgraded(model: ClickState) -> ClickState:
     """Return the model with its default positions and its tolerance, as far as its hashes tell them."""
     schema = model.schema
     if schema.default_positions is not None:
@@ -25,7 +25,7 @@ def upgraded(model: Fitted) -> Fitted:
     return replace(model, schema=replace(schema, tolerance=tolerance, default_positions=defaults))
 
 
-def _has_hours(model: Fitted, field: Field) -> bool:
+def _has_hours(model: ClickState, field: Field) -> bool:
     if not model.encoder.index.hash_bits:
         return bool(model.has_seen(field, _HOURS).sum() > 1)
     # In a table of hashes every hour may seem learned, so only the time of the last row can tell.

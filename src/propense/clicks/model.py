@@ -9,13 +9,13 @@ import polars as pl
 from propense.clicks.evaluate import evaluate
 from propense.clicks.migrations import upgraded
 from propense.clicks.score import Scorer
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.clicks.summary import ClickEvaluation, summarise
 from propense.core.executor import Executor
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
 from propense.io.table import Table
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.report import content
 from propense.task.arguments import plain
 from propense.task.executing import to_executor
@@ -30,13 +30,13 @@ class ClickModel(Model):
     """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`."""
 
     task = "clicks"
-    fitted: Fitted
+    fitted: ClickState
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: ClickState) -> None:
         self.fitted = upgraded(fitted)
 
     def __repr__(self) -> str:
-        return f"<ClickModel: {self.fitted.predictor.describe()}>"
+        return f"<ClickModel: {self.fitted.ensemble.describe()}>"
 
     @property
     def test(self) -> ClickEvaluation | None:
@@ -97,9 +97,9 @@ class ClickModel(Model):
 
     def without_state(self) -> "ClickModel":
         """The same model without its optimiser's state: smaller, and not to be resumed."""
-        predictor = self.fitted.predictor
+        predictor = self.fitted.ensemble
         members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
-        return ClickModel(replace(self.fitted, predictor=replace(predictor, members=members), has_state=False))
+        return ClickModel(replace(self.fitted, ensemble=replace(predictor, members=members), has_state=False))
 
     def _content(self) -> content.Content:
         return content.of_clicks(self.fitted)
@@ -120,6 +120,6 @@ class ClickModel(Model):
 
     def _open(
         self, table: Source, notation: dict[str, str | None], executor: Executor | None = None
-    ) -> tuple[Table, Notation]:
-        written = Notation().changed(notation)
-        return open_table(table, written.encoding or self.fitted.schema.notation.encoding, executor), written
+    ) -> tuple[Table, ParseOptions]:
+        written = ParseOptions().changed(notation)
+        return open_table(table, written.encoding or self.fitted.schema.parse_options.encoding, executor), written

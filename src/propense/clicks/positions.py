@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.encoding.fields import POSITION
 from propense.io.values.ids import id_text
 
@@ -30,7 +30,7 @@ def default_positions(sample: pl.DataFrame, columns: Sequence[str]) -> dict[str,
     return defaults
 
 
-def is_known_position(model: Fitted, column: str, value: str) -> bool:
+def is_known_position(model: ClickState, column: str, value: str) -> bool:
     """Return whether training had `value` in a position column."""
     if (model.schema.default_positions or {}).get(column) == value:
         return True

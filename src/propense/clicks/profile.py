@@ -4,30 +4,30 @@ import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
-from propense.encoding.feature_names import Legend
-from propense.encoding.raw import Raw
-from propense.learners.attributions import gate_contributions
-from propense.learners.dataset import Sample
-from propense.learners.mlr.model import Mixture
+from propense.encoding.feature_names import FeatureNames
+from propense.encoding.raw import RawFeatures
+from propense.learners.attributions import gate_attributions
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.model import MLRModel
 from propense.training import insights
-from propense.training.ensemble import Predictor
+from propense.training.ensemble import CalibratedEnsemble
 
 _EXPLAINED_ROWS = 2000
 
 
-def portray(
-    predictor: Predictor, legend: Legend, sample: Sample, raw: Raw, executor: Executor
+def profile_model(
+    predictor: CalibratedEnsemble, legend: FeatureNames, sample: Dataset, raw: RawFeatures, executor: Executor
 ) -> tuple[tuple[float, ...], insights.Tables]:
     """Each column's mean contribution, and the tables. `sample` is `raw`, encoded."""
-    sample, topics = sample.evened(_EXPLAINED_ROWS), legend.topics(raw)
+    sample, topics = sample.resampled_evenly(_EXPLAINED_ROWS), legend.groups(raw)
     names = [name for _, name in legend.columns]
-    parts = legend.by_column(predictor.parts(sample, topics).values)
+    parts = legend.by_column(predictor.attributions(sample, topics).values)
 
-    def describe(member: Mixture, shares: Floats) -> list[str]:
+    def describe(member: MLRModel, shares: Floats) -> list[str]:
         """The columns that do most to draw each region's rows into it."""
         texts = []
         for region, own in enumerate(shares.T):
-            pulls = legend.by_column(gate_contributions(member, region, sample.design, topics))
+            pulls = legend.by_column(gate_attributions(member, region, sample.design, topics))
             lean = np.average(pulls, 0, own) - pulls.mean(axis=0)
             texts.append(
                 " and ".join(names[at] for at in np.argsort(-lean)[:2] if lean[at] > max(0.2 * lean.max(), 1e-3))

@@ -16,8 +16,8 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import stable_hash
 from propense.core.progress import note, step
-from propense.encoding.fields import ID_KINDS, OWN, POSITION, SIDES
-from propense.encoding.raw import Cells, Raw, to_cells
+from propense.encoding.fields import ID_KINDS, MAIN, POSITION, SIDES
+from propense.encoding.raw import RawColumns, RawFeatures, to_cells
 from propense.encoding.tolerance import Tolerance
 from propense.io.overlaps import OverlapSketch, without_copies, without_overlaps
 from propense.io.side_table import SideTable, read_side_table
@@ -29,7 +29,7 @@ from propense.io.values.days import NO_TIME
 from propense.io.values.ids import check_ids, check_single_values, id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 CHUNK_ROWS = 65_536
 
@@ -56,7 +56,7 @@ class FilesOverlapError(Exception):
 class Impressions:
     """Labelled rows."""
 
-    raw: Raw
+    raw: RawFeatures
     y: Floats
     groups: Ints
     """A hash of each row's group, or else the row's number."""
@@ -72,18 +72,18 @@ class Impressions:
         """The given rows."""
         return Impressions(self.raw.take(rows), self.y[rows], self.groups[rows], self.minutes[rows], self.numbers[rows])
 
-    def with_sides(self, sides: tuple[Cells, ...]) -> "Impressions":
+    def with_sides(self, sides: tuple[RawColumns, ...]) -> "Impressions":
         """Rows travel between machines without their side tables."""
         return replace(self, raw=replace(self.raw, sides=sides))
 
     def users(self, schema: Schema) -> Ints:
         """A hash of each row's user or, where that is not known, of its group."""
-        ids = [field.column for field in schema.fields if field.table == OWN and field.kind in ID_KINDS]
-        return self.raw.own.ids[:, ids.index(schema.viewer)].copy() if schema.viewer else self.groups
+        ids = [field.column for field in schema.fields if field.table == MAIN and field.kind in ID_KINDS]
+        return self.raw.main.ids[:, ids.index(schema.viewer)].copy() if schema.viewer else self.groups
 
     def identities(self) -> tuple[pl.Series, pl.Series]:
         """Return each row's minute, or null, and a fingerprint of the rest, whatever way its file writes them."""
-        cells, minutes = self.raw.own, pl.Series(self.minutes)
+        cells, minutes = self.raw.main, pl.Series(self.minutes)
         # IDs are salted hashes already, so their sum will do, at next to no cost.
         sums = [cells.ids.sum(axis=1), cells.numbers.view(np.int32).sum(axis=1), self.groups, self.y, *self.raw.links.T]
         sums += [np.diff(np.append(0, block.columns.cumsum())[block.starts]) for block in cells.lists]
@@ -95,7 +95,9 @@ class Impressions:
         """The rows of all parts."""
         columns = zip(*((part.y, part.groups, part.minutes, part.numbers) for part in parts), strict=True)
         return (
-            parts[0] if len(parts) == 1 else cls(Raw.join([part.raw for part in parts]), *map(np.concatenate, columns))
+            parts[0]
+            if len(parts) == 1
+            else cls(RawFeatures.join([part.raw for part in parts]), *map(np.concatenate, columns))
         )
 
 
@@ -115,7 +117,7 @@ def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideT
             field.column for field in fields if field.kind == "number" and field.column in schema.tolerance.strict
         ]
         sides[where] = read_side_table(
-            sources[where], role, getattr(schema, role), schema.users_time, schema.notation, columns, numeric
+            sources[where], role, getattr(schema, role), schema.users_time, schema.parse_options, columns, numeric
         )
         if sides[where].is_dated and not schema.time:
             raise InputError(f"The table of {role}s is dated, so the impressions need a time too. Name it with --time.")
@@ -148,8 +150,8 @@ class Reader:
         table: Table,
         schema: Schema,
         sides: Mapping[int, SideTable],
-        given: Notation,
-        cells: tuple[Cells, ...] | None = None,
+        given: ParseOptions,
+        cells: tuple[RawColumns, ...] | None = None,
         *,
         is_training: bool = False,
         overlap: Overlap | None = None,
@@ -160,9 +162,11 @@ class Reader:
         self.n_labelled = self.n_unlabelled = 0
         """The table's rows with and without a label, once it has been reported."""
         self.table, self.schema, self.sides, self._given = table, schema, sides, given
-        self._fields = [field for field in schema.fields if field.table == OWN]
+        self._fields = [field for field in schema.fields if field.table == MAIN]
         numbers = [field.column for field in self._fields if field.kind == "number"]
-        self._numbers = {name: NumberColumn(table, name, given.decimal, schema.notation.decimal) for name in numbers}
+        self._numbers = {
+            name: NumberColumn(table, name, given.decimal, schema.parse_options.decimal) for name in numbers
+        }
         self._orders: dict[str, str | None] = {}
         self._tolerance = schema.tolerance
         if is_training:
@@ -200,11 +204,11 @@ class Reader:
 
     def minutes(self, batch: Batch, column: str) -> pl.Series:
         """A time column."""
-        return to_minutes(batch, column, self.schema.notation.timezone, self._order(column))
+        return to_minutes(batch, column, self.schema.parse_options.timezone, self._order(column))
 
     def _order(self, column: str) -> str | None:
         if column not in self._orders:
-            usual = self.schema.notation.date_order
+            usual = self.schema.parse_options.date_order
             in_table = self.time_columns.time if column == self.schema.time else column
             self._orders[column] = self._given.date_order or find_date_order(self.table, in_table, usual)
         return self._orders[column]
@@ -222,11 +226,11 @@ class Reader:
         keys = id_text(batch.frame[column]).fill_null("")
         times, time = np.zeros(len(keys), np.int64), self.schema.time
         if self.sides[where].is_dated:
-            read = to_milliseconds(batch, time, self.schema.notation.timezone, self._order(time))
+            read = to_milliseconds(batch, time, self.schema.parse_options.timezone, self._order(time))
             times = read.fill_null(np.iinfo(np.int64).min).to_numpy()
         return self.sides[where].entries(keys, np.arange(len(keys)), times)
 
-    def raw(self, batch: Batch) -> tuple[Raw, Ints]:
+    def raw(self, batch: Batch) -> tuple[RawFeatures, Ints]:
         """Return the features of every row, and the number of unreadable cells in each of `parsed_columns`."""
         for field in self._fields:
             if field.kind == "id":
@@ -240,7 +244,7 @@ class Reader:
             self._order(column)  # Only the user can settle an ambiguous order, so that is no unreadable cell.
             return self._tolerance.minutes(batch, column, lambda cells: self.minutes(cells, column), unreadable)
 
-        raw = Raw(to_cells(batch.frame, self._fields, numbers, minutes), self.side_cells, self.links(batch))
+        raw = RawFeatures(to_cells(batch.frame, self._fields, numbers, minutes), self.side_cells, self.links(batch))
         return raw, np.array([unreadable[column] for column in self.parsed_columns], np.int64)
 
     def links(self, batch: Batch) -> Ints:
@@ -360,10 +364,10 @@ def on_one_copy(table: Table, work: Callable[[Table, Overlap | None], Result]) -
 
 def side_cells(
     schema: Schema, sides: Mapping[int, SideTable], tolerance: Tolerance, unreadable: Counter[str]
-) -> tuple[Cells, ...]:
+) -> tuple[RawColumns, ...]:
     """Row 0 of each is all missing, for keys that the table lacks. Cells that count as missing go to `unreadable`."""
 
-    def of_side(where: int) -> Cells:
+    def of_side(where: int) -> RawColumns:
         side, fields = sides[where], [field for field in schema.fields if field.table == where]
         text = pl.concat([side.text.clear(1), side.text]) if fields else pl.DataFrame({"": range(len(side.keys) + 1)})
         batch = Batch(text, lambda row: f"{side.source.name}, {SIDES[where]} {side.keys[row - 1]!r}")

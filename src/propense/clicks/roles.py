@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from propense.clicks.schema import Asked, Schema
+from propense.clicks.schema import ColumnSpec, Schema
 from propense.core.errors import InputError
 from propense.io.roles import Resolver, proposed_by_name
 from propense.io.roles.names import Sign, tiers_of
-from propense.io.table import Table, find_column, fold
+from propense.io.table import Table, find_column, normalise_name
 from propense.io.values.dates import TimeEvidence, time_evidence
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 
 class Roles(NamedTuple):
@@ -20,7 +20,7 @@ class Roles(NamedTuple):
 
     schema: Schema
     """It has no fields yet."""
-    asked: Asked
+    asked: ColumnSpec
     """With its positions settled."""
     not_features: dict[str, str]
     """The columns that their role keeps from being features, each with the reason."""
@@ -28,7 +28,9 @@ class Roles(NamedTuple):
     """The columns that had a name for a role but not the values, each with the reason."""
 
 
-def settle_roles(table: Table, head: pl.DataFrame, asked: Asked, notation: Notation, keys: Sequence[str]) -> Roles:
+def settle_roles(
+    table: Table, head: pl.DataFrame, asked: ColumnSpec, notation: ParseOptions, keys: Sequence[str]
+) -> Roles:
     """Find the column of each role. `keys` are the roles that a side table is given for."""
     ignored = _among(table.columns, asked.ignore)
     # A user or an item has a role only as the key of a side table, or where the user names it.
@@ -94,7 +96,7 @@ def _without_dates(head: pl.DataFrame) -> list[str]:
 
 
 def _among(columns: Sequence[str], names: Sequence[str]) -> list[str]:
-    return [column for column in columns if fold(column) in map(fold, names)]
+    return [column for column in columns if normalise_name(column) in map(normalise_name, names)]
 
 
 def _has_known_name(column: str) -> bool:
@@ -120,6 +122,6 @@ def _groups(table: Table, head: pl.DataFrame, columns: list[str], positions: lis
             and 20 <= distinct <= len(values) / 1.5
             and not head.select(name, *positions).is_duplicated().any()
         )
-        if is_named or (positions and is_page and not fold(name).startswith("user")):
+        if is_named or (positions and is_page and not normalise_name(name).startswith("user")):
             found[name] = distinct
     return sorted(found, key=found.__getitem__)

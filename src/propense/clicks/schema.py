@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from propense.core.errors import InputError
 from propense.encoding.fields import POSITION, Field
 from propense.encoding.tolerance import Tolerance
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 
 @dataclass(frozen=True)
-class Asked:
+class ColumnSpec:
     """A column left as None is looked for; ``""`` or no names means that there is none."""
 
     label: str | None = None
@@ -42,7 +42,7 @@ class Schema:
     item: str
     users_time: str | None
     fields: tuple[Field, ...]
-    notation: Notation
+    parse_options: ParseOptions
     viewer: str
     """The column of user IDs, if one is among the features."""
     trusted: tuple[str, ...]

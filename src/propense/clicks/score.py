@@ -10,17 +10,17 @@ import polars as pl
 from propense.clicks.accounts import accounts_of, log_accounts
 from propense.clicks.positions import is_known_position
 from propense.clicks.reading import CHUNK_ROWS, Reader, chunks, read_sides
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
-from propense.encoding.fields import ID_KINDS, OWN
-from propense.encoding.raw import Raw
-from propense.io.shards import Scattered, pieces_of
+from propense.encoding.fields import ID_KINDS, MAIN
+from propense.encoding.raw import RawFeatures
+from propense.io.shards import ShardedFrame, split_table
 from propense.io.sources import Source
 from propense.io.table import Batch, Table, find_column
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.io.writers.output import flat
 from propense.metrics.losses import probabilities
 from propense.task.explanation import Explanation
@@ -33,7 +33,7 @@ class Scorer:
     """A model, set to read one table. With `position`, every row is read as if it stood there."""
 
     def __init__(
-        self, model: Fitted, table: Table, sides: Mapping[int, Source], notation: Notation, position: str | None
+        self, model: ClickState, table: Table, sides: Mapping[int, Source], notation: ParseOptions, position: str | None
     ) -> None:
         self._model, self._table, self._sides = model, table, read_sides(model.schema, sides)
         self._reader = Reader(table, model.schema, self._sides, notation)
@@ -56,17 +56,18 @@ class Scorer:
             yield frame
         self._report(tallies)
 
-    def _by_workers(self, n_reasons: int, executor: Executor) -> Scattered:
+    def _by_workers(self, n_reasons: int, executor: Executor) -> ShardedFrame:
         columns = self._table.columns
         step("Scoring impressions on the cluster")
-        held = executor.hold(
-            lambda piece: [self._of_batch(n_reasons, own) for own in chunks(piece, columns)], pieces_of(self._table)
+        held = executor.persist(
+            lambda piece: [self._of_batch(n_reasons, own) for own in chunks(piece, columns)], split_table(self._table)
         )
         tallies = executor.map(lambda scored: [tally for _, tally in scored], held)
         self._report([tally for own in tallies for tally in own])
         filled = [own for own, found in zip(held, tallies, strict=True) if found]
-        return Scattered(
-            executor.hold(lambda own: pl.concat([frame for frame, _ in own], how="vertical_relaxed"), filled), executor
+        return ShardedFrame(
+            executor.persist(lambda own: pl.concat([frame for frame, _ in own], how="vertical_relaxed"), filled),
+            executor,
         )
 
     def _of_batch(self, n_reasons: int, batch: Batch) -> tuple[pl.DataFrame, Ints]:
@@ -75,13 +76,13 @@ class Scorer:
         frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
         if n_reasons:
             say = partial(self._phrases, needed)
-            frame = frame.hstack(top_reasons(model.parts(raw).values, n_reasons, LEAST_LOG_ODDS, say))
+            frame = frame.hstack(top_reasons(model.attributions(raw).values, n_reasons, LEAST_LOG_ODDS, say))
         return frame, np.r_[
             frame.height,
             (raw.links == 0).sum(axis=0),
             unreadable,
             model.unseen(raw),
-            np.isnan(raw.own.numbers).sum(axis=0),
+            np.isnan(raw.main.numbers).sum(axis=0),
         ]
 
     def _report(self, tallies: list[Ints]) -> None:
@@ -105,10 +106,10 @@ class Scorer:
                 return Explanation.of(
                     f"Row {row:,} has a chance of {p:.2%} of being clicked.",
                     {"row": row, "probability": p},
-                    [name for _, name in model.legend.columns],
+                    [name for _, name in model.feature_names.columns],
                     partial(self._phrases, needed),
-                    model.parts(raw),
-                    model.predictor.staged(model.inputs(raw)),
+                    model.attributions(raw),
+                    model.ensemble.staged(model.inputs(raw)),
                     pl.DataFrame(),
                 )
             before += batch.frame.height
@@ -116,15 +117,15 @@ class Scorer:
             f"{self._table.name} has {counted(before, 'row')}. It needs the row that --id numbers, counting from 1."
         )
 
-    def _read(self, batch: Batch) -> tuple[Batch, Raw, Ints]:
+    def _read(self, batch: Batch) -> tuple[Batch, RawFeatures, Ints]:
         """Return the batch with its columns under the model's names, and what `Reader.raw` makes of it."""
         frame = batch.frame.with_columns(**{ours: batch.frame[theirs] for ours, theirs in self._names.items()})
         needed = self._reader.with_time(replace(batch, frame=frame.with_columns(**self._fixed)))
         return needed, *self._reader.raw(needed)
 
     def _phrases(self, batch: Batch, topic: int, rows: Ints, _raises: bool) -> tuple[pl.Series, Ints]:
-        where, column = self._model.legend.columns[topic]
-        if where == OWN:
+        where, column = self._model.feature_names.columns[topic]
+        if where == MAIN:
             values = batch.frame[column].gather(rows)
         else:
             entries = pl.Series(self._reader.entries(batch, where)[rows])
@@ -136,7 +137,7 @@ class Scorer:
         return (f"{column} is " + cut).fill_null(f"{column} is empty"), np.arange(len(rows))
 
 
-def _fixed_positions(model: Fitted, position: str) -> dict[str, pl.Expr]:
+def _fixed_positions(model: ClickState, position: str) -> dict[str, pl.Expr]:
     """Parse ``--at-position``. An unknown position would give every row a factor that means nothing."""
     columns = model.schema.position_columns
     values = [position] if len(columns) == 1 else position.split(",")
@@ -148,9 +149,9 @@ def _fixed_positions(model: Fitted, position: str) -> dict[str, pl.Expr]:
     return dict(zip(columns, map(pl.lit, values), strict=True))
 
 
-def _report_unknown(model: Fitted, shares: Floats) -> None:
+def _report_unknown(model: ClickState, shares: Floats) -> None:
     """`shares` are those of unseen values in each ID field, and then of empty cells in each number field."""
-    own = [field for field in model.schema.fields if field.table == OWN]
+    own = [field for field in model.schema.fields if field.table == MAIN]
     ids, numbers = ([field.column for field in own if field.kind in kinds] for kinds in (ID_KINDS, ("number",)))
     for what, pairs in (
         ("a value that was unseen in training", zip(shares[: len(ids)], ids, strict=True)),

@@ -7,30 +7,30 @@ from itertools import chain
 import numpy as np
 
 from propense.clicks.batch import kept_rows
-from propense.clicks.health import Study
+from propense.clicks.health import CheckedRows
 from propense.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir
-from propense.clicks.profile import portray
+from propense.clicks.profile import profile_model
 from propense.clicks.reading import CHUNK_ROWS, Impressions
 from propense.clicks.schema import Schema
-from propense.clicks.state import Fitted, Training, graded, structure_of
+from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks, structure_of
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
 from propense.encoding.encoder import Encoder
-from propense.encoding.feature_names import Legend
+from propense.encoding.feature_names import FeatureNames
 from propense.encoding.fields import Field
 from propense.encoding.numbers import NumberScale
 from propense.health.period import latest_minute
 from propense.io.values.days import NO_TIME
-from propense.learners.dataset import Sample
-from propense.learners.mlr.model import Mixture
-from propense.metrics.evaluation import Grades
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.model import MLRModel
+from propense.metrics.evaluation import Metrics
 from propense.training import insights, online
 from propense.training.calibration import Calibration, fit_shift
-from propense.training.config import Learner
-from propense.training.context import Context
-from propense.training.ensemble import Member, Predictor
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
+from propense.training.ensemble import CalibratedEnsemble, FittedModel
 from propense.training.ensemble_fit import blend
 
 _ONLINE = ("lr", "fm", "mlr")
@@ -43,9 +43,9 @@ _FEWEST_HELD_OF_A_LABEL = 10
 class _Stream:
     """The learners and their encoder, as far as they have got."""
 
-    def __init__(self, model: Fitted, executor: Executor, *, is_resumed: bool) -> None:
-        self.model, self.encoder, self.members = model, model.encoder, list(model.predictor.members)
-        self.context, self.rows_used = Context(model.learner, executor), 0
+    def __init__(self, model: ClickState, executor: Executor, *, is_resumed: bool) -> None:
+        self.model, self.encoder, self.members = model, model.encoder, list(model.ensemble.members)
+        self.context, self.rows_used = FitContext(model.learner, executor), 0
         self._is_resumed, self._rng = is_resumed, np.random.default_rng(model.learner.seed)
         self._room = -1 if is_resumed else model.encoder.n_features
         self._roles = self._all_roles()
@@ -56,12 +56,12 @@ class _Stream:
             structure = replace(structure, gates=None)
         shared = replace(structure, cascade=np.ones(self.encoder.n_features, bool))
         is_shared = self.model.learner.parameters.get("shared", not self.model.learner.parameters.get("structure"))
-        own = [shared if isinstance(m, Mixture) and m.head.cascade and is_shared else structure for m in self.members]
+        own = [shared if isinstance(m, MLRModel) and m.head.cascade and is_shared else structure for m in self.members]
         return [online.roles_of(member, its) for member, its in zip(self.members, own, strict=True)]
 
-    def sample(self, rows: Impressions, miss_weight: float = 1.0, *, dense: bool = False) -> Sample:
+    def sample(self, rows: Impressions, miss_weight: float = 1.0, *, dense: bool = False) -> Dataset:
         inputs = self.encoder.encode(rows.raw, dense=dense, sparse=True)
-        return Sample(inputs.dense, inputs.sparse, y=rows.y, weights=np.where(rows.y, 1.0, miss_weight))
+        return Dataset(inputs.dense, inputs.sparse, y=rows.y, weights=np.where(rows.y, 1.0, miss_weight))
 
     def shuffled(self, passed: Iterable[tuple[Impressions, Ints]]) -> Iterator[tuple[Impressions, Ints]]:
         """The rows that down-sampling keeps, a chunk at a time, each in a random order."""
@@ -84,7 +84,7 @@ class _Stream:
         list(Executor(1).stream(lambda pair: self.learn(*pair), self.shuffled(passed)))
 
 
-def can_stream(learner: Learner) -> bool:
+def can_stream(learner: LearnerConfig) -> bool:
     """Whether the online solver can train it."""
     return {*learner.recipes({"auto": _ONLINE})} <= {*_ONLINE} and not (
         learner.tune or learner.parameters.get("cascade")
@@ -95,11 +95,11 @@ def untrained(
     first: Impressions,
     sampled: Mapping[Field, Floats],
     schema: Schema,
-    study: Study,
-    learner: Learner,
+    study: CheckedRows,
+    learner: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
-) -> Fitted:
+) -> ClickState:
     """A model that hashes its IDs and has seen nothing.
 
     `first` sets the scales of numbers. A column that is empty or constant there is scaled by its `sampled` values.
@@ -115,14 +115,18 @@ def untrained(
         for field, scale in zip(numbers, encoder.scales, strict=True)
     )
     encoder = replace(encoder, scales=scales)
-    context = Context(learner, executor, structure_of(encoder, learner))
-    members: tuple[Member, ...] = tuple(online.untrained(context, name, encoder.n_features) for name in names)
-    predictor = Predictor(members, (1 / len(names),) * len(names), Calibration().shifted(float(np.log(keep_negatives))))
-    training = Training(0, 0, 0, None, "row", True, 0, None)
-    return Fitted(schema, learner, keep_negatives, encoder, predictor, True, (), training, study.health, {})
+    context = FitContext(learner, executor, structure_of(encoder, learner))
+    members: tuple[FittedModel, ...] = tuple(online.untrained(context, name, encoder.n_features) for name in names)
+    predictor = CalibratedEnsemble(
+        members, (1 / len(names),) * len(names), Calibration().shifted(float(np.log(keep_negatives)))
+    )
+    training = ClickTrainingInfo(0, 0, 0, None, "row", True, 0, None)
+    return ClickState(schema, learner, keep_negatives, encoder, predictor, True, (), training, study.health, {})
 
 
-def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, executor: Executor) -> Fitted:
+def train_online(
+    chunks: Iterator[Impressions], model: ClickState, study: CheckedRows, executor: Executor
+) -> ClickState:
     """Go on from `model`, which stays as it is if it has been trained. Held-out rows are learned last."""
     first = next(chunks)
     by_time = bool((first.minutes != NO_TIME).any())
@@ -158,36 +162,40 @@ def train_online(chunks: Iterator[Impressions], model: Fitted, study: Study, exe
     predictor = replace(predictor, members=tuple(stream.members))
     if grades:  # The intercept corrected an error that the learners have now seen, and would count it twice.
         level = Impressions.join(whole) if rows <= _LEVELLED_ROWS else held
-        z = predictor.log_odds(stream.sample(level, dense=predictor.reads_dense), executor)
+        z = predictor.decision_function(stream.sample(level, dense=predictor.reads_dense), executor)
         predictor = predictor.shifted(fit_shift(level.y, z, np.ones(len(level))))
     last = max(*(tally[2] for tally in tallies), model.training.last_minute or NO_TIME)
     how = "time" if by_time else "group" if model.schema.group else "row"
-    training = Training(rows, clicks, stream.rows_used, None if last == NO_TIME else last, how, True, 0, grades)
+    training = ClickTrainingInfo(
+        rows, clicks, stream.rows_used, None if last == NO_TIME else last, how, True, 0, grades
+    )
     some = first.take(np.arange(0, len(first), len(first) // _PORTRAYED_ROWS + 1))
     sample = stream.sample(some, dense=predictor.reads_dense)
-    usual_parts, more = portray(predictor, Legend(stream.encoder), sample, some.raw, executor)
+    usual_parts, more = profile_model(predictor, FeatureNames(stream.encoder), sample, some.raw, executor)
     return replace(
-        model, encoder=stream.encoder, predictor=predictor, usual_parts=usual_parts, training=training,
+        model, encoder=stream.encoder, ensemble=predictor, mean_attributions=usual_parts, training=training,
         health=study.health, tables=tables | more | {"rules": study.rules()},
     )  # fmt: skip
 
 
 def _judge(
     stream: _Stream, valid: Impressions, test: Impressions, clicks: int, rows: int
-) -> tuple[Predictor, Grades | None, insights.Tables]:
+) -> tuple[CalibratedEnsemble, Metrics | None, insights.Tables]:
     """Blend, calibrate and grade. With too few held-out rows, the earlier blend and calibration stand."""
     model, executor = stream.model, stream.context.executor
     if min(min(part.y.sum(), len(part) - part.y.sum()) for part in (valid, test)) < _FEWEST_HELD_OF_A_LABEL:
-        return model.predictor, None, {}
+        return model.ensemble, None, {}
     step("Grading on the test rows")
-    dense = model.predictor.reads_dense
+    dense = model.ensemble.reads_dense
     blended, kept = blend(stream.context, stream.members, stream.sample(valid, model.keep_negatives, dense=dense))
     blended = blended.shifted(float(np.log(model.keep_negatives)))
-    z = blended.log_odds(stream.sample(test, dense=dense), executor)
+    z = blended.decision_function(stream.sample(test, dense=dense), executor)
     # Every member stays, since one that does not help today may tomorrow.
     shares = tuple(dict(zip(kept, blended.shares, strict=True)).get(at, 0.0) for at in range(len(stream.members)))
-    grades = graded(test.y, z, test.groups, test.users(model.schema), clicks, rows, model.learner.seed, executor)
-    return Predictor(tuple(stream.members), shares, blended.calibration), grades, insights.of_test(test.y, z)
+    grades = evaluate_clicks(
+        test.y, z, test.groups, test.users(model.schema), clicks, rows, model.learner.seed, executor
+    )
+    return CalibratedEnsemble(tuple(stream.members), shares, blended.calibration), grades, insights.of_test(test.y, z)
 
 
 def _check_labels(tallies: Ints, *, is_resumed: bool) -> None:

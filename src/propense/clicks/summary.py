@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.core.progress import counted
-from propense.learners.mlr.model import Mixture
-from propense.metrics.evaluation import Grades
+from propense.learners.mlr.model import MLRModel
+from propense.metrics.evaluation import Metrics
 from propense.metrics.intervals import shown
 from propense.training.insights import rules_in_words, tuning_in_words
 
@@ -14,7 +14,7 @@ SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "
 
 
 @dataclass(frozen=True)
-class ClickEvaluation(Grades):
+class ClickEvaluation(Metrics):
     """The rule is the click rate of training, and `users` counts groups."""
 
     def summary(self) -> str:
@@ -36,7 +36,7 @@ class ClickEvaluation(Grades):
         return asdict(self)
 
 
-def summarise(model: Fitted) -> str:
+def summarise(model: ClickState) -> str:
     """What was read, the test figures, and what the model is."""
     training, encoder = model.training, model.encoder
     lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
@@ -48,13 +48,13 @@ def summarise(model: Fitted) -> str:
         ]
     else:
         lines.append("There were too few rows to test on.")
-    how = "in one pass over" if training.is_online else "on"
+    how = "in one pass over" if training.is_streamed else "on"
     used = f"{training.rows_used:,} of the" if training.rows_used < training.rows else "all"
-    lines += ["", f"The saved model ({model.predictor.describe()}) has learned {how} {used} rows."]
+    lines += ["", f"The saved model ({model.ensemble.describe()}) has learned {how} {used} rows."]
     if encoder.crosses:
         lines.append(f"It also reads {counted(len(encoder.crosses), 'combination')} of columns.")
-    for member in model.predictor.members:
-        if isinstance(member, Mixture) and member.head.regions and not training.is_online:
+    for member in model.ensemble.members:
+        if isinstance(member, MLRModel) and member.head.regions and not training.is_streamed:
             used_weights = member.weights[:, : 2 * member.head.regions] != 0
             lines.append(
                 f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.1%} of the features and "

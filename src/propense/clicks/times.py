@@ -6,7 +6,7 @@ from typing import NamedTuple
 from propense.clicks.schema import Schema
 from propense.io.roles import Resolver, proposed_by_name
 from propense.io.roles.names import tiers_of
-from propense.io.table import Batch, Table, fold
+from propense.io.table import Batch, Table, normalise_name
 from propense.io.values.dates import TimeEvidence, has_time_of_day, time_evidence, with_clock
 
 
@@ -26,22 +26,22 @@ class TimeColumns(NamedTuple):
 
 def find_time_columns(schema: Schema, table: Table) -> TimeColumns:
     """Return the columns of a trained model's time in a later table, which may have split the time or joined it."""
-    present = set(map(fold, table.columns))
-    if schema.clock and {fold(schema.time), fold(schema.clock)} <= present:
+    present = set(map(normalise_name, table.columns))
+    if schema.clock and {normalise_name(schema.time), normalise_name(schema.clock)} <= present:
         return TimeColumns(schema.time, schema.clock)
     as_trained = TimeColumns(schema.time)
     if not schema.clock and schema.time not in schema.tolerance.with_hours:
         return as_trained
     others = {schema.label, schema.group, *(field.column for field in schema.fields)} - {schema.time}
-    taken = set(map(fold, others))
-    spare = [name for name in table.columns if fold(name) not in taken]
+    taken = set(map(normalise_name, others))
+    spare = [name for name in table.columns if normalise_name(name) not in taken]
     candidates = {*proposed_by_name(spare, "time"), *(n for tier in tiers_of(spare, "clock") for n in tier.columns)}
-    if all(fold(name) == fold(schema.time) for name in candidates):
+    if all(normalise_name(name) == normalise_name(schema.time) for name in candidates):
         return as_trained
-    candidates |= {name for name in spare if fold(name) == fold(schema.time)}
+    candidates |= {name for name in spare if normalise_name(name) == normalise_name(schema.time)}
     reserved = [name for name in table.columns if name not in candidates]
 
-    if fold(schema.time) in present:
+    if normalise_name(schema.time) in present:
         roles = Resolver(table, {"time": schema.time, "clock": None}, reserved=reserved)
         if clock := roles.find_clock():
             return TimeColumns(schema.time, clock)

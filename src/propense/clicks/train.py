@@ -7,9 +7,9 @@ from pathlib import Path
 
 from propense.clicks.accounts import accounts_of, log_accounts, log_columns
 from propense.clicks.batch import train_in_memory
-from propense.clicks.distributed import HeldRows, can_learn_together, train_together
-from propense.clicks.health import Study, study
-from propense.clicks.infer_schema import Opened, sample_of, with_revisions
+from propense.clicks.distributed import DistributedRows, can_train_distributed, train_distributed
+from propense.clicks.health import CheckedRows, check_rows
+from propense.clicks.infer_schema import LabelledTable, sample_of, with_revisions
 from propense.clicks.reading import (
     CHUNK_ROWS,
     Impressions,
@@ -20,7 +20,7 @@ from propense.clicks.reading import (
     peek,
     read_sides,
 )
-from propense.clicks.state import Fitted
+from propense.clicks.state import ClickState
 from propense.clicks.stream import can_stream, train_online, untrained
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -28,24 +28,24 @@ from propense.core.progress import inform, without_repeats
 from propense.io.account import InputAccount
 from propense.io.sources import Source
 from propense.io.table import Table
-from propense.io.values.parse_options import Notation
-from propense.training.config import Learner
+from propense.io.values.parse_options import ParseOptions
+from propense.training.config import LearnerConfig
 
 _CHECKED_ROWS = 100_000
 
 
 @without_repeats()
 def train(
-    opened: Opened,
-    learner: Learner,
+    opened: LabelledTable,
+    learner: LearnerConfig,
     keep_negatives: float,
     max_rows: int,
     executor: Executor,
     checkpoints: Path | None = None,
-) -> Fitted:
+) -> ClickState:
     """Up to `max_rows` are learned in memory. More are streamed, or sampled for learners that cannot stream."""
 
-    def attempt(opened: Opened) -> Fitted:
+    def attempt(opened: LabelledTable) -> ClickState:
         if executor.is_cluster:
             model = _on_cluster(opened, learner, keep_negatives, max_rows, checkpoints, executor)
         else:
@@ -56,8 +56,8 @@ def train(
 
 
 def _on_one_machine(
-    opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, executor: Executor
-) -> Fitted:
+    opened: LabelledTable, learner: LearnerConfig, keep_negatives: float, max_rows: int, executor: Executor
+) -> ClickState:
     schema, rows = opened.schema, opened.rows
     held, size = [], 0
     for chunk in rows:
@@ -82,16 +82,21 @@ def _on_one_machine(
 
 
 def _on_cluster(
-    opened: Opened, learner: Learner, keep_negatives: float, max_rows: int, checkpoints: Path | None, executor: Executor
-) -> Fitted:
+    opened: LabelledTable,
+    learner: LearnerConfig,
+    keep_negatives: float,
+    max_rows: int,
+    checkpoints: Path | None,
+    executor: Executor,
+) -> ClickState:
     if learner.solver == "online":
         raise InputError("The online solver takes one pass in order, on one machine. Leave out --cluster.")
     log_columns(opened.reader, opened.kinds)
-    held = HeldRows(opened.reader, executor, opened.kinds)
-    if can_learn_together(learner):
+    held = DistributedRows(opened.reader, executor, opened.kinds)
+    if can_train_distributed(learner):
         some, accounts = held.sample(_CHECKED_ROWS, learner.seed), _accounted(opened)
         checked = _checked(opened, some, "A sample of " * (len(some) < held.rows), learner)
-        model = train_together(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
+        model = train_distributed(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
         return replace(model, accounts=accounts)
     sample = held.sample(max_rows, learner.seed)
     inform(
@@ -102,13 +107,13 @@ def _on_cluster(
 
 
 def _from_sample(
-    opened: Opened,
+    opened: LabelledTable,
     sample: Impressions,
     whole: tuple[int, int],
-    learner: Learner,
+    learner: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
-) -> Fitted:
+) -> ClickState:
     seen, clicks = whole
     accounts = _accounted(opened, {"beyond the sample that --max-rows allows": seen - len(sample)})
     checked = _checked(opened, sample, "A sample of " * (len(sample) < seen), learner)
@@ -117,7 +122,9 @@ def _from_sample(
 
 
 @without_repeats()
-def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: Notation, executor: Executor) -> Fitted:
+def resume(
+    model: ClickState, table: Table, sides: Mapping[int, Source], notation: ParseOptions, executor: Executor
+) -> ClickState:
     """Go on with new rows and new IDs, under the model's own columns and settings."""
     if not model.has_state:
         raise InputError(
@@ -126,11 +133,11 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
         )
     side_tables = read_sides(model.schema, sides)
 
-    def learn(table: Table, overlap: Overlap | None) -> Fitted:
+    def learn(table: Table, overlap: Overlap | None) -> ClickState:
         reader = Reader(table, model.schema, side_tables, notation, overlap=overlap)
         head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
         first = next(rows := reader.labelled(batches, executor))
-        opened = Opened(model.schema, reader.with_time(head).frame, rows, reader)
+        opened = LabelledTable(model.schema, reader.with_time(head).frame, rows, reader)
         log_columns(reader)
         checked = _checked(opened, first, "The first ", model.learner)
         resumed = train_online(chain([first], rows), model, checked, executor)
@@ -139,15 +146,15 @@ def resume(model: Fitted, table: Table, sides: Mapping[int, Source], notation: N
     return on_one_copy(table, learn)
 
 
-def _accounted(opened: Opened, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
+def _accounted(opened: LabelledTable, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
     """Print and return the accounts of a table that has been read. Lines that were printed ahead are not repeated."""
     accounts = accounts_of(opened.reader, opened.kinds, unused_rows=unused_rows)
     log_accounts(accounts)
     return accounts
 
 
-def _checked(opened: Opened, rows: Impressions, scope: str, learner: Learner) -> Study:
-    checked = study(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed, opened.leaks)
+def _checked(opened: LabelledTable, rows: Impressions, scope: str, learner: LearnerConfig) -> CheckedRows:
+    checked = check_rows(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed, opened.leaks)
     checked.health.enforce()
     return checked
 

@@ -14,7 +14,7 @@ from distributed import Client, Future, get_worker, secede, wait
 from polars.exceptions import PanicException
 
 from propense.cluster.checkpoints import Checkpoints
-from propense.core.communicator import Team
+from propense.core.communicator import Communicator
 from propense.core.executor import Executor
 from propense.core.progress import note, step
 
@@ -41,18 +41,18 @@ class Mailbox:
         self.queues[sender].put(message)
 
 
-class _Member(Team):
+class _Member(Communicator):
     def __init__(self, attempt: str, member: int, boxes: Sequence[Any], checkpoints: Path | None) -> None:
-        self.size, self.member, self._boxes = len(boxes), member, boxes
+        self.size, self.rank, self._boxes = len(boxes), member, boxes
         self._own, self._solve = _BOXES[attempt, member], 0
         self._task = get_worker().state.tasks[get_worker().get_current_task()]
         self._checkpoints = checkpoints and Checkpoints(checkpoints, self)
 
-    def exchange(self, messages: Sequence[Value]) -> list[Value]:
-        others = [(box, messages[at]) for at, box in enumerate(self._boxes) if at != self.member]
-        sent = [box.post(self.member, message) for box, message in others]
+    def alltoall(self, messages: Sequence[Value]) -> list[Value]:
+        others = [(box, messages[at]) for at, box in enumerate(self._boxes) if at != self.rank]
+        sent = [box.post(self.rank, message) for box, message in others]
         received = [
-            messages[at] if at == self.member else self._awaited(self._own.queues[at].get) for at in range(self.size)
+            messages[at] if at == self.rank else self._awaited(self._own.queues[at].get) for at in range(self.size)
         ]
         for own in sent:
             self._awaited(own.result)
@@ -69,11 +69,11 @@ class _Member(Team):
         if self._own.is_closed or self._task.state == "cancelled":
             raise _CancelledError
 
-    def recall(self, kind: type[Value]) -> Value | None:
+    def load_checkpoint(self, kind: type[Value]) -> Value | None:
         self._solve += 1
         return self._checkpoints.read(self._solve, kind) if self._checkpoints else None
 
-    def remember(self, state: Any, *, is_final: bool) -> None:
+    def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
         self._own.progress = f"Fit {self._solve} on the cluster: iteration {state.course.last.iterations}"
         self._end_if_cancelled()
         if self._checkpoints:
@@ -89,14 +89,14 @@ def call(function: Callable[..., Value], *arguments: Any) -> Value:
 
 
 def _take_part(
-    function: Callable[[Any, Team, Executor], Value], share: Any, attempt: str, member: int, boxes: Sequence[Any],
+    function: Callable[[Any, Communicator, Executor], Value], share: Any, attempt: str, member: int, boxes: Sequence[Any],
     checkpoints: Path | None,
 ) -> Value:  # fmt: skip
     secede()  # After a loss, a worker may have more members than threads.
     return call(function, share, _Member(attempt, member, boxes, checkpoints), Executor(get_worker().state.nthreads))
 
 
-def run_team(client: Client, function: Future, shares: Sequence[Any], checkpoints: Path | None) -> list[Any]:
+def run_collective(client: Client, function: Future, shares: Sequence[Any], checkpoints: Path | None) -> list[Any]:
     """When a worker is lost, all go on from the last checkpoint, with the same shares on the workers there are."""
     for _ in range(_ATTEMPTS):
         client.wait_for_workers(1, _SECONDS_FOR_WORKERS)

@@ -14,8 +14,8 @@ import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 import propense
-from propense.cluster.communicator import call, run_team
-from propense.core.communicator import Team
+from propense.cluster.communicator import call, run_collective
+from propense.core.communicator import Communicator
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 
@@ -25,7 +25,7 @@ _SECONDS_FOR_WORKERS = 60
 
 
 @dataclass(frozen=True)
-class Cluster(Executor):
+class DaskExecutor(Executor):
     """What `hold` gives are Dask's futures. Items that are not held are worked on here, on `threads`."""
 
     client: Client = field(repr=False)
@@ -39,9 +39,9 @@ class Cluster(Executor):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """See `Executor`."""
         items = list(items)
-        return self.fetch(self.hold(function, items)) if _holds_futures(items) else super().map(function, items)
+        return self.fetch(self.persist(function, items)) if _holds_futures(items) else super().map(function, items)
 
-    def hold(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def persist(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """See `Executor`."""
         sent = self._sent(function)
         return [self.client.submit(call, sent, item, pure=False) for item in items]
@@ -57,11 +57,14 @@ class Cluster(Executor):
         """See `Executor`."""
         return [[self.client.submit(getitem, own, part) for own in held] for part in range(n_parts)]
 
-    def together(
-        self, function: Callable[[Item, Team, Executor], Result], shares: Sequence[Item], checkpoints: Path | None
+    def run_collective(
+        self,
+        function: Callable[[Item, Communicator, Executor], Result],
+        shares: Sequence[Item],
+        checkpoints: Path | None,
     ) -> list[Result]:
         """See `Executor`."""
-        return run_team(self.client, self._sent(function), shares, checkpoints)
+        return run_collective(self.client, self._sent(function), shares, checkpoints)
 
     def _sent(self, function: Callable[..., Any]) -> Future:
         """A task of its own, so that a model travels once to each worker, and again to one that replaces it."""
@@ -76,14 +79,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Future):
             return type(None), ()
-        return (Executor, (1,)) if isinstance(value, Cluster) else super().reducer_override(value)
+        return (Executor, (1,)) if isinstance(value, DaskExecutor) else super().reducer_override(value)
 
 
 def _holds_futures(items: Any) -> bool:
     return isinstance(items, Future) or (isinstance(items, list) and any(map(_holds_futures, items[:1])))
 
 
-def connect(cluster: Any, threads: int) -> Cluster:
+def connect(cluster: Any, threads: int) -> DaskExecutor:
     """From a client, which stays open; or from a scheduler's address, for as long as the executor lives."""
     try:
         client = Client(cluster, set_as_default=False) if isinstance(cluster, str) else cluster
@@ -91,7 +94,7 @@ def connect(cluster: Any, threads: int) -> Cluster:
         raise InputError(f"--cluster {cluster}: no Dask scheduler answers there ({error}).") from None
     if not isinstance(client, Client):
         raise InputError(f"cluster takes a scheduler's address or a Dask client, not {type(cluster).__name__}.")
-    executor = Cluster(threads, client)
+    executor = DaskExecutor(threads, client)
     if client is not cluster:
         weakref.finalize(executor, client.close)
     _check_workers(client)

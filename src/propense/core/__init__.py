@@ -1,0 +1,1 @@
+"""What everything stands on: the executor, the communicator, hashing, sparse matrices, compilation and errors."""

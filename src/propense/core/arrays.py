@@ -37,3 +37,8 @@ class GrowingArray:
             self._buffer[:used] = self.values
         self._buffer[used:needed] = values
         self.values = self._buffer[:needed]
+
+
+def signed_log(values: Floats) -> Floats:
+    """Return ``log(1 + |x|)`` with the sign of x."""
+    return np.copysign(np.log(np.abs(values) + 1), values)  # type: ignore[no-any-return]

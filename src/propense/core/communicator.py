@@ -14,31 +14,31 @@ from propense.core.compilation import kernel
 Value = TypeVar("Value")
 
 
-class Team:
-    """A subclass with more members says how they `exchange`, and where checkpoints go."""
+class Communicator:
+    """A subclass with more members says how they `alltoall`, and where checkpoints go."""
 
-    size, member = 1, 0
+    size, rank = 1, 0
 
-    def exchange(self, messages: Sequence[Value]) -> list[Value]:
+    def alltoall(self, messages: Sequence[Value]) -> list[Value]:
         """Give each member their message, and get theirs, in the members' order."""
         return list(messages)
 
-    def recall(self, kind: type[Value]) -> Value | None:
+    def load_checkpoint(self, kind: type[Value]) -> Value | None:
         """Begin the next solve. This is its last checkpoint, if an earlier attempt left one."""
         return None
 
-    def remember(self, state: Any, *, is_final: bool) -> None:
+    def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
         """Offer the solve's state as a checkpoint."""
 
-    def gather(self, value: Value) -> list[Value]:
+    def allgather(self, value: Value) -> list[Value]:
         """Everybody's."""
-        return self.exchange([value] * self.size)
+        return self.alltoall([value] * self.size)
 
-    def total(self, value: Any) -> Any:
+    def allreduce(self, value: Any) -> Any:
         """The sum of a number or a small array. Every member gets the same bits."""
-        return value if self.size == 1 else sum(self.gather(value))
+        return value if self.size == 1 else sum(self.allgather(value))
 
-    def nth(self, values: Array, places: Sequence[int]) -> Floats:
+    def order_statistics(self, values: Array, places: Sequence[int]) -> Floats:
         """What would stand at `places` if everybody's values were sorted together. Only counts are exchanged."""
         if self.size == 1:
             return np.partition(values, places)[list(places)].astype(np.float64)
@@ -48,7 +48,7 @@ class Team:
             own, key, before = keys, 0, 0
             for shift in 48, 32, 16, 0:
                 digits = (own >> shift & 0xFFFF).astype(np.int64)
-                ends = before + self.total(np.bincount(digits, minlength=1 << 16)).cumsum()
+                ends = before + self.allreduce(np.bincount(digits, minlength=1 << 16)).cumsum()
                 digit = int(np.searchsorted(ends, place, "right"))
                 own, key, before = own[digits == digit], key | digit << shift, ends[digit - 1] if digit else before
             found.append(key ^ (1 << 63) if key >> 63 else ~key & (2**64 - 1))
@@ -56,41 +56,47 @@ class Team:
 
     def quantiles(self, values: Array, shares: Sequence[float]) -> Floats:
         """Each is one of the values, the lower of two. With no values they are 0."""
-        last = self.total(len(values)) - 1
-        return self.nth(values, [int(share * last) for share in shares]) if last >= 0 else np.zeros(len(shares))
+        last = self.allreduce(len(values)) - 1
+        return (
+            self.order_statistics(values, [int(share * last) for share in shares])
+            if last >= 0
+            else np.zeros(len(shares))
+        )
 
 
-ALONE = Team()
+SINGLE_PROCESS = Communicator()
 
 
-class Routes:
+class ShardRouter:
     """Between the distinct `keys` that this member uses and their owners. Only their rows of a table ever travel."""
 
-    def __init__(self, team: Team, keys: Ints) -> None:
-        self.team, self.owned, self.used = team, keys, keys
+    def __init__(self, team: Communicator, keys: Ints) -> None:
+        self.communicator, self.owned, self.used = team, keys, keys
         if team.size > 1:
             owners = (keys >> 2) % team.size
             self._used = [np.flatnonzero(owners == member) for member in range(team.size)]
-            asked = team.exchange([keys[own] for own in self._used])
+            asked = team.alltoall([keys[own] for own in self._used])
             self.owned = np.unique(np.concatenate(asked))
             self._asked = [np.searchsorted(self.owned, own) for own in asked]
 
     def pull(self, owned: Array) -> Array:
         """From a row for each owned key to a row for each used one."""
-        return owned if self.team.size == 1 else self._carried(owned, self._asked, self._used, len(self.used))
+        return owned if self.communicator.size == 1 else self._carried(owned, self._asked, self._used, len(self.used))
 
     def push(self, used: Array) -> Array:
         """From a row for each used key to, for each owned one, the sum of everybody's."""
-        return used if self.team.size == 1 else self._carried(used, self._used, self._asked, len(self.owned))
+        return used if self.communicator.size == 1 else self._carried(used, self._used, self._asked, len(self.owned))
 
     def merged(self, used: Array) -> Array:
         """For each used key, the sum of everybody's."""
         return self.pull(self.push(used))
 
     def _carried(self, table: Array, sent: Sequence[Ints], received: Sequence[Ints], n_rows: int) -> Array:
-        out, member = np.zeros((n_rows, *table.shape[1:]), table.dtype), self.team.member
+        out, member = np.zeros((n_rows, *table.shape[1:]), table.dtype), self.communicator.rank
         width = int(np.prod(table.shape[1:]))
-        parts = self.team.exchange([table if at == member else table.take(own, axis=0) for at, own in enumerate(sent)])
+        parts = self.communicator.alltoall(
+            [table if at == member else table.take(own, axis=0) for at, own in enumerate(sent)]
+        )
         for at, part in enumerate(parts):
             sources = sent[at] if at == member else np.arange(len(part))
             _add_rows(out.reshape(-1, width), received[at], part.reshape(-1, width), sources)

@@ -10,70 +10,72 @@ from typing import TypeVar
 import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
-from propense.core.communicator import ALONE, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.executor import Executor
 from propense.core.simd import lanes
-from propense.core.sparse import Block, aligned, multiply, side_by_side, spread_out
+from propense.core.sparse import CsrMatrix, aligned, multiply, side_by_side, spread_out
 
 Result = TypeVar("Result")
 Change = Callable[[Floats], Floats]
 """Of each value. It leaves 1 as it is."""
 
 _TASK_ENTRIES, _STRETCH_ROWS = 100_000, 40_000
-_NO_ROWS = Block.empty(0)
+_NO_ROWS = CsrMatrix.empty(0)
 
 
 @dataclass(frozen=True)
-class Design:
-    """A column ``n_features + s`` of `own` stands for all the entries of row ``s`` of `shared`.
+class DesignMatrix:
+    """A column ``n_features + s`` of `per_row` stands for all the entries of row ``s`` of `shared`.
 
     That is the common-feature trick of Gai et al. (2017): a user's features are multiplied once, forward
     and backward, however many rows the user has. Each row ends in `n_links` such columns.
     """
 
-    own: Block
+    per_row: CsrMatrix
     n_features: int
-    shared: Block = _NO_ROWS
+    shared: CsrMatrix = _NO_ROWS
     n_links: int = 0
 
     @classmethod
-    def linked(cls, own: Block, n_features: int, sides: Sequence[tuple[Block, Ints]]) -> "Design":
+    def linked(cls, own: CsrMatrix, n_features: int, sides: Sequence[tuple[CsrMatrix, Ints]]) -> "DesignMatrix":
         """Row ``r`` has its own entries and, for each side ``(block, index)``, those of ``block[index[r]]``."""
         if not sides:
             return cls(own, n_features)
         blocks = [block for block, _ in sides]
         firsts = np.cumsum([n_features, *(block.n_rows for block in blocks)])
         links = np.column_stack([index + first for (_, index), first in zip(sides, firsts, strict=False)])
-        return cls(side_by_side([own, Block.of_fields(links)]), n_features, Block.stacked(blocks), len(sides))
+        return cls(side_by_side([own, CsrMatrix.of_fields(links)]), n_features, CsrMatrix.stacked(blocks), len(sides))
 
     @property
-    def team(self) -> Team:
+    def communicator(self) -> Communicator:
         """Whose rows together are all the rows."""
-        return ALONE
+        return SINGLE_PROCESS
 
     def __len__(self) -> int:
-        return self.own.n_rows
+        return self.per_row.n_rows
 
-    def take(self, rows: Ints) -> "Design":
+    def take(self, rows: Ints) -> "DesignMatrix":
         """The given rows."""
-        return Design(self.own.take(rows), self.n_features, self.shared, self.n_links)
+        return DesignMatrix(self.per_row.take(rows), self.n_features, self.shared, self.n_links)
 
-    def unlinked(self) -> tuple[Block, list[tuple[Block, Ints]]]:
+    def unlinked(self) -> tuple[CsrMatrix, list[tuple[CsrMatrix, Ints]]]:
         """The reverse of `linked`."""
         if not self.n_links:
-            return self.own, []
-        keep = self.own.columns < self.n_features
-        links = self.own.columns[~keep].reshape(-1, self.n_links) - self.n_features
-        return self.own.where(keep), [(self.shared, index) for index in links.T]
+            return self.per_row, []
+        keep = self.per_row.columns < self.n_features
+        links = self.per_row.columns[~keep].reshape(-1, self.n_links) - self.n_features
+        return self.per_row.where(keep), [(self.shared, index) for index in links.T]
 
-    def only(self, kept: Bools) -> "Design":
+    def only(self, kept: Bools) -> "DesignMatrix":
         """Of some features, numbered anew."""
         is_kept = np.append(kept, np.ones(self.shared.n_rows, bool))
         numbers = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)
-        own, shared = (block._replace(columns=numbers[block.columns]) for block in (self.own, self.shared))
-        return Design(own.where(own.columns >= 0), int(kept.sum()), shared.where(shared.columns >= 0), self.n_links)
+        own, shared = (block._replace(columns=numbers[block.columns]) for block in (self.per_row, self.shared))
+        return DesignMatrix(
+            own.where(own.columns >= 0), int(kept.sum()), shared.where(shared.columns >= 0), self.n_links
+        )
 
-    def joined(self) -> Block:
+    def joined(self) -> CsrMatrix:
         """Every row with its shared entries written out."""
         own, sides = self.unlinked()
         return side_by_side([own, *(block.take(index) for block, index in sides)])
@@ -102,10 +104,10 @@ class Design:
             executor.map(call, _products(self.shared, 0, table, shared))
 
         def run(rows: slice) -> Result:
-            multiply(self.own, rows.start, table, self.n_links, shared, lanes(width), False, out[rows])
+            multiply(self.per_row, rows.start, table, self.n_links, shared, lanes(width), False, out[rows])
             return then(rows, out[rows])
 
-        return out, executor.map(run, _runs(self.own, 0, len(self)))
+        return out, executor.map(run, _runs(self.per_row, 0, len(self)))
 
     def times(self, table: Floats, executor: Executor, width: int | None = None) -> Floats:
         """``X @ table``, ``(n_rows, width)``."""
@@ -131,24 +133,26 @@ class Design:
         return self.backward(np.ascontiguousarray(weights[:, None]), executor, change=change)[:, 0]
 
     @cached_property
-    def squared(self) -> "Design":
+    def squared(self) -> "DesignMatrix":
         """With every value squared."""
-        return Design(_changed(self.own, np.square), self.n_features, _changed(self.shared, np.square), self.n_links)
+        return DesignMatrix(
+            _changed(self.per_row, np.square), self.n_features, _changed(self.shared, np.square), self.n_links
+        )
 
     @cached_property
-    def _transposed(self) -> tuple[dict[int, Block], Block]:
+    def _transposed(self) -> tuple[dict[int, CsrMatrix], CsrMatrix]:
         """Stretches of rows by their first, short enough for their part of a backward pass to stay in the cache."""
         n_columns = self.n_features + self.shared.n_rows
         length = max(_STRETCH_ROWS, n_columns // 4)  # Each stretch costs a visit to every column.
         firsts = range(0, len(self) or 1, length)
-        stretches = {first: self.own.stretch(first, first + length).transposed(n_columns) for first in firsts}
+        stretches = {first: self.per_row.stretch(first, first + length).transposed(n_columns) for first in firsts}
         return stretches, self.shared.transposed(self.n_features)
 
     @property
     def nbytes(self) -> int:
         """The memory that a batch solver needs for the rows."""
         stretches, shared = self._transposed
-        return sum(block.nbytes for block in (self.own, self.shared, *stretches.values(), shared))
+        return sum(block.nbytes for block in (self.per_row, self.shared, *stretches.values(), shared))
 
 
 def presence(values: Floats) -> Floats:
@@ -156,11 +160,11 @@ def presence(values: Floats) -> Floats:
     return (values != 0).astype(np.float32)  # type: ignore[no-any-return]
 
 
-def _changed(block: Block, change: Change | None) -> Block:
+def _changed(block: CsrMatrix, change: Change | None) -> CsrMatrix:
     return block._replace(values=change(block.values)) if change and len(block.values) else block
 
 
-def _runs(block: Block, first: int, n_rows: int) -> list[slice]:
+def _runs(block: CsrMatrix, first: int, n_rows: int) -> list[slice]:
     """Runs of about equal work. They depend on the data alone, never on the number of threads."""
     if len(block.columns) <= _TASK_ENTRIES:
         return [slice(0, n_rows)] if n_rows else []
@@ -169,7 +173,9 @@ def _runs(block: Block, first: int, n_rows: int) -> list[slice]:
     return [slice(start, end) for start, end in pairwise([0, *cuts.tolist(), n_rows]) if end > start]
 
 
-def _products(block: Block, first: int, table: Floats, out: Floats, *, add: bool = False) -> list[Callable[[], None]]:
+def _products(
+    block: CsrMatrix, first: int, table: Floats, out: Floats, *, add: bool = False
+) -> list[Callable[[], None]]:
     """The pieces of one product, which may run side by side."""
     width, runs = lanes(out.shape[1]), _runs(block, first, len(out))
     return [partial(multiply, block, first + rows.start, table, 0, table, width, add, out[rows]) for rows in runs]

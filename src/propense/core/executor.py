@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from propense.core.communicator import ALONE, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.errors import InputError
 
 Item = TypeVar("Item")
@@ -103,7 +103,7 @@ class Executor:
         """The processes that share the work."""
         return 1
 
-    def hold(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def persist(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Like `map`, but the results stay where they were computed. Only this executor can look inside them."""
         return self.map(function, items)
 
@@ -115,11 +115,14 @@ class Executor:
         """From lists of `n_parts` things each, to each part's things."""
         return [[own[part] for own in held] for part in range(n_parts)]
 
-    def together(
-        self, function: Callable[[Item, Team, "Executor"], Result], shares: Sequence[Item], checkpoints: Path | None
+    def run_collective(
+        self,
+        function: Callable[[Item, Communicator, "Executor"], Result],
+        shares: Sequence[Item],
+        checkpoints: Path | None,
     ) -> list[Result]:
         """Run a team, with a share for each of the `workers`."""
-        return [function(share, ALONE, self) for share in shares]
+        return [function(share, SINGLE_PROCESS, self) for share in shares]
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, but holds only a few items and results at a time."""
@@ -137,13 +140,13 @@ class Executor:
 
 
 @dataclass(frozen=True)
-class Sharing(Executor):
+class SplitExecutor(Executor):
     """For work that every member of a team would otherwise repeat. Each does a part, and all get every result."""
 
-    team: Team
+    communicator: Communicator
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """See `Executor`."""
-        items, size = list(items), self.team.size
-        parts = self.team.gather(super().map(function, items[self.team.member :: size]))
+        items, size = list(items), self.communicator.size
+        parts = self.communicator.allgather(super().map(function, items[self.communicator.rank :: size]))
         return [parts[at % size][at // size] for at in range(len(items))]

@@ -274,7 +274,7 @@ def _rehash(old: Array, new: Array) -> Array:
 
 
 @kernel
-def lots(hashes: Array, seed: int) -> Floats:
+def hash_uniform(hashes: Array, seed: int) -> Floats:
     """A number from 0 up to 1 for each hash: uniform, and as good as independent between seeds."""
     salt = _mix(np.uint64(seed + 1))
     out = np.empty(len(hashes))

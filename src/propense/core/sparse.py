@@ -10,12 +10,12 @@ from propense.core.compilation import bare_kernel, kernel, prefetch
 from propense.core.simd import Lanes, load, store, zeros
 
 ONES = np.empty(0, np.float32)
-"""As `Block.values`: every value is 1."""
+"""As `CsrMatrix.values`: every value is 1."""
 
 _AHEAD = 24
 
 
-class Block(NamedTuple):
+class CsrMatrix(NamedTuple):
     """Compressed sparse rows: row ``r`` has the entries from ``starts[r]`` up to ``starts[r + 1]``."""
 
     starts: Ints
@@ -23,19 +23,19 @@ class Block(NamedTuple):
     values: Floats
 
     @classmethod
-    def of_fields(cls, columns: Ints, values: Floats = ONES) -> "Block":
+    def of_fields(cls, columns: Ints, values: Floats = ONES) -> "CsrMatrix":
         """Rows of equally many entries, from ``(n_rows, n_fields)``."""
         starts = np.arange(len(columns) + 1) * columns.shape[1]
         return cls(starts, np.ascontiguousarray(columns, np.int32).ravel(), values.ravel())
 
     @classmethod
-    def of_dense(cls, x: Floats) -> "Block":
+    def of_dense(cls, x: Floats) -> "CsrMatrix":
         """The non-zero values of ``(n_rows, n_columns)``."""
         rows, columns = np.nonzero(x)
         return cls(np.searchsorted(rows, np.arange(len(x) + 1)), columns.astype(np.int32), x[rows, columns])
 
     @classmethod
-    def stacked(cls, blocks: Sequence["Block"]) -> "Block":
+    def stacked(cls, blocks: Sequence["CsrMatrix"]) -> "CsrMatrix":
         """The rows of all `blocks`."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
         values = ONES
@@ -54,7 +54,7 @@ class Block(NamedTuple):
         return sum(array.nbytes for array in self)
 
     @classmethod
-    def empty(cls, n_rows: int) -> "Block":
+    def empty(cls, n_rows: int) -> "CsrMatrix":
         """Rows without entries."""
         return cls(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), ONES)
 
@@ -72,30 +72,30 @@ class Block(NamedTuple):
             and ((self.columns >= 0) & (self.columns < n_columns)).all()
         )
 
-    def where(self, keep: Bools) -> "Block":
+    def where(self, keep: Bools) -> "CsrMatrix":
         """Only some entries."""
-        return Block(
+        return CsrMatrix(
             kept_starts(self.starts, keep), self.columns[keep], self.values[keep] if len(self.values) else self.values
         )
 
-    def moved(self, offset: int) -> "Block":
+    def moved(self, offset: int) -> "CsrMatrix":
         """With every column higher by `offset`."""
         return self._replace(columns=self.columns + np.int32(offset))
 
-    def take(self, rows: Ints) -> "Block":
+    def take(self, rows: Ints) -> "CsrMatrix":
         """The given rows, in the given order."""
         starts, entries = entries_of(self.starts, rows)
-        return Block(starts, self.columns[entries], self.values[entries] if len(self.values) else self.values)
+        return CsrMatrix(starts, self.columns[entries], self.values[entries] if len(self.values) else self.values)
 
-    def stretch(self, first: int, end: int) -> "Block":
+    def stretch(self, first: int, end: int) -> "CsrMatrix":
         """The rows from `first` up to `end`, without copying their entries."""
         starts = self.starts[first : end + 1]
-        return Block(starts - starts[0], self.columns[starts[0] : starts[-1]], self.values[starts[0] : starts[-1]])
+        return CsrMatrix(starts - starts[0], self.columns[starts[0] : starts[-1]], self.values[starts[0] : starts[-1]])
 
-    def transposed(self, n_columns: int) -> "Block":
+    def transposed(self, n_columns: int) -> "CsrMatrix":
         """The columns as rows."""
         starts = np.zeros(n_columns + 2, np.int64)
-        out = Block(starts[:-1], np.empty_like(self.columns), np.empty_like(self.values))
+        out = CsrMatrix(starts[:-1], np.empty_like(self.columns), np.empty_like(self.values))
         _transpose(self, starts, out.columns, out.values)
         return out
 
@@ -118,13 +118,13 @@ def kept_starts(starts: Ints, keep: Bools) -> Ints:
     return out
 
 
-def side_by_side(blocks: Sequence[Block]) -> Block:
+def side_by_side(blocks: Sequence[CsrMatrix]) -> CsrMatrix:
     """Each row's entries of all `blocks`, which number their columns alike."""
     if len(blocks) == 1:
         return blocks[0]
     starts = np.sum([block.starts for block in blocks], axis=0)
     valued = [block.values.dtype for block in blocks if len(block.values)]
-    out = Block(starts, np.empty(starts[-1], np.int32), np.ones(starts[-1], valued[0]) if valued else ONES)
+    out = CsrMatrix(starts, np.empty(starts[-1], np.int32), np.ones(starts[-1], valued[0]) if valued else ONES)
     cursors = starts[:-1].copy()
     for block in blocks:
         _append(block, cursors, out.columns, out.values)
@@ -132,7 +132,7 @@ def side_by_side(blocks: Sequence[Block]) -> Block:
 
 
 @kernel
-def _append(block: Block, cursors: Ints, out_columns: Ints, out_values: Floats) -> None:
+def _append(block: CsrMatrix, cursors: Ints, out_columns: Ints, out_values: Floats) -> None:
     starts, columns, values = block
     for row in range(len(cursors)):
         for entry in range(starts[row], starts[row + 1]):
@@ -143,7 +143,7 @@ def _append(block: Block, cursors: Ints, out_columns: Ints, out_values: Floats) 
 
 
 @kernel
-def _transpose(block: Block, out_starts: Ints, out_columns: Ints, out_values: Floats) -> None:
+def _transpose(block: CsrMatrix, out_starts: Ints, out_columns: Ints, out_values: Floats) -> None:
     starts, columns, values = block
     for column in columns:
         out_starts[column + 2] += 1
@@ -160,7 +160,7 @@ def _transpose(block: Block, out_starts: Ints, out_columns: Ints, out_values: Fl
 
 @bare_kernel
 def multiply(
-    block: Block, first: int, table: Floats, n_links: int, linked: Floats, width: Lanes, add: bool, out: Floats
+    block: CsrMatrix, first: int, table: Floats, n_links: int, linked: Floats, width: Lanes, add: bool, out: Floats
 ) -> None:
     """``out = block[first : first + len(out)] @ table``, or with `add`, ``out +=``.
 
@@ -184,7 +184,7 @@ def multiply(
 
 
 @kernel
-def spread_out(block: Block, place_of_column: Ints, out: Floats) -> None:
+def spread_out(block: CsrMatrix, place_of_column: Ints, out: Floats) -> None:
     """Add the entries to ``out[place_of_column[column], row]``, but for places below 0."""
     starts, columns, values = block
     for row in range(len(starts) - 1):

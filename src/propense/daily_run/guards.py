@@ -4,7 +4,7 @@ import polars as pl
 
 from propense.core.progress import counted
 from propense.health.guards import BrokenExportError, check_volume
-from propense.health.period import Volume
+from propense.health.period import DailyVolume
 from propense.io.values.days import to_date
 
 RECENT_DAYS = 28
@@ -15,7 +15,7 @@ _LEAST_KEPT_OF_A_DAY = 0.9
 """Filters for bots and duplicates may thin a day of impressions afterwards, but not below this share."""
 
 
-def check_past(volume: Volume, day: int, rows_then: int) -> None:
+def check_past(volume: DailyVolume, day: int, rows_then: int) -> None:
     """Refuse a log that has lost most of the recent rows that the run of `day` saw."""
     rows = volume.between(day + 1 - RECENT_DAYS, day)
     if 2 * rows < rows_then:
@@ -25,7 +25,7 @@ def check_past(volume: Volume, day: int, rows_then: int) -> None:
         )
 
 
-def fortnights(volume: Volume, first_day: int, day: int) -> list[int]:
+def fortnights(volume: DailyVolume, first_day: int, day: int) -> list[int]:
     """Return the rows of each whole fortnight up to a week before `day`, the latest first."""
     return [volume.between(last - 13, last) for last in range(day - 7, first_day + 12, -14)[:_MOST_FORTNIGHTS]]
 
@@ -42,13 +42,13 @@ def check_history(now: list[int], then: list[int], day: int, may_drop: float) ->
         raise BrokenExportError(f"The log starts about {2 * dropped} weeks later than at the previous run.")
 
 
-def check_trickle(volume: Volume, end: int) -> None:
+def check_trickle(volume: DailyVolume, end: int) -> None:
     """Refuse rows that go on thinly after the log's `end`. They pass for strays, but may be all that still arrives."""
     if len(after := volume.days[(volume.days > end) & (volume.days <= end + RECENT_DAYS)]) >= 3:
         check_volume(volume, end, int(after[-1]))
 
 
-def check_day_kept(volume: Volume, day: int, rows_then: int) -> None:
+def check_day_kept(volume: DailyVolume, day: int, rows_then: int) -> None:
     """Refuse a table that has lost impressions of a day that was scored."""
     if (rows := volume.between(day, day)) < _LEAST_KEPT_OF_A_DAY * rows_then - _MOST_DELETED:
         raise BrokenExportError(

@@ -8,9 +8,9 @@ import polars as pl
 from propense.core.arrays import Floats
 from propense.daily_run.journal import DayRecord
 from propense.health import features
-from propense.metrics.evaluation import Grades
+from propense.metrics.evaluation import Metrics
 from propense.metrics.losses import logit
-from propense.metrics.scorecard import Decision, Scorecard
+from propense.metrics.scorecard import DecisionThreshold, Scorecard
 
 _MEASURES = "observed", "log_loss", "brier", "auc", "calibration_error"
 _JUDGED_DAYS, _FEWEST_JUDGED_DAYS = 7, 3
@@ -28,11 +28,11 @@ def note_drift(record: DayRecord, reference: pl.DataFrame | None, today: pl.Data
 def grades_of(y: Floats, p: Floats) -> dict[str, float | None]:
     """Over every row, with None for what is undefined."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        found = Scorecard(y, logit(p), np.zeros(len(y), np.int64), 0.5, Decision()).measure(np.ones(1))
+        found = Scorecard(y, logit(p), np.zeros(len(y), np.int64), 0.5, DecisionThreshold()).measure(np.ones(1))
     return {name: float(found[name]) if np.isfinite(found[name]) else None for name in _MEASURES}
 
 
-def has_slipped(records: Sequence[DayRecord], test: Grades | None) -> bool:
+def has_slipped(records: Sequence[DayRecord], test: Metrics | None) -> bool:
     """Whether the latest graded days are off level, or worse than the test against knowing only their rates."""
     graded = [own.grades for own in records if 0 < (own.grades.get("observed") or 0) < 1][-_JUDGED_DAYS:]
     if len(graded) < _FEWEST_JUDGED_DAYS or not (test and 0 < test.observed.value < 1):

@@ -8,20 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from propense.activity.api import train_activity
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.clicks.api import train_clicks
 from propense.core.errors import InputError
 from propense.daily_run.journal import Journal
 from propense.daily_run.step import OWN_OPTIONS
 from propense.io.databases import Address, is_address
 from propense.io.sources import is_path
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.task.arguments import checked_max_rows, names, plain, to_learner
 
 _KNOWN = {
-    "activity": {*inspect.signature(train_activity).parameters, *(own.name for own in fields(Layout)), *OWN_OPTIONS}
+    "activity": {
+        *inspect.signature(train_activity).parameters,
+        *(own.name for own in fields(EventColumns)),
+        *OWN_OPTIONS,
+    }
     - {"events", "layout", "previous", "window", "cluster"},
-    "clicks": {*inspect.signature(train_clicks).parameters, *(own.name for own in fields(Notation)), *OWN_OPTIONS}
+    "clicks": {*inspect.signature(train_clicks).parameters, *(own.name for own in fields(ParseOptions)), *OWN_OPTIONS}
     - {"table", "notation", "resume", "holdout", "cluster", "checkpoints"},
 }
 _PLACES = "users", "items", "out"

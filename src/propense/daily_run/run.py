@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from propense.activity.daily_step import ActivityRoutine
-from propense.clicks.daily_step import ClickRoutine
+from propense.activity.daily_step import ActivityDailyStep
+from propense.clicks.daily_step import ClickDailyStep
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, without_repeats
@@ -114,7 +114,7 @@ def daily(
         scored, regraded = list[DayRecord](), list[str]()
         try:
             if data is not None:
-                routine = (ClickRoutine if journal.task == "clicks" else ActivityRoutine)(
+                routine = (ClickDailyStep if journal.task == "clicks" else ActivityDailyStep)(
                     data, folder, journal, settled, executor
                 )
                 scored, regraded = routine.run(optional_day(as_of), force=force), routine.regraded

@@ -16,11 +16,11 @@ from propense.daily_run.folder import Folder
 from propense.daily_run.journal import Baseline, DayRecord, Journal
 from propense.daily_run.monitoring import has_slipped
 from propense.health.guards import BrokenExportError, check_end, check_scoring_day, check_volume
-from propense.health.period import Volume
+from propense.health.period import DailyVolume
 from propense.io.sources import Source
 from propense.io.values.days import to_date, to_day
 from propense.io.writers.output import Destination, write_table
-from propense.metrics.evaluation import Grades
+from propense.metrics.evaluation import Metrics
 from propense.task.loading import load
 
 OWN_OPTIONS = "retrain_every", "window", "out", "holdout"
@@ -38,10 +38,10 @@ def numbered(name: str) -> int:
     return to_day(name, "A day of the journal")
 
 
-class Routine(ABC):
+class DailyStep(ABC):
     """A missed day is done just as it would have been on its own morning, so no model sees its day's future."""
 
-    volume: Volume
+    volume: DailyVolume
     first_day: int
     last_day: int
     """The data's last complete day."""
@@ -183,7 +183,7 @@ class Routine(ABC):
         self.regraded += [record.day] * bool(record.grades)
         record.grades, record.graded_rows = grades, rows
 
-    def reason_to_retrain(self, day: int, test: Grades | None) -> str | None:
+    def reason_to_retrain(self, day: int, test: Metrics | None) -> str | None:
         """None, if there is none or a candidate has only just lost."""
         journal, age = self.journal, day - numbered(self.journal.fitted_on)
         if journal.is_outdated:

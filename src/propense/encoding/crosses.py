@@ -8,8 +8,8 @@ from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.executor import Executor
 from propense.core.hashing import Vocabulary, combine
-from propense.encoding.target_encoding import FOLDS, Feedback
-from propense.learners.dataset import Sample
+from propense.encoding.target_encoding import FOLDS, TargetEncoder
+from propense.learners.dataset import Dataset
 from propense.learners.linear import fit_linear
 from propense.metrics.losses import sigmoid
 
@@ -60,8 +60,12 @@ def choose_crosses(
 def _single_column_log_odds(ids: Ints, y: Floats, folds: Ints, executor: Executor) -> Floats:
     numbers, firsts = Vocabulary().add(ids.T.ravel())
     rows = np.tile(np.arange(len(y)), ids.shape[1])
-    leans = Feedback.count(numbers, rows, y, len(firsts)).lean_out_of_fold(numbers, rows, y, folds).reshape(-1, len(y))
-    return fit_linear(Sample(leans, y=y, weights=np.ones(len(y))), 10.0, executor).log_odds(leans)
+    leans = (
+        TargetEncoder.count(numbers, rows, y, len(firsts))
+        .encode_out_of_fold(numbers, rows, y, folds)
+        .reshape(-1, len(y))
+    )
+    return fit_linear(Dataset(leans, y=y, weights=np.ones(len(y))), 10.0, executor).log_odds(leans)
 
 
 @kernel

@@ -12,26 +12,26 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.core.arrays import Array, Bools, Floats, Ints
-from propense.core.communicator import ALONE, Team
-from propense.core.design_matrix import Design
+from propense.core.communicator import SINGLE_PROCESS, Communicator
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
 from propense.core.hashing import combine_columns
-from propense.core.sparse import Block, side_by_side
+from propense.core.sparse import CsrMatrix, side_by_side
 from propense.encoding.crosses import choose_crosses
-from propense.encoding.fields import ID_KINDS, LIST_KINDS, OTHER, OWN, POSITION, Field
-from propense.encoding.index import Index, commonest
+from propense.encoding.fields import ID_KINDS, LIST_KINDS, MAIN, OTHER, POSITION, Field
+from propense.encoding.index import FeatureIndex, commonest
 from propense.encoding.layout import NO_COLUMNS, Features, TableLayout
 from propense.encoding.numbers import NumberColumns, NumberScale
-from propense.encoding.raw import Raw, salt
-from propense.encoding.target_encoding import Feedback, rows_in_own_group
-from propense.learners.dataset import Inputs
+from propense.encoding.raw import RawFeatures, salt
+from propense.encoding.target_encoding import TargetEncoder, rows_in_own_group
+from propense.learners.dataset import ModelInputs
 
 MOST_IDS = 500_000
 _DENSE_ITEMS = 128
 _LEAST_SIDE_COUNT = np.log1p(np.float32(50))
 
 
-class Counted(NamedTuple):
+class LabelFolds(NamedTuple):
     """The labels, folds and groups of the rows that an encoder was fitted on."""
 
     y: Floats
@@ -45,18 +45,18 @@ class _Table(NamedTuple):
     ids: Ints
     """ID fields, then the bins of number fields; in the own table, then the crosses."""
     numbers: Floats
-    lists: tuple[Block, ...]
+    lists: tuple[CsrMatrix, ...]
     rows: Ints | None
     """For a side table, which of its rows each impression has."""
 
     def of_rows(self, values: Array) -> Array:
         return values if self.rows is None else values[self.rows]
 
-    def list_rows(self, block: Block) -> Ints | None:
+    def list_rows(self, block: CsrMatrix) -> Ints | None:
         """Return which row of one of `lists` each impression has, or None if each has its own."""
         return self.rows if block.n_rows == len(self.ids) else np.zeros(len(self.ids), np.int64)
 
-    def of_list_rows(self, block: Block, values: Array) -> Array:
+    def of_list_rows(self, block: CsrMatrix, values: Array) -> Array:
         """Return each impression's value, from those of the rows of one of `lists`."""
         rows = self.list_rows(block)
         return values if rows is None else values[rows]
@@ -69,11 +69,11 @@ class Encoder:
     fields: tuple[Field, ...]
     scales: tuple[NumberScale, ...]
     crosses: tuple[tuple[int, ...], ...]
-    index: Index
-    feedback: Feedback | None
+    index: FeatureIndex
+    target_encoder: TargetEncoder | None
     dense_items: Ints
     """The numbers of the commonest list items, which trees get as columns."""
-    sparse_feedback: bool
+    sparse_target_encoding: bool
     first_sources: Ints
     """For each number that the index had when it was fitted, its place in `sources`."""
 
@@ -82,38 +82,38 @@ class Encoder:
             raise ValueError("the number fields and their scales differ in number")
 
     @classmethod
-    def hashing(cls, fields: tuple[Field, ...], raw: Raw, hash_bits: int) -> "Encoder":
+    def hashing(cls, fields: tuple[Field, ...], raw: RawFeatures, hash_bits: int) -> "Encoder":
         """For a stream, of which `raw` is the start. It has no vocabulary and no statistics."""
         numbers = [column for cells, _ in raw.tables() for column in cells.numbers.T]
         none = np.empty(0, np.int64)
-        index = Index(none, hash_bits, tuple(sorted({field.role for field in fields})) * bool(hash_bits))
+        index = FeatureIndex(none, hash_bits, tuple(sorted({field.role for field in fields})) * bool(hash_bits))
         return cls(fields, tuple(map(NumberScale.fit, numbers)), (), index, None, none, False, none)
 
     @classmethod
     def fit(
-        cls, fields: tuple[Field, ...], raw: Raw, counted: Counted, crosses: tuple[tuple[int, ...], ...],
-        hash_bits: int = 0, *, sparse_feedback: bool = False, most_ids: int = MOST_IDS, scaled_by: Raw | None = None,
-        team: Team = ALONE, also: Sequence[Raw] = (),
+        cls, fields: tuple[Field, ...], raw: RawFeatures, counted: LabelFolds, crosses: tuple[tuple[int, ...], ...],
+        hash_bits: int = 0, *, sparse_feedback: bool = False, most_ids: int = MOST_IDS, scaled_by: RawFeatures | None = None,
+        team: Communicator = SINGLE_PROCESS, also: Sequence[RawFeatures] = (),
     ) -> "Encoder":  # fmt: skip
         """With a vocabulary, unless `hash_bits` is given, and with statistics.
 
         Those are the whole team's, but each member keeps only the IDs of its own rows and of those it reads `also`.
         """
         encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
-        encoder = replace(encoder, crosses=crosses, sparse_feedback=sparse_feedback)
+        encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_feedback)
         tables, others = encoder._fingerprints(raw), [encoder._fingerprints(own) for own in also if team.size > 1]
         if not hash_bits:
             asked = [ids for own in others for ids in encoder._plain_and_crossed(own)]
             encoder = replace(
-                encoder, index=Index(commonest(encoder._plain_and_crossed(tables), asked, most_ids, team))
+                encoder, index=FeatureIndex(commonest(encoder._plain_and_crossed(tables), asked, most_ids, team))
             )
         tables = encoder._numbered(tables)
-        feedback = Feedback.of_team(_occurrences(tables, len(raw)), counted.y, encoder.index, team)
+        feedback = TargetEncoder.allreduced(_occurrences(tables, len(raw)), counted.y, encoder.index, team)
         items = np.unique(np.concatenate([[-1], *(block.columns for table in tables for block in table.lists)]))[1:]
         items = items[np.argsort(-feedback.shown[items], kind="stable")[:_DENSE_ITEMS]]
         return replace(
             encoder,
-            feedback=feedback,
+            target_encoder=feedback,
             dense_items=items.astype(np.int64),
             first_sources=encoder._sources_in(tables, *map(encoder._numbered, others)),
         )
@@ -124,14 +124,14 @@ class Encoder:
 
     @classmethod
     def useful_crosses(
-        cls, fields: tuple[Field, ...], raw: Raw, counted: Counted, most: int, executor: Executor
+        cls, fields: tuple[Field, ...], raw: RawFeatures, counted: LabelFolds, most: int, executor: Executor
     ) -> tuple[tuple[int, ...], ...]:
         """Positions take no part, so that they can be held fixed."""
         encoder = cls.hashing(fields, raw, 0)
         usable = [at for at, field in enumerate(encoder._id_fields) if field.role != POSITION]
         return choose_crosses(_joined_ids(encoder._fingerprints(raw)), usable, counted.y, counted.folds, most, executor)
 
-    def with_ids(self, raw: Raw) -> "Encoder":
+    def with_ids(self, raw: RawFeatures) -> "Encoder":
         """With the new IDs of `raw` in the vocabulary. New combinations stay rare ones."""
         if self.index.hash_bits:
             return self
@@ -158,33 +158,35 @@ class Encoder:
         return np.array([len(own) > 1 for own in self.sources])[np.append(self.fixed_sources, self.first_sources)]  # type: ignore[no-any-return]
 
     @property
-    def feedback_features(self) -> Bools:
+    def target_encoded_features(self) -> Bools:
         """Which sparse features are feedback."""
         end = len(self.fixed_sources)
-        return np.isin(np.arange(self.n_features), np.arange(end - self.sparse_feedback * len(self._column_roles), end))
+        return np.isin(
+            np.arange(self.n_features), np.arange(end - self.sparse_target_encoding * len(self._column_roles), end)
+        )
 
     def is_unseen(self, fingerprints: Ints, is_learned: Bools | None = None) -> Bools:
         """Return which IDs training never had. A stream knows that by its learned features."""
         numbers = self.index.find(fingerprints)
-        if self.feedback is None and is_learned is not None:
+        if self.target_encoder is None and is_learned is not None:
             return ~is_learned[numbers + len(self.fixed_sources)]
-        if self.feedback and self.index.hash_bits:
-            return self.feedback.shown[numbers] == 0  # type: ignore[no-any-return]
+        if self.target_encoder and self.index.hash_bits:
+            return self.target_encoder.shown[numbers] == 0  # type: ignore[no-any-return]
         return numbers < 0
 
     def encode(
-        self, raw: Raw, *, dense: bool, sparse: bool, counted: Counted | None = None,
+        self, raw: RawFeatures, *, dense: bool, sparse: bool, counted: LabelFolds | None = None,
         common: frozenset[str] = NO_COLUMNS, own_labels: Floats | None = None,
-    ) -> Inputs:  # fmt: skip
+    ) -> ModelInputs:  # fmt: skip
         """With `counted`, the rows are those of `fit`, and their statistics leave themselves out.
 
         For only some of those rows, `own_labels` does that more roughly. The `common` columns are equal in all rows,
         and so are stored and multiplied once. A list among them may come as one row.
         """
         tables = self._numbered(self._fingerprints(raw))
-        leans = self._leans(tables, len(raw), counted, own_labels) if dense or self.sparse_feedback else []
+        leans = self._leans(tables, len(raw), counted, own_labels) if dense or self.sparse_target_encoding else []
         counts = self._log_counts(tables, counted)
-        return Inputs(
+        return ModelInputs(
             self._dense(tables, leans, counts) if dense else None,
             self._sparse(tables, leans, counts, common) if sparse else None,
         )
@@ -199,7 +201,7 @@ class Encoder:
     def id_columns(self) -> list[tuple[Field, ...]]:
         """The field of each column of all tables' `ids`, or the fields that it combines."""
         singles: list[tuple[Field, ...]] = [(field,) for field in self._id_fields]
-        n_own = sum(field.table == OWN for field in self._id_fields)
+        n_own = sum(field.table == MAIN for field in self._id_fields)
         crosses = [tuple(self._id_fields[at] for at in cross) for cross in self.crosses]
         return singles[:n_own] + crosses + singles[n_own:]
 
@@ -208,7 +210,7 @@ class Encoder:
         """Where an ID can come from: `id_columns`, and then the lists."""
         return self.id_columns + [(field,) for field in self.fields if field.kind in LIST_KINDS]
 
-    def sources_of_numbers(self, raw: Raw) -> Ints:
+    def sources_of_numbers(self, raw: RawFeatures) -> Ints:
         """For each number of the index that training or `raw` has, its place in `sources`."""
         if len(self.first_sources) == len(self.index):
             return self.first_sources
@@ -236,8 +238,10 @@ class Encoder:
     @cached_property
     def fixed_sources(self) -> Ints:
         """For each sparse feature before those of the index, its place in `sources`."""
-        ids, counted = list(range(len(self.id_columns))), self.feedback is not None
-        places = ids * (not self.index.hash_bits) + ids * counted + self.number_sources + ids * self.sparse_feedback
+        ids, counted = list(range(len(self.id_columns))), self.target_encoder is not None
+        places = (
+            ids * (not self.index.hash_bits) + ids * counted + self.number_sources + ids * self.sparse_target_encoding
+        )
         return np.array(places, np.int32)
 
     @cached_property
@@ -245,12 +249,12 @@ class Encoder:
         """One for the own table and for each side table."""
         scales = dict(zip([field for field in self.fields if field.kind == "number"], self.scales, strict=True))
         n_columns, hashed = len(self._column_roles), bool(self.index.hash_bits)
-        first_count = n_columns * (not hashed) if self.feedback else None
-        place, number, layouts = 0, n_columns * ((not hashed) + (self.feedback is not None)), []
-        for table in sorted({OWN, *(field.table for field in self.fields)}):
+        first_count = n_columns * (not hashed) if self.target_encoder else None
+        place, number, layouts = 0, n_columns * ((not hashed) + (self.target_encoder is not None)), []
+        for table in sorted({MAIN, *(field.table for field in self.fields)}):
             numbers = [field for field in scales if field.table == table]
             n_singles = sum(field.table == table for field in self._id_fields)
-            width = n_singles + len(self.crosses) * (table == OWN)
+            width = n_singles + len(self.crosses) * (table == MAIN)
             columns = NumberColumns([scales[field] for field in numbers], list(map(salt, numbers)))
             features = Features(len(self.fixed_sources), place, number, first_count)
             layouts.append(TableLayout(self.id_columns[place : place + width], n_singles, columns, features))
@@ -267,7 +271,7 @@ class Encoder:
             [[*own, *[-1] * (most - len(own)), role] for own, role in zip(self.crosses, roles, strict=False)]
         )
 
-    def _fingerprints(self, raw: Raw) -> list[_Table]:
+    def _fingerprints(self, raw: RawFeatures) -> list[_Table]:
         tables = []
         for (cells, rows), layout in zip(raw.tables(), self._layouts, strict=True):
             ids, n_ids = cells.ids, cells.ids.shape[1]
@@ -288,17 +292,17 @@ class Encoder:
             for ids, numbers, lists, rows in tables
         ]
 
-    def _leans(self, tables: list[_Table], n_rows: int, counted: Counted | None, y: Floats | None) -> list[Floats]:
+    def _leans(self, tables: list[_Table], n_rows: int, counted: LabelFolds | None, y: Floats | None) -> list[Floats]:
         """For each row: the feedback of each ID column, and then the mean feedback of each list."""
-        assert self.feedback is not None
+        assert self.target_encoder is not None
         if counted is None and y is None:
-            return self._leans_of_new_rows(tables, self.feedback)
+            return self._leans_of_new_rows(tables, self.target_encoder)
         groups = list(_occurrences(tables, n_rows))
         numbers, rows = map(np.concatenate, zip(*groups, strict=True))
         leans = (
-            self.feedback.lean_out_of_fold(numbers, rows, counted.y, counted.folds)
+            self.target_encoder.encode_out_of_fold(numbers, rows, counted.y, counted.folds)
             if counted
-            else self.feedback.lean(numbers, None if y is None else y[rows])
+            else self.target_encoder.encode(numbers, None if y is None else y[rows])
         )
         parts = np.split(leans, np.cumsum([len(own) for own, _ in groups])[:-1])
         n_columns = len(self._column_roles)
@@ -309,22 +313,22 @@ class Encoder:
         return parts[:n_columns] + means
 
     @staticmethod
-    def _leans_of_new_rows(tables: list[_Table], feedback: Feedback) -> list[Floats]:
+    def _leans_of_new_rows(tables: list[_Table], feedback: TargetEncoder) -> list[Floats]:
         """No row leaves its own label out, so a list that many rows share is averaged once."""
-        leans = [column for table in tables for column in table.of_rows(feedback.lean(table.ids)).T]
+        leans = [column for table in tables for column in table.of_rows(feedback.encode(table.ids)).T]
         for table in tables:
             for block in table.lists:
-                sums = np.bincount(block.entry_rows, feedback.lean(block.columns), block.n_rows)
+                sums = np.bincount(block.entry_rows, feedback.encode(block.columns), block.n_rows)
                 leans.append(table.of_list_rows(block, sums / np.diff(block.starts).clip(1)))
         return leans
 
-    def _log_counts(self, tables: list[_Table], counted: Counted | None) -> list[Floats]:
+    def _log_counts(self, tables: list[_Table], counted: LabelFolds | None) -> list[Floats]:
         """For each table's IDs. A side table's row serves many groups and cannot leave one out, so it has a floor."""
-        if self.feedback is None:
+        if self.target_encoder is None:
             return [np.empty((len(table.ids), 0), np.float32) for table in tables]
         own = rows_in_own_group(tables[0].ids, counted.groups) if counted else None
-        sides = [np.maximum(self.feedback.log_shown(table.ids), _LEAST_SIDE_COUNT) for table in tables[1:]]
-        return [self.feedback.log_shown(tables[0].ids, own), *sides]
+        sides = [np.maximum(self.target_encoder.log_shown(table.ids), _LEAST_SIDE_COUNT) for table in tables[1:]]
+        return [self.target_encoder.log_shown(tables[0].ids, own), *sides]
 
     def _dense(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Floats:
         columns = list(leans)
@@ -335,22 +339,22 @@ class Encoder:
             items = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
             for table in tables:
                 for block in table.lists:
-                    values = Design(_known(block, 0), len(self.index)).dense(self.dense_items)
+                    values = DesignMatrix(_known(block, 0), len(self.index)).dense(self.dense_items)
                     items += table.of_list_rows(block, values.T).T
             columns += list(np.sign(items) if all(f.kind != "sparse" for f in self.fields) else items)
         return np.array(columns, np.float32)
 
     def _sparse(
         self, tables: list[_Table], leans: list[Floats], counts: list[Floats], common: frozenset[str]
-    ) -> Design:
+    ) -> DesignMatrix:
         n_columns, n_fixed, blocks = len(self._column_roles), len(self.fixed_sources), []
         for table, own_counts, layout in zip(tables, counts, self._layouts, strict=True):
             parts = [layout.rows(table.ids, table.numbers, own_counts, common if table.rows is None else NO_COLUMNS)]
             parts += [_known(block, n_fixed) for block in table.lists if block.n_rows == len(table.ids)]
-            if self.sparse_feedback and table.rows is None:
+            if self.sparse_target_encoding and table.rows is None:
                 values = np.column_stack(leans[:n_columns]).astype(np.float32)
                 parts.append(
-                    Block.of_fields(np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape), values)
+                    CsrMatrix.of_fields(np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape), values)
                 )
             blocks.append(side_by_side(parts))
         sides = [(block, table.rows) for block, table in zip(blocks, tables, strict=True) if table.rows is not None]
@@ -359,7 +363,7 @@ class Encoder:
             first = self._layouts[0].rows(own.ids[:1], own.numbers[:1], counts[0][:1], common, only_common=True)
             lists = [_known(block, n_fixed) for block in own.lists if block.n_rows != len(own.ids)]
             sides.append((side_by_side([first, *lists]), np.zeros(len(own.ids), np.int64)))
-        return Design.linked(blocks[0], self.n_features, sides)
+        return DesignMatrix.linked(blocks[0], self.n_features, sides)
 
 
 def _joined_ids(tables: list[_Table]) -> Ints:
@@ -381,6 +385,6 @@ def _occurrences(tables: list[_Table], n_rows: int) -> Iterator[tuple[Ints, Ints
             yield joined.columns, np.repeat(rows, np.diff(joined.starts))
 
 
-def _known(block: Block, offset: int) -> Block:
+def _known(block: CsrMatrix, offset: int) -> CsrMatrix:
     """Without the items that the vocabulary lacks."""
     return block.where(block.columns >= 0).moved(offset)

@@ -8,10 +8,10 @@ import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.encoding.encoder import Encoder
-from propense.encoding.fields import LIST_KINDS, OWN, Field
-from propense.encoding.raw import Raw, to_cells
+from propense.encoding.fields import LIST_KINDS, MAIN, Field
+from propense.encoding.raw import RawFeatures, to_cells
 from propense.io.values.ids import id_text
-from propense.learners.attributions import Topics
+from propense.learners.attributions import FeatureGroups
 from propense.metrics.losses import logit, sigmoid
 
 RATE, NUMBER, ROWS, LENGTH, ITEM = range(5)
@@ -26,7 +26,7 @@ class Dense(NamedTuple):
     """Its place in the encoder's `sources`."""
 
 
-class Legend:
+class FeatureNames:
     """It follows the order in which `Encoder` writes its features."""
 
     def __init__(self, encoder: Encoder) -> None:
@@ -47,10 +47,10 @@ class Legend:
             features += [Dense(ROWS if at < n_ids else LENGTH, at) for at in here]
         return features + [Dense(ITEM, int(at)) for at in encoder.first_sources[encoder.dense_items]]
 
-    def topics(self, raw: Raw) -> Topics:
+    def groups(self, raw: RawFeatures) -> FeatureGroups:
         """Each source is a topic."""
         sparse = np.concatenate([self._encoder.fixed_sources, self._encoder.sources_of_numbers(raw)])
-        return Topics(len(self.sources), np.array([feature.source for feature in self.dense]), sparse)
+        return FeatureGroups(len(self.sources), np.array([feature.source for feature in self.dense]), sparse)
 
     def by_column(self, values: Floats) -> Floats:
         """From ``(n_rows, n_sources)`` to ``(n_rows, n_columns)``. The columns of a combination share it equally."""
@@ -83,7 +83,7 @@ class Legend:
 
     def conditions(self, head: pl.DataFrame, feature: int, threshold: float) -> tuple[str, str]:
         """The rows at or below a threshold, and the others. `head` is some rows as they were read."""
-        (kind, source), feedback = self.dense[feature], self._encoder.feedback
+        (kind, source), feedback = self.dense[feature], self._encoder.target_encoder
         if kind == RATE and (named := self._by_value(head, self.field(feature), threshold)):
             return named
         if kind == NUMBER:
@@ -96,14 +96,14 @@ class Legend:
 
     def _by_value(self, head: pl.DataFrame, field: Field, threshold: float) -> tuple[str, str] | None:
         """For a column of a few common values, those on the side that has fewer."""
-        if field.table != OWN or field.kind not in ("id", "flag") or not self._encoder.feedback:
+        if field.table != MAIN or field.kind not in ("id", "flag") or not self._encoder.target_encoder:
             return None
         counts = id_text(head[field.column]).fill_null("").alias("value").value_counts()
         common = counts.filter(pl.col("count") >= max(head.height / 200, 10)).sort("value")
         if common["count"].sum() < 0.95 * head.height:
             return None
         cells = to_cells(common.select(pl.col("value").alias(field.column)), [field], head.get_column, head.get_column)
-        is_low = self._encoder.feedback.lean(self._encoder.index.find(cells.ids[:, 0])) <= threshold
+        is_low = self._encoder.target_encoder.encode(self._encoder.index.find(cells.ids[:, 0])) <= threshold
         names_low = 2 * is_low.sum() <= len(is_low)
         values = [value[:40] or "empty" for value in common["value"].filter(is_low == names_low)]
         if not 0 < len(values) <= _MOST_NAMED:

@@ -14,7 +14,7 @@ from propense.io.values.dates import TimeEvidence, time_evidence
 from propense.io.values.ids import id_text
 from propense.io.values.numbers import NumberColumn
 
-OWN, USERS, ITEMS = 0, 1, 2
+MAIN, USERS, ITEMS = 0, 1, 2
 """Which table a field is in."""
 SIDES = {USERS: "user", ITEMS: "item"}
 OTHER, USER, POSITION = 0, 1, 2
@@ -46,7 +46,7 @@ class Field:
 
     column: str
     kind: str
-    table: int = OWN
+    table: int = MAIN
     role: int = OTHER
     separators: str = ""
     """What parts a list's items, besides a bar."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from propense.core.arrays import Ints
-from propense.core.communicator import Routes, Team
+from propense.core.communicator import Communicator, ShardRouter
 from propense.core.compilation import kernel
 from propense.core.hashing import Vocabulary
 
@@ -15,7 +15,7 @@ _MOST_IDS = 1 << 24
 
 
 @dataclass(frozen=True)
-class Index:
+class FeatureIndex:
     """Numbers from 0. A fingerprint's two low bits are its field's role, and no number is shared between roles."""
 
     fingerprints: Ints
@@ -60,7 +60,7 @@ class Index:
         firsts[list(self.hashed_roles)] = np.arange(len(self.hashed_roles)) * self._slots
         return firsts
 
-    def with_ids(self, fingerprints: Ints) -> "Index":
+    def with_ids(self, fingerprints: Ints) -> "FeatureIndex":
         """With those of `fingerprints` that are new added at the end, as far as there is room."""
         if self.hash_bits or len(self) >= _MOST_IDS:
             return self
@@ -71,7 +71,7 @@ class Index:
         return larger
 
 
-def commonest(counted: Sequence[Ints], others: Sequence[Ints], most: int, team: Team) -> Ints:
+def commonest(counted: Sequence[Ints], others: Sequence[Ints], most: int, team: Communicator) -> Ints:
     """Those of the team's `most` commonest fingerprints that this member has, among those `counted` or the `others`.
 
     Both come as plain ones, and then those that must occur twice.
@@ -79,10 +79,10 @@ def commonest(counted: Sequence[Ints], others: Sequence[Ints], most: int, team: 
     everything = np.concatenate([*counted, *others])
     codes, firsts = Vocabulary().add(everything)
     ends = np.cumsum([len(own) for own in (*counted, *others)])
-    rows, routes = np.bincount(codes[: ends[1]], minlength=len(firsts)), Routes(team, everything[firsts])
+    rows, routes = np.bincount(codes[: ends[1]], minlength=len(firsts)), ShardRouter(team, everything[firsts])
     owned, least = routes.push(rows), 1
-    if (size := team.total(len(owned))) > most:
-        least = int(team.nth(owned, [size - most - 1])[0]) + 1
+    if (size := team.allreduce(len(owned))) > most:
+        least = int(team.order_statistics(owned, [size - most - 1])[0]) + 1
     is_kept = routes.pull(owned) >= np.maximum(least, 1 + np.searchsorted(ends, firsts, "right") % 2)
     return everything[firsts[is_kept]]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.encoding.fields import Field
 from propense.encoding.numbers import NumberColumns
 
@@ -38,12 +38,12 @@ class TableLayout:
 
     def rows(
         self, ids: Ints, numbers: Floats, counts: Floats, common: frozenset[str], *, only_common: bool = False
-    ) -> Block:
+    ) -> CsrMatrix:
         """The entries that do not come from the `common` columns alone, or only those."""
         if (plan := self._plans.get((common, only_common))) is None:
             plan = self._plan(common, only_common)
             self._plans = dict(list(self._plans.items())[-15:]) | {(common, only_common): plan}
-        return Block(*_write(ids, numbers, counts, plan, self._first.ids))
+        return CsrMatrix(*_write(ids, numbers, counts, plan, self._first.ids))
 
     def _plan(self, common: frozenset[str], only_common: bool) -> Ints:
         """For each entry of a row: its kind, the column that it reads, and its feature unless an ID gives that."""

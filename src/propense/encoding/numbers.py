@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.activity.features.scales import signed_log
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Floats, Ints, signed_log
 from propense.core.compilation import inlined, kernel
 from propense.core.hashing import combine
 

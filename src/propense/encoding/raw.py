@@ -9,7 +9,7 @@ import polars as pl
 
 from propense.core.arrays import Array, Floats, Ints
 from propense.core.hashing import stable_hash, write_fingerprints
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
 from propense.encoding.lists import COUNTED
 from propense.io.values.days import MINUTES_A_DAY
@@ -17,60 +17,62 @@ from propense.io.values.ids import id_text
 
 
 @dataclass(frozen=True)
-class Cells:
+class RawColumns:
     """One table's rows. Each of its fields is, in order, a column of `ids` or `numbers`, or one of `lists`."""
 
     ids: Ints
     numbers: Floats
     """NaN where missing."""
-    lists: tuple[Block, ...]
+    lists: tuple[CsrMatrix, ...]
     """With fingerprints for columns. In a request to rank, a user's list has one row, which serves all."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, rows: Ints) -> "Cells":
+    def take(self, rows: Ints) -> "RawColumns":
         """The given rows."""
         lists = tuple(block.take(rows) for block in self.lists)
-        return Cells(self.ids.take(rows, axis=0), self.numbers.take(rows, axis=0), lists)
+        return RawColumns(self.ids.take(rows, axis=0), self.numbers.take(rows, axis=0), lists)
 
     @classmethod
-    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+    def join(cls, parts: Sequence["RawColumns"]) -> "RawColumns":
         """The rows of all parts."""
-        lists = tuple(map(Block.stacked, zip(*(part.lists for part in parts), strict=True)))
+        lists = tuple(map(CsrMatrix.stacked, zip(*(part.lists for part in parts), strict=True)))
         return cls(
             np.concatenate([part.ids for part in parts]), np.concatenate([part.numbers for part in parts]), lists
         )
 
 
 @dataclass(frozen=True)
-class Raw:
+class RawFeatures:
     """Rows with their own cells, and each row's place in every side table."""
 
-    own: Cells
-    sides: tuple[Cells, ...]
+    main: RawColumns
+    sides: tuple[RawColumns, ...]
     links: Ints
     """``(n_rows, n_sides)``."""
 
     def __len__(self) -> int:
-        return len(self.own)
+        return len(self.main)
 
-    def take(self, rows: Ints) -> "Raw":
+    def take(self, rows: Ints) -> "RawFeatures":
         """The given rows."""
-        return Raw(self.own.take(rows), self.sides, self.links[rows])
+        return RawFeatures(self.main.take(rows), self.sides, self.links[rows])
 
     @classmethod
-    def join(cls, parts: Sequence["Raw"]) -> "Raw":
+    def join(cls, parts: Sequence["RawFeatures"]) -> "RawFeatures":
         """The rows of parts that have the same side tables."""
-        return cls(Cells.join([part.own for part in parts]), parts[0].sides, np.concatenate([p.links for p in parts]))
+        return cls(
+            RawColumns.join([part.main for part in parts]), parts[0].sides, np.concatenate([p.links for p in parts])
+        )
 
-    def tables(self) -> list[tuple[Cells, Ints | None]]:
+    def tables(self) -> list[tuple[RawColumns, Ints | None]]:
         """The own cells, and then the used rows of each side table with each row's place among them."""
         if not self.sides:
-            return [(self.own, None)]
+            return [(self.main, None)]
         used = (np.unique(index, return_inverse=True) for index in self.links.T)
         return [
-            (self.own, None),
+            (self.main, None),
             *((side.take(rows), index) for side, (rows, index) in zip(self.sides, used, strict=True)),
         ]
 
@@ -87,7 +89,7 @@ def to_cells(
     fields: Sequence[Field],
     numbers: Callable[[str], pl.Series],
     minutes: Callable[[str], pl.Series],
-) -> Cells:
+) -> RawColumns:
     """`numbers` and `minutes` read a column as such. An empty cell is an ID of its own."""
     id_fields = [field for field in fields if field.kind in ID_KINDS]
     # Columns are hashed eight at a time, which fill one cache line of each row.
@@ -106,7 +108,7 @@ def to_cells(
             ids[:, at - at % 8 : at + 1] = lines[: at % 8 + 1].T
     quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
     lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)
-    return Cells(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
+    return RawColumns(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
 
 
 def fingerprints_of(values: pl.Series, field: Field) -> Ints:
@@ -121,7 +123,7 @@ def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
         write_fingerprints(id_text(values).fill_null(""), key, out)
 
 
-def _to_block(values: pl.Series, field: Field) -> Block:
+def _to_block(values: pl.Series, field: Field) -> CsrMatrix:
     """Counts are on a log scale on which 1 stays 1. A list weighs the same whatever its length, unless it is sparse."""
     items = pl.DataFrame({"item": field.split(values)}).with_row_index("row").explode("item").drop_nulls()
     item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
@@ -134,4 +136,4 @@ def _to_block(values: pl.Series, field: Field) -> Block:
     if field.kind != "sparse":
         sizes /= np.sqrt(np.bincount(rows, sizes**2))[rows]
     fingerprints = fingerprints_of(items["item"], field)
-    return Block(np.searchsorted(rows, np.arange(len(values) + 1)), fingerprints, sizes.astype(np.float32))
+    return CsrMatrix(np.searchsorted(rows, np.arange(len(values) + 1)), fingerprints, sizes.astype(np.float32))

@@ -1,4 +1,4 @@
-"""Rows of Python values as `Cells`.
+"""Rows of Python values as `RawColumns`.
 
 Plain values are converted directly. Any other goes through the readers of files, so the results are the same.
 """
@@ -15,9 +15,9 @@ import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.core.hashing import fingerprint_words
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
-from propense.encoding.raw import Cells, salt, to_cells
+from propense.encoding.raw import RawColumns, salt, to_cells
 from propense.encoding.tolerance import Tolerance
 from propense.io.readers.records import Record, Records
 from propense.io.table import Batch, Table
@@ -25,7 +25,7 @@ from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.days import EPOCH
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 _ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 _NOT_PLAIN = re.compile(r"""[\[\]{}"']""")
@@ -35,7 +35,7 @@ _PLAIN_NUMBERS = {int, float, type(None)}
 class RecordReader:
     """For some of the fields of the own table."""
 
-    def __init__(self, fields: Sequence[Field], notation: Notation, tolerance: Tolerance) -> None:
+    def __init__(self, fields: Sequence[Field], notation: ParseOptions, tolerance: Tolerance) -> None:
         self._notation, self._tolerance = notation, tolerance
         self.ids, self.lists = ([field for field in fields if field.kind in kinds] for kinds in (ID_KINDS, LIST_KINDS))
         self.numbers = [field for field in fields if field.kind == "number"]
@@ -43,16 +43,16 @@ class RecordReader:
         self._salts = np.array(list(map(salt, self.ids)), np.uint64)
         self._derived = [(at, field) for at, field in enumerate(self.ids) if field.kind != "id"]
 
-    def cells(self, rows: Sequence[Record]) -> Cells:
+    def cells(self, rows: Sequence[Record]) -> RawColumns:
         """Raises KeyError where a row lacks a column."""
         ids, numbers = self._plain_ids(rows), self._plain_numbers(rows)
         lists = tuple(filter(None, (_plain_list(rows, field) for field in self.lists))) if self.lists else ()
         has_lists = len(lists) == len(self.lists)
         if ids is not None and numbers is not None and has_lists:
-            return Cells(ids, numbers, lists)
+            return RawColumns(ids, numbers, lists)
         others = [*self.ids * (ids is None), *self.numbers * (numbers is None), *self.lists * (not has_lists)]
         read = self._read(rows, others)
-        return Cells(
+        return RawColumns(
             read.ids if ids is None else ids, read.numbers if numbers is None else numbers, read.lists or lists
         )
 
@@ -89,7 +89,7 @@ class RecordReader:
             return None
         return np.array(values, np.float32).reshape(len(rows), len(self.numbers))
 
-    def _read(self, rows: Sequence[Record], fields: Sequence[Field]) -> Cells:
+    def _read(self, rows: Sequence[Record], fields: Sequence[Field]) -> RawColumns:
         columns, notation = list(dict.fromkeys(field.column for field in fields)), self._notation
         table = Table(Records.name, [part := Records([{name: row[name] for name in columns} for row in rows])])
         batch = next(part.batches(columns))
@@ -108,7 +108,7 @@ class RecordReader:
         return to_cells(batch.frame, fields, numbers, minutes)
 
 
-def _plain_list(rows: Sequence[Record], field: Field) -> Block | None:
+def _plain_list(rows: Sequence[Record], field: Field) -> CsrMatrix | None:
     """Of text such as ``a|b|c``, without counts."""
     values = [row[field.column] for row in rows]
     if field.kind != "list" or not all(type(value) is str and not _NOT_PLAIN.search(value) for value in values):
@@ -119,6 +119,6 @@ def _plain_list(rows: Sequence[Record], field: Field) -> Block | None:
     prints, lengths = fingerprint_words(list(chain(*items)), np.array([salt(field)])), np.array(list(map(len, items)))
     if prints is None:
         return None
-    return Block(
+    return CsrMatrix(
         np.append(0, lengths.cumsum()), prints.ravel(), (1 / np.sqrt(lengths.repeat(lengths))).astype(np.float32)
     )

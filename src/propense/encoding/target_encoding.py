@@ -7,17 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from propense.core.arrays import Floats, Ints
-from propense.core.communicator import Routes, Team
+from propense.core.communicator import Communicator, ShardRouter
 from propense.core.compilation import kernel
 from propense.core.hashing import Vocabulary, combine
-from propense.encoding.index import Index
+from propense.encoding.index import FeatureIndex
 
 FOLDS = 10
 _PRIOR_ROWS = 1.0
 
 
 @dataclass(frozen=True)
-class Feedback:
+class TargetEncoder:
     """Counts for each number of the vocabulary, then one entry of zeros that serves every later number and -1."""
 
     shown: Floats
@@ -29,20 +29,22 @@ class Feedback:
             raise ValueError("the feedback counts do not fit together")
 
     @classmethod
-    def count(cls, numbers: Ints, rows: Ints, y: Floats, size: int) -> "Feedback":
+    def count(cls, numbers: Ints, rows: Ints, y: Floats, size: int) -> "TargetEncoder":
         """From the number and the row of each occurrence."""
         known = numbers >= 0
         shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
         return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
 
     @classmethod
-    def of_team(cls, occurrences: Iterable[tuple[Ints, Ints]], y: Floats, index: Index, team: Team) -> "Feedback":
+    def allreduced(
+        cls, occurrences: Iterable[tuple[Ints, Ints]], y: Floats, index: FeatureIndex, team: Communicator
+    ) -> "TargetEncoder":
         """From each member's numbers and rows, a column at a time."""
         counts = np.zeros((len(index) + 1, 2))
         for numbers, rows in occurrences:
             _tally(numbers, rows, y, counts)
-        counts[:-1], counts[-1] = Routes(team, index.fingerprints).merged(counts[:-1]), 0
-        clicks, size = team.total(np.array([y.sum(), len(y)]))
+        counts[:-1], counts[-1] = ShardRouter(team, index.fingerprints).merged(counts[:-1]), 0
+        clicks, size = team.allreduce(np.array([y.sum(), len(y)]))
         return cls(*np.ascontiguousarray(counts.T, np.float32), float((clicks + 0.5) / (size + 1)))  # type: ignore[call-arg]
 
     @cached_property
@@ -55,7 +57,7 @@ class Feedback:
             return self._log_shown.take(numbers.view(np.uint32), mode="clip")
         return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - own, 0))  # type: ignore[no-any-return]
 
-    def lean(self, numbers: Ints, own: Floats | None = None) -> Floats:
+    def encode(self, numbers: Ints, own: Floats | None = None) -> Floats:
         """The log-odds of each ID's smoothed rate, less the overall ones. A counted row gives its `own` label."""
         numbers = np.minimum(numbers, len(self.shown) - 1)
         shown, clicked = self.shown[numbers], self.clicked[numbers]
@@ -64,13 +66,13 @@ class Feedback:
             clicked = np.clip(clicked - own, 0, shown)
         return _lean(shown, clicked, self.rate)
 
-    def lean_out_of_fold(self, numbers: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
-        """`lean` for the occurrences that were counted, each from the rows of the other folds."""
+    def encode_out_of_fold(self, numbers: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
+        """`encode` for the occurrences that were counted, each from the rows of the other folds."""
         out, fold_of = np.zeros(len(numbers), np.float32), np.where(numbers >= 0, folds[rows], -1)
         for fold in range(FOLDS):
             at = np.flatnonzero(fold_of == fold)
             own, others = numbers[at], y[folds != fold]
-            inside = Feedback.count(own, rows[at], y, len(self.shown) - 1)
+            inside = TargetEncoder.count(own, rows[at], y, len(self.shown) - 1)
             rate = (others.sum() + 0.5) / (len(others) + 1)
             out[at] = _lean(self.shown[own] - inside.shown[own], self.clicked[own] - inside.clicked[own], rate)
         return out

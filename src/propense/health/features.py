@@ -6,7 +6,7 @@ import polars as pl
 
 from propense.core.arrays import Floats
 from propense.health.findings import NOTE, OK, STOP, WARNING, Finding
-from propense.io.table import fold, listed
+from propense.io.table import listed, normalise_name
 from propense.metrics.separation import BestSplit, psi
 
 TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
@@ -30,7 +30,11 @@ def leaks(
     """From the best split of each of the user's own columns. `honest` is the most that a leak-free feature explains."""
     findings, rarer = [], min(y.sum(), len(y) - y.sum())
     for name, split in columns.items():
-        if fold(name) in map(fold, trusted) or rarer < _FEWEST_OF_A_LABEL or split.explained < 1.1 * honest:
+        if (
+            normalise_name(name) in map(normalise_name, trusted)
+            or rarer < _FEWEST_OF_A_LABEL
+            or split.explained < 1.1 * honest
+        ):
             continue
         advice = f"If it is filled in after the outcome, {cure}. {TRUST_ADVICE}"
         text = (

@@ -9,7 +9,7 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.progress import counted
-from propense.health.period import WEEKS_COMPARED, Volume, is_new_level, log_spread, why_unfinished
+from propense.health.period import WEEKS_COMPARED, DailyVolume, is_new_level, log_spread, why_unfinished
 from propense.io.values.days import to_date
 
 _LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
@@ -35,7 +35,7 @@ class BrokenExportError(InputError):
         return f"{self.finding} Check the export. If this is real, run with --force."
 
 
-def check_scoring_day(volume: Volume, end: int, day: int) -> None:
+def check_scoring_day(volume: DailyVolume, end: int, day: int) -> None:
     """Run every guard for scores as of `day`, in a log whose last row is on the day `end`."""
     check_end(volume, end, day)
     check_gap(volume, day)
@@ -43,7 +43,7 @@ def check_scoring_day(volume: Volume, end: int, day: int) -> None:
     check_finished(volume, end, day)
 
 
-def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None:
+def check_end(volume: DailyVolume, end: int, day: int, what: str = "--as-of") -> None:
     """Refuse a log that ends before `day`, unless the days between are usually or often empty."""
     if day <= end:
         return
@@ -63,13 +63,13 @@ def check_end(volume: Volume, end: int, day: int, what: str = "--as-of") -> None
     raise BrokenExportError(f"The log ends on {to_date(end)}, before {what}, {to_date(day)}.")
 
 
-def check_finished(volume: Volume, end: int, day: int) -> None:
+def check_finished(volume: DailyVolume, end: int, day: int) -> None:
     """Refuse a day on which the export stopped, as shown by its closing time or its volume."""
     if day <= end and not _has_recovered(volume, end, day) and (reason := why_unfinished(volume, day)):
         raise BrokenExportError(f"{to_date(day)} looks unfinished: {reason}.")
 
 
-def check_gap(volume: Volume, day: int) -> None:
+def check_gap(volume: DailyVolume, day: int) -> None:
     """Refuse a log that lacks two of the last three days on which it usually has rows. One may be a holiday."""
     week = np.arange(day - 6, day + 1)
     open_days = week[usual_rows(volume, week, day - 7) > 0][-3:]
@@ -81,7 +81,7 @@ def check_gap(volume: Volume, day: int) -> None:
         )
 
 
-def check_volume(volume: Volume, end: int, day: int) -> None:
+def check_volume(volume: DailyVolume, end: int, day: int) -> None:
     """Refuse a log that lacks most of its usual rows up to `day`. If it recovers within a week, that was a holiday."""
     shares = _LEAST_SHARES_IN_HOLIDAYS if _has_recovered(volume, end, day) else _LEAST_SHARES
     for n_days, share in shares.items():
@@ -89,7 +89,7 @@ def check_volume(volume: Volume, end: int, day: int) -> None:
             raise BrokenExportError(finding)
 
 
-def usual_rows(volume: Volume, days: Ints, until: int) -> Floats:
+def usual_rows(volume: DailyVolume, days: Ints, until: int) -> Floats:
     """Return the median rows of each day's weekday in the eight weeks up to `until`.
 
     In a log too short to have had that weekday, it is the median of all days up to `until`.
@@ -102,12 +102,12 @@ def usual_rows(volume: Volume, days: Ints, until: int) -> Floats:
     return by_weekday[days % 7]
 
 
-def _has_recovered(volume: Volume, end: int, day: int) -> bool:
+def _has_recovered(volume: DailyVolume, end: int, day: int) -> bool:
     later = np.arange(day + 1, min(end, day + _RECOVERY_DAYS) + 1)
     return bool((volume.on(later) > usual_rows(volume, later, day) / 2).any())
 
 
-def _shortfall(volume: Volume, day: int, n_days: int, share: float) -> str | None:
+def _shortfall(volume: DailyVolume, day: int, n_days: int, share: float) -> str | None:
     """Describe the `n_days` up to `day` if they have under `share` of their usual rows, and not by chance."""
     days = np.arange(day + 1 - n_days, day + 1)
     weeks_before = days - 7 * np.arange(1, WEEKS_COMPARED + 1)[:, None]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
-from propense.core.communicator import ALONE, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.progress import counted, note
 from propense.io.values.days import FARTHEST_DAY, MINUTES_A_DAY, NO_TIME, to_date
 
@@ -18,7 +18,7 @@ _LOWEST_NEW_LEVEL, _LEAST_OF_WEEK_BEFORE = 0.15, 0.75
 
 
 @dataclass(frozen=True)
-class Volume:
+class DailyVolume:
     """The days that have events, in order, and the number of rows on each."""
 
     days: Ints
@@ -53,7 +53,7 @@ class Period:
     """Of the last event that is no stray."""
 
 
-def without_strays(volume: Volume, *, end_is_given: bool) -> Period:
+def without_strays(volume: DailyVolume, *, end_is_given: bool) -> Period:
     """Cut off the few events that trail, or lead up to, the days on which the log has its usual volume."""
     days, rows = volume.days, volume.rows
     low = _thin_edge(days, rows)
@@ -68,17 +68,17 @@ def without_strays(volume: Volume, *, end_is_given: bool) -> Period:
     return Period(int(days[earliest]), int(days[low]), int(days[high - 1]))
 
 
-def latest_minute(minutes: Ints, team: Team = ALONE) -> int:
+def latest_minute(minutes: Ints, team: Communicator = SINGLE_PROCESS) -> int:
     """The last time, but for strays that lie further past the bulk of the rows than that is long."""
     minutes = minutes[minutes != NO_TIME]
-    if not (size := team.total(len(minutes))):
+    if not (size := team.allreduce(len(minutes))):
         return NO_TIME
-    first, last = team.nth(minutes, [round(share * (size - 1)) for share in (0.005, 0.995)])
+    first, last = team.order_statistics(minutes, [round(share * (size - 1)) for share in (0.005, 0.995)])
     is_late = minutes > last + max(last - first, 28 * MINUTES_A_DAY)
     if len(strays := minutes[is_late | (minutes < first - _OLD_HISTORY_DAYS * MINUTES_A_DAY)]):
         named = _listed(np.unique(strays // MINUTES_A_DAY))
         note(f"Kept {counted(len(strays), 'row')} dated {named}, far from the rest. The rest set the end.")
-    return int(max(team.gather(minutes[~is_late].max(initial=NO_TIME))))
+    return int(max(team.allgather(minutes[~is_late].max(initial=NO_TIME))))
 
 
 def _thin_edge(days: Ints, rows: Ints) -> int:
@@ -99,7 +99,7 @@ def _thin_edge(days: Ints, rows: Ints) -> int:
     return int(np.argmax(surprise)) if surprise.max() > 10 else 0
 
 
-def unusual_days(volume: Volume, first_day: int, last_day: int) -> tuple[int, ...]:
+def unusual_days(volume: DailyVolume, first_day: int, last_day: int) -> tuple[int, ...]:
     """The days of outages and of sudden peaks, each against its weekday in the four weeks on either side."""
     days = np.arange(max(first_day, last_day - _OLD_HISTORY_DAYS), last_day + 1)
     if len(days) < 28:
@@ -130,7 +130,7 @@ def _listed(days: Ints) -> str:
     return ", ".join(named) + " and others" * (len(days) > 5)
 
 
-def last_complete_day(volume: Volume, period: Period) -> int:
+def last_complete_day(volume: DailyVolume, period: Period) -> int:
     """Return the last day that looks like its weekday usually does, in volume and in closing time."""
     days = volume.days[(volume.days >= period.first_day) & (volume.days <= period.last_day)]
     while len(days) > 1:
@@ -148,7 +148,7 @@ def last_complete_day(volume: Volume, period: Period) -> int:
     return int(days[-1])
 
 
-def why_unfinished(volume: Volume, day: int) -> str | None:
+def why_unfinished(volume: DailyVolume, day: int) -> str | None:
     """Say how a day falls short of its weekday in closing time or in volume, or return None if it does not."""
     rows, comparable = volume.between(day, day), _comparable_days(volume, day)
     if not rows or not len(comparable):
@@ -160,7 +160,7 @@ def why_unfinished(volume: Volume, day: int) -> str | None:
     return _too_few(rows, volume.on(comparable))
 
 
-def _comparable_days(volume: Volume, day: int) -> Ints:
+def _comparable_days(volume: DailyVolume, day: int) -> Ints:
     """Return the same weekday in the weeks before or, in the log's first week, all earlier days, the latest first."""
     first_day = volume.days[0] if volume.first_day is None else volume.first_day
     weeks_before = np.arange(day - 7, first_day - 1, -7)[:WEEKS_COMPARED]

@@ -8,7 +8,7 @@ from propense.core.arrays import Ints
 from propense.core.compilation import kernel
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.health.period import Period, Volume, last_complete_day, without_strays
+from propense.health.period import DailyVolume, Period, last_complete_day, without_strays
 from propense.io.values.days import MINUTES_A_DAY
 
 CLOCK_DAYS, _FARTHEST_DAYS = 56, 25 * 365
@@ -16,7 +16,7 @@ _DAYS_BY_MINUTE = 64
 """Enough to compare any day of the last week with the eight weeks before it."""
 
 
-def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[Volume, Period, int, bool]:
+def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[DailyVolume, Period, int, bool]:
     """The rows of each day, the period covered, its last complete day, and whether there are times of day."""
     n_shares = len(minutes) if executor.is_cluster else min(executor.threads, len(minutes))
     shares = [minutes[start::n_shares] for start in range(n_shares)]
@@ -33,7 +33,7 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     ends = executor.map(lambda share: [end(piece) for piece in share for end in (np.min, np.max)], shares)
     first, last = (int(end(map(end, ends))) // MINUTES_A_DAY for end in (min, max))
     by_day = tally(first, last + 1 - first, 1).ravel()
-    volume = Volume(np.flatnonzero(by_day) + first, by_day[by_day > 0])
+    volume = DailyVolume(np.flatnonzero(by_day) + first, by_day[by_day > 0])
     period = without_strays(volume, end_is_given=as_of is not None)
     recent_days = range(period.last_day + 1 - _DAYS_BY_MINUTE, period.last_day + 1)
     recent = tally(recent_days[0], len(recent_days), MINUTES_A_DAY)
@@ -46,13 +46,13 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> tuple[
     return volume, period, as_of, has_clock
 
 
-def as_given(minutes: list[Ints], as_of: int | None, near: int) -> tuple[Volume, Period, int, bool]:
+def as_given(minutes: list[Ints], as_of: int | None, near: int) -> tuple[DailyVolume, Period, int, bool]:
     """`survey` for a few users' histories, in which only days decades from a day `near` are strays."""
     days, clock = np.divmod(np.concatenate(minutes), MINUTES_A_DAY)
     if not len(days := days[np.abs(days - near) < _FARTHEST_DAYS]):
         raise InputError("Every event lies decades from the model's training. Check the times.")
     first, last = int(days.min()), int(days.max())
-    volume = Volume(*np.unique(days, return_counts=True))
+    volume = DailyVolume(*np.unique(days, return_counts=True))
     return volume, Period(first, first, last), last if as_of is None else as_of, bool(clock.any())
 
 

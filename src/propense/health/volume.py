@@ -5,7 +5,7 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.progress import counted
 from propense.health.findings import OK, WARNING, Finding
-from propense.health.period import Volume, runs
+from propense.health.period import DailyVolume, runs
 from propense.io.values.days import to_date
 
 _LONGEST_SPAN = 3650
@@ -13,7 +13,7 @@ _FEWEST_ROWS = 10
 _SHOWN = 5
 
 
-def missing_days_and_breaks(volume: Volume, first_day: int, last_day: int) -> list[Finding]:
+def missing_days_and_breaks(volume: DailyVolume, first_day: int, last_day: int) -> list[Finding]:
     """Each day is judged against its own weekday, so a shop may be closed on Saturdays."""
     days = np.arange(max(first_day, last_day - _LONGEST_SPAN), last_day + 1)
     if len(days) < 14:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from propense.core.arrays import Ints
-from propense.io.table import Batch, Part, Table
+from propense.io.table import Batch, Table, TablePart
 
 REPEATED = "that another file has too"
 """The reason for leaving out such rows, in the account of the input."""
@@ -159,7 +159,7 @@ class OverlapSketch:
 class _WithoutRows:
     """A file without some of its rows, which are given by their positions from 0."""
 
-    part: Part
+    part: TablePart
     dropped: Ints
     is_copy: bool
     """Whether those are all its rows."""

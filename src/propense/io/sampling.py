@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from propense.io.readers.records import column_of
-from propense.io.table import Part, SampledPart, Table, find_column
+from propense.io.table import SampledPart, Table, TablePart, find_column
 
 _WHOLE_ROWS = 100_000
 """A table of up to so many rows is read whole, so that its sample does not depend on its format."""
@@ -51,7 +51,7 @@ def _places(sizes: Sequence[int]) -> list[list[float]]:
     return places
 
 
-def _sample_part(part: Part, columns: Sequence[str], places: Sequence[float], run_rows: int) -> pl.DataFrame:
+def _sample_part(part: TablePart, columns: Sequence[str], places: Sequence[float], run_rows: int) -> pl.DataFrame:
     spellings = {name: find_column(name, part.columns, part.name) for name in columns}
     wanted, n_rows = list(dict.fromkeys(spellings.values())), run_rows * len(places)
     frames: list[pl.DataFrame] = []

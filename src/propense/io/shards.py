@@ -17,46 +17,46 @@ from propense.core.executor import Executor
 from propense.core.hashing import stable_hash
 from propense.io.readers.partitioned import PartitionedPart
 from propense.io.readers.typed import TypedTable
-from propense.io.table import Part, Table
+from propense.io.table import Table, TablePart
 from propense.io.values.ids import id_text
 from propense.io.writers.atomic import sync_folder
 
 _PIECE_ROWS, _PART_ROWS = 500_000, 2_000_000
 
 
-def pieces_of(table: Table) -> list[Table]:
+def split_table(table: Table) -> list[Table]:
     """A file each, or a run of a Parquet file's rows. They keep the table's order."""
     return [Table(table.name, [run]) for part in table.parts for run in _runs_of(part)]
 
 
-def _runs_of(part: Part) -> Sequence[Part]:
+def _runs_of(part: TablePart) -> Sequence[TablePart]:
     if isinstance(part, PartitionedPart):
         return [PartitionedPart(run, part.keys) for run in _runs_of(part.part)]
     return part.split(_PIECE_ROWS) if isinstance(part, TypedTable) else [part]
 
 
-def parts_of(ids: pl.Series, n_parts: int) -> Ints:
+def shard_of(ids: pl.Series, n_parts: int) -> Ints:
     """Each ID's part. The parts stand in the order of the IDs' hashes."""
     hashes = stable_hash(id_text(ids).fill_null(""))
     return ((hashes >> np.uint64(32)) * np.uint64(n_parts) >> np.uint64(32)).astype(np.int64)
 
 
-def shuffled(
+def shuffle_by_id(
     held: Sequence[Sequence[pl.DataFrame]], rows: int, column: str, executor: Executor
 ) -> list[list[list[pl.DataFrame]]]:
-    """From the frames of each piece to, for each of `parts_of` a column, its share of every piece."""
+    """From the frames of each piece to, for each of `shard_of` a column, its share of every piece."""
     n_parts = max(2 * executor.workers, rows // _PART_ROWS)
 
     def deal(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
-        marked = (frame.with_columns(pl.Series("\0", parts_of(frame[column], n_parts))) for frame in frames)
+        marked = (frame.with_columns(pl.Series("\0", shard_of(frame[column], n_parts))) for frame in frames)
         by_frame = [frame.partition_by("\0", as_dict=True, include_key=False) for frame in marked]
         return [[own[part,] for own in by_frame if (part,) in own] for part in range(n_parts)]
 
-    return executor.shuffle(executor.hold(deal, held), n_parts)
+    return executor.shuffle(executor.persist(deal, held), n_parts)
 
 
 @dataclass(frozen=True)
-class Scattered:
+class ShardedFrame:
     """A result whose parts are held where they were computed."""
 
     parts: Sequence[pl.DataFrame]

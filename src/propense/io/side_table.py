@@ -13,12 +13,12 @@ from propense.core.progress import inform
 from propense.io.account import InputAccount
 from propense.io.roles import Resolver, proposed_by_name
 from propense.io.sources import Source, open_table
-from propense.io.table import Table, fold, listed
+from propense.io.table import Table, listed, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_milliseconds
 from propense.io.values.ids import check_ids, id_text
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 _KEY, _TIME = "\0key", "\0time"  # No file names a column like this.
 
@@ -28,7 +28,7 @@ class SideTable:
     """The entries, sorted by key and time, with every column as text."""
 
     source: Table
-    notation: Notation
+    parse_options: ParseOptions
     text: pl.DataFrame
     keys: pl.Series
     times: Ints
@@ -52,7 +52,7 @@ class SideTable:
 
     def number_column(self, name: str) -> NumberColumn:
         """A reader for one of the columns."""
-        return NumberColumn(self.source, name, None, self.notation.decimal or ".")
+        return NumberColumn(self.source, name, None, self.parse_options.decimal or ".")
 
     def entries(self, keys: pl.Series, row_keys: Ints, row_times: Ints) -> Ints:
         """For each row, the latest entry of ``keys[row_keys[row]]`` up to the row's time, or -1."""
@@ -66,17 +66,17 @@ class SideTable:
 
 
 def read_side_table(
-    source: Source, role: str, key: str, time: str | None, notation: Notation, columns: Sequence[str] | None,
+    source: Source, role: str, key: str, time: str | None, notation: ParseOptions, columns: Sequence[str] | None,
     numeric: Sequence[str], before: int | None = None,
 ) -> SideTable:  # fmt: skip
     """Read `columns`, or all. `key` is the main table's name for the `role`; `numeric` columns must hold numbers."""
     table = open_table(source, notation.encoding)
     own_key = key_column(table, role, key)
-    if time and fold(time) not in map(fold, table.columns) and role == "item":
+    if time and normalise_name(time) not in map(normalise_name, table.columns) and role == "item":
         time = None
     time = Resolver(table, {"users-time": time}, reserved=[own_key]).find("users-time")
     if columns is None:  # Sorted, so that the file's order does not change a model.
-        columns = sorted((name for name in table.columns if name not in (own_key, time)), key=fold)
+        columns = sorted((name for name in table.columns if name not in (own_key, time)), key=normalise_name)
     order = time and find_date_order(table, time, notation.date_order)
     readers = [NumberColumn(table, name, None, notation.decimal or ".") for name in numeric]
     frames = []
@@ -99,7 +99,7 @@ def read_side_table(
     entries = _without_repeats(early.sort(_KEY, _TIME), table.name, role, time)
     return SideTable(
         source=table,
-        notation=notation,
+        parse_options=notation,
         text=entries.drop(_KEY, _TIME),
         keys=entries[_KEY].alias(role),
         times=entries[_TIME].to_numpy(),
@@ -114,7 +114,9 @@ def read_side_table(
 
 def key_column(table: Table, role: str, key: str) -> str:
     """The one that is called like the main table's `key`, or has a usual name."""
-    named = [[name for name in table.columns if fold(name) == wanted] for wanted in (fold(key), "id")]
+    named = [
+        [name for name in table.columns if normalise_name(name) == wanted] for wanted in (normalise_name(key), "id")
+    ]
     own = next(chain(named[0], proposed_by_name(table.columns, role), named[1]), None)
     if own is None:
         raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")

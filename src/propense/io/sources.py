@@ -19,7 +19,7 @@ from propense.io.readers.partitioned import partition_keys, with_keys
 from propense.io.readers.records import Records
 from propense.io.readers.typed import read_frame
 from propense.io.results import kind_of_result
-from propense.io.table import EmptyInputError, Part, Table, fold
+from propense.io.table import EmptyInputError, Table, TablePart, normalise_name
 
 Source: TypeAlias = Any
 """A path, folder or glob, or a list of them; a database's address; a Polars, pandas or Arrow table; a list of dicts."""
@@ -30,7 +30,7 @@ class _Opened:
     """One file on disk or in an archive, with its parts, or with the reason why it has none."""
 
     name: str
-    parts: Sequence[Part] = ()
+    parts: Sequence[TablePart] = ()
     skipped: dict[str, str] = field(default_factory=dict)
     keys: dict[str, str | None] = field(default_factory=dict)
     size: int = 0
@@ -65,7 +65,7 @@ def open_table(source: Source, encoding: str | None = None, executor: Executor |
         absolute = [
             replace(entry, path=entry.path.absolute(), root=entry.root and entry.root.absolute()) for entry in readable
         ]
-        by_entry = executor.fetch(executor.hold(open_entry, absolute))
+        by_entry = executor.fetch(executor.persist(open_entry, absolute))
     else:
         by_entry = list(map(open_entry, readable))
     opened = _skip_strangers(_skip_results([file for entry in by_entry for file in entry]))
@@ -171,4 +171,6 @@ def _are_alike(columns: Sequence[str], others: Sequence[str]) -> bool:
     """Whether most of the names agree or, where a file has no header, the number of columns does."""
     if is_positional(columns) or is_positional(others):
         return len(columns) == len(others)
-    return 2 * len(set(map(fold, columns)) & set(map(fold, others))) > min(len(columns), len(others))
+    return 2 * len(set(map(normalise_name, columns)) & set(map(normalise_name, others))) > min(
+        len(columns), len(others)
+    )

@@ -26,7 +26,7 @@ class EmptyInputError(InputError):
 
 
 @lru_cache(maxsize=1 << 16)
-def fold(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Return a column's name without letter case, spaces, punctuation or type: ``User ID`` is ``userid``."""
     name = RECBOLE_TYPE.sub("", name)
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name)).casefold() or name
@@ -96,7 +96,7 @@ def resized(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]
         yield Batch.join(waiting)
 
 
-class Part(Protocol):
+class TablePart(Protocol):
     """One file, or one frame in memory."""
 
     name: str
@@ -125,7 +125,7 @@ class Table:
     """One or more parts, read as a whole. Their headers may differ in order, case and spacing."""
 
     name: str
-    parts: Sequence[Part]
+    parts: Sequence[TablePart]
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Each file or sheet that was found and is not read, with the reason, such as ``"it is empty"``."""
 
@@ -139,19 +139,19 @@ class Table:
         """Every column, spelled as in the first part that has it."""
         names: list[str] = []
         for part in self.parts:
-            known = {fold(name) for name in names}
-            names += [name for name in part.columns if name and fold(name) not in known]
+            known = {normalise_name(name) for name in names}
+            names += [name for name in part.columns if name and normalise_name(name) not in known]
         return list(dict.fromkeys(names))
 
     @property
     def common_columns(self) -> list[str]:
         """Those that every part has, once."""
-        folded = [Counter(map(fold, part.columns)) for part in self.parts]
+        folded = [Counter(map(normalise_name, part.columns)) for part in self.parts]
         once = [{name for name, times in Counter(part.columns).items() if times == 1} for part in self.parts]
         return [
             name
             for name in self.columns
-            if all(name in own or f[fold(name)] == 1 for own, f in zip(once, folded, strict=True))
+            if all(name in own or f[normalise_name(name)] == 1 for own, f in zip(once, folded, strict=True))
         ]
 
     def batches(self, columns: Sequence[str], fewest: int = _FEWEST_ROWS) -> Iterator[Batch]:
@@ -163,7 +163,7 @@ class Table:
             previous = batch.frame.tail(_PREVIOUS_ROWS)
 
 
-def _renamed(part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+def _renamed(part: TablePart, columns: Sequence[str]) -> Iterator[Batch]:
     own = {name: find_column(name, part.columns, part.name) for name in columns}
     for at, batch in enumerate(part.batches(list(dict.fromkeys(own.values())))):
         frame = batch.frame
@@ -175,7 +175,7 @@ def _renamed(part: Part, columns: Sequence[str]) -> Iterator[Batch]:
 def find_column(wanted: str, columns: Sequence[str], source: str) -> str:
     """The column called `wanted`, in its exact spelling or else in any letter case and spacing."""
     found = [name for name in columns if name == wanted]
-    found = found or [name for name in columns if fold(name) == fold(wanted)]
+    found = found or [name for name in columns if normalise_name(name) == normalise_name(wanted)]
     if not found:
         raise InputError(f"{source} has no column {wanted!r}. Its columns are: {listed(columns)}.")
     if len(found) > 1:

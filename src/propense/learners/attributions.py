@@ -14,18 +14,18 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
 from propense.core.simd import Lanes, lanes, load, total
-from propense.core.sparse import Block
-from propense.learners.dataset import Inputs
-from propense.learners.fm.model import Factors, forward, squared_lengths
-from propense.learners.forest import Forest, of_rate
-from propense.learners.gbdt import Boosted
-from propense.learners.gbdt_lr import LEAF_VALUE, LeafModel
-from propense.learners.mlp import Network, through
-from propense.learners.mlr.model import Mixture, finish, log_odds_of_sums
-from propense.learners.trees import Trees
+from propense.core.sparse import CsrMatrix
+from propense.learners.dataset import ModelInputs
+from propense.learners.fm.model import FMModel, forward, squared_lengths
+from propense.learners.forest import ForestModel, of_rate
+from propense.learners.gbdt import GBDTModel
+from propense.learners.gbdt_lr import LEAF_VALUE, GBDTLRModel
+from propense.learners.mlp import MLPModel, through
+from propense.learners.mlr.model import MLRModel, finish, log_odds_of_sums
+from propense.learners.trees import TreeEnsemble
 
 _ONE_THREAD = Executor(1)
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(6)
@@ -33,7 +33,7 @@ _PATH = list(zip(((_POINTS + 1) / 2).tolist(), (_WEIGHTS / 2).tolist(), strict=T
 """Where gradients are taken between the row of zeros and a row, and what each weighs."""
 
 
-class Topics(NamedTuple):
+class FeatureGroups(NamedTuple):
     """The topic, from 0 up to `size`, of each feature of the two forms of input."""
 
     size: int
@@ -41,54 +41,54 @@ class Topics(NamedTuple):
     sparse: Ints
 
 
-class Parts(NamedTuple):
+class Attributions(NamedTuple):
     """A row's result is `base` plus its `values`, ``(n_rows, n_topics)``."""
 
     base: float
     values: Floats
 
-    def through(self, base: float, results: Floats) -> "Parts":
+    def through(self, base: float, results: Floats) -> "Attributions":
         """The parts of a rising function of the result, which maps `self.base` to `base` and the rows to `results`."""
         change, wanted = self.values.sum(axis=1), results - base
         is_clear = np.abs(change) > 1e-9
         slopes = np.divide(wanted, change, out=np.ones(len(change)), where=is_clear)
-        return Parts(base, self.values * slopes[:, None])
+        return Attributions(base, self.values * slopes[:, None])
 
-    def centred(self, means: Sequence[float]) -> "Parts":
+    def centred(self, means: Sequence[float]) -> "Attributions":
         """Against a row whose parts are `means`."""
-        return Parts(self.base + sum(means), self.values - np.array(means))
+        return Attributions(self.base + sum(means), self.values - np.array(means))
 
-    def completed(self, results: Floats) -> "Parts":
+    def completed(self, results: Floats) -> "Attributions":
         """With the small error of a numerical integral shared out by size."""
         sizes = np.abs(self.values) + 1e-12
         gap = results - self.base - self.values.sum(axis=1)
-        return Parts(self.base, self.values + sizes * (gap / sizes.sum(axis=1))[:, None])
+        return Attributions(self.base, self.values + sizes * (gap / sizes.sum(axis=1))[:, None])
 
 
 @singledispatch
-def contributions(member: object, inputs: Inputs, topics: Topics) -> Parts:
+def attributions(member: object, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     """The parts of each row's log-odds."""
     raise TypeError(f"{type(member).__name__} is no learner")
 
 
-@contributions.register
-def _of_boosted(member: Boosted, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_boosted(member: GBDTModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     linear, x = member.linear, np.ascontiguousarray(inputs.x)
     by_topic = np.zeros((topics.size, x.shape[1]))
     _add_linear(x, linear.coef, linear.centre, linear.low, linear.high, topics.dense, by_topic)
     base, values = _of_trees(member.trees, x, topics.dense, topics.size)
-    return Parts(linear.intercept + base, values + by_topic.T)
+    return Attributions(linear.intercept + base, values + by_topic.T)
 
 
-@contributions.register
-def _of_forest(member: Forest, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_forest(member: ForestModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     base, values = _of_trees(member.trees, np.ascontiguousarray(inputs.x), topics.dense, topics.size)
-    rates = Parts(base / len(member.trees), values / len(member.trees))
+    rates = Attributions(base / len(member.trees), values / len(member.trees))
     return rates.through(float(of_rate(np.array(rates.base))), of_rate(rates.base + rates.values.sum(axis=1)))
 
 
-@contributions.register
-def _of_network(member: Network, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_network(member: MLPModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     x, (first, *later) = member.scaler.standardised(inputs.x), member.layers
     moved, biases = through(first[:-1], x), first[-1, :, None]
     slopes = np.zeros_like(moved)
@@ -103,42 +103,44 @@ def _of_network(member: Network, inputs: Inputs, topics: Topics) -> Parts:
     for topic, own in zip(topics.dense, by_feature, strict=True):
         values[topic] += own
     base = member.sums(np.ascontiguousarray(biases))[-1].item()
-    return Parts(base, values.T).completed(member.sums(biases + moved)[-1][0])
+    return Attributions(base, values.T).completed(member.sums(biases + moved)[-1][0])
 
 
-@contributions.register
-def _of_mixture(member: Mixture, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_mixture(member: MLRModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     head = member.head
     sums = inputs.design.times(member.weights, _ONE_THREAD, head.width)
 
     def slopes_at(point: float) -> Floats:
         """Of the log-odds, from those of a click's loss, which is ``-log(sigmoid(z))``."""
         own, ones = sums * sums.dtype.type(point), np.ones(len(sums))
-        z = log_odds_of_sums(own.copy(), member.top, head)
-        finish(own, ones, ones, member.top, head)
+        z = log_odds_of_sums(own.copy(), member.intercepts, head)
+        finish(own, ones, ones, member.intercepts, head)
         return own * -(1 + np.exp(z))[:, None]  # type: ignore[no-any-return]
 
     values = _of_entries(inputs.design, member.weights, np.sum([w * slopes_at(point) for point, w in _PATH], 0), topics)
-    base = log_odds_of_sums(np.zeros((1, head.width), sums.dtype), member.top, head).item()
-    return Parts(base, values).completed(log_odds_of_sums(sums, member.top, head))
+    base = log_odds_of_sums(np.zeros((1, head.width), sums.dtype), member.intercepts, head).item()
+    return Attributions(base, values).completed(log_odds_of_sums(sums, member.intercepts, head))
 
 
-@contributions.register
-def _of_factors(member: Factors, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_factors(member: FMModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     """Each feature gets its weight and half of each of its pairs, which is the integral exactly."""
     design, k = inputs.design, member.n_factors
     slopes = forward(inputs, member.table, k, _ONE_THREAD)[1] / 2
     slopes[:, k] = 1
     with_itself = squared_lengths(member.table, k) / 2
     values = _of_entries(design, member.table, slopes, topics)
-    return Parts(float(member.top[0]), values - _of_entries(design.squared, with_itself, slopes[:, k:], topics))
+    return Attributions(
+        float(member.intercept_state[0]), values - _of_entries(design.squared, with_itself, slopes[:, k:], topics)
+    )
 
 
-@contributions.register
-def _of_leaves(member: LeafModel, inputs: Inputs, topics: Topics) -> Parts:
+@attributions.register
+def _of_leaves(member: GBDTLRModel, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
     """Each tree holds its leaves' weights, and an inner node the mean of its children."""
     design, leaves, weights = inputs.design, member.leaves, member.linear.weights
-    base = float(member.linear.top[0, 0])
+    base = float(member.linear.intercepts[0, 0])
     values = _of_entries(design, weights[leaves.n_nodes :], np.ones((len(design), 1)), topics)
     x, first = design.dense(leaves.columns), 0
     for trees in filter(len, leaves.halves):
@@ -147,26 +149,26 @@ def _of_leaves(member: LeafModel, inputs: Inputs, topics: Topics) -> Parts:
             own[node] = own[trees.children[node]].mean()
         parts = _of_trees(replace(trees, values=own), x, topics.sparse[leaves.columns], topics.size)
         base, values = base + parts.base, values + parts.values
-    return Parts(base, values)
+    return Attributions(base, values)
 
 
-def gate_contributions(member: Mixture, region: int, design: Design, topics: Topics) -> Floats:
+def gate_attributions(member: MLRModel, region: int, design: DesignMatrix, topics: FeatureGroups) -> Floats:
     """What each topic adds to a region's gate, over the mean gate: ``(n_rows, n_topics)``."""
     m, slopes = member.head.regions, np.zeros((len(design), member.head.width))
     slopes[:, :m] = (np.arange(m) == region) - 1 / m
     return _of_entries(design, member.weights, slopes, topics)
 
 
-def _of_trees(trees: Trees, x: Floats, topic_of_feature: Ints, n_topics: int) -> Parts:
+def _of_trees(trees: TreeEnsemble, x: Floats, topic_of_feature: Ints, n_topics: int) -> Attributions:
     """What a path gives each topic depends only on its leaf, so a row costs one look-up a tree."""
     paths, out = np.zeros((len(trees.values), n_topics)), np.zeros((x.shape[1], n_topics))
     _follow_paths(trees.children, topic_of_feature[trees.features], trees.values, paths)
     for first in range(0, len(out), 4096):
         _add_rows(trees.leaves(np.ascontiguousarray(x[:, first : first + 4096])), paths, out[first : first + 4096])
-    return Parts(float(trees.values[trees.roots].sum()), out)
+    return Attributions(float(trees.values[trees.roots].sum()), out)
 
 
-def _of_entries(design: Design, table: Floats, slopes: Floats, topics: Topics) -> Floats:
+def _of_entries(design: DesignMatrix, table: Floats, slopes: Floats, topics: FeatureGroups) -> Floats:
     out, slopes = np.zeros((len(design), topics.size)), np.ascontiguousarray(slopes, table.dtype)
     _add_entries(design.joined(), table, slopes, lanes(slopes.shape[1]), topics.sparse, out)
     return out
@@ -200,7 +202,7 @@ def _add_linear(x: Floats, coef: Floats, centre: Floats, low: Floats, high: Floa
 
 
 @kernel
-def _add_entries(block: Block, table: Floats, slopes: Floats, width: Lanes, topics: Ints, out: Floats) -> None:
+def _add_entries(block: CsrMatrix, table: Floats, slopes: Floats, width: Lanes, topics: Ints, out: Floats) -> None:
     starts, columns, values = block
     for row in range(len(out)):
         slope = load(slopes, row, 0, width)

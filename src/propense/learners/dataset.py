@@ -7,23 +7,23 @@ from functools import partial
 import numpy as np
 
 from propense.core.arrays import Array, Floats, Ints
-from propense.core.communicator import ALONE, Team
-from propense.core.design_matrix import Design
+from propense.core.communicator import SINGLE_PROCESS, Communicator
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.hashing import lots
-from propense.metrics.losses import losses
+from propense.core.hashing import hash_uniform
+from propense.metrics.losses import log_losses
 
 _CHUNK_ROWS = 16_384
 _POOLED_ROWS, _POOLING_SEED = 1_000_000, 1 << 42
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ModelInputs:
     """The same rows in the two forms that learners read. A form that no learner in use needs is absent."""
 
     dense: Floats | None = None
     """Float32 ``(n_features, n_rows)``, every value finite."""
-    sparse: Design | None = None
+    sparse: DesignMatrix | None = None
     offsets: Floats | None = None
     """What features that are left out of the sparse form add to each row's linear part."""
 
@@ -34,7 +34,7 @@ class Inputs:
         return self.dense
 
     @property
-    def design(self) -> Design:
+    def design(self) -> DesignMatrix:
         """The sparse form."""
         assert self.sparse is not None
         return self.sparse
@@ -48,7 +48,7 @@ class Inputs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(Inputs):
+class Dataset(ModelInputs):
     """Labelled rows. A weight of 1 stands for one independent observation, and penalties are set against that."""
 
     y: Floats
@@ -57,14 +57,14 @@ class Sample(Inputs):
     """Each row's own number, by which draws go, so that they do not depend on who holds it."""
 
     @property
-    def team(self) -> Team:
+    def communicator(self) -> Communicator:
         """Whose rows together are all the rows."""
-        return ALONE if self.sparse is None else self.sparse.team
+        return SINGLE_PROCESS if self.sparse is None else self.sparse.communicator
 
     @property
     def total_weight(self) -> float:
         """Of the whole team's rows, like `base_log_odds` and `loss`."""
-        return float(self.team.total(self.weights.sum()))
+        return float(self.communicator.allreduce(self.weights.sum()))
 
     def moments(self, executor: Executor) -> tuple[Floats, Floats]:
         """Each sparse feature's weighted sum, and that of its squares."""
@@ -74,16 +74,16 @@ class Sample(Inputs):
             vars(self)["_moments"] = sums(), sums(np.square)
         return vars(self)["_moments"]  # type: ignore[no-any-return]
 
-    def lots(self, seed: int) -> Floats:
+    def hash_uniform(self, seed: int) -> Floats:
         """A random number from 0 up to 1 for each row."""
-        return lots((np.arange(len(self)) if self.keys is None else self.keys).view(np.uint64), seed)
+        return hash_uniform((np.arange(len(self)) if self.keys is None else self.keys).view(np.uint64), seed)
 
-    def pooled(self, *columns: Array) -> tuple[Array, ...]:
+    def allgather(self, *columns: Array) -> tuple[Array, ...]:
         """Values of these rows and of the team's others; of a million, if a team has more."""
-        if self.team.size == 1:
+        if self.communicator.size == 1:
             return columns
-        drawn = self.lots(_POOLING_SEED) < _POOLED_ROWS / self.team.total(len(self))
-        return tuple(np.concatenate(self.team.gather(column[..., drawn]), axis=-1) for column in columns)
+        drawn = self.hash_uniform(_POOLING_SEED) < _POOLED_ROWS / self.communicator.allreduce(len(self))
+        return tuple(np.concatenate(self.communicator.allgather(column[..., drawn]), axis=-1) for column in columns)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -91,22 +91,22 @@ class Sample(Inputs):
     @property
     def base_log_odds(self) -> float:
         """Of the weighted rate. Half an observation of each class keeps it finite."""
-        positive = float(self.team.total(np.sum(self.weights * self.y)))
+        positive = float(self.communicator.allreduce(np.sum(self.weights * self.y)))
         return float(np.log((positive + 0.5) / (self.total_weight - positive + 0.5)))
 
     def loss(self, z: Floats) -> float:
         """The weighted mean log loss of the log-odds `z`."""
-        return float(self.team.total(np.sum(losses(self.y, z) * self.weights))) / self.total_weight
+        return float(self.communicator.allreduce(np.sum(log_losses(self.y, z) * self.weights))) / self.total_weight
 
-    def take(self, rows: Ints) -> "Sample":
+    def take(self, rows: Ints) -> "Dataset":
         """The given rows."""
         dense = None if self.dense is None else self.dense.take(rows, axis=1)
         sparse = None if self.sparse is None else self.sparse.take(rows)
         keys = None if self.keys is None else self.keys[rows]
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Sample(dense, sparse, offsets, y=self.y[rows], weights=self.weights[rows], keys=keys)
+        return Dataset(dense, sparse, offsets, y=self.y[rows], weights=self.weights[rows], keys=keys)
 
-    def evened(self, most_rows: int) -> "Sample":
+    def resampled_evenly(self, most_rows: int) -> "Dataset":
         """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
         if not len(self):
             return self

@@ -11,9 +11,9 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.lightgbm_trees import grow_trees
-from propense.learners.trees import Trees
+from propense.learners.trees import TreeEnsemble
 from propense.metrics.losses import logit, sigmoid
 
 _OF_RATES: Mapping[str, float | str] = {
@@ -28,18 +28,18 @@ _SUREST = 2e-4
 
 
 @dataclass(frozen=True)
-class Forest:
+class ForestModel:
     """The mean of its trees' rates."""
 
     KIND: ClassVar = "forest"
-    trees: Trees
+    trees: TreeEnsemble
     n_features: int
 
     def __post_init__(self) -> None:
         if not len(self.trees) or (self.trees.features >= self.n_features).any():
             raise ValueError("the forest is empty, or reads a feature that does not exist")
 
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
         """Each row's log-odds."""
         return of_rate(inputs.by_chunks(self.trees.log_odds, self.n_features, executor) / len(self.trees))
 
@@ -59,7 +59,7 @@ def of_rate(rate: Floats) -> Floats:
     return logit(rate.clip(0, 1) * (1 - 2 * _SUREST) + _SUREST)
 
 
-def grow_forest(sample: Sample, n_trees: int, parameters: Mapping[str, float], seed: int, threads: int) -> Forest:
+def grow_forest(sample: Dataset, n_trees: int, parameters: Mapping[str, float], seed: int, threads: int) -> ForestModel:
     """Leaves grow with the rows, and with the rarity of a label."""
     rarer = min(sample.y.mean(), 1 - sample.y.mean())
     defaults: Mapping[str, float | str] = {
@@ -75,10 +75,10 @@ def grow_forest(sample: Sample, n_trees: int, parameters: Mapping[str, float], s
     # A tree that found no split holds 0, and not the rate.
     bare = np.isin(np.arange(len(trees.values)), trees.roots[trees.depths == 0])
     rate = np.average(sample.y, weights=sample.weights)
-    return Forest(replace(trees, values=np.where(bare, rate, trees.values)), len(sample.x))
+    return ForestModel(replace(trees, values=np.where(bare, rate, trees.values)), len(sample.x))
 
 
-def grow_tree(sample: Sample, features: Ints | None, parameters: Mapping[str, float], seed: int) -> Trees:
+def grow_tree(sample: Dataset, features: Ints | None, parameters: Mapping[str, float], seed: int) -> TreeEnsemble:
     """A shallow tree over `features`, or all. Its nodes hold the log-odds of their rates, slightly shrunk."""
     features = np.arange(len(sample.x)) if features is None else features
     depth = int(parameters.get("max_depth", 3)) or 3

@@ -7,24 +7,24 @@ import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
-from propense.learners.dataset import Inputs
-from propense.learners.linear import Linear
-from propense.learners.trees import Trees
+from propense.learners.dataset import ModelInputs
+from propense.learners.linear import LinearModel
+from propense.learners.trees import TreeEnsemble
 
 
 @dataclass(frozen=True)
-class Boosted:
+class GBDTModel:
     """``linear(x) + trees(x)``. Either part may be a constant."""
 
     KIND: ClassVar = "boosted"
-    linear: Linear
-    trees: Trees
+    linear: LinearModel
+    trees: TreeEnsemble
 
     def __post_init__(self) -> None:
         if (self.trees.features >= len(self.linear.coef)).any():
             raise ValueError("the trees read a feature that does not exist")
 
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
         """Each row's log-odds."""
         return inputs.by_chunks(
             lambda x: self.linear.log_odds(x) + self.trees.log_odds(x), len(self.linear.coef), executor

@@ -7,9 +7,9 @@ import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
-from propense.learners.dataset import Sample
-from propense.learners.trees import Trees
-from propense.metrics.losses import losses
+from propense.learners.dataset import Dataset
+from propense.learners.trees import TreeEnsemble
+from propense.metrics.losses import log_losses
 
 # Small, randomised trees: logs drift, and sharper ones learn what will not hold next week.
 TUNABLE: Mapping[str, float] = {
@@ -40,13 +40,13 @@ _PATIENCE, _LEAST_GAIN = 15, 3e-4
 
 
 def grow_trees(
-    train: tuple[Sample, Floats | None],
-    valid: tuple[Sample, Floats] | None,
+    train: tuple[Dataset, Floats | None],
+    valid: tuple[Dataset, Floats] | None,
     most_trees: int,
     parameters: Mapping[str, float | str],
     seed: int,
     threads: int,
-) -> Trees:
+) -> TreeEnsemble:
     """Each sample comes with its starting predictions. With `valid`, stop when its loss no longer falls."""
     lightgbm = import_lightgbm()
     n_features, n_rows = train[0].x.shape
@@ -60,7 +60,7 @@ def grow_trees(
     if chosen["bagging_fraction"] == 1:
         settings["bagging_freq"] = 0
 
-    def dataset(sample: Sample, start: Floats | None, reference: Any = None) -> Any:
+    def dataset(sample: Dataset, start: Floats | None, reference: Any = None) -> Any:
         return lightgbm.Dataset(sample.x.T, sample.y, reference, sample.weights, init_score=start, params=settings)
 
     learning = dataset(*train)
@@ -69,7 +69,7 @@ def grow_trees(
     if valid:
         y, start = valid[0].y, valid[1]
         loss = np.average(
-            losses(y, start) if chosen["objective"] == "binary" else (y - start) ** 2, 0, valid[0].weights
+            log_losses(y, start) if chosen["objective"] == "binary" else (y - start) ** 2, 0, valid[0].weights
         )
         stopping.append(lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN * float(loss)))
     try:
@@ -93,7 +93,7 @@ def import_lightgbm() -> Any:
     return lightgbm
 
 
-def to_arrays(structures: list[dict[str, Any]]) -> Trees:
+def to_arrays(structures: list[dict[str, Any]]) -> TreeEnsemble:
     """From the nested nodes of LightGBM's ``dump_model``."""
     roots, depths, features, thresholds, children = [], [], [], [], []
     values: list[float] = []
@@ -111,7 +111,7 @@ def to_arrays(structures: list[dict[str, Any]]) -> Trees:
             values.append(node["leaf_value" if "leaf_value" in node else "internal_value"])
         roots.append(root)
         depths.append(queue[-1][1])
-    return Trees(
+    return TreeEnsemble(
         np.array(roots, np.uint32), np.array(depths, np.uint32), np.array(features, np.uint32),
         np.array(thresholds, np.float64), np.array(children, np.uint32).reshape(-1, 2), np.array(values, np.float64),
     )  # fmt: skip

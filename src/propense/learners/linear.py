@@ -7,8 +7,8 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.core.compilation import kernel
 from propense.core.executor import Executor, one_blas_thread
-from propense.learners.dataset import Sample
-from propense.metrics.losses import losses, sigmoid
+from propense.learners.dataset import Dataset
+from propense.metrics.losses import log_losses, sigmoid
 
 _CHUNK_ROWS = 4096
 _MOST_STEPS = 25
@@ -18,7 +18,7 @@ _REACH = 0.5
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearModel:
     """``intercept + sum of coef * (clip(x, low, high) - centre)``. Arrays are ``(n_features,)``."""
 
     coef: Floats
@@ -32,7 +32,7 @@ class Linear:
             raise ValueError("the linear model's arrays differ in length")
 
     @classmethod
-    def constant(cls, n_features: int, value: float) -> "Linear":
+    def constant(cls, n_features: int, value: float) -> "LinearModel":
         """The model that reads nothing."""
         zeros = np.zeros(n_features)
         return cls(zeros, zeros, zeros, zeros, value)
@@ -41,22 +41,22 @@ class Linear:
         """For Float32 ``(n_features, n_rows)``."""
         return _predict(x, self.coef, self.centre, self.low, self.high, self.intercept)
 
-    def shrunk(self, share: float, towards: float) -> "Linear":
+    def shrunk(self, share: float, towards: float) -> "LinearModel":
         """The blend of this model, at `share`, with constant log-odds."""
         return replace(self, coef=self.coef * share, intercept=share * self.intercept + (1 - share) * towards)
 
 
-def fit_linear(sample: Sample, l2: float, executor: Executor, start: Linear | None = None) -> Linear:
+def fit_linear(sample: Dataset, l2: float, executor: Executor, start: LinearModel | None = None) -> LinearModel:
     """Minimise the weighted log loss plus ``l2 / 2`` times the squared weights of standardised features."""
     centre, spread, low, high = np.array(executor.map(_summary, sample.x), np.float64).T
     spread = np.where(high > low, spread, np.inf)
     shift, scale = centre.astype(np.float32)[:, None], (1 / spread).astype(np.float32)[:, None]
 
-    def standardised(first: int) -> Sample:
+    def standardised(first: int) -> Dataset:
         rows = slice(first, first + _CHUNK_ROWS)
         x = np.ones((len(centre) + 1, len(sample.y[rows])), np.float32)
         np.multiply(sample.x[:, rows] - shift, scale, out=x[:-1])
-        return Sample(x, y=sample.y[rows].astype(np.float32), weights=sample.weights[rows].astype(np.float32))
+        return Dataset(x, y=sample.y[rows].astype(np.float32), weights=sample.weights[rows].astype(np.float32))
 
     beta = np.append(np.zeros_like(centre), sample.base_log_odds)
     if start is not None:
@@ -66,14 +66,14 @@ def fit_linear(sample: Sample, l2: float, executor: Executor, start: Linear | No
     with one_blas_thread():
         beta = _newton(chunks, beta, l2, executor)
     reach = _REACH * (high - low)
-    return Linear(beta[:-1] / spread, centre, low - reach, high + reach, float(beta[-1]))
+    return LinearModel(beta[:-1] / spread, centre, low - reach, high + reach, float(beta[-1]))
 
 
 def _summary(values: Floats) -> tuple[float, float, float, float]:
     return float(values.mean()), max(float(values.std()), 1e-3), float(values.min()), float(values.max())
 
 
-def _newton(chunks: list[Sample], beta: Floats, l2: float, executor: Executor) -> Floats:
+def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) -> Floats:
     # The intercept's slight penalty keeps it finite when all rows are of one class.
     penalty = np.append(np.full(len(beta) - 1, l2 + 1e-3), 0.01)
 
@@ -93,11 +93,11 @@ def _newton(chunks: list[Sample], beta: Floats, l2: float, executor: Executor) -
     return beta
 
 
-def _derivatives(chunk: Sample, beta: Floats) -> tuple[float, Floats, Floats]:
+def _derivatives(chunk: Dataset, beta: Floats) -> tuple[float, Floats, Floats]:
     z = beta @ chunk.x
     p = sigmoid(z)
     scaled = chunk.x * np.sqrt(chunk.weights * p * (1 - p))
-    return float(chunk.weights @ losses(chunk.y, z)), chunk.x @ (chunk.weights * (p - chunk.y)), scaled @ scaled.T
+    return float(chunk.weights @ log_losses(chunk.y, z)), chunk.x @ (chunk.weights * (p - chunk.y)), scaled @ scaled.T
 
 
 @kernel

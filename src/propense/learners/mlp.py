@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 from propense.core.arrays import Floats
 from propense.core.compilation import kernel
 from propense.core.executor import Executor
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.scaling import Scaler
-from propense.optim.early_stopping import Descent, follow
+from propense.optim.early_stopping import SolverResult, run_with_early_stopping
 
 _BLOCK_ROWS = 256
 _SLICE_ROWS = 16_000
@@ -22,7 +22,7 @@ _AVERAGING = 0.6
 
 
 @dataclass(frozen=True)
-class Network:
+class MLPModel:
     """A layer is ``(n_inputs + 1, n_outputs)``, its biases last. Hidden units are rectified."""
 
     KIND: ClassVar = "network"
@@ -39,7 +39,7 @@ class Network:
         """Weights and biases."""
         return sum(layer.size for layer in self.layers)
 
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
         """Each row's log-odds."""
 
         def of_rows(x: Floats) -> Floats:
@@ -76,9 +76,9 @@ class _Averaged(NamedTuple):
     objective: float
 
 
-def fit_network(
-    sample: Sample, hidden: Sequence[int], weight_decay: float, most_iterations: int, seed: int, valid: Sample | None
-) -> tuple[Network, Descent]:
+def fit_mlp(
+    sample: Dataset, hidden: Sequence[int], weight_decay: float, most_iterations: int, seed: int, valid: Dataset | None
+) -> tuple[MLPModel, SolverResult]:
     """An iteration is a pass over a slice of the rows. With `valid`, stop where its loss is least."""
     from sklearn.neural_network import MLPClassifier
 
@@ -102,14 +102,14 @@ def fit_network(
             average = flat if average is None else _AVERAGING * average + (1 - _AVERAGING) * flat
             yield _Averaged(average, adam.loss_)
 
-    def network(flat: Floats) -> Network:
+    def network(flat: Floats) -> MLPModel:
         parts = np.split(flat.astype(np.float32), np.cumsum(np.prod(shapes, axis=1))[:-1])
-        return Network(scaler, tuple(map(np.reshape, parts, shapes)))
+        return MLPModel(scaler, tuple(map(np.reshape, parts, shapes)))
 
     def judge(flat: Floats) -> float:
         assert valid is not None
-        return valid.loss(network(flat).log_odds(valid, Executor(1)))
+        return valid.loss(network(flat).decision_function(valid, Executor(1)))
 
     with threadpool_limits(1, "blas"):
-        descent = follow(iterations(), most_iterations, judge if valid else None)
+        descent = run_with_early_stopping(iterations(), most_iterations, judge if valid else None)
     return network(descent.weights), descent

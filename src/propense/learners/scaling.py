@@ -6,11 +6,11 @@ from typing import TypeVar
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.core.design_matrix import Design
-from propense.core.sparse import Block
-from propense.learners.dataset import Inputs
+from propense.core.design_matrix import DesignMatrix
+from propense.core.sparse import CsrMatrix
+from propense.learners.dataset import ModelInputs
 
-Rows = TypeVar("Rows", bound=Inputs)
+Rows = TypeVar("Rows", bound=ModelInputs)
 
 _FARTHEST = 6.0
 _SIZE = 0.3
@@ -38,4 +38,4 @@ class Scaler:
         """`inputs` with its dense features in sparse form too."""
         values = np.multiply(self.standardised(inputs.x).T, np.float32(_SIZE), order="C")
         columns = np.broadcast_to(np.arange(len(self.centre)), values.shape)
-        return replace(inputs, sparse=Design(Block.of_fields(columns, values), len(self.centre)))
+        return replace(inputs, sparse=DesignMatrix(CsrMatrix.of_fields(columns, values), len(self.centre)))

@@ -12,7 +12,7 @@ _NO_LEAVES = np.empty((0, 0), np.int32)
 
 
 @dataclass(frozen=True)
-class Trees:
+class TreeEnsemble:
     """Nodes of all trees, numbered together, parents first. A leaf is its own left and right child."""
 
     roots: Ints

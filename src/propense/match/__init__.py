@@ -1,0 +1,1 @@
+"""The match task: which items should be candidates for this user?"""

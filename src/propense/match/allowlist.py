@@ -10,10 +10,10 @@ from propense.io.readers.records import column_of
 from propense.io.side_table import key_column
 from propense.io.sources import Source, is_path, open_table
 from propense.io.values.ids import check_ids, id_text
-from propense.match.state import Fitted
+from propense.match.state import MatchState
 
 
-def allowed_ids(allow: Source, model: Fitted, catalogue: pl.Series) -> pl.Series:
+def allowed_ids(allow: Source, model: MatchState, catalogue: pl.Series) -> pl.Series:
     """From IDs, or from a table. A file of one column needs no header."""
     if not isinstance(allow, str | os.PathLike) and not hasattr(allow, "columns"):
         if not isinstance(allow, Iterable):

@@ -8,7 +8,7 @@ from propense.io.sources import Source, open_table
 from propense.match.catalog import SOURCES
 from propense.match.distributed import sample_of_users
 from propense.match.holdout import SPLITS
-from propense.match.interactions import Columns, read_interactions
+from propense.match.interactions import InteractionColumns, read_interactions
 from propense.match.metrics import FUSED
 from propense.match.model import MatchModel
 from propense.match.train import train
@@ -64,7 +64,7 @@ def train_match(
         if value not in known:
             raise InputError(f"--{option} takes {', '.join(known)}; not {value!r}.")
     learner, executor = to_learner(ranker, "platt", set, seed, members), to_executor(threads, cluster)
-    asked = Columns().changed(columns)
+    asked = InteractionColumns().changed(columns)
     table, until = open_table(log, asked.encoding, executor), last_millisecond(as_of)
     interactions = (
         sample_of_users(table, asked, until, executor)

@@ -7,16 +7,16 @@ import polars as pl
 
 from propense.core.arrays import Ints
 from propense.core.errors import InputError
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import Field, guess_fields, holds_dates
-from propense.encoding.raw import Raw, to_cells
+from propense.encoding.raw import RawFeatures, to_cells
 from propense.io.account import InputAccount
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
 from propense.io.table import listed
-from propense.match.interactions import Columns
-from propense.match.sources.mlr_fit import Described
+from propense.match.interactions import InteractionColumns
+from propense.match.sources.mlr_fit import AttributeMatrix
 
 LATEST = np.iinfo(np.int64).max
 
@@ -59,7 +59,7 @@ class Attributes:
         kinds = {field.column: "attribute" for field in (self.encoder.fields if self.encoder else ())}
         return side.account(kinds, dict.fromkeys(side.text.columns, "dates, a constant, or nearly all different"))
 
-    def read(self, source: Source, role: str, columns: Columns, until: int | None) -> SideTable | None:
+    def read(self, source: Source, role: str, columns: InteractionColumns, until: int | None) -> SideTable | None:
         """A table's entries up to a time: the columns of these attributes, or with no encoder, all."""
         if source is None:
             return None
@@ -68,21 +68,21 @@ class Attributes:
         key, before = getattr(columns, role), None if until is None else until + 1
         return read_side_table(source, role, key, columns.users_time, columns, needed, (), before)
 
-    def of(self, side: SideTable | None, keys: pl.Series, until: int | Ints = LATEST) -> Described:
+    def of(self, side: SideTable | None, keys: pl.Series, until: int | Ints = LATEST) -> AttributeMatrix:
         """A row for each of `keys`, from its latest entry up to one time or its own. Without one, it is empty."""
         if side is None or self.encoder is None:
-            return Described(Block.empty(len(keys)), self.n_features)
+            return AttributeMatrix(CsrMatrix.empty(len(keys)), self.n_features)
         entries = side.entries(keys, np.arange(len(keys)), np.full(len(keys), until))
         rows = self.encoder.encode(
             _raw(side, side.text[entries.clip(0)], self.encoder.fields), dense=False, sparse=True
         )
-        block = rows.design.own
+        block = rows.design.per_row
         block = block if len(block.values) else block._replace(values=np.ones(len(block.columns), np.float32))
         # Many columns together weigh as much as one, or they would take larger steps than an ID.
         block = block._replace(values=block.values / np.float32(np.sqrt(len(self.encoder.fields))))
-        return Described(block.where(entries[block.entry_rows] >= 0), self.n_features)
+        return AttributeMatrix(block.where(entries[block.entry_rows] >= 0), self.n_features)
 
 
-def _raw(side: SideTable, text: pl.DataFrame, fields: tuple[Field, ...]) -> Raw:
+def _raw(side: SideTable, text: pl.DataFrame, fields: tuple[Field, ...]) -> RawFeatures:
     cells = to_cells(text, fields, lambda name: side.number_column(name).parse(text[name])[0], text.get_column)
-    return Raw(cells, (), np.empty((text.height, 0), np.int64))
+    return RawFeatures(cells, (), np.empty((text.height, 0), np.int64))

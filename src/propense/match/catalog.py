@@ -10,15 +10,15 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor, one_blas_thread
-from propense.core.sparse import Block
-from propense.match.histories import Pasts
+from propense.core.sparse import CsrMatrix
+from propense.match.histories import UserHistories
 from propense.match.sources.als import Als
 from propense.match.sources.mlr import Matcher
-from propense.match.sources.mlr_fit import Described, fit_matcher
+from propense.match.sources.mlr_fit import AttributeMatrix, fit_matcher
 from propense.match.sources.neighbours import Neighbours
 from propense.match.sources.popular import Popularity
-from propense.match.sources.top_k import Shelf
-from propense.training.config import Learner
+from propense.match.sources.top_k import TopKIndex
+from propense.training.config import LearnerConfig
 
 MLR, ALS, NEIGHBOURS, POPULAR = SOURCES = "mlr", "als", "neighbours", "popular"
 
@@ -26,22 +26,22 @@ MLR, ALS, NEIGHBOURS, POPULAR = SOURCES = "mlr", "als", "neighbours", "popular"
 class Users(NamedTuple):
     """What is known of some users."""
 
-    pasts: Pasts
-    attributes: Described
-    rejected: Block | None = None
+    histories: UserHistories
+    attributes: AttributeMatrix
+    rejected: CsrMatrix | None = None
     """The items that each user has turned down, and is never offered."""
 
     def take(self, users: Ints) -> "Users":
         """The given users."""
         return Users(
-            pasts=self.pasts.take(users),
+            histories=self.histories.take(users),
             attributes=self.attributes._replace(rows=self.attributes.rows.take(users)),
             rejected=None if self.rejected is None else self.rejected.take(users),
         )
 
-    def never_offered(self, *, keep_seen: bool) -> Block:
+    def never_offered(self, *, keep_seen: bool) -> CsrMatrix:
         """Return the items to leave out of each user's list."""
-        seen = Block.empty(len(self.pasts)) if keep_seen else self.pasts.rows()
+        seen = CsrMatrix.empty(len(self.histories)) if keep_seen else self.histories.rows()
         if self.rejected is None:
             return seen
         order = np.argsort(np.concatenate([seen.entry_rows, self.rejected.entry_rows]), kind="stable")
@@ -67,11 +67,11 @@ class Sources:
 
     @classmethod
     def fit(
-        cls, names: Sequence[str], users: Users, items: Described, learner: Learner, executor: Executor, *,
+        cls, names: Sequence[str], users: Users, items: AttributeMatrix, learner: LearnerConfig, executor: Executor, *,
         follows_user: bool,
     ) -> "Sources":  # fmt: skip
         """MLR learns on one thread, and the others beside it."""
-        pasts, n_items, get = users.pasts, items.rows.n_rows, learner.parameters.get
+        pasts, n_items, get = users.histories, items.rows.n_rows, learner.parameters.get
         rest = Executor(max(executor.threads - (MLR in names), 1))
         fits: dict[str, Callable[[], Any]] = {
             MLR: lambda: fit_matcher(pasts, users.attributes, items, int(get("n_regions", 64)), learner.seed),
@@ -93,10 +93,10 @@ class Sources:
         return len(self.popular.shares)
 
 
-class Offer:
+class Catalog:
     """A catalogue starts with the items of training, and may go on with others that have only attributes."""
 
-    def __init__(self, sources: Sources, items: Described) -> None:
+    def __init__(self, sources: Sources, items: AttributeMatrix) -> None:
         self.sources, self.items, self.n_items = sources, items, items.rows.n_rows
         self.shares = self._padded(sources.popular.shares)
         self.overall = self.shares.sum(axis=1)
@@ -110,15 +110,15 @@ class Offer:
             self.vectors[ALS] = self._padded(sources.als.item_vectors)
         self.shelves = self._shelved()
 
-    def allowing(self, items: Ints) -> "Offer":
+    def allowing(self, items: Ints) -> "Catalog":
         """The same, of only these."""
         narrowed = copy(self)
         narrowed.allowed = np.bincount(items, minlength=self.n_items) > 0
         narrowed.shelves = narrowed._shelved()
         return narrowed
 
-    def _shelved(self) -> Mapping[str, Shelf]:
-        return {name: Shelf.of(own, self.allowed) for name, own in self.vectors.items()}
+    def _shelved(self) -> Mapping[str, TopKIndex]:
+        return {name: TopKIndex.of(own, self.allowed) for name, own in self.vectors.items()}
 
     @cached_property
     def regions(self) -> Floats:
@@ -136,7 +136,7 @@ class Offer:
         return np.array([had.argmax(axis=1), periods - had[:, ::-1].argmax(axis=1)], np.float32) / np.float32(periods)
 
     @cached_property
-    def traits(self) -> Block:
+    def traits(self) -> CsrMatrix:
         """The items' attributes as rows of length 1, in which rare values count more. Numbers enter by their bins."""
         rows, known = self.items.rows, self.is_known[self.items.rows.entry_rows]
         counts = np.bincount(rows.columns[known], minlength=self.items.n_features)

@@ -8,17 +8,17 @@ import polars as pl
 
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
-from propense.learners.attributions import Topics
-from propense.learners.dataset import Sample
+from propense.learners.attributions import FeatureGroups
+from propense.learners.dataset import Dataset
 from propense.match.catalog import MLR, NEIGHBOURS, POPULAR
-from propense.match.pool import Pool
+from propense.match.pool import CandidatePool
 from propense.match.sources.neighbours import likenesses
 from propense.match.sources.popular import Popularity
 from propense.match.sources.top_k import products
 from propense.metrics.losses import probabilities
 from propense.training import insights
-from propense.training.config import Learner
-from propense.training.context import Context
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
 from propense.training.dense import DenseFit, DenseModel
 
 CANDIDATES = 100
@@ -27,9 +27,9 @@ _DEFAULTS = {"learning_rate": 0.1, "max_trees": 150, "feature_fraction": 0.5, "d
 _RARE = 1e-6
 
 
-def features(pool: Pool) -> dict[str, Floats]:
+def features(pool: CandidatePool) -> dict[str, Floats]:
     """Each name starts with its topic."""
-    offer, owners, items, pasts = pool.offer, pool.owners, pool.candidates.columns, pool.pasts
+    offer, owners, items, pasts = pool.catalog, pool.owners, pool.candidates.columns, pool.histories
     sizes = np.diff(pool.candidates.starts).clip(1)
     readings = {f"{name}: score": pool.scores(name) for name in offer.sources.names}
     neighbours = offer.sources.neighbours
@@ -37,7 +37,7 @@ def features(pool: Pool) -> dict[str, Floats]:
     for name, own, reach in ("of the last", neighbours, 0.5), ("the closest", neighbours.sharpened, 50.0):
         readings[f"{NEIGHBOURS}: {name}"] = own.scores(pasts.weighted(reach), pool.candidates, offer.n_items)
     if offer.items.n_features:
-        whole = pool.users.pasts.last(200).weighted(10.0)
+        whole = pool.users.histories.last(200).weighted(10.0)
         readings["attributes: likeness"] = likenesses(whole, offer.traits, offer.items.n_features, pool.candidates)
     columns = {}
     for name, scores in readings.items():
@@ -58,35 +58,37 @@ def features(pool: Pool) -> dict[str, Floats]:
     columns[f"{POPULAR}: since the first contact"] = (pool.now[owners] - first).clip(-0.25, 0.5)
     columns[f"{POPULAR}: since the last contact"] = (pool.now[owners] - last).clip(-0.25, 0.25)
     tastes = np.bincount(pasts.users, np.log(offer.overall[pasts.items] + _RARE), len(sizes)) / pasts.lengths.clip(1)
-    columns["the user: items"] = np.log1p(pool.users.pasts.lengths)[owners]
+    columns["the user: items"] = np.log1p(pool.users.histories.lengths)[owners]
     columns["the user: time away"] = (pool.now - pasts.latest)[owners]
     columns["the user: taste for the popular"] = tastes[owners]
     return columns
 
 
-def matrix(pool: Pool) -> Floats:
+def matrix(pool: CandidatePool) -> Floats:
     """`features` as learners read them."""
     return np.array(list(features(pool).values()), np.float32)
 
 
-def fused(pool: Pool, ranker: DenseModel | None) -> Floats:
+def fused(pool: CandidatePool, ranker: DenseModel | None) -> Floats:
     """Without a ranker, by reciprocal ranks (Cormack et al. 2009). A user without a past is left to MLR."""
     if ranker:
-        scores = probabilities(ranker.predictor.log_odds(ranker.inputs(matrix(pool)), Executor(1)))
+        scores = probabilities(ranker.ensemble.decision_function(ranker.inputs(matrix(pool)), Executor(1)))
     else:
         scores = np.zeros(len(pool.owners))
-        for name in pool.offer.sources.names:
+        for name in pool.catalog.sources.names:
             scores[pool.order(pool.scores(name))] += (0.5 if name == POPULAR else 1) / (10 + pool.places)
     return scores if pool.has_past.all() else np.where(pool.has_past[pool.owners], scores, pool.alone(MLR))
 
 
-def fit_ranker(learner: Learner, learning: Sample, valid: Sample, executor: Executor) -> DenseFit:
+def fit_ranker(learner: LearnerConfig, learning: Dataset, valid: Dataset, executor: Executor) -> DenseFit:
     """Of the chance that a user touches a candidate in the time that follows."""
-    return DenseFit(Context(learner, executor, defaults=_DEFAULTS), learning, valid)
+    return DenseFit(FitContext(learner, executor, defaults=_DEFAULTS), learning, valid)
 
 
-def importance(ranker: DenseModel, names: list[str], sample: Sample) -> pl.DataFrame:
+def importance(ranker: DenseModel, names: list[str], sample: Dataset) -> pl.DataFrame:
     """Of each source, the attributes and the user."""
     topics, numbers = np.unique([name.partition(":")[0] for name in names], return_inverse=True)
-    parts = ranker.predictor.parts(ranker.inputs(sample.evened(3000).x), Topics(len(topics), numbers, numbers))
+    parts = ranker.ensemble.attributions(
+        ranker.inputs(sample.resampled_evenly(3000).x), FeatureGroups(len(topics), numbers, numbers)
+    )
     return insights.importance(topics.tolist(), parts.values)

@@ -8,11 +8,11 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
-from propense.core.sparse import ONES, Block, entries_of, kept_starts
+from propense.core.sparse import ONES, CsrMatrix, entries_of, kept_starts
 
 
 @dataclass(frozen=True)
-class Pasts:
+class UserHistories:
     """User ``u`` has the entries from ``starts[u]`` up to ``starts[u + 1]``, each item at its last contact."""
 
     starts: Ints
@@ -23,7 +23,7 @@ class Pasts:
     """When, as the share of training's interactions that had happened."""
 
     @classmethod
-    def of(cls, user: Ints, item: Ints, times: Ints, n_users: int, clock: Ints) -> "Pasts":
+    def of(cls, user: Ints, item: Ints, times: Ints, n_users: int, clock: Ints) -> "UserHistories":
         """From interactions by user and time. `clock` is evenly spaced quantiles of training's times."""
         rows = np.flatnonzero(_is_last_contact(user, item, int(item.max(initial=0)) + 1))
         starts, times = np.searchsorted(user[rows], np.arange(n_users + 1)), times[rows]
@@ -48,32 +48,32 @@ class Pasts:
         """The moment of each user's last contact, or 1 for a user without any."""
         return np.where(self.lengths > 0, np.append(self.moments, np.float32(1))[self.starts[1:] - 1], np.float32(1))
 
-    def take(self, users: Ints) -> "Pasts":
+    def take(self, users: Ints) -> "UserHistories":
         """The given users."""
         return self._picked(*entries_of(self.starts, users))
 
-    def where(self, keep: Bools) -> "Pasts":
+    def where(self, keep: Bools) -> "UserHistories":
         """Only some entries."""
         return self._picked(kept_starts(self.starts, keep), keep)
 
-    def last(self, most: int) -> "Pasts":
+    def last(self, most: int) -> "UserHistories":
         """Each user's latest entries."""
         return self.where(self.starts[1:][self.users] - np.arange(len(self.items)) <= most)
 
-    def before(self, entries: Ints, most: int) -> "Pasts":
+    def before(self, entries: Ints, most: int) -> "UserHistories":
         """A past for each of `entries`: up to `most` entries of its user that precede it."""
         lengths = np.minimum(entries - self.starts[self.users[entries]], most)
         starts = np.append(0, np.cumsum(lengths))
         own = np.arange(starts[-1]) + np.repeat(entries - starts[1:], lengths)
         back = self.back[own] - np.repeat(self.back[entries - 1], lengths)
-        return Pasts(starts, self.items[own], back, self.moments[own])
+        return UserHistories(starts, self.items[own], back, self.moments[own])
 
-    def _picked(self, starts: Ints, entries: Ints | Bools) -> "Pasts":
-        return Pasts(starts, self.items[entries], self.back[entries], self.moments[entries])
+    def _picked(self, starts: Ints, entries: Ints | Bools) -> "UserHistories":
+        return UserHistories(starts, self.items[entries], self.back[entries], self.moments[entries])
 
-    def rows(self, values: Floats = ONES) -> Block:
+    def rows(self, values: Floats = ONES) -> CsrMatrix:
         """One sparse row a user, with a value an entry."""
-        return Block(self.starts, self.items, values.astype(np.float32, copy=False))
+        return CsrMatrix(self.starts, self.items, values.astype(np.float32, copy=False))
 
     def matrix(self, values: Floats, n_items: int) -> Any:
         """`rows` for SciPy, which may sort them in place."""
@@ -81,7 +81,7 @@ class Pasts:
 
         return csr_matrix((values.astype(np.float32), self.items.copy(), self.starts), (len(self), n_items))
 
-    def weighted(self, reach: float) -> Block:
+    def weighted(self, reach: float) -> CsrMatrix:
         """Rows of length 1, in which an item's weight has halved `reach` items back."""
         weights = 1 / (reach + self.back)
         return self.rows(weights / np.sqrt(np.bincount(self.users, weights**2))[self.users])

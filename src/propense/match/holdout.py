@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
-from propense.core.hashing import lots, stable_hash
-from propense.core.sparse import Block
+from propense.core.hashing import hash_uniform, stable_hash
+from propense.core.sparse import CsrMatrix
 from propense.health.period import latest_minute
 from propense.io.values.days import MILLISECONDS_A_MINUTE
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 from propense.match.interactions import Interactions
 
 TIME, EACH_USER = SPLITS = "time", "each-user"
@@ -22,7 +22,7 @@ def is_late(log: Interactions, split: str, seed: int) -> Bools:
     if split == TIME:
         return log.times > np.quantile(log.times, 1 - _LATE_SHARE, method="lower")
     sizes = np.bincount(log.user, minlength=len(log.users))
-    late = np.minimum(np.floor(_LATE_SHARE * sizes + lots(stable_hash(log.users), seed + len(log))), sizes - 1)
+    late = np.minimum(np.floor(_LATE_SHARE * sizes + hash_uniform(stable_hash(log.users), seed + len(log))), sizes - 1)
     return np.arange(len(log)) >= (sizes.cumsum() - late)[log.user]  # type: ignore[no-any-return]
 
 
@@ -41,14 +41,14 @@ def last_time(log: Interactions) -> int | None:
 
 
 @dataclass(frozen=True)
-class Ahead:
+class GroundTruth:
     """Some users with a past, and the items new to them that they went on to touch."""
 
     users: Ints
-    wanted: Block
+    wanted: CsrMatrix
 
     @classmethod
-    def of(cls, pasts: Pasts, user: Ints, item: Ints, user_lots: Floats, most: int) -> "Ahead":
+    def of(cls, pasts: UserHistories, user: Ints, item: Ints, user_lots: Floats, most: int) -> "GroundTruth":
         """From the later interactions, for at most so many users."""
         pairs = np.unique(_pairs(user, item)[pasts.lengths[user] > 0])
         users = np.unique(pairs >> 32)
@@ -57,13 +57,13 @@ class Ahead:
         pairs = pairs[np.isin(pairs >> 32, users) & ~np.isin(pairs, _pairs(users[theirs.users], theirs.items))]
         users, starts = np.unique(pairs >> 32, return_index=True)
         kept = np.sort(np.argsort(user_lots[users], kind="stable")[:most])
-        wanted = Block.empty(0)._replace(
+        wanted = CsrMatrix.empty(0)._replace(
             starts=np.append(starts, len(pairs)), columns=(pairs & 0xFFFF_FFFF).astype(np.int32)
         )
         return cls(users[kept], wanted.take(kept))
 
 
-def hits(listed: Block, wanted: Block) -> Bools:
+def hits(listed: CsrMatrix, wanted: CsrMatrix) -> Bools:
     """Which entries of `listed` are in the same row of `wanted`."""
     keys, pairs = _pairs(wanted.entry_rows, wanted.columns), _pairs(listed.entry_rows, listed.columns)
     return keys.take(np.searchsorted(keys, pairs), mode="clip") == pairs  # type: ignore[no-any-return]

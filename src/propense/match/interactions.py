@@ -23,7 +23,7 @@ from propense.io.values.days import MILLISECONDS_A_DAY, to_date
 from propense.io.values.ids import NOBODY, IdCodes, check_ids, check_single_values, common_dtype, id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.match.interest import low_ratings
 
 _NEEDED_ROLES = ("user", "item", "time", "count", "label")
@@ -32,7 +32,7 @@ _OPTIONAL_ROLES = ("clock", "rating", "action", "quantity")
 
 
 @dataclass(frozen=True)
-class Columns(Notation):
+class InteractionColumns(ParseOptions):
     """The columns of a user-item log. One left as None is looked for, and ``""`` means that there is none."""
 
     user: str | None = None
@@ -52,7 +52,7 @@ class Columns(Notation):
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Apply a caller's keyword arguments. Another time column may have another clock, or none."""
         columns = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
-        return Notation.changed(columns, changes)
+        return ParseOptions.changed(columns, changes)
 
     @property
     def needed(self) -> dict[str, str]:
@@ -64,7 +64,9 @@ class Columns(Notation):
         """The column of each role that is filled."""
         return self.needed | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
 
-    def resolve(self, table: Table, trained: "Columns | None") -> tuple["Columns", dict[str, str]]:
+    def resolve(
+        self, table: Table, trained: "InteractionColumns | None"
+    ) -> tuple["InteractionColumns", dict[str, str]]:
         """Make every open choice from `table`. See `propense.activity.events.columns.Layout.resolve`."""
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
         roles = Resolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
@@ -88,7 +90,7 @@ class Columns(Notation):
 class Interactions:
     """By user and then by time. Neither this order nor the numbers depend on the order of the input."""
 
-    columns: Columns
+    columns: InteractionColumns
     users: pl.Series
     """Sorted, like `items`. Some may have no interaction."""
     items: pl.Series
@@ -113,7 +115,12 @@ class Interactions:
 
 
 def read_interactions(
-    source: Source, asked: Columns, until: int | None, usual: Columns | None = None, *, may_be_empty: bool = False
+    source: Source,
+    asked: InteractionColumns,
+    until: int | None,
+    usual: InteractionColumns | None = None,
+    *,
+    may_be_empty: bool = False,
 ) -> Interactions:
     """Read the interactions up to a time, or all. `usual` is of the log that a model was trained on."""
     step("Reading interactions")
@@ -161,7 +168,7 @@ def _sorted(ids: IdCodes) -> tuple[pl.Series, Ints]:
 class _Converter:
     """Numbers the users and items of each batch. A user counts even if none of their rows is an interaction."""
 
-    def __init__(self, table: Table, columns: Columns, usual: Columns, until: int | None) -> None:
+    def __init__(self, table: Table, columns: InteractionColumns, usual: InteractionColumns, until: int | None) -> None:
         self._columns, self._names, self._until = columns, columns.filled, until
         self._count = NumberColumn(table, columns.count or "", columns.decimal, usual.decimal)
         self._signs = {

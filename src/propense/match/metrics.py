@@ -10,11 +10,11 @@ import polars as pl
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor, one_blas_thread
 from propense.core.progress import counted
-from propense.core.sparse import Block
-from propense.match.catalog import POPULAR, Offer, Users
+from propense.core.sparse import CsrMatrix
+from propense.match.catalog import POPULAR, Catalog, Users
 from propense.match.fusion import CANDIDATES, fused
-from propense.match.holdout import Ahead, hits
-from propense.match.pool import MOST_USERS, Pool
+from propense.match.holdout import GroundTruth, hits
+from propense.match.pool import MOST_USERS, CandidatePool
 from propense.metrics.intervals import Estimate, estimate, resampled, shown
 from propense.metrics.lists import coverage, recalls_and_ndcgs
 from propense.training.dense import DenseModel
@@ -72,13 +72,13 @@ def in_chunks(function: Callable[[Ints], Result], n_users: int, k: int, executor
         )
 
 
-def own_scores(pool: Pool, source: str, ranker: DenseModel | None) -> Floats:
+def own_scores(pool: CandidatePool, source: str, ranker: DenseModel | None) -> Floats:
     """Of a source alone, or fused."""
     return fused(pool, ranker) if source == FUSED else pool.alone(source)
 
 
 def grade(
-    offer: Offer, users: Users, ahead: Ahead, source: str, ranker: DenseModel | None, k: int | None, seed: int,
+    offer: Catalog, users: Users, ahead: GroundTruth, source: str, ranker: DenseModel | None, k: int | None, seed: int,
     executor: Executor,
 ) -> MatchEvaluation:  # fmt: skip
     """By default `k` is 50, or less in a small catalogue."""
@@ -86,16 +86,18 @@ def grade(
     k = k or min(lengths[-1], 50)
     lengths, names = sorted({*lengths, k}), list(dict.fromkeys([source, *offer.sources.names]))
 
-    def of_chunk(rows: Ints) -> list[Block]:
-        pool = Pool(offer, users.take(ahead.users[rows]), offer.sources.names, max(lengths[-1], CANDIDATES))
+    def of_chunk(rows: Ints) -> list[CsrMatrix]:
+        pool = CandidatePool(offer, users.take(ahead.users[rows]), offer.sources.names, max(lengths[-1], CANDIDATES))
         return [pool.best(own_scores(pool, name, ranker), lengths[-1]) for name in names]
 
     chunks = zip(*in_chunks(of_chunk, len(ahead.users), max(lengths[-1], CANDIDATES), executor), strict=True)
-    return _measured(dict(zip(names, map(Block.stacked, chunks), strict=True)), ahead.wanted, offer, lengths, k, seed)
+    return _measured(
+        dict(zip(names, map(CsrMatrix.stacked, chunks), strict=True)), ahead.wanted, offer, lengths, k, seed
+    )
 
 
 def _measured(
-    lists: dict[str, Block], wanted: Block, offer: Offer, lengths: Sequence[int], k: int, seed: int
+    lists: dict[str, CsrMatrix], wanted: CsrMatrix, offer: Catalog, lengths: Sequence[int], k: int, seed: int
 ) -> MatchEvaluation:
     by_user, covered = dict[str, Floats](), {}
     for name, listed in lists.items():

@@ -17,11 +17,11 @@ from propense.io.sources import Source, open_table
 from propense.match.distributed import listed_by_workers
 from propense.match.evaluate import evaluate
 from propense.match.holdout import last_time
-from propense.match.interactions import Columns, Interactions, read_interactions
+from propense.match.interactions import InteractionColumns, Interactions, read_interactions
 from propense.match.metrics import MatchEvaluation
 from propense.match.reranking import reranked
-from propense.match.score import Lister, Wanted
-from propense.match.state import Fitted
+from propense.match.score import ListConfig, Recommender
+from propense.match.state import MatchState
 from propense.match.summary import described, summarise
 from propense.report import content
 from propense.store import modelfile
@@ -35,9 +35,9 @@ class MatchModel(Model):
     """Lists the best items for each user. Made by `propense.train_match` or `propense.load`."""
 
     task = "match"
-    fitted: Fitted
+    fitted: MatchState
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: MatchState) -> None:
         self.fitted = fitted
 
     def __repr__(self) -> str:
@@ -79,15 +79,15 @@ class MatchModel(Model):
             cluster: A Dask scheduler's address or client, whose workers read the log and list.
             **columns: As for `propense.train_match`, for a log that is written otherwise.
         """
-        wanted, executor = Wanted(plain(top), source, keep_seen), to_executor(threads, cluster)
+        wanted, executor = ListConfig(plain(top), source, keep_seen), to_executor(threads, cluster)
         if isinstance(rank_with, str | os.PathLike):
-            rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.Fitted}))
+            rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.ClickState}))
         if not isinstance(rank_with, ClickModel | None) or (at_position is not None and not rank_with):
             raise InputError("--rank-with takes a click model, and --at-position goes with it.")
         model, until = self.fitted, last_millisecond(as_of)
         if items is not None and not (model.item_attributes.encoder or rank_with):
             note("The model reads no attributes of items, so --items is not used.")
-        lister = Lister(model, users, items, until)
+        lister = Recommender(model, users, items, until)
         lister = lister if allow is None else lister.allowing(allow)
         if executor.is_cluster:
             if rank_with:
@@ -101,7 +101,7 @@ class MatchModel(Model):
         if not rank_with:
             return lists
         clicks_model, position = rank_with.fitted, None if at_position is None else str(at_position)
-        zone = clicks_model.schema.notation.timezone
+        zone = clicks_model.schema.parse_options.timezone
         now = last_time(read if zone == read.columns.timezone else self._read(log, as_of, columns | {"timezone": zone}))
         sides = {USERS: users, ITEMS: items}
         return iter([reranked(pl.concat(lists), read.columns, now, clicks_model, sides, position, executor)])
@@ -115,8 +115,8 @@ class MatchModel(Model):
         items: Source = None, threads: int | None = None, **columns: str | None,
     ) -> MatchEvaluation:  # fmt: skip
         """Grade the `top` items of the model and of each source, on the interactions after its training."""
-        k = None if top is None else Wanted(plain(top)).top
-        lister = Lister(self.fitted, users, items, self.fitted.training.last_time)
+        k = None if top is None else ListConfig(plain(top)).top
+        lister = Recommender(self.fitted, users, items, self.fitted.training.last_time)
         return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
 
     def _content(self) -> content.Content:
@@ -127,5 +127,5 @@ class MatchModel(Model):
         interactions.account.log()
         return interactions
 
-    def _asked(self, changes: dict[str, str | None]) -> Columns:
+    def _asked(self, changes: dict[str, str | None]) -> InteractionColumns:
         return self.fitted.columns.for_another_table().changed(changes)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
-from propense.core.sparse import Block
-from propense.match.catalog import ALS, MLR, NEIGHBOURS, POPULAR, Offer, Users
+from propense.core.sparse import CsrMatrix
+from propense.match.catalog import ALS, MLR, NEIGHBOURS, POPULAR, Catalog, Users
 from propense.match.sources.popular import LATELY, Popularity
 from propense.match.sources.top_k import products
 
@@ -17,24 +17,28 @@ _LONGEST_PAST = 200
 _REACH = 4.0
 
 
-class Pool:
+class CandidatePool:
     """The union of the `k` best of each of the sources `names`, filled up with what is popular."""
 
-    def __init__(self, offer: Offer, users: Users, names: Sequence[str], k: int, *, keep_seen: bool = False) -> None:
-        self.offer, self.users, sources = offer, users, offer.sources
-        self.pasts = users.pasts.where(offer.is_known[users.pasts.items]).last(_LONGEST_PAST)
-        self.now = self.pasts.latest if sources.follows_user else np.ones(len(self.pasts), np.float32)
-        self.has_past, self.has_attributes = self.pasts.lengths > 0, np.diff(users.attributes.rows.starts) > 0
+    def __init__(self, offer: Catalog, users: Users, names: Sequence[str], k: int, *, keep_seen: bool = False) -> None:
+        self.catalog, self.users, sources = offer, users, offer.sources
+        self.histories = users.histories.where(offer.is_known[users.histories.items]).last(_LONGEST_PAST)
+        self.now = self.histories.latest if sources.follows_user else np.ones(len(self.histories), np.float32)
+        self.has_past, self.has_attributes = self.histories.lengths > 0, np.diff(users.attributes.rows.starts) > 0
         self._vectors = {POPULAR: Popularity.around(self.now, LATELY)}
         if sources.mlr and MLR in names:
-            self._vectors[MLR] = sources.mlr.user_vectors(self.pasts, users.attributes.rows) * self.suits(MLR)[:, None]
+            self._vectors[MLR] = (
+                sources.mlr.user_vectors(self.histories, users.attributes.rows) * self.suits(MLR)[:, None]
+            )
             # Gates know nothing of items that have only attributes. A past of only those goes by their regions.
-            new = users.pasts.where(~self.has_past[users.pasts.users] & offer.is_described[users.pasts.items])
+            new = users.histories.where(
+                ~self.has_past[users.histories.users] & offer.is_described[users.histories.items]
+            )
             if len(new.items):
                 np.add.at(self._vectors[MLR], new.users, offer.regions[new.items] / new.lengths[new.users, None])
                 self.has_attributes |= new.lengths > 0
         if sources.als and ALS in names:
-            self._vectors[ALS] = sources.als.user_vectors(self.pasts)
+            self._vectors[ALS] = sources.als.user_vectors(self.histories)
 
         left_out = users.never_offered(keep_seen=keep_seen)
         tops = [self._top(name, k, left_out) for name in names]
@@ -43,7 +47,7 @@ class Pool:
             tops.append(np.full_like(tops[0], -1))
             tops[-1][short] = offer.shelves[POPULAR].top(self._vectors[POPULAR][short], k, left_out.take(short))
         union = np.sort(np.hstack(tops), axis=1)
-        self.candidates = Block.of_fields(union).where(((union >= 0) & (np.diff(union, prepend=-1) > 0)).ravel())
+        self.candidates = CsrMatrix.of_fields(union).where(((union >= 0) & (np.diff(union, prepend=-1) > 0)).ravel())
         # The popular stand first, and so win ties.
         self.candidates = self.candidates._replace(columns=self.candidates.columns[self.order(self.scores(POPULAR))])
 
@@ -51,18 +55,18 @@ class Pool:
         """Which users a source can say anything about."""
         return self.has_past | (self.has_attributes & (name == MLR)) | (name == POPULAR)
 
-    def _top(self, name: str, k: int, left_out: Block) -> Ints:
+    def _top(self, name: str, k: int, left_out: CsrMatrix) -> Ints:
         if name == NEIGHBOURS:
-            assert self.offer.sources.neighbours
-            return self.offer.sources.neighbours.top(self._weighted, k, self.offer.allowed, left_out)
-        return np.where(self.suits(name)[:, None], self.offer.shelves[name].top(self._vectors[name], k, left_out), -1)
+            assert self.catalog.sources.neighbours
+            return self.catalog.sources.neighbours.top(self._weighted, k, self.catalog.allowed, left_out)
+        return np.where(self.suits(name)[:, None], self.catalog.shelves[name].top(self._vectors[name], k, left_out), -1)
 
     def scores(self, name: str) -> Floats:
         """A source's score of every candidate."""
         if name == NEIGHBOURS:
-            assert self.offer.sources.neighbours
-            return self.offer.sources.neighbours.scores(self._weighted, self.candidates, self.offer.n_items)
-        return products(self._vectors[name], self.offer.vectors[name], self.candidates)
+            assert self.catalog.sources.neighbours
+            return self.catalog.sources.neighbours.scores(self._weighted, self.candidates, self.catalog.n_items)
+        return products(self._vectors[name], self.catalog.vectors[name], self.candidates)
 
     def alone(self, name: str) -> Floats:
         """`scores`, or what is popular for users whom the source does not suit."""
@@ -74,8 +78,8 @@ class Pool:
         )
 
     @cached_property
-    def _weighted(self) -> Block:
-        return self.pasts.weighted(_REACH)
+    def _weighted(self) -> CsrMatrix:
+        return self.histories.weighted(_REACH)
 
     @cached_property
     def owners(self) -> Ints:
@@ -94,7 +98,7 @@ class Pool:
         keys = np.sort(self.owners.astype(np.int64) << 52 | falling << 20 | self.places)
         return self.candidates.starts[self.owners] + (keys & 0xF_FFFF)  # type: ignore[no-any-return]
 
-    def best(self, scores: Floats, k: int) -> Block:
+    def best(self, scores: Floats, k: int) -> CsrMatrix:
         """Each user's `k` best, in order, with their scores."""
         order = self.order(scores)
-        return Block(self.candidates.starts, self.candidates.columns[order], scores[order]).where(self.places < k)
+        return CsrMatrix(self.candidates.starts, self.candidates.columns[order], scores[order]).where(self.places < k)

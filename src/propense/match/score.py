@@ -12,23 +12,23 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import Vocabulary
 from propense.core.progress import counted, inform, note, step
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.io.sources import Source
 from propense.io.table import listed
 from propense.io.values.ids import common_dtype
 from propense.match.allowlist import allowed_ids
 from propense.match.attributes import LATEST
-from propense.match.catalog import Offer, Users
+from propense.match.catalog import Catalog, Users
 from propense.match.fusion import CANDIDATES
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 from propense.match.interactions import Interactions
 from propense.match.metrics import FUSED, in_chunks, own_scores
-from propense.match.pool import MOST_LISTED, Pool
-from propense.match.state import Fitted
+from propense.match.pool import MOST_LISTED, CandidatePool
+from propense.match.state import MatchState
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ListConfig:
     """How many items a user, and from where."""
 
     top: int = 50
@@ -40,24 +40,24 @@ class Wanted:
             raise InputError(f"--top takes a whole number from 1 to {MOST_LISTED:,}, not {self.top!r}.")
 
 
-class Lister:
+class Recommender:
     """A model, set to tables of attributes. Of dated ones it reads what holds at the time `until`."""
 
-    def __init__(self, model: Fitted, users: Source, items: Source, until: int | None = None) -> None:
+    def __init__(self, model: MatchState, users: Source, items: Source, until: int | None = None) -> None:
         if model.user_attributes.encoder and users is None:
             raise InputError("The model was trained with a table of users. Give it with --users.")
-        self.model, self.catalogue, self.offer, self._until = model, model.catalogue, model.offer, until or LATEST
+        self.model, self.item_ids, self.catalog, self._until = model, model.item_ids, model.catalog, until or LATEST
         self.user_side = model.user_attributes.read(users, "user", model.columns, until)
         if model.item_attributes.encoder and (side := model.item_attributes.read(items, "item", model.columns, until)):
-            self.catalogue = pl.concat([self.catalogue, side.keys]).unique(maintain_order=True)
-            given = model.item_attributes.of(side, self.catalogue)
+            self.item_ids = pl.concat([self.item_ids, side.keys]).unique(maintain_order=True)
+            given = model.item_attributes.of(side, self.item_ids)
             # An item that the table lacks keeps the attributes that it had.
-            numbers = np.arange(len(self.catalogue))
+            numbers = np.arange(len(self.item_ids))
             is_kept = (np.diff(given.rows.starts) == 0) & (numbers < len(model.items))
-            rows = Block.stacked([given.rows, model.item_rows]).take(numbers + len(numbers) * is_kept)
-            self.offer = Offer(model.sources, given._replace(rows=rows))
+            rows = CsrMatrix.stacked([given.rows, model.item_rows]).take(numbers + len(numbers) * is_kept)
+            self.catalog = Catalog(model.sources, given._replace(rows=rows))
         self._numbers, self._as_given = Vocabulary(), dict[pl.DataType, pl.Series]()
-        self._numbers.add(self.catalogue)
+        self._numbers.add(self.item_ids)
 
     @property
     def others(self) -> pl.Series:
@@ -68,18 +68,18 @@ class Lister:
         """Each item's place in the catalogue, or -1."""
         return self._numbers.find(items)
 
-    def allowing(self, allow: Source) -> "Lister":
+    def allowing(self, allow: Source) -> "Recommender":
         """The same, but listing only some items."""
-        ids = allowed_ids(allow, self.model, self.catalogue)
+        ids = allowed_ids(allow, self.model, self.item_ids)
         numbers = self.numbers(ids)
-        is_listable = np.append(self.offer.allowed, False)[numbers]
+        is_listable = np.append(self.catalog.allowed, False)[numbers]
         advice = "An item without interactions needs attributes in --items, and MLR trained with such a table."
         if not is_listable.any():
             raise InputError(f"The model can list none of the allowed items. {advice}")
         if unknown := ids.filter(~is_listable).unique().sort().to_list():
             note(f"The model cannot list {counted(len(unknown), 'allowed item')}: {listed(unknown, 5)}. {advice}")
         narrowed = copy(self)
-        narrowed.offer = self.offer.allowing(numbers[is_listable])
+        narrowed.catalog = self.catalog.allowing(numbers[is_listable])
         return narrowed
 
     def users(self, log: Interactions, names: pl.Series) -> Users:
@@ -93,11 +93,11 @@ class Lister:
             )
         if len(known) < len(log):
             note(f"{1 - len(known) / len(log):.1%} of the rows have an item that was unseen in training.")
-        pasts = Pasts.of(log.user[known], item[known], log.times[known], len(names), self.model.clock)
+        pasts = UserHistories.of(log.user[known], item[known], log.times[known], len(names), self.model.clock)
         attributes = self.model.user_attributes.of(self.user_side, names, self._until)
-        return Users(pasts=pasts, attributes=attributes, rejected=self._rejected(log, item, len(names)))
+        return Users(histories=pasts, attributes=attributes, rejected=self._rejected(log, item, len(names)))
 
-    def _rejected(self, log: Interactions, item: Ints, n_users: int) -> Block | None:
+    def _rejected(self, log: Interactions, item: Ints, n_users: int) -> CsrMatrix | None:
         """Return the items that each user turned down and has not touched since. `item` numbers those of `log`."""
         if log.rejections.is_empty():
             return None
@@ -106,10 +106,10 @@ class Lister:
         rows = rows.join(touched, ["user", "item"], "left").group_by("user", "item").max()
         rows = rows.filter(pl.col("item") >= 0, (pl.col("time") >= pl.col("touched")).fill_null(True)).sort("user")
         starts = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
-        return Block.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
+        return CsrMatrix.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
 
     def lists(
-        self, log: Interactions, wanted: Wanted, executor: Executor, others: pl.Series | None = None
+        self, log: Interactions, wanted: ListConfig, executor: Executor, others: pl.Series | None = None
     ) -> Iterator[pl.DataFrame]:
         """For the log's users, and for `others`."""
         model, source = self.model, wanted.source or self.model.source
@@ -124,7 +124,7 @@ class Lister:
         sources, k = (model.sources.names, max(wanted.top, CANDIDATES)) if source == FUSED else ([source], wanted.top)
 
         def of_chunk(rows: Ints) -> pl.DataFrame:
-            pool = Pool(self.offer, users.take(order[rows]), sources, k, keep_seen=wanted.keep_seen)
+            pool = CandidatePool(self.catalog, users.take(order[rows]), sources, k, keep_seen=wanted.keep_seen)
             best = pool.best(own_scores(pool, source, model.ranker), wanted.top)
             owners = best.entry_rows
             ranks = np.arange(1, len(owners) + 1) - best.starts[owners]
@@ -137,5 +137,5 @@ class Lister:
 
     def _items(self, dtype: pl.DataType) -> pl.Series:
         if dtype not in self._as_given:
-            self._as_given[dtype] = self.catalogue.cast(common_dtype({dtype}, self.catalogue))
+            self._as_given[dtype] = self.item_ids.cast(common_dtype({dtype}, self.item_ids))
         return self._as_given[dtype]

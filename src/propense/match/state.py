@@ -7,19 +7,19 @@ from functools import cached_property
 import polars as pl
 
 from propense.core.arrays import Ints
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 from propense.health.findings import Health
 from propense.io.account import InputAccount
 from propense.match.attributes import Attributes
-from propense.match.catalog import Offer, Sources
-from propense.match.interactions import Columns
+from propense.match.catalog import Catalog, Sources
+from propense.match.interactions import InteractionColumns
 from propense.match.metrics import FUSED, MatchEvaluation
-from propense.match.sources.mlr_fit import Described
+from propense.match.sources.mlr_fit import AttributeMatrix
 from propense.training.dense import DenseModel
 
 
 @dataclass(frozen=True)
-class Training:
+class MatchTrainingInfo:
     """What was read, and how the model did before it learned from the latest interactions."""
 
     rows: int
@@ -32,12 +32,12 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class MatchState:
     """A match model. It holds the items' IDs and attributes, and nothing of any user."""
 
-    columns: Columns
+    columns: InteractionColumns
     items: tuple[str, ...]
-    item_rows: Block
+    item_rows: CsrMatrix
     item_attributes: Attributes
     user_attributes: Attributes
     clock: Ints
@@ -46,7 +46,7 @@ class Fitted:
     """``fused``, or the one source that it lists."""
     sources: Sources
     ranker: DenseModel | None
-    training: Training
+    training: MatchTrainingInfo
     health: Health
     tables: Mapping[str, pl.DataFrame]
     accounts: tuple[InputAccount, ...]
@@ -61,11 +61,11 @@ class Fitted:
             raise ValueError("the catalogue and the sources do not fit together")
 
     @cached_property
-    def catalogue(self) -> pl.Series:
+    def item_ids(self) -> pl.Series:
         """`items`."""
         return pl.Series(self.items, dtype=pl.String)
 
     @cached_property
-    def offer(self) -> Offer:
+    def catalog(self) -> Catalog:
         """Of the whole catalogue of training."""
-        return Offer(self.sources, Described(self.item_rows, self.item_attributes.n_features))
+        return Catalog(self.sources, AttributeMatrix(self.item_rows, self.item_attributes.n_features))

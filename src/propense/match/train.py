@@ -12,7 +12,7 @@ import polars as pl
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.hashing import combine, lots, stable_hash
+from propense.core.hashing import combine, hash_uniform, stable_hash
 from propense.core.progress import counted, note, step
 from propense.health import features as feature_checks
 from propense.health import rows as row_checks
@@ -20,17 +20,17 @@ from propense.health.findings import OK, WARNING, Finding, Health
 from propense.io.side_table import SideTable
 from propense.io.sources import Source
 from propense.io.values.days import MILLISECONDS_A_DAY
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.match import fusion
 from propense.match.attributes import LATEST, Attributes
-from propense.match.catalog import MLR, SOURCES, Offer, Sources, Users
-from propense.match.histories import Pasts
-from propense.match.holdout import EACH_USER, TIME, Ahead, hits, is_late, last_time, suitable_split
+from propense.match.catalog import MLR, SOURCES, Catalog, Sources, Users
+from propense.match.histories import UserHistories
+from propense.match.holdout import EACH_USER, TIME, GroundTruth, hits, is_late, last_time, suitable_split
 from propense.match.interactions import Interactions
 from propense.match.metrics import FUSED, grade, in_chunks
-from propense.match.pool import Pool
-from propense.match.state import Fitted, Training
-from propense.training.config import Learner
+from propense.match.pool import CandidatePool
+from propense.match.state import MatchState, MatchTrainingInfo
+from propense.training.config import LearnerConfig
 from propense.training.dense import DenseFit
 
 _ROUND_USERS, _FEWEST_USERS, _FEWEST_HITS = 4000, 10, 100
@@ -43,7 +43,7 @@ class _Plan:
 
     source: str
     split: str
-    learner: Learner
+    learner: LearnerConfig
     users: tuple[Attributes, SideTable | None]
     items: tuple[Attributes, SideTable | None]
     executor: Executor
@@ -56,9 +56,9 @@ class _Round:
         self._plan, self._log, self._later = plan, log, later
         self.clock = np.sort(log.times)[np.arange(513) * (len(log) - 1) // 512]
         self._until = int(self.clock[-1]) if log.columns.time and len(later) else LATEST
-        self.pasts = Pasts.of(log.user, log.item, log.times, len(log.users), self.clock)
-        self._lots = lots(stable_hash(log.users), plan.learner.seed)
-        self.ahead = Ahead.of(self.pasts, later.user, later.item, self._lots, _ROUND_USERS)
+        self.pasts = UserHistories.of(log.user, log.item, log.times, len(log.users), self.clock)
+        self._lots = hash_uniform(stable_hash(log.users), plan.learner.seed)
+        self.ahead = GroundTruth.of(self.pasts, later.user, later.item, self._lots, _ROUND_USERS)
 
     @cached_property
     def users(self) -> Users:
@@ -69,7 +69,7 @@ class _Round:
         return Users(self.pasts, attributes.of(side, log.users, until))
 
     @cached_property
-    def offer(self) -> Offer:
+    def offer(self) -> Catalog:
         plan, (attributes, side) = self._plan, self._plan.items
         step(f"Fitting the sources to {len(self._log):,} interactions")
         items, names = (
@@ -77,22 +77,22 @@ class _Round:
             SOURCES if plan.source == FUSED else [plan.source],
         )
         follows_user = plan.split == EACH_USER
-        return Offer(
+        return Catalog(
             Sources.fit(names, self.users, items, plan.learner, plan.executor, follows_user=follows_user), items
         )
 
-    def examples(self) -> tuple[Sample, Floats, list[str]]:
+    def examples(self) -> tuple[Dataset, Floats, list[str]]:
         """Every candidate that was touched and some of the others; each one's lot by user; the features' names."""
         offer, users, ahead = self.offer, self.users, self.ahead
 
         def of_chunk(rows: Ints) -> tuple[Floats, Floats, Floats, Floats, list[str]]:
             pool, wanted = (
-                Pool(offer, users.take(ahead.users[rows]), SOURCES, fusion.CANDIDATES),
+                CandidatePool(offer, users.take(ahead.users[rows]), SOURCES, fusion.CANDIDATES),
                 ahead.wanted.take(rows),
             )
             y, columns, owners = hits(pool.candidates, wanted), fusion.features(pool), ahead.users[rows][pool.owners]
             pairs = combine(owners, pool.candidates.columns.astype(np.int64)).view(np.uint64)
-            kept = y | (lots(pairs, self._plan.learner.seed) < _KEPT_MISSES)
+            kept = y | (hash_uniform(pairs, self._plan.learner.seed) < _KEPT_MISSES)
             # A user who touches hundreds of items counts once in the recall, and must not decide everything.
             weights = np.where(y, (4 / (3 + np.diff(wanted.starts)[pool.owners])) ** 0.5, 1 / _KEPT_MISSES)
             x = np.array([own[kept] for own in columns.values()], np.float32)
@@ -100,7 +100,7 @@ class _Round:
 
         *parts, names = zip(*in_chunks(of_chunk, len(ahead.users), fusion.CANDIDATES, self._plan.executor), strict=True)
         x, y, weights, user_lots = (np.concatenate(own, axis=-1) for own in parts)
-        return Sample(x, y=y, weights=weights), user_lots, names[0]
+        return Dataset(x, y=y, weights=weights), user_lots, names[0]
 
 
 def train(
@@ -109,9 +109,9 @@ def train(
     items: Source,
     source: str,
     split: str | None,
-    learner: Learner,
+    learner: LearnerConfig,
     executor: Executor,
-) -> Fitted:
+) -> MatchState:
     """`learner` is the ranker, and has the sources' parameters too."""
     if min(len(np.unique(own)) for own in (log.user, log.item)) < 2:
         raise InputError(f"The log has {counted(len(log), 'interaction')}. It needs at least two users and two items.")
@@ -148,13 +148,13 @@ def train(
             more, _, names = second.examples()
             parts = zip((examples.x, examples.y, examples.weights), (more.x, more.y, more.weights), strict=True)
             x, y, weights = (np.concatenate(own, axis=-1) for own in parts)
-            ranker = fitting.refitted(Sample(x, y=y, weights=weights))[0]
+            ranker = fitting.refitted(Dataset(x, y=y, weights=weights))[0]
             tables["importance"] = fusion.importance(ranker, names, more)
 
     last = _Round(plan, log, log.take(np.zeros(0, np.int64)))
     n_users = int(np.count_nonzero(last.pasts.lengths))
-    training = Training(len(log), n_users, end, plan.split, learner.seed, test)
-    return Fitted(
+    training = MatchTrainingInfo(len(log), n_users, end, plan.split, learner.seed, test)
+    return MatchState(
         log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
         last.offer.sources, ranker, training, _health(log, last.pasts), tables, (log.account, *side_accounts),
     )  # fmt: skip
@@ -165,7 +165,7 @@ def _parted(log: Interactions, plan: _Plan) -> tuple[Interactions, Interactions]
     return log.take(np.flatnonzero(~late)), log.take(np.flatnonzero(late))
 
 
-def _fit_ranker(first: _Round, plan: _Plan) -> tuple[DenseFit | None, Sample | None]:
+def _fit_ranker(first: _Round, plan: _Plan) -> tuple[DenseFit | None, Dataset | None]:
     """None, where the log is too small to teach one."""
     if len(first.ahead.users) < _FEWEST_USERS:
         return None, None
@@ -176,7 +176,7 @@ def _fit_ranker(first: _Round, plan: _Plan) -> tuple[DenseFit | None, Sample | N
     return fusion.fit_ranker(plan.learner, learning, valid, plan.executor), examples
 
 
-def _health(log: Interactions, pasts: Pasts) -> Health:
+def _health(log: Interactions, pasts: UserHistories) -> Health:
     lengths, counts = pasts.lengths[pasts.lengths > 0], np.bincount(pasts.items)
     items, users = counted(np.median(lengths), "item"), counted(np.median(counts[counts > 0]), "user")
     size = Finding("size", OK, f"The median user has touched {items}, and the median item has {users}.")

@@ -8,13 +8,13 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
 from propense.metrics.intervals import CLEAR_STANDARD_ERRORS, Estimate, estimate
-from propense.metrics.scorecard import Decision, Outcomes, measure_probabilities, measure_values
+from propense.metrics.scorecard import DecisionThreshold, Outcomes, measure_probabilities, measure_values
 
 LIKE_A_COIN_TOSS = "its ranking is no better, beyond noise, than a coin toss"
 
 
 @dataclass(frozen=True)
-class Grades:
+class Metrics:
     """A measure is None where it is undefined, as an AUC is on rows of one class."""
 
     rows: int
@@ -55,7 +55,7 @@ class Grades:
 
 
 @dataclass(frozen=True)
-class ValueGrades:
+class RegressionMetrics:
     """For a numeric target."""
 
     mean_value: Estimate
@@ -66,19 +66,19 @@ class ValueGrades:
     rule_mae: Estimate
 
 
-def grade(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: int, executor: Executor) -> Grades:
+def evaluate_probabilities(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: int, executor: Executor) -> Metrics:
     """Grade the log-odds `z` and `rule_z`."""
-    own, rule = measure_probabilities(outcomes, [z, rule_z], Decision(), seed, executor)
+    own, rule = measure_probabilities(outcomes, [z, rule_z], DecisionThreshold(), seed, executor)
     own |= {"rule_log_loss": rule["log_loss"], "rule_auc": rule["auc"], "gain": 1 - own["log_loss"] / rule["log_loss"]}
-    return Grades(len(z), len(np.unique(outcomes.groups)), int(outcomes.y.sum()), **_estimates(own))
+    return Metrics(len(z), len(np.unique(outcomes.groups)), int(outcomes.y.sum()), **_estimates(own))
 
 
-def grade_values(
+def evaluate_values(
     values: Floats, users: Ints, expected: Floats, by_rule: Floats, seed: int, executor: Executor
-) -> ValueGrades:
+) -> RegressionMetrics:
     """Grade the numbers `expected` and `by_rule`."""
     own, rule = measure_values(values, users, [expected, by_rule], seed, executor)
-    return ValueGrades(**_estimates(own | {"rule_mse": rule["mse"], "rule_mae": rule["mae"]}))
+    return RegressionMetrics(**_estimates(own | {"rule_mse": rule["mse"], "rule_mae": rule["mae"]}))
 
 
 def _estimates(draws: dict[str, Floats]) -> dict[str, Any]:

@@ -26,6 +26,6 @@ def _probabilities(z: Floats) -> Floats:
     return np.minimum(np.maximum(1 / (1 + np.exp(-z)), 1e-6), 1 - 1e-6)  # type: ignore[no-any-return]
 
 
-def losses(y: Floats, z: Floats) -> Floats:
+def log_losses(y: Floats, z: Floats) -> Floats:
     """Each row's log loss, from its log-odds."""
     return np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - y * z  # type: ignore[no-any-return]

@@ -14,7 +14,7 @@ _ONE_VALIDATES_IN = 6
 
 
 @dataclass(frozen=True)
-class Plan:
+class CrossValidation:
     """How learners are compared."""
 
     split: str = "holdout"
@@ -30,7 +30,7 @@ class Plan:
             raise InputError("--folds takes a whole number from 2 on, and --seeds from 1 on.")
 
 
-class Fold(NamedTuple):
+class FoldIndices(NamedTuple):
     """Row numbers. Those of a bootstrap may repeat."""
 
     train: Ints
@@ -45,12 +45,12 @@ def _dealt(y: Floats, groups: Ints, rng: np.random.Generator) -> Ints:
     return np.lexsort((rng.random(len(rates)), rates.round(1))).argsort()[index]
 
 
-def _with_validation(y: Floats, groups: Ints, learning: Ints, test: Ints, rng: np.random.Generator) -> Fold:
+def _with_validation(y: Floats, groups: Ints, learning: Ints, test: Ints, rng: np.random.Generator) -> FoldIndices:
     validates = _dealt(y[learning], groups[learning], rng) % _ONE_VALIDATES_IN == _ONE_VALIDATES_IN // 2
-    return Fold(learning[~validates], learning[validates], test)
+    return FoldIndices(learning[~validates], learning[validates], test)
 
 
-def k_fold(y: Floats, groups: Ints, k: int, seed: int) -> Iterator[Fold]:
+def k_fold(y: Floats, groups: Ints, k: int, seed: int) -> Iterator[FoldIndices]:
     """Stratified. With as many folds as groups, it leaves one out."""
     rng = np.random.default_rng(seed)
     places = _dealt(y, groups, rng)
@@ -67,7 +67,7 @@ def drawn_again(groups: Ints, rng: np.random.Generator) -> Ints:
     return np.repeat(np.arange(len(groups)), times[index])
 
 
-def bootstrap(y: Floats, groups: Ints, draws: int, seed: int) -> Iterator[Fold]:
+def bootstrap(y: Floats, groups: Ints, draws: int, seed: int) -> Iterator[FoldIndices]:
     """Each draw is tested on the rows that it left out."""
     rng = np.random.default_rng(seed)
     for _ in range(draws):
@@ -75,11 +75,11 @@ def bootstrap(y: Floats, groups: Ints, draws: int, seed: int) -> Iterator[Fold]:
         yield _with_validation(y, groups, drawn, np.setdiff1d(np.arange(len(y)), drawn), rng)
 
 
-def rolling(times: Floats, origins: int) -> Iterator[Fold]:
+def rolling(times: Floats, origins: int) -> Iterator[FoldIndices]:
     """The latest rows in consecutive blocks, each tested after learning and validating on what came before."""
     share = min(0.1, 0.5 / origins)
     for origin in range(origins):
         start = 1 - share * (origin + 1)
         cuts = np.quantile(times, [start * (1 - 1 / _ONE_VALIDATES_IN), start, start + share], method="lower")
         parts = np.searchsorted(cuts, times)
-        yield Fold(*(np.flatnonzero(parts == part) for part in range(3)))
+        yield FoldIndices(*(np.flatnonzero(parts == part) for part in range(3)))

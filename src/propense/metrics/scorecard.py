@@ -10,14 +10,14 @@ from propense.core.compilation import kernel
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.metrics.intervals import resampled
-from propense.metrics.losses import losses, sigmoid
+from propense.metrics.losses import log_losses, sigmoid
 from propense.metrics.ranking import Ranking
 
 _BINS = 10
 
 
 @dataclass(frozen=True)
-class Decision:
+class DecisionThreshold:
     """Rows with a probability of `threshold` or more are called positive. F-beta weighs recall `beta` times."""
 
     threshold: float = 0.5
@@ -47,10 +47,10 @@ def calibration_bins(p: Floats) -> Ints:
 class Scorecard:
     """For log-odds `z`, with groups numbered from 0."""
 
-    def __init__(self, y: Floats, z: Floats, groups: Ints, training_rate: float, decision: Decision) -> None:
+    def __init__(self, y: Floats, z: Floats, groups: Ints, training_rate: float, decision: DecisionThreshold) -> None:
         p = sigmoid(z)
         called = p >= decision.threshold
-        terms = np.ones_like(p), y, p, losses(y, z), (p - y) ** 2, called, called * y
+        terms = np.ones_like(p), y, p, log_losses(y, z), (p - y) ** 2, called, called * y
         self._sums = np.array([np.bincount(groups, term) for term in terms])
         self._errors = calibration_bins(p).astype(np.uint8), groups.astype(np.uint32), (y - p).astype(np.float64)
         self._rate, self._beta = training_rate, decision.beta
@@ -77,7 +77,7 @@ class Scorecard:
 
 
 def measure_probabilities(
-    outcomes: Outcomes, predictions: list[Floats], decision: Decision, seed: int, executor: Executor
+    outcomes: Outcomes, predictions: list[Floats], decision: DecisionThreshold, seed: int, executor: Executor
 ) -> list[dict[str, Floats]]:
     """For each set of log-odds, every measure on the same draws, so that their differences are paired."""
     ids, groups = np.unique(outcomes.groups, return_inverse=True)

@@ -11,9 +11,9 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from propense.core.arrays import Array, Floats, Ints
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.model import NO_ROLES
 from propense.metrics.losses import sigmoid
 from propense.models.matrices import to_block
@@ -37,11 +37,11 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
     n_jobs: int | None
 
     @abstractmethod
-    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Any:
+    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> Any:
         """Return the model that the batch solver finds for the rows as they were given, with equal ones unmerged."""
 
     @abstractmethod
-    def _untrained(self, sample: Sample) -> Any:
+    def _untrained(self, sample: Dataset) -> Any:
         """Where the online solver starts."""
 
     def _roles(self, n_features: int) -> Ints:
@@ -73,20 +73,20 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
         self._pass_over(sample)
         return self
 
-    def _pass_over(self, sample: Sample) -> None:
-        values = [block.values for block in (sample.design.own, sample.design.shared) if len(block.values)]
+    def _pass_over(self, sample: Dataset) -> None:
+        values = [block.values for block in (sample.design.per_row, sample.design.shared) if len(block.values)]
         if (largest := max((max(own.max(), -own.min()) for own in values), default=0)) > _LARGEST_ONLINE:
             raise ValueError(
                 f"X has a value of {largest:.3g}, and the online solver diverges beyond {_LARGEST_ONLINE}. "
                 "Scale the features first, as with MaxAbsScaler."
             )
-        self.model_ = self.model_.learn(sample, self._roles(sample.design.n_features), self._seed)
+        self.model_ = self.model_.partial_fit(sample, self._roles(sample.design.n_features), self._seed)
         self.n_iter_ += 1
 
     def decision_function(self, X: Any, *, shared: Shared = ()) -> Floats:
         """The log-odds of the second class."""
         design = self._checked(X, shared)
-        return self.model_.log_odds(Inputs(sparse=design), self._executor)  # type: ignore[no-any-return]
+        return self.model_.decision_function(ModelInputs(sparse=design), self._executor)  # type: ignore[no-any-return]
 
     def predict_proba(self, X: Any, *, shared: Shared = ()) -> Floats:
         """The probability of each class, ``(n_samples, 2)``."""
@@ -110,11 +110,11 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
     def _executor(self) -> Executor:
         return Executor.local(self.n_jobs if self.n_jobs and self.n_jobs > 0 else None)
 
-    def _checked(self, X: Any, shared: Shared) -> Design:
+    def _checked(self, X: Any, shared: Shared) -> DesignMatrix:
         check_is_fitted(self)
         return self._design(validate_data(self, X, reset=False, **_ACCEPTED), shared)
 
-    def _design(self, x: Any, shared: Shared) -> Design:
+    def _design(self, x: Any, shared: Shared) -> DesignMatrix:
         n_features, sides = x.shape[1], []
         for matrix, rows in shared:
             side, index = check_array(matrix, **_ACCEPTED), np.asarray(rows)
@@ -127,11 +127,11 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
                 raise ValueError("Each index in shared must give, for every row of X, a row number of its matrix.")
             sides.append((to_block(side, self._executor, n_features), index.astype(np.int64)))
             n_features += side.shape[1]
-        return Design.linked(to_block(x, self._executor), n_features, sides)
+        return DesignMatrix.linked(to_block(x, self._executor), n_features, sides)
 
     def _sample(
         self, X: Any, y: Any, sample_weight: Any, shared: Shared, classes: Any, *, first: bool
-    ) -> tuple[Sample, type[np.floating]]:
+    ) -> tuple[Dataset, type[np.floating]]:
         self._check_parameters()
         x, y = validate_data(self, X, y, reset=first, **_ACCEPTED)
         weights = np.ones(len(y))
@@ -146,7 +146,7 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
         second = y == self.classes_[1]
         if not (second | (y == self.classes_[0])).all():
             raise ValueError(f"y has a label that is not one of the classes {self.classes_.tolist()}.")
-        return Sample(None, design, y=second.astype(np.float64), weights=weights), x.dtype.type
+        return Dataset(None, design, y=second.astype(np.float64), weights=weights), x.dtype.type
 
     def _check_parameters(self) -> None:
         if self.solver not in ("lbfgs", "online"):

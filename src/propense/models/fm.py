@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.learners.dataset import Sample
-from propense.learners.fm.fit import FactorSettings, fit_factors
-from propense.learners.fm.model import Factors
+from propense.learners.dataset import Dataset
+from propense.learners.fm.fit import FMSettings, fit_fm
+from propense.learners.fm.model import FMModel
 from propense.models.base import SparseClassifier
 from propense.models.matrices import merged
 from propense.models.selection import (
@@ -67,10 +67,10 @@ class FMClassifier(SparseClassifier):
     @property
     def intercept_(self) -> Floats:
         """``(1,)``."""
-        return self.model_.top[:1]  # type: ignore[no-any-return]
+        return self.model_.intercept_state[:1]  # type: ignore[no-any-return]
 
-    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Factors:
-        settings = FactorSettings(
+    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> FMModel:
+        settings = FMSettings(
             n_factors=self.n_factors,
             l2=DEFAULT_L2 if self.l2 is None else self.l2,
             factor_l2=_DEFAULT_FACTOR_L2 if self.factor_l2 is None else self.factor_l2,
@@ -83,26 +83,26 @@ class FMClassifier(SparseClassifier):
         if holdout:
             settings = self._choose(holdout, settings, dtype)
             linear = _as_start(fit_ridge(sample, settings.l2, self._executor, dtype))
-        model, descent = fit_factors(sample, settings, self._seed, self._executor, linear=linear, dtype=dtype)
+        model, descent = fit_fm(sample, settings, self._seed, self._executor, linear=linear, dtype=dtype)
         self.l2_, self.factor_l2_, self.n_iter_ = settings.l2, settings.factor_l2, descent.iterations
         return model
 
-    def _choose(self, holdout: Holdout, settings: FactorSettings, dtype: type[np.floating]) -> FactorSettings:
+    def _choose(self, holdout: Holdout, settings: FMSettings, dtype: type[np.floating]) -> FMSettings:
         """Return the settings with the ridges and the number of iterations that did best on the held-out rows."""
         executor = self._executor
         ridge = choose_ridge(holdout, executor, dtype, l2=self.l2)
 
-        def attempt(factor_l2: float) -> tuple[float, FactorSettings]:
+        def attempt(factor_l2: float) -> tuple[float, FMSettings]:
             candidate = replace(settings, l2=ridge.l2, factor_l2=factor_l2)
-            model, descent = fit_factors(
+            model, descent = fit_fm(
                 holdout.train, candidate, self._seed, executor, holdout.valid, _as_start(ridge), dtype
             )
             return holdout.loss(model, executor), replace(candidate, max_iter=descent.iterations)
 
         return search(_FACTOR_RIDGES, _DEFAULT_FACTOR_L2, attempt)[1]
 
-    def _untrained(self, sample: Sample) -> Factors:
-        return Factors.untrained(self.n_factors, sample.design.n_features, self.learning_rate)
+    def _untrained(self, sample: Dataset) -> FMModel:
+        return FMModel.untrained(self.n_factors, sample.design.n_features, self.learning_rate)
 
 
 def _as_start(ridge: RidgeFit) -> Floats:

@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from propense.learners.dataset import Sample
-from propense.learners.gbdt_lr import LeafModel, grow_leaves
-from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset
+from propense.learners.gbdt_lr import GBDTLRModel, grow_leaves
+from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
+from propense.learners.mlr.model import MLRModel
 from propense.learners.mlr.objective import LR
 from propense.models.base import SparseClassifier
 from propense.models.matrices import merged
@@ -35,24 +35,24 @@ class GBDTLRClassifier(SparseClassifier):
         self.n_trees, self.n_leaves, self.learning_rate, self.l1, self.l2 = n_trees, n_leaves, learning_rate, l1, l2
         self.max_iter, self.random_state, self.n_jobs = max_iter, random_state, n_jobs
 
-    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> LeafModel:
+    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> GBDTLRModel:
         sample = merged(sample, self._executor)
         leaves, extended = grow_leaves(sample, self.n_trees, self._trees, self._seed, self._executor)
-        linear, descent = fit_mixture(extended, self._linear, Structure(), self._seed, self._executor, dtype=dtype)
+        linear, descent = fit_mlr(extended, self._linear, Structure(), self._seed, self._executor, dtype=dtype)
         self.n_iter_ = descent.iterations
-        return LeafModel(leaves, linear)
+        return GBDTLRModel(leaves, linear)
 
-    def _untrained(self, sample: Sample) -> LeafModel:
+    def _untrained(self, sample: Dataset) -> GBDTLRModel:
         """The first rows grow the trees. The linear layer then starts from nothing."""
         leaves, extended = grow_leaves(
             merged(sample, self._executor), self.n_trees, self._trees, self._seed, self._executor
         )
-        return LeafModel(leaves, Mixture.untrained(LR, extended.design.n_features, self._linear.steps, self._seed))
+        return GBDTLRModel(leaves, MLRModel.untrained(LR, extended.design.n_features, self._linear.steps, self._seed))
 
     @property
     def _trees(self) -> dict[str, float]:
         return {"num_leaves": self.n_leaves, "learning_rate": self.learning_rate}
 
     @property
-    def _linear(self) -> MixtureSettings:
-        return MixtureSettings(0, self.l1, 0.0, self.l2, max_iter=self.max_iter)
+    def _linear(self) -> MLRSettings:
+        return MLRSettings(0, self.l1, 0.0, self.l2, max_iter=self.max_iter)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.learners.dataset import Sample
-from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
+from propense.learners.mlr.model import MLRModel
 from propense.learners.mlr.objective import LR
 from propense.models.base import SparseClassifier
 from propense.models.matrices import merged
@@ -40,19 +40,19 @@ class LRClassifier(SparseClassifier):
     @property
     def intercept_(self) -> Floats:
         """``(1,)``."""
-        return self.model_.top[0, :1]  # type: ignore[no-any-return]
+        return self.model_.intercepts[0, :1]  # type: ignore[no-any-return]
 
     @property
-    def _settings(self) -> MixtureSettings:
-        return MixtureSettings(
+    def _settings(self) -> MLRSettings:
+        return MLRSettings(
             0, self.l1, 0.0, self.l2, max_iter=self.max_iter, tol=self.tol, learning_rate=self.learning_rate
         )
 
-    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
+    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> MLRModel:
         sample = merged(sample, self._executor)
-        model, descent = fit_mixture(sample, self._settings, Structure(), self._seed, self._executor, dtype=dtype)
+        model, descent = fit_mlr(sample, self._settings, Structure(), self._seed, self._executor, dtype=dtype)
         self.n_iter_ = descent.iterations
         return model
 
-    def _untrained(self, sample: Sample) -> Mixture:
-        return Mixture.untrained(LR, sample.design.n_features, self._settings.steps, self._seed)
+    def _untrained(self, sample: Dataset) -> MLRModel:
+        return MLRModel.untrained(LR, sample.design.n_features, self._settings.steps, self._seed)

@@ -7,21 +7,21 @@ import scipy.sparse
 
 from propense.core.arrays import Array, Floats
 from propense.core.compilation import kernel
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import ONES, Block
-from propense.learners.dataset import Sample
+from propense.core.sparse import ONES, CsrMatrix
+from propense.learners.dataset import Dataset
 
 _SCAN = 1 << 22
 
 
-def to_block(x: Any, executor: Executor, first_column: int = 0) -> Block:
+def to_block(x: Any, executor: Executor, first_column: int = 0) -> CsrMatrix:
     """A validated array or CSR matrix, without copying where it can. Refuses values that are not finite."""
     if scipy.sparse.issparse(x):
         x = _canonical(x)
-        block = Block(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
+        block = CsrMatrix(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
     else:
-        block = Block.of_dense(x)
+        block = CsrMatrix.of_dense(x)
     runs = [block.values[first : first + _SCAN] for first in range(0, len(block.values), _SCAN)]
     others, not_finite = np.sum([(0, 0), *executor.map(_scan, runs)], axis=0)
     if not_finite:
@@ -29,7 +29,7 @@ def to_block(x: Any, executor: Executor, first_column: int = 0) -> Block:
     columns = block.columns + np.int32(first_column) if first_column else block.columns
     # Kernels are compiled for writable arrays, and a memory-mapped input is not.
     arrays = block.starts, columns, block.values if others else ONES
-    return Block._make(np.require(array, requirements=["C", "W"]) for array in arrays)
+    return CsrMatrix._make(np.require(array, requirements=["C", "W"]) for array in arrays)
 
 
 def _canonical(x: Any) -> Any:
@@ -53,13 +53,13 @@ def _scan(values: Floats) -> tuple[int, int]:
     return int(others), int(not_finite)
 
 
-def merged(sample: Sample, executor: Executor) -> Sample:
+def merged(sample: Dataset, executor: Executor) -> Dataset:
     """Equal rows as one, in an order of their own: a weight of 2 and a repeated row then give the same model."""
-    design: Design = sample.design
+    design: DesignMatrix = sample.design
     probes = np.random.default_rng(0).standard_normal((design.n_features, 2))
     keys: Array = np.column_stack([design.times(probes, executor), sample.y])
     order = np.lexsort(keys.T[::-1])
     order = order[sample.weights[order] > 0]
     firsts = np.flatnonzero(np.append(True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1)))
     rows = order[firsts]
-    return Sample(None, design.take(rows), y=sample.y[rows], weights=np.add.reduceat(sample.weights[order], firsts))
+    return Dataset(None, design.take(rows), y=sample.y[rows], weights=np.add.reduceat(sample.weights[order], firsts))

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from propense.core.arrays import Floats, Ints
-from propense.learners.dataset import Inputs, Sample
-from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset, ModelInputs
+from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
+from propense.learners.mlr.model import MLRModel
 from propense.metrics.losses import sigmoid
 from propense.models.base import Shared, SparseClassifier
 from propense.models.matrices import merged
@@ -22,7 +22,7 @@ _SHARED_L1, _SHARED_L2, _SHARED_L21S = 0.02, 0.3, (0.5, 3.0)
 class _Plan:
     """How the batch solver fits the model."""
 
-    settings: MixtureSettings
+    settings: MLRSettings
     structure: Structure
     shares_lr: bool = False
     """Whether a cascade reads every feature, and its output is added to every expert."""
@@ -96,12 +96,12 @@ class MLRClassifier(SparseClassifier):
     @property
     def gate_intercept_(self) -> Floats:
         """``(n_regions,)``."""
-        return self._mixture.top[0, : self._m]
+        return self._mixture.intercepts[0, : self._m]
 
     @property
     def expert_intercept_(self) -> Floats:
         """``(n_regions,)``."""
-        return self._mixture.top[0, self._m : 2 * self._m]
+        return self._mixture.intercepts[0, self._m : 2 * self._m]
 
     def regions(self, X: Any, *, shared: Shared = ()) -> Floats:
         """How much of each row belongs to each region, ``(n_samples, n_regions)``."""
@@ -112,19 +112,19 @@ class MLRClassifier(SparseClassifier):
         """The probability without the bias factor. It ranks items as if all stood in one position."""
         design, model = self._checked(X, shared), self._mixture
         unbiased = replace(model, head=model.head._replace(bias=False), table=model.weights, lazy=False)
-        return sigmoid(unbiased.log_odds(Inputs(sparse=design), self._executor))
+        return sigmoid(unbiased.decision_function(ModelInputs(sparse=design), self._executor))
 
     @property
-    def _mixture(self) -> Mixture:
+    def _mixture(self) -> MLRModel:
         return self.model_  # type: ignore[no-any-return]
 
     @property
     def _m(self) -> int:
         return self._mixture.head.regions
 
-    def _settings(self, default_penalty: float) -> MixtureSettings:
+    def _settings(self, default_penalty: float) -> MLRSettings:
         l1, l21 = (default_penalty if value is None else value for value in (self.l1, self.l21))
-        return MixtureSettings(
+        return MLRSettings(
             int(self.n_regions), l1, l21, self.l2 or 0.0, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
             pretrain=self.pretrain, learning_rate=self.learning_rate,
         )  # fmt: skip
@@ -147,7 +147,7 @@ class MLRClassifier(SparseClassifier):
         structure = self._structure(n_features)
         return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._m)
 
-    def _fit_batch(self, sample: Sample, dtype: type[np.floating]) -> Mixture:
+    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> MLRModel:
         structure, executor = self._structure(sample.design.n_features), self._executor
         n_weights = 2 * self.n_regions * sample.design.n_features
         plan = _Plan(self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)), structure)
@@ -157,7 +157,7 @@ class MLRClassifier(SparseClassifier):
         sample, linear = merged(sample, executor), None
         if plan.shares_lr:
             linear = fit_ridge(sample, plan.settings.cascade_l2, executor, dtype, structure.bias).weights
-        model, descent = fit_mixture(
+        model, descent = fit_mlr(
             sample, plan.settings, plan.structure, self._seed, executor, linear=linear, dtype=dtype
         )
         if plan.shares_lr:
@@ -175,7 +175,7 @@ class MLRClassifier(SparseClassifier):
 
         def attempt(plan: _Plan) -> tuple[float, _Plan]:
             linear = ridge.weights if plan.shares_lr else None
-            model, descent = fit_mixture(
+            model, descent = fit_mlr(
                 holdout.train,
                 plan.settings,
                 plan.structure,
@@ -196,16 +196,16 @@ class MLRClassifier(SparseClassifier):
         attempts = attempt(plain), search(_SHARED_L21S, _SHARED_L21S[-1], attempt_shared)
         return min(attempts, key=lambda tried: tried[0])[1]
 
-    def _untrained(self, sample: Sample) -> Mixture:
+    def _untrained(self, sample: Dataset) -> MLRModel:
         n_features = sample.design.n_features
         head = self._structure(n_features).head(int(self.n_regions))
-        return Mixture.untrained(head, n_features, self._settings(0.0).steps, self._seed)
+        return MLRModel.untrained(head, n_features, self._settings(0.0).steps, self._seed)
 
 
-def _with_cascade_in_experts(model: Mixture) -> Mixture:
+def _with_cascade_in_experts(model: MLRModel) -> MLRModel:
     """Return the same model as plain MLR, where a cascade's output was only added to every expert."""
     n_regions = model.head.regions
-    rows = np.vstack([model.top, model.table])
+    rows = np.vstack([model.intercepts, model.table])
     rows[:, n_regions : 2 * n_regions] += rows[:, [2 * n_regions]]
     rows = np.delete(rows, 2 * n_regions, axis=1)
-    return Mixture.of_weights(model.head._replace(cascade=False), rows[:, :-1], rows[:, -1], model.steps)
+    return MLRModel.of_weights(model.head._replace(cascade=False), rows[:, :-1], rows[:, -1], model.steps)

@@ -9,10 +9,10 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats
 from propense.core.executor import Executor
-from propense.learners.dataset import Sample
-from propense.learners.fm.model import Factors
-from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
-from propense.learners.mlr.model import Mixture
+from propense.learners.dataset import Dataset
+from propense.learners.fm.model import FMModel
+from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
+from propense.learners.mlr.model import MLRModel
 from propense.models.matrices import merged
 
 Result = TypeVar("Result")
@@ -30,15 +30,15 @@ _FEWEST_OF_A_CLASS = 100
 class Holdout:
     """The rows to fit candidates on, and the rows to compare them on."""
 
-    train: Sample
-    valid: Sample
+    train: Dataset
+    valid: Dataset
 
-    def loss(self, model: Mixture | Factors, executor: Executor) -> float:
+    def loss(self, model: MLRModel | FMModel, executor: Executor) -> float:
         """Return the model's mean log loss on the held-out rows."""
-        return self.valid.loss(model.log_odds(self.valid, executor))
+        return self.valid.loss(model.decision_function(self.valid, executor))
 
 
-def hold_out(sample: Sample, seed: int, executor: Executor) -> Holdout | None:
+def hold_out(sample: Dataset, seed: int, executor: Executor) -> Holdout | None:
     """Set aside a random fifth of each class, or return None where the rows are too few for that."""
     rng, is_held_out = np.random.default_rng(seed), np.zeros(len(sample), bool)
     for label in 0, 1:
@@ -63,19 +63,19 @@ def search(
 
 @dataclass(frozen=True)
 class RidgeFit:
-    """A logistic regression to start from. `weights` has the rows of `fit_mixture`'s solver."""
+    """A logistic regression to start from. `weights` has the rows of `fit_mlr`'s solver."""
 
     l2: float
-    model: Mixture
+    model: MLRModel
     weights: Floats
 
 
 def fit_ridge(
-    sample: Sample, l2: float, executor: Executor, dtype: type[np.floating], bias: Bools | None = None
+    sample: Dataset, l2: float, executor: Executor, dtype: type[np.floating], bias: Bools | None = None
 ) -> RidgeFit:
     """Fit logistic regression at the ridge `l2`. The features in `bias` enter as MLR's bias factor."""
-    settings = MixtureSettings(n_regions=0, l1=0.0, l21=0.0, l2=l2)
-    model, descent = fit_mixture(sample, settings, Structure(bias=bias), seed=0, executor=executor, dtype=dtype)
+    settings = MLRSettings(n_regions=0, l1=0.0, l21=0.0, l2=l2)
+    model, descent = fit_mlr(sample, settings, Structure(bias=bias), seed=0, executor=executor, dtype=dtype)
     return RidgeFit(l2=l2, model=model, weights=descent.weights)
 
 

@@ -1,0 +1,1 @@
+"""Solvers that know nothing of any model: L-BFGS with its penalties, early stopping and k-means."""

@@ -9,7 +9,7 @@ from propense.core.arrays import Floats
 _CHECK_EVERY, _PATIENCE, _LEAST_GAIN = 2, 8, 1e-4
 
 
-class Reached(Protocol):
+class Iterate(Protocol):
     """What a solver yields at its start and after each iteration."""
 
     @property
@@ -21,17 +21,17 @@ class Reached(Protocol):
         """What the solver lowers."""
 
 
-Point = TypeVar("Point", bound=Reached)
+Point = TypeVar("Point", bound=Iterate)
 
 
-class Judged(NamedTuple):
+class ValidationPoint(NamedTuple):
     """An iteration that validation looked at."""
 
     iteration: int
     loss: float
 
 
-class Descent(NamedTuple):
+class SolverResult(NamedTuple):
     """Where a solver was stopped."""
 
     weights: Floats
@@ -39,7 +39,7 @@ class Descent(NamedTuple):
     """At the start and after each iteration up to there."""
     pretraining: int = 0
     """The iterations of an earlier stage."""
-    judged: tuple[Judged, ...] = ()
+    validation_curve: tuple[ValidationPoint, ...] = ()
 
     @property
     def iterations(self) -> int:
@@ -47,32 +47,36 @@ class Descent(NamedTuple):
         return len(self.objectives) - 1
 
 
-class Course(NamedTuple):
+class SolverProgress(NamedTuple):
     """How far a solver has been followed."""
 
-    last: Descent
-    best: Descent | None
-    """Its own loss is the last that it has `judged`."""
+    last: SolverResult
+    best: SolverResult | None
+    """Its own loss is the last that it has `validation_curve`."""
 
 
-def follow(
+def run_with_early_stopping(
     points: Iterator[Point], most_iterations: int, judge: Callable[[Floats], float] | None = None,
-    course: Course | None = None, note: Callable[[Course, Point], None] | None = None,
-) -> Descent:  # fmt: skip
+    course: SolverProgress | None = None, note: Callable[[SolverProgress, Point], None] | None = None,
+) -> SolverResult:  # fmt: skip
     """The last point or, with `judge`, the one with the least validation loss. It can go on from a `course`."""
     last, best = course or (None, None)
-    objectives, judged = (last.objectives, last.judged) if last else ((), ())
+    objectives, judged = (last.objectives, last.validation_curve) if last else ((), ())
     for point in islice(points, most_iterations + 1 - len(objectives)):
         objectives += (point.objective,)
-        last = Descent(point.weights, objectives, 0, judged)
+        last = SolverResult(point.weights, objectives, 0, judged)
         if judge and last.iterations % _CHECK_EVERY == 0:
-            judged += (Judged(last.iterations, judge(point.weights)),)
-            last = last._replace(judged=judged)
-            if not best or judged[-1].loss < best.judged[-1].loss * (1 - _LEAST_GAIN):
+            judged += (ValidationPoint(last.iterations, judge(point.weights)),)
+            last = last._replace(validation_curve=judged)
+            if not best or judged[-1].loss < best.validation_curve[-1].loss * (1 - _LEAST_GAIN):
                 best = last
             elif last.iterations - best.iterations >= _PATIENCE:
-                return best._replace(judged=judged)
+                return best._replace(validation_curve=judged)
         if note:
-            note(Course(last, best), point)
+            note(SolverProgress(last, best), point)
     assert last
-    return best._replace(judged=judged) if best and judge and best.judged[-1].loss < judge(last.weights) else last
+    return (
+        best._replace(validation_curve=judged)
+        if best and judge and best.validation_curve[-1].loss < judge(last.weights)
+        else last
+    )

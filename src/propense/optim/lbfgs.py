@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.core.communicator import ALONE, Team
+from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.compilation import kernel
 from propense.core.simd import lanes, load, total
 from propense.optim.penalty import Penalty
@@ -35,7 +35,7 @@ class _Pair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class LbfgsState:
     """Weights, with the objective and its steepest descent there; and all that the solver needs to go on."""
 
     weights: Floats
@@ -50,7 +50,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Solver:
+class OrthantWiseLbfgs:
     """`scale` is a guess at each weight's inverse curvature, equal along the penalised part of a row.
 
     Counts of IDs differ a millionfold, and without it rare ones would hardly move.
@@ -60,21 +60,21 @@ class Solver:
     penalty: Penalty
     scale: Floats
     tolerance: float
-    team: Team = ALONE
+    communicator: Communicator = SINGLE_PROCESS
 
-    def descend(self, start: Floats) -> Iterator[Point]:
+    def minimise(self, start: Floats) -> Iterator[LbfgsState]:
         """Points of falling objective, from `start` on, until it falls by less than `tolerance` of itself."""
         yield (point := self._visit(start))
-        points = self.go_on(point)
+        points = self.resume(point)
         del point, start  # Or their arrays would be held to the end.
         yield from points
 
-    def go_on(self, point: Point) -> Iterator[Point]:
+    def resume(self, point: LbfgsState) -> Iterator[LbfgsState]:
         """Those after `point`."""
         while not point.is_last:
             yield (point := self._next(point))
 
-    def _next(self, point: Point) -> Point:
+    def _next(self, point: LbfgsState) -> LbfgsState:
         pairs, iteration = point.pairs, point.iteration + 1
         found = self._search(point, self._quasi_newton(point), 1.0, 6) if pairs else None
         if found is None:
@@ -92,33 +92,33 @@ class Solver:
             point = self._pruned(point)
         return replace(point, pairs=pairs, recent=recent, iteration=iteration, is_last=done)
 
-    def _visit(self, weights: Floats) -> Point:
+    def _visit(self, weights: Floats) -> LbfgsState:
         value, gradient = self.loss(weights)
-        objective = value + self.team.total(self.penalty.value(weights))
-        return Point(weights, objective, gradient, self.penalty.direction(weights, gradient))
+        objective = value + self.communicator.allreduce(self.penalty.value(weights))
+        return LbfgsState(weights, objective, gradient, self.penalty.direction(weights, gradient))
 
-    def _search(self, point: Point, step: Floats, length: float, tries: int) -> Point | None:
+    def _search(self, point: LbfgsState, step: Floats, length: float, tries: int) -> LbfgsState | None:
         for _ in range(tries):
             weights = self.penalty.moved(point.weights, step, point.direction, length)
-            promised = self.team.total(_dot(point.direction, weights - point.weights))
+            promised = self.communicator.allreduce(_dot(point.direction, weights - point.weights))
             if promised > 0 and (trial := self._visit(weights)).objective <= point.objective - _ARMIJO * promised:
                 return trial
             length *= 0.3
         return None
 
-    def _pruned(self, point: Point) -> Point:
+    def _pruned(self, point: LbfgsState) -> LbfgsState:
         """Drop the features that a proximal step would, if that is no worse. Line searches only make them small."""
         rates, width = np.ascontiguousarray(self.scale[:, 0]), self.penalty.width
         proposal = self.penalty.shrunk(point.weights - self.scale * point.gradient, rates)
         dropped = ~proposal[:, :width].any(axis=1) & point.weights[:, :width].any(axis=1)
-        if not self.team.total(np.count_nonzero(dropped)):
+        if not self.communicator.allreduce(np.count_nonzero(dropped)):
             return point
         weights = point.weights.copy()
         weights[dropped, :width] = 0
         trial = self._visit(weights)
         return trial if trial.objective <= point.objective else point
 
-    def _quasi_newton(self, point: Point) -> Floats:
+    def _quasi_newton(self, point: LbfgsState) -> Floats:
         """The two-loop recursion (Nocedal 1980), run on the vectors' products so that a team meets only once."""
         pairs, n = point.pairs, len(point.pairs)
         curvatures, likenesses = np.zeros((2, n, n))
@@ -140,7 +140,9 @@ class Solver:
     def _products(self, pairs: Sequence[_Pair], vector: Floats) -> Floats:
         """With each pair's `moved`, and under the scale with its `turned`: ``(2, n_pairs)``."""
         scaled = self.scale * vector
-        return self.team.total(np.array([(_dot(own.moved, vector), _dot(own.turned, scaled)) for own in pairs]).T)  # type: ignore[no-any-return]
+        return self.communicator.allreduce(
+            np.array([(_dot(own.moved, vector), _dot(own.turned, scaled)) for own in pairs]).T
+        )  # type: ignore[no-any-return]
 
 
 def _dot(one: Floats, other: Floats) -> float:

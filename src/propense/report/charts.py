@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from propense.metrics.evaluation import Grades
+from propense.metrics.evaluation import Metrics
 from propense.report.content import Content
 
 _BLUE, _ORANGE, _GREY = "#2563a8", "#d9730d", "#9aa4b1"
@@ -126,7 +126,7 @@ def over_days(title: str, caption: str, history: pl.DataFrame, lines: dict[str, 
     )
 
 
-def _calibration(bins: pl.DataFrame, grades: Grades, outcome: str) -> Chart:
+def _calibration(bins: pl.DataFrame, grades: Metrics, outcome: str) -> Chart:
     top = min(1.05 * float(np.max(bins.select("predicted", "observed").to_numpy())), 1)
     form = ".0%" if top > 0.06 else ".1%"
     return _chart(

@@ -17,7 +17,7 @@ from propense.health.findings import Health
 from propense.io.values.days import to_date
 from propense.match import state as match
 from propense.match.summary import described, held_out
-from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Grades, ValueGrades
+from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Metrics, RegressionMetrics
 from propense.task.comparison import MEASURES
 
 _LEVEL_TOLERANCE = 0.1
@@ -62,7 +62,7 @@ class Content:
     outcome: str
     """As in "were ..."."""
     tested: str
-    grades: Grades | None
+    grades: Metrics | None
     health: Health
     tables: Mapping[str, pl.DataFrame]
     model: str
@@ -72,17 +72,17 @@ class Content:
     """The length of a match model's graded lists."""
 
 
-def measure_table(grades: Grades, totals: ValueGrades | None = None) -> pl.DataFrame:
+def measure_table(grades: Metrics, totals: RegressionMetrics | None = None) -> pl.DataFrame:
     """Every measure that is defined, with its interval."""
     found: dict[str, Any] = vars(grades) | (vars(totals) if totals else {})
     rows = [{"measure": name, **vars(found[name])} for name in MEASURES if found.get(name)]
     return pl.DataFrame(rows)
 
 
-def of_activity(model: activity.Fitted) -> Content:
+def of_activity(model: activity.ActivityState) -> Content:
     """For a model of returns."""
-    training, question, grades = model.training, model.question, model.training.test
-    unit, horizon = "in spend" if model.vocabulary.has_amounts else "active days", counted(question.horizon, "day")
+    training, question, grades = model.training, model.target_spec, model.training.test
+    unit, horizon = "in spend" if model.feature_spec.has_amounts else "active days", counted(question.horizon, "day")
     verdict = _verdict(grades, model.health, "users", question.describe(), "going by recency alone")
     figures = [Figure(f"{training.users:,}", "users"), *_figures(grades, "a user who came back", "one who did not")]
     slipping = model.tables["statuses"].filter(status="slipping")
@@ -112,12 +112,12 @@ def of_activity(model: activity.Fitted) -> Content:
         f"{counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, "
         f"from {to_date(test.first_day)} to {to_date(test.last_day)}",
         grades, model.health, {**model.tables, "measures": measure_table(grades, totals)},
-        model.forecaster.predictor.describe(), model.learner.model == "tree",
+        model.forecaster.ensemble.describe(), model.learner.model == "tree",
         Users(to_date(training.last_day), to_date(test.last_day), horizon, unit, movement_days(training)),
     )  # fmt: skip
 
 
-def of_clicks(model: clicks.Fitted) -> Content:
+def of_clicks(model: clicks.ClickState) -> Content:
     """For a model of clicks."""
     training, grades = model.training, model.training.test
     figures = [Figure(f"{training.rows:,}", "rows"), Figure(f"{training.clicks / training.rows:.2%}", "are clicks")]
@@ -137,11 +137,11 @@ def of_clicks(model: clicks.Fitted) -> Content:
         "What will be clicked", f"Each row's chance that {model.schema.label!r} is positive.",
         verdict, figures, "clicked",
         f"{counted(grades.rows if grades else 0, 'row')}: {SPLITS[training.split]}", grades, model.health, tables,
-        model.predictor.describe(), model.learner.model == "tree", None,
+        model.ensemble.describe(), model.learner.model == "tree", None,
     )  # fmt: skip
 
 
-def of_match(model: match.Fitted) -> Content:
+def of_match(model: match.MatchState) -> Content:
     """For a model of candidates."""
     training, test, tables = model.training, model.training.test, dict(model.tables)
     figures = [Figure(f"{training.users:,}", "users"), Figure(f"{len(model.items):,}", "items")]
@@ -170,11 +170,11 @@ def of_match(model: match.Fitted) -> Content:
     )  # fmt: skip
 
 
-def _figures(grades: Grades, one: str, other: str) -> list[Figure]:
+def _figures(grades: Metrics, one: str, other: str) -> list[Figure]:
     return [Figure(f"{grades.auc.value:.0%}", f"of the time, {one} was ranked above {other}")] if grades.auc else []
 
 
-def _verdict(grades: Grades, health: Health, rows: str, outcome: str, rule: str) -> Verdict:
+def _verdict(grades: Metrics, health: Health, rows: str, outcome: str, rule: str) -> Verdict:
     gain, predicted, observed = grades.gain, grades.predicted.value, grades.observed
     rarer = min(observed.value, 1 - observed.value)
     is_off = (

@@ -7,12 +7,12 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Pro
 
 import propense
 from propense.serve.bodies import RankRequest, ScoreRequest
-from propense.serve.middleware import Gate
-from propense.serve.reloader import Holder
+from propense.serve.middleware import AuthAndMetricsMiddleware
+from propense.serve.reloader import ModelReloader
 from propense.serve.scoring import Scoring
 
 
-def create_app(holder: Holder, token: str | None = None) -> FastAPI:
+def create_app(holder: ModelReloader, token: str | None = None) -> FastAPI:
     """It has no page of docs, since that would load scripts from the internet."""
     app = FastAPI(title="Propense", version=propense.__version__, docs_url=None, redoc_url=None)
     registry = CollectorRegistry()
@@ -25,7 +25,7 @@ def create_app(holder: Holder, token: str | None = None) -> FastAPI:
             holder, RankRequest, lambda live, own: live.rank(own.user, own.candidates, rows=own.rows, top=own.top)
         ),
     }
-    app.add_middleware(Gate, posts=posts, token=token, registry=registry)
+    app.add_middleware(AuthAndMetricsMiddleware, posts=posts, token=token, registry=registry)
 
     @app.get("/health")
     async def health() -> dict[str, str]:

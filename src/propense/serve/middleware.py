@@ -16,7 +16,7 @@ _REFUSED = JSONResponse({"detail": "Send 'Authorization: Bearer TOKEN'."}, 401, 
 _STOPPING = JSONResponse({"detail": "The server is stopping."}, 503)
 
 
-class Gate:
+class AuthAndMetricsMiddleware:
     """ASGI middleware. `posts` are answered straight from here. Only ``/health`` is open without the token."""
 
     def __init__(

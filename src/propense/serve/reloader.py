@@ -28,7 +28,7 @@ class Loaded:
     """Whether a few rows take less time than handing them to a thread."""
 
 
-class Holder:
+class ModelReloader:
     """`current` is always warm."""
 
     def __init__(self, path: Path, users: str | None, items: str | None) -> None:

@@ -11,7 +11,7 @@ import uvicorn
 from propense.core.errors import InputError
 from propense.core.progress import logger
 from propense.serve.app import create_app
-from propense.serve.reloader import Holder, log
+from propense.serve.reloader import ModelReloader, log
 
 _SECONDS_TO_FINISH = 5
 """How long open requests may go on after SIGTERM. Docker kills a process after 10."""
@@ -28,7 +28,7 @@ def run(model: Path, host: str, port: int, token: str | None, users: str | None,
     log.setLevel(logging.INFO)
     log.info("Loading %s and warming it up.", model)
     logger.setLevel(logging.ERROR)  # Notes about a request's rows would fill the log.
-    holder = Holder(model, users, items)
+    holder = ModelReloader(model, users, items)
     config = uvicorn.Config(
         create_app(holder, token),
         log_level="warning",

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from propense.core.errors import InputError
 from propense.serve.bodies import Answer, Refusal
-from propense.serve.reloader import Holder
+from propense.serve.reloader import ModelReloader
 from propense.task.live import Live, Rows
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -25,7 +25,7 @@ _JSON = b"content-type", b"application/json"
 class Scoring(Generic[Body]):
     """Reads a body of one `kind`, and sends its `answer`."""
 
-    holder: Holder
+    holder: ModelReloader
     kind: type[Body]
     answer: Callable[[Live, Body], Rows]
 

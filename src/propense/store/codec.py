@@ -1,16 +1,18 @@
-"""Frozen dataclasses and small tables as JSON and arrays, and back. Only types that the caller names are built."""
+"""Records and small tables as JSON and arrays, and back. Only types that the caller's annotations name are built."""
 
 import dataclasses
 import math
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from propense.core.arrays import Array, Floats
+from propense.store.names import STORED_NAMES
 
 _COLUMN_TYPES = {
     str(dtype): dtype for dtype in (pl.String, pl.Boolean, pl.Int64, pl.UInt32, pl.Float32, pl.Float64, pl.Null)
@@ -18,50 +20,79 @@ _COLUMN_TYPES = {
 
 
 def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
-    """`value` as plain JSON values. Each array moves to `arrays`, and its name stands in its place."""
+    """Return `value` as plain JSON values. Each array moves to `arrays`, and its name stands in its place."""
     if isinstance(value, pl.DataFrame):
         return [{"name": column.name, "type": str(column.dtype), "values": _plain(column)} for column in value]
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        value = fields | ({"kind": kind} if (kind := getattr(value, "KIND", None)) else {})
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
+    if _is_record(type(value)):
+        stored = {stored_name: getattr(value, field) for field, stored_name, _ in _fields(type(value))}
+        value = stored | ({"kind": value.KIND} if hasattr(value, "KIND") else {})
     if isinstance(value, Mapping):
         return {name: encode(item, arrays, f"{path}.{name}") for name, item in value.items()}
     if isinstance(value, tuple):
-        return [encode(item, arrays, f"{path}.{at}") for at, item in enumerate(value)]
+        return [encode(item, arrays, f"{path}.{index}") for index, item in enumerate(value)]
     if isinstance(value, np.ndarray):
         arrays[path] = value
         return path
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _plain(column: pl.Series) -> list[Any]:
-    return (column.set(~column.is_finite().fill_null(True), None) if column.dtype.is_float() else column).to_list()
+def decode(annotation: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
+    """Reverse `encode` for a value of the type `annotation`, and raise ValueError or KeyError if it is no such value.
 
-
-def decode(kind: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
-    """The `kind` that `encode` made `value` from. Raises ValueError or KeyError where it does not fit."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # ``X | None``, or classes that each have a KIND.
+    Where the annotation is a protocol or a union of records, the stored ``kind`` picks the record with that ``KIND``.
+    """
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):
         if type(None) in arguments:
             return None if value is None else decode(arguments[0], value, arrays)
         return decode({option.KIND: option for option in arguments}[value["kind"]], value, arrays)
-    if kind is pl.DataFrame:
-        return pl.DataFrame([pl.Series(own["name"], own["values"], _COLUMN_TYPES[own["type"]]) for own in value])
-    if isinstance(value, dict) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")):
-        hints = {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "KIND"}
-        return kind(**{name: decode(hint, value[name], arrays) for name, hint in hints.items()})
-    if origin is Mapping and isinstance(value, dict):
-        return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
+    if annotation is pl.DataFrame:
+        return pl.DataFrame([pl.Series(item["name"], item["values"], _COLUMN_TYPES[item["type"]]) for item in value])
+    if isinstance(value, dict):
+        if origin is Mapping:
+            return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
+        if _is_record(annotation):
+            fields = _fields(annotation)
+            return annotation(**{field: decode(hint, value[stored], arrays) for field, stored, hint in fields})
+        if isinstance(annotation, type) and typing.Protocol in annotation.__bases__:
+            return decode(
+                {option.KIND: option for option in _implementations(annotation)}[value["kind"]], value, arrays
+            )
     if origin is tuple and isinstance(value, list):
         return tuple(decode(arguments[0], item, arrays) for item in value)
-    if kind is float and isinstance(value, int | float) and math.isfinite(value):
+    if annotation is float and isinstance(value, int | float) and math.isfinite(value):
         return value
-    if kind in (int, str, bool) and type(value) is kind:
+    if annotation in (int, str, bool) and type(value) is annotation:
         return value
-    if isinstance(value, str) and value in arrays and kind not in (int, float, bool):
+    if isinstance(value, str) and value in arrays and annotation not in (int, float, bool):
         array = arrays[value]
-        if array.dtype.kind in ("f" if kind == Floats else "iu") and np.isfinite(array).all():
+        if array.dtype.kind in ("f" if annotation == Floats else "iu") and np.isfinite(array).all():
             return array
     raise ValueError(f"{str(value)[:40]!r} is not of the expected kind")
+
+
+def _is_record(kind: Any) -> bool:
+    """Return whether a type is a dataclass or a named tuple."""
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+
+
+@cache
+def _fields(record: type) -> list[tuple[str, str, Any]]:
+    """Return the name, the stored name and the annotation of each field of a record type."""
+    names = getattr(record, "_fields", None) or [field.name for field in dataclasses.fields(record)]
+    stored = STORED_NAMES[record.__name__].split() if record.__name__ in STORED_NAMES else names
+    hints = typing.get_type_hints(record)
+    return [(name, stored_name, hints[name]) for name, stored_name in zip(names, stored, strict=True)]
+
+
+def _implementations(protocol: type) -> Iterator[Any]:
+    """Yield the records that inherit from a protocol."""
+    for subclass in protocol.__subclasses__():
+        if _is_record(subclass) and hasattr(subclass, "KIND"):
+            yield subclass
+        yield from _implementations(subclass)
+
+
+def _plain(column: pl.Series) -> list[Any]:
+    """Return a column's values for JSON, which has no NaN or infinity."""
+    return (column.set(~column.is_finite().fill_null(True), None) if column.dtype.is_float() else column).to_list()

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from propense.core.errors import InputError
 from propense.io.values.days import MILLISECONDS_A_DAY, to_day
-from propense.training.config import ENSEMBLES, MODELS, Learner
+from propense.training.config import ENSEMBLES, MODELS, LearnerConfig
 
 Day: TypeAlias = dt.date | str
 Names: TypeAlias = str | Iterable[str] | None
@@ -38,13 +38,15 @@ def plain(value: Any) -> Any:
 
 def to_learner(
     model: str, calibration: str, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, tune: bool = False
-) -> Learner:
+) -> LearnerConfig:
     """The learner that the arguments ask for."""
     own = {name: plain(value) for name, value in (parameters or {}).items()}
-    return Learner(model, own.pop("solver", "auto"), calibration, own, plain(seed), column_names(members), bool(tune))
+    return LearnerConfig(
+        model, own.pop("solver", "auto"), calibration, own, plain(seed), column_names(members), bool(tune)
+    )
 
 
-def to_learners(models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names) -> list[Learner]:
+def to_learners(models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names) -> list[LearnerConfig]:
     """Those of a comparison."""
     wanted = list(dict.fromkeys(column_names(models)))
     if not wanted or not {*wanted} <= {*MODELS}:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from propense.metrics.intervals import ANY_SIZE, Estimate, shown
-from propense.metrics.scorecard import Decision
+from propense.metrics.scorecard import DecisionThreshold
 
 # Each measure's title and format, in the order in which they are shown.
 MEASURES: Mapping[str, tuple[str, str]] = {
@@ -44,7 +44,7 @@ class Comparison:
     described: str
     main: str
     """The measure that orders them."""
-    decision: Decision
+    decision: DecisionThreshold
     table: pl.DataFrame
 
     def to_dict(self) -> dict[str, Any]:

@@ -15,12 +15,12 @@ from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.learners.lightgbm_trees import import_lightgbm
 from propense.metrics.intervals import estimate
-from propense.metrics.losses import losses, sigmoid
-from propense.metrics.resampling import Plan
-from propense.metrics.scorecard import Decision, Outcomes, measure_probabilities, measure_values
+from propense.metrics.losses import log_losses, sigmoid
+from propense.metrics.resampling import CrossValidation
+from propense.metrics.scorecard import DecisionThreshold, Outcomes, measure_probabilities, measure_values
 from propense.store.modelfile import size_of
 from propense.task.comparison import Comparison
-from propense.training.config import Learner
+from propense.training.config import LearnerConfig
 
 
 class Attempt(NamedTuple):
@@ -31,21 +31,21 @@ class Attempt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Round:
+class Fold:
     """One split. For a numeric target, `outcomes` holds the totals."""
 
     outcomes: Outcomes
     rules: Mapping[str, Floats]
-    attempt: Callable[[Learner], Attempt]
+    attempt: Callable[[LearnerConfig], Attempt]
 
 
 @dataclass(frozen=True)
-class Contest:
+class Experiment:
     """What a task offers for a comparison."""
 
     described: str
-    rounds: Iterable[Round]
-    refits: Iterable[Round]
+    folds: Iterable[Fold]
+    refits: Iterable[Fold]
     """Bootstrap draws of one split's training rows, all with the same test rows."""
     is_numeric: bool = False
 
@@ -59,7 +59,11 @@ def require_both_labels(*labels: Floats) -> None:
 
 
 def compare(
-    contest: Contest, learners: Sequence[Learner], plan: Plan, decision: Decision, executor: Executor
+    contest: Experiment,
+    learners: Sequence[LearnerConfig],
+    plan: CrossValidation,
+    decision: DecisionThreshold,
+    executor: Executor,
 ) -> Comparison:
     """The test rows of all rounds are pooled."""
     import_lightgbm()  # Or the first learner's time would include it.
@@ -67,7 +71,7 @@ def compare(
     seconds: dict[str, list[float]] = defaultdict(list)
     sizes: dict[str, int] = {}
     judged = []
-    for own in contest.rounds:
+    for own in contest.folds:
         judged.append(own.outcomes)
         for learner in learners:
             for offset in range(plan.seeds):
@@ -97,7 +101,7 @@ def compare(
         rows[name] |= {"seconds": float(np.median(seconds[name])), "bytes": sizes[name]}
         if plan.seeds > 1:
             runs = np.array([np.concatenate(pooled[name, offset]) for offset in range(plan.seeds)])
-            errors = (runs - outcomes.y) ** 2 if contest.is_numeric else losses(outcomes.y, runs)
+            errors = (runs - outcomes.y) ** 2 if contest.is_numeric else log_losses(outcomes.y, runs)
             rows[name]["seed_spread"] = float(errors.mean(axis=1).std(ddof=1))
     if plan.bias_variance:
         for name, parts in _bias_and_variance(contest, learners).items():
@@ -119,7 +123,7 @@ def _figures(draws: Mapping[str, Floats], best: Floats, main: str) -> dict[str, 
     return figures | {"verdict": verdict}
 
 
-def _bias_and_variance(contest: Contest, learners: Sequence[Learner]) -> dict[str, dict[str, float]]:
+def _bias_and_variance(contest: Experiment, learners: Sequence[LearnerConfig]) -> dict[str, dict[str, float]]:
     """The mean squared error over refits is their variance plus the rest, in which bias and noise cannot be parted."""
     predictions: dict[str, list[Floats]] = defaultdict(list)
     for at, own in enumerate(contest.refits):

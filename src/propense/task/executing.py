@@ -11,7 +11,7 @@ from propense.core.errors import InputError, needing_extra
 from propense.core.executor import Executor
 from propense.core.forking import check_fork
 from propense.io.results import is_result
-from propense.io.shards import Scattered
+from propense.io.shards import ShardedFrame
 from propense.io.writers.output import Destination
 
 
@@ -39,7 +39,7 @@ def write(batches: pl.DataFrame | Iterable[pl.DataFrame], out: str | os.PathLike
     check_fork()
     if not isinstance(out, str | os.PathLike):
         raise InputError(f"write takes the table first, and then a path or an address; not {_type_name(out)}.")
-    if isinstance(batches, Scattered):
+    if isinstance(batches, ShardedFrame):
         return Destination(out).write(batches)
     frames = _checked_frames(batches)
     if (first := next(frames, None)) is None:

@@ -10,7 +10,7 @@ import polars as pl
 
 from propense.core.arrays import Floats
 from propense.core.progress import counted
-from propense.learners.attributions import Parts
+from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities, sigmoid
 from propense.task.reasons import Phrases
 
@@ -35,7 +35,7 @@ class Explanation:
 
     @classmethod
     def of(
-        cls, headline: str, score: Mapping[str, Any], topics: Sequence[str], say: Phrases, parts: Parts, staged: Floats,
+        cls, headline: str, score: Mapping[str, Any], topics: Sequence[str], say: Phrases, parts: Attributions, staged: Floats,
         timeline: pl.DataFrame,
     ) -> "Explanation":  # fmt: skip
         """From what a task knows of one row."""

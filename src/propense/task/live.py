@@ -25,7 +25,7 @@ from propense.io.table import Table, find_column
 from propense.io.values.days import FARTHEST_DAY, to_date
 from propense.match import state as match
 from propense.match.interactions import read_interactions
-from propense.match.score import Lister, Wanted
+from propense.match.score import ListConfig, Recommender
 from propense.task.arguments import Day, last_millisecond, optional_day
 
 Rows = list[dict[str, Any]]
@@ -56,7 +56,7 @@ class Live(ABC):
 class ClickLive(Live):
     """See `Live`."""
 
-    def __init__(self, model: clicks.Fitted, users: Source, items: Source) -> None:
+    def __init__(self, model: clicks.ClickState, users: Source, items: Source) -> None:
         self._scorer = LiveClicks(model, {USERS: users, ITEMS: items})
         self._schema = model.schema
         self.columns = self._scorer.columns
@@ -77,7 +77,7 @@ class ClickLive(Live):
         if not candidates:
             return []
         chances = self._scorer.for_one_user(user, candidates)
-        order = np.argsort(-chances, kind="stable")[: top if top is None else Wanted(top).top]
+        order = np.argsort(-chances, kind="stable")[: top if top is None else ListConfig(top).top]
         pairs = zip(order.tolist(), chances[order].tolist(), strict=True)
         return [{**candidates[at], "probability": p, "rank": rank} for rank, (at, p) in enumerate(pairs, 1)]
 
@@ -95,15 +95,15 @@ class ClickLive(Live):
 class ActivityLive(Live):
     """See `Live`."""
 
-    def __init__(self, model: activity.Fitted, users: Source) -> None:
-        self._model, attributes = model, model.vocabulary.attributes
+    def __init__(self, model: activity.ActivityState, users: Source) -> None:
+        self._model, attributes = model, model.feature_spec.attributes
         require_users(model, users)
-        self._users = read_users(users, model.layout, FARTHEST_DAY, attributes) if attributes else None
-        self.columns = list(model.layout.columns.values())
+        self._users = read_users(users, model.columns, FARTHEST_DAY, attributes) if attributes else None
+        self.columns = list(model.columns.columns.values())
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
         """A row a user. `as_of` is required, since a user's own events do not tell how long ago they ended."""
-        model, layout = self._model, self._model.layout
+        model, layout = self._model, self._model.columns
         if as_of is None:
             raise InputError(
                 "An activity model needs as_of, the scoring day: a user's events do not tell how long ago they ended. "
@@ -112,14 +112,14 @@ class ActivityLive(Live):
         if not rows:
             return []
         table, asked = Table(Records.name, [Records(rows)]), layout.for_another_table()
-        day, passive = optional_day(as_of), model.question.passive_actions
+        day, passive = optional_day(as_of), model.target_spec.passive_actions
         log = read_log(table, asked, day, _ONE_THREAD, passive, layout, whole_near=model.training.last_day)
         log = replace(log, first_day=min(log.first_day, model.training.first_day))
-        return score(model, log, self._users, 3, _ONE_THREAD, top and Wanted(top).top).whole().to_dicts()
+        return score(model, log, self._users, 3, _ONE_THREAD, top and ListConfig(top).top).whole().to_dicts()
 
     def warm_up(self) -> None:
         """On a short history."""
-        layout, day = self._model.layout, to_date(self._model.training.last_day)
+        layout, day = self._model.columns, to_date(self._model.training.last_day)
         others = dict.fromkeys(self.columns)
         times = (f"{day - dt.timedelta(days)}T12:00:00" for days in (9, 2, 0))
         self.score([others | {layout.user or "": "a user", layout.time or "": time} for time in times], as_of=day)
@@ -128,8 +128,8 @@ class ActivityLive(Live):
 class MatchLive(Live):
     """See `Live`."""
 
-    def __init__(self, model: match.Fitted, users: Source, items: Source) -> None:
-        self._lister, self._trained = Lister(model, users, items), model.columns
+    def __init__(self, model: match.MatchState, users: Source, items: Source) -> None:
+        self._lister, self._trained = Recommender(model, users, items), model.columns
         self._user, self._item, *_ = self.columns = list(replace(model.columns, count="", label="").needed.values())
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
@@ -149,10 +149,10 @@ class MatchLive(Live):
 
     def warm_up(self) -> None:
         """On a user with one item, and one with none."""
-        row = dict(zip(self.columns, ("a user", self._lister.catalogue[0], "2026-01-01T12:00:00"), strict=False))
+        row = dict(zip(self.columns, ("a user", self._lister.item_ids[0], "2026-01-01T12:00:00"), strict=False))
         self.score([row, {self._user: "another"}])
 
-    def _lists(self, lister: Lister, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
+    def _lists(self, lister: Recommender, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
         trained, given = self._trained, Records(rows)
         has_items = given.has(self._item) or len(given.columns) > 1 + given.has(trained.time or "")
         part = given if has_items else Records(rows, self.columns[1:])
@@ -161,5 +161,5 @@ class MatchLive(Live):
         log = read_interactions(Table(part.name, [part]), asked, last_millisecond(as_of), trained)
         if not has_items:  # The catalogue's IDs then come back as whole numbers, if they all are.
             log = replace(log, dtypes=(log.dtypes[0], pl.Int64()))
-        lists = lister.lists(log, Wanted(50 if top is None else top), _ONE_THREAD)
+        lists = lister.lists(log, ListConfig(50 if top is None else top), _ONE_THREAD)
         return [row for frame in lists for row in frame.to_dicts()]

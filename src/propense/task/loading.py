@@ -17,6 +17,8 @@ from propense.store import modelfile
 def load(path: str | os.PathLike[str]) -> Any:
     """The model in a file, of any task. It is checked first, and no code in it can run."""
     check_fork()
-    kinds = {"activity": activity.Fitted, "clicks": clicks.Fitted, "match": match.Fitted}
+    kinds = {"activity": activity.ActivityState, "clicks": clicks.ClickState, "match": match.MatchState}
     fitted = modelfile.load(Path(path).expanduser(), kinds)
-    return {activity.Fitted: ActivityModel, clicks.Fitted: ClickModel, match.Fitted: MatchModel}[type(fitted)](fitted)
+    return {activity.ActivityState: ActivityModel, clicks.ClickState: ClickModel, match.MatchState: MatchModel}[
+        type(fitted)
+    ](fitted)

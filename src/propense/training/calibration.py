@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.metrics.losses import losses, sigmoid
+from propense.metrics.losses import log_losses, sigmoid
 
 _SLOPE_SPREAD, _INTERCEPT_SPREAD = 0.05, 0.3
 """How far from no change a fit is expected to lie, as standard deviations of a normal prior."""
@@ -47,7 +47,9 @@ def fit_line(
     precision = 1 / np.array([slope_spread, intercept_spread]) ** 2
 
     def objective(change: Floats) -> float:
-        return float(np.sum(weights * losses(y, z + change[0] * x[0] + change[1])) + np.sum(precision * change**2) / 2)
+        return float(
+            np.sum(weights * log_losses(y, z + change[0] * x[0] + change[1])) + np.sum(precision * change**2) / 2
+        )
 
     change = np.zeros(2)
     for _ in range(30):

@@ -7,18 +7,18 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
 from propense.learners import lightgbm_trees as boosting
-from propense.learners.attributions import Parts, Topics, contributions
-from propense.learners.dataset import Inputs, Sample
-from propense.learners.gbdt import Boosted
-from propense.learners.linear import Linear
-from propense.training.context import Context
+from propense.learners.attributions import Attributions, FeatureGroups, attributions
+from propense.learners.dataset import Dataset, ModelInputs
+from propense.learners.gbdt import GBDTModel
+from propense.learners.linear import LinearModel
+from propense.training.context import FitContext
 
 
 @dataclass(frozen=True)
-class Size:
+class ConditionalMeanModel:
     """Least squares on a few features in the target's own unit, and trees on all features that correct it."""
 
-    model: Boosted
+    model: GBDTModel
     in_units: Ints
     """Those features. They arrive as signed logarithms."""
     least: float
@@ -29,11 +29,13 @@ class Size:
 
     def __call__(self, x: Floats, executor: Executor) -> Floats:
         """For ``(n_features, n_rows)``."""
-        return np.maximum(self.model.log_odds(Inputs(_with_units(x, self.in_units)), executor), self.least)
+        return np.maximum(
+            self.model.decision_function(ModelInputs(_with_units(x, self.in_units)), executor), self.least
+        )
 
-    def parts(self, x: Floats, topics: Topics) -> Parts:
+    def attributions(self, x: Floats, topics: FeatureGroups) -> Attributions:
         """What each topic adds to the size."""
-        parts = contributions(self.model, Inputs(_with_units(x, self.in_units)), topics)
+        parts = attributions(self.model, ModelInputs(_with_units(x, self.in_units)), topics)
         sizes = np.maximum(parts.base + parts.values.sum(axis=1), self.least)
         return parts.through(max(parts.base, self.least), sizes)
 
@@ -44,7 +46,9 @@ def _with_units(x: Floats, in_units: Ints) -> Floats:
     return x
 
 
-def fit_size(context: Context, sample: Sample, in_units: Ints, valid: Sample | None, before: Size | None) -> Size:
+def fit_conditional_mean(
+    context: FitContext, sample: Dataset, in_units: Ints, valid: Dataset | None, before: ConditionalMeanModel | None
+) -> ConditionalMeanModel:
     """From rows of users who came back, labelled with their totals. `valid` or `before` gives the number of trees.
 
     Errors grow with a user's size, so each row is weighted by one over it. Else a few whales would decide everything.
@@ -53,9 +57,9 @@ def fit_size(context: Context, sample: Sample, in_units: Ints, valid: Sample | N
 
     typical = float(np.median(np.abs(sample.y))) or float(np.abs(sample.y).mean()) or 1.0
 
-    def prepared(own: Sample) -> Sample:
+    def prepared(own: Dataset) -> Dataset:
         x = _with_units(own.x, in_units)
-        return Sample(x, y=own.y, weights=own.weights * 2 * typical / (np.abs(x[in_units]).mean(axis=0) + typical))
+        return Dataset(x, y=own.y, weights=own.weights * 2 * typical / (np.abs(x[in_units]).mean(axis=0) + typical))
 
     sample, n_features = prepared(sample), len(sample.x)
     coef, centre = np.zeros(n_features), np.zeros(n_features)
@@ -64,7 +68,7 @@ def fit_size(context: Context, sample: Sample, in_units: Ints, valid: Sample | N
     if context.learner.model != "gbdt":
         root = np.sqrt(sample.weights)
         coef[in_units] = nnls(((x - centre[in_units, None]) * root).T, (sample.y - mean) * root, maxiter=1000)[0]
-    linear = Linear(coef, centre, np.full(n_features, -1e30), np.full(n_features, 1e30), mean)
+    linear = LinearModel(coef, centre, np.full(n_features, -1e30), np.full(n_features, 1e30), mean)
 
     trees = boosting.to_arrays([])
     most = len(before.model.trees) if before else context.get("max_trees", 500) * (context.learner.model != "lr")
@@ -79,4 +83,4 @@ def fit_size(context: Context, sample: Sample, in_units: Ints, valid: Sample | N
             learning, next(iter(judging), None), most, parameters, context.learner.seed, context.executor.threads
         )
         trees = replace(trees, values=trees.values * typical)
-    return Size(Boosted(linear, trees), in_units, 0.0 if mean >= 0 else -1e30)
+    return ConditionalMeanModel(GBDTModel(linear, trees), in_units, 0.0 if mean >= 0 else -1e30)

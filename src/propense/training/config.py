@@ -34,7 +34,7 @@ _MOST: Mapping[str, float] = {
 
 
 @dataclass(frozen=True)
-class Learner:
+class LearnerConfig:
     """A parameter that is not set has a default, or is chosen on validation rows."""
 
     model: str = "auto"

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple, TypeAlias
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.fit import Structure
-from propense.learners.mlr.model import Mixture
-from propense.optim.early_stopping import Judged
-from propense.training.config import Learner
-from propense.training.ensemble import Member
+from propense.learners.mlr.model import MLRModel
+from propense.optim.early_stopping import ValidationPoint
+from propense.training.config import LearnerConfig
+from propense.training.ensemble import FittedModel
 
 
-class Fit(NamedTuple):
+class FitResult(NamedTuple):
     """A fitted learner, and what validation chose for it."""
 
-    member: Member
+    model: FittedModel
     choices: Mapping[str, float]
-    judged: tuple[Judged, ...] = ()
+    validation_curve: tuple[ValidationPoint, ...] = ()
     """The validation loss at some of its solver's iterations."""
     tuned: Mapping[str, float] = MappingProxyType({})
 
@@ -28,16 +28,16 @@ class Fit(NamedTuple):
 class Ridge(NamedTuple):
     """A fitted LR, with the solver's rows of it."""
 
-    model: Mixture
+    model: MLRModel
     weights: Floats
     l2: float
 
 
 @dataclass(frozen=True)
-class Context:
+class FitContext:
     """Everything that a recipe needs but the rows."""
 
-    learner: Learner
+    learner: LearnerConfig
     executor: Executor
     structure: Structure = field(default_factory=Structure)
     defaults: Mapping[str, float] = field(default_factory=dict)
@@ -58,5 +58,5 @@ class Context:
         return [self.learner.parameters[name]] if name in self.learner.parameters else values
 
 
-Recipe: TypeAlias = Callable[[Context, Sample, Sample | None, Fit | None], Fit]
+Recipe: TypeAlias = Callable[[FitContext, Dataset, Dataset | None, FitResult | None], FitResult]
 """From rows to learn, and either validation rows or an earlier fit whose choices stand."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from propense.core.arrays import Floats
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.scaling import Scaler
-from propense.training.context import Context
-from propense.training.ensemble import Predictor
+from propense.training.context import FitContext
+from propense.training.ensemble import CalibratedEnsemble
 from propense.training.ensemble_fit import DENSE_RECIPES, fit, refit
 
 _RECIPES = {"auto": ("linear and trees",), "gbdt": ("trees",), "lr": ("linear",)}
@@ -18,27 +18,27 @@ class DenseModel:
 
     scaler: Scaler | None
     """For learners that read sparse rows."""
-    predictor: Predictor
+    ensemble: CalibratedEnsemble
 
-    def inputs(self, x: Floats) -> Inputs:
+    def inputs(self, x: Floats) -> ModelInputs:
         """What the predictor reads."""
-        return self.scaler.with_sparse(Inputs(x)) if self.scaler else Inputs(x)
+        return self.scaler.with_sparse(ModelInputs(x)) if self.scaler else ModelInputs(x)
 
 
 class DenseFit:
     """A first fit, with every choice from `valid`; and refits with those choices."""
 
-    def __init__(self, context: Context, learning: Sample, valid: Sample) -> None:
+    def __init__(self, context: FitContext, learning: Dataset, valid: Dataset) -> None:
         recipes, self.context = context.learner.recipes(_RECIPES), context
         self.scaler = None if {*recipes} <= {*DENSE_RECIPES} else Scaler.fit(learning.x)
         self.chosen = fit(context, recipes, self.scaled(learning), self.scaled(valid))
-        self.first = DenseModel(self.scaler, self.chosen.predictor)
+        self.first = DenseModel(self.scaler, self.chosen.ensemble)
 
-    def refitted(self, sample: Sample) -> tuple[DenseModel, Floats]:
+    def refitted(self, sample: Dataset) -> tuple[DenseModel, Floats]:
         """With the log-odds of its rows."""
         predictor, z = refit(replace(self.context, ridges={}), self.chosen, self.scaled(sample))
         return DenseModel(self.scaler, predictor), z
 
-    def scaled(self, sample: Sample) -> Sample:
+    def scaled(self, sample: Dataset) -> Dataset:
         """As the learners read it."""
         return self.scaler.with_sparse(sample) if self.scaler else sample

@@ -11,14 +11,14 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.core.progress import step
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.linear import fit_linear
 from propense.metrics.losses import sigmoid
 from propense.training import sparse_recipes
 from propense.training.calibration import CALIBRATIONS, fit_shift
-from propense.training.context import Context, Fit, Recipe
+from propense.training.context import FitContext, FitResult, Recipe
 from propense.training.dense_recipes import boosted, forest, mlp, tree
-from propense.training.ensemble import Member, Predictor
+from propense.training.ensemble import CalibratedEnsemble, FittedModel
 from propense.training.tuning import Trial, tune, with_parameters
 
 Result = TypeVar("Result")
@@ -43,28 +43,28 @@ _STACK_L2 = 10.0
 
 
 @dataclass(frozen=True)
-class Chosen:
+class EnsembleFit:
     """The predictor that the test grades, and what the refit needs to make it again."""
 
-    predictor: Predictor
-    fits: Mapping[str, Fit]
+    ensemble: CalibratedEnsemble
+    fits: Mapping[str, FitResult]
     trials: tuple[Trial, ...]
 
 
-def fit(context: Context, names: Sequence[str], train: Sample, valid: Sample) -> Chosen:
+def fit(context: FitContext, names: Sequence[str], train: Dataset, valid: Dataset) -> EnsembleFit:
     """Learn from `train`. Every choice comes from `valid`."""
 
-    def of_recipe(name: str, context: Context) -> tuple[Fit, list[Trial]]:
+    def of_recipe(name: str, context: FitContext) -> tuple[FitResult, list[Trial]]:
         step(f"Fitting {name} on {len(train):,} rows")
         own = _RECIPES[name](context, train, valid, None)
         return tune(name, _RECIPES[name], own, context, train, valid) if context.learner.tune else (own, [])
 
     fits, trials = zip(*_side_by_side(of_recipe, names, context), strict=True)
     predictor, kept = blend(context, [fit.member for fit in fits], valid)
-    return Chosen(predictor, {names[at]: fits[at] for at in kept}, tuple(chain(*trials)))
+    return EnsembleFit(predictor, {names[at]: fits[at] for at in kept}, tuple(chain(*trials)))
 
 
-def _side_by_side(work: Callable[[str, Context], Result], names: Sequence[str], context: Context) -> list[Result]:
+def _side_by_side(work: Callable[[str, FitContext], Result], names: Sequence[str], context: FitContext) -> list[Result]:
     """Dense learners run beside the sparse ones, since either kind leaves cores idle between its steps."""
     dense, sparse = ([name for name in names if (name in DENSE_RECIPES) == own] for own in (True, False))
     if not (dense and sparse) or context.learner.tune:  # A search on another thread would outlast Ctrl-C.
@@ -76,23 +76,23 @@ def _side_by_side(work: Callable[[str, Context], Result], names: Sequence[str], 
     return [(done[0] | done[1])[name] for name in names]
 
 
-def blend(context: Context, members: Sequence[Member], valid: Sample) -> tuple[Predictor, list[int]]:
+def blend(context: FitContext, members: Sequence[FittedModel], valid: Dataset) -> tuple[CalibratedEnsemble, list[int]]:
     """The calibrated blend, and which members are in it.
 
     ``average`` gives them equal shares, and ``stack`` the weights of an LR on their log-odds. Otherwise the shares are
     positive and sum to 1, and members that do not help are dropped.
     """
-    z, y, weights = valid.pooled(
-        np.array([own.log_odds(valid, context.executor) for own in members]), valid.y, valid.weights
+    z, y, weights = valid.allgather(
+        np.array([own.decision_function(valid, context.executor) for own in members]), valid.y, valid.weights
     )
-    valid = Sample(y=y, weights=weights)
+    valid = Dataset(y=y, weights=weights)
     # Each is judged at the right level, since the calibration will correct that.
     levelled = np.array([own + fit_shift(valid.y, own, valid.weights) for own in z])
     kept = list(range(len(z)))
     if context.learner.model == "average":
         shares = np.full(len(z), 1 / len(z))
     elif context.learner.model == "stack":
-        held_out = Sample(levelled.astype(np.float32), y=valid.y, weights=valid.weights)
+        held_out = Dataset(levelled.astype(np.float32), y=valid.y, weights=valid.weights)
         shares = fit_linear(held_out, _STACK_L2, context.executor).coef + 1e-9
     else:
         shares = _shares(levelled, valid)
@@ -101,10 +101,10 @@ def blend(context: Context, members: Sequence[Member], valid: Sample) -> tuple[P
     calibration = CALIBRATIONS[context.learner.calibration](
         valid.y, (shares[:, None] * z[kept]).sum(axis=0), valid.weights
     )
-    return Predictor(tuple(members[at] for at in kept), tuple(shares.tolist()), calibration), kept
+    return CalibratedEnsemble(tuple(members[at] for at in kept), tuple(shares.tolist()), calibration), kept
 
 
-def _shares(z: Floats, valid: Sample) -> Floats:
+def _shares(z: Floats, valid: Dataset) -> Floats:
     """Shares that sum to 1, by coordinate descent on a quadratic model of the loss that is renewed a few times."""
     shares = np.full(len(z), 1 / len(z))
     for _ in range(3 * (len(z) > 1)):
@@ -120,19 +120,19 @@ def _shares(z: Floats, valid: Sample) -> Floats:
     return shares
 
 
-def refit(context: Context, chosen: Chosen, sample: Sample) -> tuple[Predictor, Floats]:
+def refit(context: FitContext, chosen: EnsembleFit, sample: Dataset) -> tuple[CalibratedEnsemble, Floats]:
     """Learn from all of `sample` with the choices made. Also gives the log-odds of its rows.
 
     The calibration's intercept is set anew: it corrected drift that this sample now holds.
     """
 
-    def of_recipe(name: str, context: Context) -> Member:
+    def of_recipe(name: str, context: FitContext) -> FittedModel:
         step(f"Refitting {name} on {len(sample):,} rows")
         before = chosen.fits[name]
-        return _RECIPES[name](with_parameters(context, before.tuned), sample, None, before).member
+        return _RECIPES[name](with_parameters(context, before.tuned), sample, None, before).model
 
     members = _side_by_side(of_recipe, list(chosen.fits), context)
-    predictor = Predictor(tuple(members), chosen.predictor.shares, chosen.predictor.calibration)
-    z = predictor.log_odds(sample, context.executor)
-    shift = fit_shift(*sample.pooled(sample.y, z, sample.weights))
+    predictor = CalibratedEnsemble(tuple(members), chosen.ensemble.shares, chosen.ensemble.calibration)
+    z = predictor.decision_function(sample, context.executor)
+    shift = fit_shift(*sample.allgather(sample.y, z, sample.weights))
     return predictor.shifted(shift), z + shift

@@ -8,17 +8,17 @@ import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.forest import grow_tree
-from propense.learners.gbdt import Boosted
-from propense.learners.mlr.model import Mixture
-from propense.learners.trees import Trees
+from propense.learners.gbdt import GBDTModel
+from propense.learners.mlr.model import MLRModel
+from propense.learners.trees import TreeEnsemble
 from propense.metrics.curves import calibration_table, cost_table, threshold_table
-from propense.metrics.losses import losses, probabilities
+from propense.metrics.losses import log_losses, probabilities
 from propense.training.calibration import fit_shift
-from propense.training.config import Learner
-from propense.training.ensemble import Predictor
-from propense.training.ensemble_fit import Chosen
+from propense.training.config import LearnerConfig
+from propense.training.ensemble import CalibratedEnsemble
+from propense.training.ensemble_fit import EnsembleFit
 
 Tables: TypeAlias = dict[str, pl.DataFrame]
 Wording: TypeAlias = Callable[[int, float], tuple[str, str]]
@@ -38,17 +38,17 @@ def of_test(y: Floats, z: Floats) -> Tables:
     }
 
 
-def of_fit(chosen: Chosen, train: Sample, valid: Sample) -> Tables:
+def of_fit(chosen: EnsembleFit, train: Dataset, valid: Dataset) -> Tables:
     """The loss as trees or iterations were added, and what ``--tune`` tried."""
     curves = [
-        pl.DataFrame(fit.judged, ["step", "validation"], orient="row").with_columns(
+        pl.DataFrame(fit.validation_curve, ["step", "validation"], orient="row").with_columns(
             learner=pl.lit(name), unit=pl.lit("iterations")
         )
         for name, fit in chosen.fits.items()
-        if len(fit.judged) > 1
+        if len(fit.validation_curve) > 1
     ]
-    staged = {"training": train.evened(_CURVE_ROWS), "validation": valid.evened(2 * _CURVE_ROWS)}
-    by_trees = {name: _staged_losses(chosen.predictor, own) for name, own in staged.items()}
+    staged = {"training": train.resampled_evenly(_CURVE_ROWS), "validation": valid.resampled_evenly(2 * _CURVE_ROWS)}
+    by_trees = {name: _staged_losses(chosen.ensemble, own) for name, own in staged.items()}
     if (steps := by_trees["training"][0]).size:
         curve = pl.DataFrame({"step": steps} | {name: own for name, (_, own) in by_trees.items()})
         curves.insert(0, curve.with_columns(learner=pl.lit("the model"), unit=pl.lit("trees")))
@@ -56,12 +56,12 @@ def of_fit(chosen: Chosen, train: Sample, valid: Sample) -> Tables:
     return tables | ({"tuning": pl.DataFrame(chosen.trials)} if chosen.trials else {})
 
 
-def _staged_losses(predictor: Predictor, sample: Sample) -> tuple[Ints, Floats]:
+def _staged_losses(predictor: CalibratedEnsemble, sample: Dataset) -> tuple[Ints, Floats]:
     """Some numbers of trees, and the loss with each. The level is the sample's own, and not that of validation."""
     z = predictor.staged(sample)
     steps = np.unique(np.linspace(0, z.shape[1] - 1, min(z.shape[1], _CURVE_POINTS)).round().astype(np.int64))
     shift = fit_shift(sample.y, z[:, -1], sample.weights) if z.size else 0.0
-    return steps, losses(sample.y[:, None], z[:, steps] + shift).mean(axis=0)
+    return steps, log_losses(sample.y[:, None], z[:, steps] + shift).mean(axis=0)
 
 
 def importance(names: Sequence[str], contributions: Floats) -> pl.DataFrame:
@@ -71,13 +71,13 @@ def importance(names: Sequence[str], contributions: Floats) -> pl.DataFrame:
     return table.sort("share", descending=True, maintain_order=True)
 
 
-def own_tree(learner: Learner, predictor: Predictor) -> Trees | None:
+def own_tree(learner: LearnerConfig, predictor: CalibratedEnsemble) -> TreeEnsemble | None:
     """The tree, if the model is one."""
     member = predictor.members[0]
-    return member.trees if learner.model == "tree" and isinstance(member, Boosted) else None
+    return member.trees if learner.model == "tree" and isinstance(member, GBDTModel) else None
 
 
-def rules(tree: Trees | None, sample: Sample, readable: Ints, wording: Wording) -> pl.DataFrame:
+def rules(tree: TreeEnsemble | None, sample: Dataset, readable: Ints, wording: Wording) -> pl.DataFrame:
     """A tree's nodes, each before its children, with their rates in `sample`. Without `tree`, one is grown."""
     tree = grow_tree(sample, readable, {}, 0) if tree is None else tree
     rows, positives = (tree.totals(sample.x, weights) for weights in (sample.weights, sample.weights * sample.y))
@@ -112,15 +112,15 @@ def tuning_in_words(tables: Mapping[str, pl.DataFrame]) -> list[str]:
 
 
 def regions(
-    predictor: Predictor,
-    inputs: Inputs,
+    predictor: CalibratedEnsemble,
+    inputs: ModelInputs,
     y: Floats,
-    describe: Callable[[Mixture, Floats], list[str]],
+    describe: Callable[[MLRModel, Floats], list[str]],
     executor: Executor,
 ) -> Tables:
     """MLR's regions, largest first. `describe` says what sets each apart, from the rows' shares in them."""
     for member, _ in predictor.used:
-        if isinstance(member, Mixture) and member.head.regions > 1:
+        if isinstance(member, MLRModel) and member.head.regions > 1:
             shares = member.region_shares(inputs.design, executor).astype(np.float64) + 1e-12
             sizes = shares.sum(axis=0)
             table = pl.DataFrame({

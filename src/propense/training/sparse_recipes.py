@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from propense.learners.dataset import Sample
-from propense.learners.fm.fit import FactorSettings, fit_factors
-from propense.learners.gbdt_lr import LeafModel, grow_leaves
-from propense.learners.mlr.fit import MixtureSettings, Structure, fit_mixture
+from propense.learners.dataset import Dataset
+from propense.learners.fm.fit import FMSettings, fit_fm
+from propense.learners.gbdt_lr import GBDTLRModel, grow_leaves
+from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
 from propense.learners.narrowing import Narrowed
-from propense.training.context import Context, Fit, Ridge
-from propense.training.ensemble import Member
+from propense.training.context import FitContext, FitResult, Ridge
+from propense.training.ensemble import FittedModel
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ def _walk(values: Sequence[float], attempt: Callable[[float], tuple[float, Resul
 
 
 def _ridge_lr(
-    context: Context, sample: Sample, valid: Sample | None, before: Fit | None, structure: Structure
+    context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None, structure: Structure
 ) -> Ridge:
     """LR at a ridge that weakens, or else grows, for as long as that helps. Each fit starts from the one before."""
     start = None
@@ -39,10 +39,8 @@ def _ridge_lr(
     def attempt(l2: float) -> tuple[float, Ridge]:
         nonlocal start
         l1 = context.get("l1", 0.0) if context.learner.model in ("lr", "gbdt-lr") else 0.0
-        settings = MixtureSettings(
-            0, l1, 0.0, l2, max_iter=100, tol=2e-4, learning_rate=context.get("online_rate", None)
-        )
-        model, descent = fit_mixture(sample, settings, structure, context.learner.seed, context.executor, start=start)
+        settings = MLRSettings(0, l1, 0.0, l2, max_iter=100, tol=2e-4, learning_rate=context.get("online_rate", None))
+        model, descent = fit_mlr(sample, settings, structure, context.learner.seed, context.executor, start=start)
         start = descent.weights
         return _loss(model, valid, context), Ridge(model, descent.weights, float(l2))
 
@@ -51,7 +49,9 @@ def _ridge_lr(
     return _walk([81, 243, 729, 2187], attempt)[1] if best == 81 and len(weaker) > 1 else ridge
 
 
-def _shared_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None, *, bias: bool) -> Ridge:
+def _shared_lr(
+    context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None, *, bias: bool
+) -> Ridge:
     """`_ridge_lr` on the plain features, fitted once for all the learners that start from it."""
     structure = Structure(bias=context.structure.bias if bias else None)
     key = structure.bias is not None
@@ -60,17 +60,17 @@ def _shared_lr(context: Context, sample: Sample, valid: Sample | None, before: F
     return context.ridges[key]
 
 
-def _loss(member: Member, valid: Sample | None, context: Context) -> float:
-    return 0.0 if valid is None else valid.loss(member.log_odds(valid, context.executor))
+def _loss(member: FittedModel, valid: Dataset | None, context: FitContext) -> float:
+    return 0.0 if valid is None else valid.loss(member.decision_function(valid, context.executor))
 
 
-def lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+def lr(context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None) -> FitResult:
     """Logistic regression on the sparse features."""
     ridge = _shared_lr(context, sample, valid, before, bias=True)
-    return Fit(ridge.model, {"l2": ridge.l2})
+    return FitResult(ridge.model, {"l2": ridge.l2})
 
 
-def gbdt_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+def gbdt_lr(context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None) -> FitResult:
     """Trees' leaves beside the sparse features."""
     learner, executor = context.learner, context.executor
     leaves, extended = grow_leaves(
@@ -78,28 +78,28 @@ def gbdt_lr(context: Context, sample: Sample, valid: Sample | None, before: Fit 
     )
     watched = valid and replace(valid, sparse=leaves.extend(valid.design, executor))
     ridge = _ridge_lr(context, extended, watched, before, Structure())
-    return Fit(LeafModel(leaves, ridge.model), {"l2": ridge.l2})
+    return FitResult(GBDTLRModel(leaves, ridge.model), {"l2": ridge.l2})
 
 
-def fm(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+def fm(context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None) -> FitResult:
     """It starts from LR and keeps its ridge on the weights. Validation chooses the factors' ridge, and when to stop."""
     ridge = _shared_lr(context, sample, valid, before, bias=False)
     most = int(before.choices["iterations"] if before else context.get("max_iter", 100))
     narrow = Narrowed.of(context, sample, valid, ridge)
     linear, seed = np.delete(narrow.linear[:, 0], 1), context.learner.seed
 
-    def attempt(factor_l2: float) -> tuple[float, Fit]:
+    def attempt(factor_l2: float) -> tuple[float, FitResult]:
         rate = context.get("online_rate", 0.05)
-        settings = FactorSettings(context.get("n_factors", 16), ridge.l2, factor_l2, most, learning_rate=rate)
-        model, descent = fit_factors(narrow.sample, settings, seed, context.executor, narrow.valid, linear)
+        settings = FMSettings(context.get("n_factors", 16), ridge.l2, factor_l2, most, learning_rate=rate)
+        model, descent = fit_fm(narrow.sample, settings, seed, context.executor, narrow.valid, linear)
         choices = {"l2": ridge.l2, "factor_l2": factor_l2, "iterations": descent.iterations}
-        return _loss(model, narrow.valid, context), Fit(narrow.widened(model), choices, descent.judged)
+        return _loss(model, narrow.valid, context), FitResult(narrow.widened(model), choices, descent.validation_curve)
 
     grid = context.candidates("factor_l2", [min(ridge.l2, 3) * times for times in (16, 5, 1.5)])
     return _walk([before.choices["factor_l2"]] if before else grid, attempt)[1]
 
 
-def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | None) -> Fit:
+def mlr(context: FitContext, sample: Dataset, valid: Dataset | None, before: FitResult | None) -> FitResult:
     """By default the cascade's LR reads every feature, so that regions need only learn how they differ from it."""
     structure, get = context.structure, context.get
     ridge = _shared_lr(context, sample, valid, before, bias=True)
@@ -112,8 +112,8 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
         structure = replace(structure, cascade=np.ones(sample.design.n_features, bool))
     n_regions, n_starts = get("n_regions", 12), get("n_starts", 1)
 
-    def attempt(l21: float) -> tuple[float, Fit]:
-        settings = MixtureSettings(
+    def attempt(l21: float) -> tuple[float, FitResult]:
+        settings = MLRSettings(
             n_regions,
             l1=get("l1", 0.02),
             l21=l21,
@@ -127,11 +127,13 @@ def mlr(context: Context, sample: Sample, valid: Sample | None, before: Fit | No
             learning_rate=get("online_rate", None),
             pretrain_iter=int(before.choices["pretraining"]) if before else None,
         )
-        model, descent = fit_mixture(
+        model, descent = fit_mlr(
             sample, settings, structure, context.learner.seed, context.executor, valid, linear=linear
         )
         choices = {"l2": ridge.l2, "l21": l21, "iterations": descent.iterations, "pretraining": descent.pretraining}
-        return _loss(model, valid, context), Fit(narrow.widened(model) if narrow else model, choices, descent.judged)
+        return _loss(model, valid, context), FitResult(
+            narrow.widened(model) if narrow else model, choices, descent.validation_curve
+        )
 
     # The stronger keeps rare IDs out of the regions, and the weaker suits tables that have few.
     return _walk([before.choices["l21"]] if before else context.candidates("l21", [3.0, 0.5]), attempt)[1]

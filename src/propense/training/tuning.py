@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from propense.core.progress import step
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.training.calibration import fit_shift
-from propense.training.context import Context, Fit, Recipe
+from propense.training.context import FitContext, FitResult, Recipe
 
 _BOOSTING = {
     "num_leaves": (8, 32, 96),
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
     chosen: bool = False
 
 
-def with_parameters(context: Context, parameters: Mapping[str, float]) -> Context:
+def with_parameters(context: FitContext, parameters: Mapping[str, float]) -> FitContext:
     """As if the user had set them."""
     if not parameters:
         return context
@@ -52,14 +52,16 @@ def with_parameters(context: Context, parameters: Mapping[str, float]) -> Contex
 
 
 def tune(
-    name: str, recipe: Recipe, default: Fit, context: Context, train: Sample, valid: Sample
-) -> tuple[Fit, list[Trial]]:
+    name: str, recipe: Recipe, default: FitResult, context: FitContext, train: Dataset, valid: Dataset
+) -> tuple[FitResult, list[Trial]]:
     """The best fit, and all that were tried. Parameters that the user has set stay as they are."""
 
-    def judge(fit: Fit) -> Trial:
-        z = fit.member.log_odds(valid, context.executor)
+    def judge(fit: FitResult) -> Trial:
+        z = fit.model.decision_function(valid, context.executor)
         text = ", ".join(f"{parameter}={value:g}" for parameter, value in fit.tuned.items())
-        return Trial(name, text or "the defaults", valid.loss(z + fit_shift(*valid.pooled(valid.y, z, valid.weights))))
+        return Trial(
+            name, text or "the defaults", valid.loss(z + fit_shift(*valid.allgather(valid.y, z, valid.weights)))
+        )
 
     best, trials, winner = default, [judge(default)], 0
     for parameter, values in GRIDS[name].items():

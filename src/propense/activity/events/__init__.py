@@ -1,0 +1,1 @@
+"""Event logs, read into each user's history."""

@@ -9,7 +9,7 @@ from propense.io.roles import Resolver
 from propense.io.roles.checks import currencies
 from propense.io.roles.names import currency_column
 from propense.io.table import Table
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 
 _NEEDED_ROLES = ("user", "time", "action", "count", "amount", "quantity", "price")
 _OPTIONAL_ROLES = ("clock", "status", "currency")
@@ -17,7 +17,7 @@ _OPTIONAL_ROLES = ("clock", "status", "currency")
 
 
 @dataclass(frozen=True)
-class Layout(Notation):
+class EventColumns(ParseOptions):
     """The columns of an event log. One left as None is looked for, and ``""`` means that there is none."""
 
     user: str | None = None
@@ -47,7 +47,7 @@ class Layout(Notation):
         layout = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
         if amount or price:
             layout = replace(layout, amount="", price="", quantity=self.quantity if price else "", currency="")
-        return Notation.changed(layout, changes)
+        return ParseOptions.changed(layout, changes)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -64,7 +64,7 @@ class Layout(Notation):
         """Whether events have a value in money."""
         return bool(self.amount or self.price)
 
-    def resolve(self, table: Table, trained: "Layout | None") -> tuple["Layout", dict[str, str]]:
+    def resolve(self, table: Table, trained: "EventColumns | None") -> tuple["EventColumns", dict[str, str]]:
         """Make every open choice from `table`.
 
         Args:
@@ -94,7 +94,7 @@ class Layout(Notation):
         layout = replace(self, date_order=date_order, **found)
         return (layout._with_currency(roles) if self.currency is None else layout), roles.passed_over
 
-    def _with_currency(self, roles: Resolver) -> "Layout":
+    def _with_currency(self, roles: Resolver) -> "EventColumns":
         money = self.amount or self.price
         column = currency_column(roles.table.common_columns, money) if money else ""
         codes = currencies(roles.evidence.values(column)).drop_nulls().to_list() if column else []

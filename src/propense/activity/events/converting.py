@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.io.roles.checks import currencies
 from propense.io.roles.evidence import as_text
 from propense.io.roles.meanings import is_failure, is_purchase, rows_that_say
@@ -18,7 +18,7 @@ _LARGEST_AMOUNT = 1e30
 class Converter:
     """Converts the batches of one table. `usual` decides how numbers are written where the table leaves it open."""
 
-    def __init__(self, table: Table, layout: Layout, usual: Layout, as_of: int | None) -> None:
+    def __init__(self, table: Table, layout: EventColumns, usual: EventColumns, as_of: int | None) -> None:
         self._layout, self._as_of, self._names = layout, as_of, layout.all_columns
         self.columns = list(dict.fromkeys(self._names.values()))
         self._numeric = {

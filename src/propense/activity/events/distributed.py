@@ -13,7 +13,7 @@ from propense.activity.events.history import Histories
 from propense.core.arrays import Bools, Ints
 from propense.core.executor import Executor
 from propense.health.period import Period
-from propense.io.shards import pieces_of, shuffled
+from propense.io.shards import shuffle_by_id, split_table
 from propense.io.table import Table
 from propense.io.values.ids import IdCodes
 
@@ -24,7 +24,7 @@ class _Piece(NamedTuple):
     actions: pl.Series
 
 
-class Shuffled:
+class DistributedCollector:
     """It offers what `Collector` does, and only counts and the actions' names come to the client."""
 
     def __init__(self, table: Table, convert: Converter, executor: Executor) -> None:
@@ -45,7 +45,7 @@ class Shuffled:
                 {own["user"].dtype for own in piece.frames},
             )
 
-        pieces = executor.hold(read, pieces_of(table))
+        pieces = executor.persist(read, split_table(table))
         rows, left_out, actions, dtypes = zip(*executor.map(describe, pieces), strict=True)
         self._executor, self.rows, self.left_out = executor, sum(rows), sum(left_out, Counter[str]())
         names, user_dtypes = pl.concat(actions).unique().sort(), set[pl.DataType]().union(*dtypes)
@@ -56,8 +56,8 @@ class Shuffled:
             collector.add((frame, {}) for own in frames for frame in own)
             return collector
 
-        frames = executor.hold(lambda piece: piece.frames, pieces)
-        self._parts = executor.hold(collect, shuffled(frames, self.rows, "user", executor))
+        frames = executor.persist(lambda piece: piece.frames, pieces)
+        self._parts = executor.persist(collect, shuffle_by_id(frames, self.rows, "user", executor))
         self.action_names = names.append(pl.Series([""]))
         found = executor.map(
             lambda own: (own.left_out, own.doubtful_users, own.user_dtype, len(own.users.names), own.negative_rows),
@@ -75,11 +75,11 @@ class Shuffled:
 
     def minutes(self, is_passive: Bools, *, refunds: bool) -> list[Ints]:
         """Held."""
-        held = self._executor.hold(
+        held = self._executor.persist(
             lambda own: np.concatenate([np.empty(0, np.int32), *own.minutes(is_passive, refunds=refunds)]), self._parts
         )
         return [own for own, size in zip(held, self._executor.map(len, held), strict=True) if size]
 
     def arrange(self, period: Period, executor: Executor) -> list[Histories]:
         """Held."""
-        return executor.hold(lambda own: own.arrange(period, Executor(1), whole=True)[0], self._parts)
+        return executor.persist(lambda own: own.arrange(period, Executor(1), whole=True)[0], self._parts)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.core.arrays import Array, Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.health.period import Volume
+from propense.health.period import DailyVolume
 from propense.io.account import InputAccount
 from propense.io.table import Table
 from propense.io.values.ids import id_text
@@ -48,7 +48,7 @@ class Histories:
         return Histories(self.users[first:end], self.hashes[first:end], starts - starts[0], events, refunds)
 
 
-class Size(NamedTuple):
+class PartitionSize(NamedTuple):
     """Of a partition."""
 
     events: int
@@ -58,7 +58,7 @@ class Size(NamedTuple):
     has_amounts: bool
 
     @classmethod
-    def of(cls, own: Histories) -> "Size":
+    def of(cls, own: Histories) -> "PartitionSize":
         """Count."""
         users = int(np.count_nonzero(np.diff(own.starts)))
         return cls(len(own.events.minutes), len(own.users), users, bool(own.events.amounts.any()))
@@ -70,7 +70,7 @@ class EventLog:
 
     table: Table
     partitions: tuple[Histories, ...]
-    layout: Layout
+    columns: EventColumns
     actions: tuple[str, ...]
     """The name of each action code, in order. An empty cell is the action ``""``."""
     passive_actions: tuple[str, ...]
@@ -79,14 +79,14 @@ class EventLog:
     last_day: int
     """The last complete day. Later events may be present, and must not be used."""
     last_event_day: int
-    volume: Volume
+    volume: DailyVolume
     unusual_days: tuple[int, ...]
     """Those of outages and of sudden peaks."""
     has_clock: bool
     """Whether events have a time of day."""
     user_dtype: pl.DataType
     """How the input held its IDs, so that they can be given back alike."""
-    sizes: tuple[Size, ...]
+    sizes: tuple[PartitionSize, ...]
     """Of each partition, since only the executor can look inside one."""
     account: InputAccount
     is_whole: bool = False
@@ -122,7 +122,7 @@ class EventLog:
 
     def with_users(self, users: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
         """`table` behind a column of IDs, under the name and the type that the input gave them."""
-        name = self.layout.user or ""
+        name = self.columns.user or ""
         if name in table.columns:
             raise InputError(f"The user column is called {name!r}, and so is a column of the result. Rename it.")
         return table.insert_column(0, users.cast(self.user_dtype).alias(name))

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from propense.activity.events.collecting import Collector
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.activity.events.converting import Converter
-from propense.activity.events.distributed import Shuffled
-from propense.activity.events.history import EventLog, Histories, Size, action_keys
+from propense.activity.events.distributed import DistributedCollector
+from propense.activity.events.history import EventLog, Histories, PartitionSize, action_keys
 from propense.activity.events.non_visits import set_refunds_apart
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -28,11 +28,11 @@ from propense.io.values.days import MINUTES_A_DAY, to_date
 
 def read_log(
     source: Source,
-    asked: Layout,
+    asked: EventColumns,
     as_of: int | None,
     executor: Executor,
     passive: Sequence[str] = (),
-    usual: Layout | None = None,
+    usual: EventColumns | None = None,
     *,
     whole_near: int | None = None,
 ) -> EventLog:
@@ -78,13 +78,13 @@ def read_log(
     partitions = collector.arrange(period, executor)
     if collector.negative_rows and not layout.all_visits:
         is_passive = actions["key"].is_in(passive_keys).to_numpy().copy()
-        partitions = executor.hold(lambda histories: set_refunds_apart(histories, is_passive), partitions)
+        partitions = executor.persist(lambda histories: set_refunds_apart(histories, is_passive), partitions)
     rows_used, left_out = _count_rows(collector, partitions, last_day, executor)
     roles = {column: role for role, column in layout.all_columns.items()}
     log = EventLog(
         table=table,
         partitions=tuple(partitions),
-        layout=layout,
+        columns=layout,
         actions=tuple(actions["name"]),
         passive_actions=found_passive,
         first_day=period.first_day,
@@ -94,7 +94,7 @@ def read_log(
         unusual_days=() if is_whole else unusual_days(volume, period.first_day, last_day),
         has_clock=has_clock,
         user_dtype=collector.user_dtype,
-        sizes=tuple(executor.map(Size.of, partitions)),
+        sizes=tuple(executor.map(PartitionSize.of, partitions)),
         account=InputAccount.of(table, rows_used=rows_used, left_out=left_out, roles=roles, reasons=passed_over),
         is_whole=is_whole,
     )
@@ -103,7 +103,9 @@ def read_log(
     return log
 
 
-def _collect_once(table: Table, convert: Converter, executor: Executor) -> tuple[Table, Collector | Shuffled]:
+def _collect_once(
+    table: Table, convert: Converter, executor: Executor
+) -> tuple[Table, Collector | DistributedCollector]:
     """Collect the events, and where files turn out to overlap, collect them again without the repeats."""
     collector = _collect(table, convert, executor)
     if len(table.parts) > 1 and collector.has_doubled_stretch():
@@ -116,9 +118,9 @@ def _collect_once(table: Table, convert: Converter, executor: Executor) -> tuple
     return table, collector
 
 
-def _collect(table: Table, convert: Converter, executor: Executor) -> Collector | Shuffled:
+def _collect(table: Table, convert: Converter, executor: Executor) -> Collector | DistributedCollector:
     if executor.is_cluster:
-        return Shuffled(table, convert, executor)
+        return DistributedCollector(table, convert, executor)
     collector = Collector()
     collector.add(executor.stream(convert, table.batches(convert.columns)))
     return collector
@@ -131,7 +133,7 @@ def _passive_by_name(actions: Sequence[str]) -> tuple[str, ...]:
 
 
 def _count_rows(
-    collector: Collector | Shuffled, partitions: Sequence[Histories], last_day: int, executor: Executor
+    collector: Collector | DistributedCollector, partitions: Sequence[Histories], last_day: int, executor: Executor
 ) -> tuple[int, Counter[str]]:
     """Return the number of rows that are used, and of the others by reason."""
 

@@ -5,7 +5,7 @@ import numpy as np
 from propense.activity.events.history import EventLog, Events, Histories
 from propense.activity.features.decay import fading
 from propense.activity.features.scales import Columns, Scale, named
-from propense.activity.features.visits import Rows
+from propense.activity.features.visits import SnapshotRows
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.executor import Executor
@@ -33,7 +33,7 @@ def commonest_actions(log: EventLog, rows: Ints) -> tuple[str, ...]:
     return tuple(log.actions[code] for code in sorted(codes)) if len(codes) > 1 else ()
 
 
-def action_features(histories: Histories, rows: Rows, names: tuple[str, ...], slots: Ints) -> Columns:
+def action_features(histories: Histories, rows: SnapshotRows, names: tuple[str, ...], slots: Ints) -> Columns:
     """`slots` gives each action code its place in `names`, or ``len(names)`` if it has none."""
     out = np.empty((len(names), len(_FEATURES), len(rows.days)))
     _sweep(histories.starts, histories.events, slots, rows, _FADING, _LOGS, out)
@@ -44,7 +44,9 @@ def action_features(histories: Histories, rows: Rows, names: tuple[str, ...], sl
 
 
 @kernel
-def _sweep(starts: Ints, events: Events, slots: Ints, rows: Rows, fade: Floats, logs: Floats, out: Floats) -> None:
+def _sweep(
+    starts: Ints, events: Events, slots: Ints, rows: SnapshotRows, fade: Floats, logs: Floats, out: Floats
+) -> None:
     n_slots = len(out) + 1
     total, decayed, latest, latest_day = (
         np.empty(n_slots),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.activity.features.scales import Column, Columns, Scale
 from propense.core.arrays import Ints
 from propense.core.errors import InputError
@@ -70,7 +70,9 @@ class UserTable:
         return found.set(found < 0, None)
 
 
-def read_users(source: Source, layout: Layout, until: int, known: tuple[Attribute, ...] | None = None) -> UserTable:
+def read_users(
+    source: Source, layout: EventColumns, until: int, known: tuple[Attribute, ...] | None = None
+) -> UserTable:
     """Read the entries up to a day: every column, or those of the `known` attributes."""
     columns = None if known is None else [attribute.column for attribute in known]
     numeric = [attribute.column for attribute in known or () if attribute.median is not None]

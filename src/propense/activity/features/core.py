@@ -4,7 +4,7 @@ import numpy as np
 
 from propense.activity.events.history import Events, Histories
 from propense.activity.features.scales import Column, Columns, Scale
-from propense.activity.features.visits import Rows, Visits
+from propense.activity.features.visits import SnapshotRows, Visits
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
 from propense.io.values.days import MINUTES_A_DAY
@@ -28,7 +28,7 @@ _REAL = ("total_events", "active_rate", "trend", "top_share", "entropy")
 _N_LOG_N = np.arange(1024) * np.log2(np.arange(1024).clip(1))
 
 
-def core_features(histories: Histories, visits: Visits, rows: Rows, counts_as_visit: Bools) -> Columns:
+def core_features(histories: Histories, visits: Visits, rows: SnapshotRows, counts_as_visit: Bools) -> Columns:
     """Each row's user must have a visit by the row's day."""
     whole, real = np.empty((5, len(rows.days)), np.int32), np.empty((5, len(rows.days)))
     _sweep(histories.starts, histories.events, counts_as_visit, visits, rows, _N_LOG_N, whole, real)
@@ -38,7 +38,7 @@ def core_features(histories: Histories, visits: Visits, rows: Rows, counts_as_vi
 
 @kernel
 def _sweep(
-    starts: Ints, events: Events, counts_as_visit: Bools, visits: Visits, rows: Rows, n_log_n: Floats,
+    starts: Ints, events: Events, counts_as_visit: Bools, visits: Visits, rows: SnapshotRows, n_log_n: Floats,
     whole: Ints, real: Floats,
 ) -> None:  # fmt: skip
     by_action = np.zeros(len(counts_as_visit))

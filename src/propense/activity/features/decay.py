@@ -3,7 +3,7 @@
 import numpy as np
 
 from propense.activity.features.scales import Column, Columns, Scale, named, signed_log
-from propense.activity.features.visits import Rows, Visits
+from propense.activity.features.visits import SnapshotRows, Visits
 from propense.core.arrays import Array, Floats
 from propense.core.compilation import inlined, kernel
 
@@ -34,7 +34,7 @@ def _exposure(table: Floats, age: Floats) -> Floats:
     return (1 - _weight(table, age + 1)) / (1 - table[1, :, None])
 
 
-def frequency_features(visits: Visits, rows: Rows, age: Floats, recency: Floats, horizon: int) -> Columns:
+def frequency_features(visits: Visits, rows: SnapshotRows, age: Floats, recency: Floats, horizon: int) -> Columns:
     """How often the user has come lately, at several half-lives. Rates are corrected for age.
 
     The small constants are a prior, so that one visit does not make a rate of 0 or 1.
@@ -54,7 +54,9 @@ def frequency_features(visits: Visits, rows: Rows, age: Floats, recency: Floats,
     return columns | named({f"coverage_h{h}": Scale.CHANCE for h in _COVER_HALF_LIVES}, cover)
 
 
-def level_features(name: str, values: Array, visits: Visits, rows: Rows, age: Floats, recency: Floats) -> Columns:
+def level_features(
+    name: str, values: Array, visits: Visits, rows: SnapshotRows, age: Floats, recency: Floats
+) -> Columns:
     """How large the user's visits are and have been, by the logarithm of one value a visit."""
     logs = signed_log(values.clip(-1e37, 1e37).astype(np.float32)).astype(np.float64)
     sums, levels = np.empty((len(_LEVEL_HALF_LIVES), len(age))), np.empty((len(_LEVELS), len(age)))
@@ -67,7 +69,9 @@ def level_features(name: str, values: Array, visits: Visits, rows: Rows, age: Fl
     return columns | named(_LEVELS, levels, f"log_{name}_")
 
 
-def value_features(returns: Visits, values: Floats, rows: Rows, age: Floats, recency: Floats, horizon: int) -> Columns:
+def value_features(
+    returns: Visits, values: Floats, rows: SnapshotRows, age: Floats, recency: Floats, horizon: int
+) -> Columns:
     """For a numeric target, and in its unit: the total of a usual horizon, and of a usual visit."""
     sums, counts = np.empty((2, len(_VALUE_HALF_LIVES), len(age)))
     _decayed_sums(returns, values, rows, _VALUE_FADING, sums)
@@ -80,7 +84,7 @@ def value_features(returns: Visits, values: Floats, rows: Rows, age: Floats, rec
 
 
 @kernel
-def _decayed_sums(visits: Visits, values: Floats, rows: Rows, table: Floats, out: Floats) -> None:
+def _decayed_sums(visits: Visits, values: Floats, rows: SnapshotRows, table: Floats, out: Floats) -> None:
     """The decayed sum of `values` as it stood on the user's last visit up to each row's day."""
     sums = np.empty(table.shape[1])
     for user in range(len(rows.starts) - 1):
@@ -104,7 +108,7 @@ def _cover_after(before: float, days: int, horizon: int, table: Floats, life: in
 
 
 @kernel
-def _covered_days(visits: Visits, rows: Rows, horizon: int, table: Floats, out: Floats) -> None:
+def _covered_days(visits: Visits, rows: SnapshotRows, horizon: int, table: Floats, out: Floats) -> None:
     """The decayed number of days that ended a `horizon` with a visit in it: the user's own past labels."""
     sums = np.empty(table.shape[1])
     for user in range(len(rows.starts) - 1):
@@ -122,7 +126,7 @@ def _covered_days(visits: Visits, rows: Rows, horizon: int, table: Floats, out: 
 
 
 @kernel
-def _levels(visits: Visits, values: Floats, rows: Rows, out: Floats) -> None:
+def _levels(visits: Visits, values: Floats, rows: SnapshotRows, out: Floats) -> None:
     for user in range(len(rows.starts) - 1):
         first = visit = visits.starts[user]
         total, largest = 0.0, -np.inf

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from propense.activity.features.visits import Rows, Visits, totals_between
+from propense.activity.features.visits import SnapshotRows, Visits, totals_between
 from propense.core.arrays import Array, Floats, Ints
 from propense.core.compilation import inlined, kernel
 
 _NEVER = 1 << 30
 
 
-def label_rows(returns: Visits, rows: Rows, horizon: int) -> Ints:
+def label_rows(returns: Visits, rows: SnapshotRows, horizon: int) -> Ints:
     """1 where the user has one of `returns` in the `horizon` days after the row's day, else 0."""
     return _label(returns.starts, returns.days, rows, horizon)
 
 
-def totals_ahead(returns: Visits, values: Floats, rows: Rows, horizon: int) -> Floats:
+def totals_ahead(returns: Visits, values: Floats, rows: SnapshotRows, horizon: int) -> Floats:
     """The sum of one value a visit over the same days."""
     return totals_between(returns, values, rows, 0, horizon)
 
@@ -28,7 +28,7 @@ def _look_ahead(days: Ints, at: int, end: int, day: int, horizon: int) -> tuple[
 
 
 @kernel
-def _label(starts: Ints, days: Ints, rows: Rows, horizon: int) -> Ints:
+def _label(starts: Ints, days: Ints, rows: SnapshotRows, horizon: int) -> Ints:
     labels = np.empty(len(rows.days), np.int8)
     for user in range(len(starts) - 1):
         at, end = starts[user], starts[user + 1]
@@ -37,7 +37,7 @@ def _label(starts: Ints, days: Ints, rows: Rows, horizon: int) -> Ints:
     return labels
 
 
-def rows_on(visits: Visits, days: Ints, active_within: int | None) -> Rows:
+def rows_on(visits: Visits, days: Ints, active_within: int | None) -> SnapshotRows:
     """A row for every user on each of the rising `days` by which they have been seen."""
     rates = np.ones((len(days), 2))
     phases = np.zeros(len(visits.starts) - 1)
@@ -46,7 +46,7 @@ def rows_on(visits: Visits, days: Ints, active_within: int | None) -> Rows:
 
 def draw_rows(
     visits: Visits, returns: Visits, days: Ints, rates: Floats, phases: Floats, horizon: int, active_within: int | None
-) -> tuple[Rows, Ints]:
+) -> tuple[SnapshotRows, Ints]:
     """A sample of `rows_on`, and how many rows there are in all, by day and label ``(n_days, 2)``.
 
     A row is drawn with chance ``rates[day, label]``, given that each user's phase is uniform in [0, 1).
@@ -54,16 +54,16 @@ def draw_rows(
     """
     census = np.zeros((len(days), 2), np.int64)
     room = int((np.ceil(rates.max(axis=1).sum()) + 1) * len(phases))
-    rows = Rows(np.zeros_like(visits.starts), np.empty(room, np.int32))
+    rows = SnapshotRows(np.zeros_like(visits.starts), np.empty(room, np.int32))
     within = active_within or _NEVER
     _draw(visits.starts, visits.days, returns.starts, returns.days, days, rates, phases, horizon, within, rows, census)
-    return Rows(rows.starts, rows.days[: rows.starts[-1]].copy()), census
+    return SnapshotRows(rows.starts, rows.days[: rows.starts[-1]].copy()), census
 
 
 @kernel
 def _draw(
     starts: Ints, seen: Ints, return_starts: Ints, returned: Ints, days: Ints, rates: Floats, phases: Floats,
-    horizon: int, within: int, out: Rows, census: Array,
+    horizon: int, within: int, out: SnapshotRows, census: Array,
 ) -> None:  # fmt: skip
     size = 0
     for user in range(len(phases)):

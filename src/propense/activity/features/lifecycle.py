@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.activity.features.rhythm import history_of
 from propense.activity.features.snapshots import PartitionSnapshots
-from propense.activity.features.visits import Rows, Visits, totals_between
+from propense.activity.features.visits import SnapshotRows, Visits, totals_between
 from propense.core.arrays import Floats, Ints
 
 NEW, ACTIVE, SLIPPING, GONE = range(4)
@@ -17,7 +17,7 @@ _EVER = -(1 << 30)
 
 
 @dataclass(frozen=True)
-class Standing:
+class Lifecycle:
     """One value a row."""
 
     status: Ints
@@ -27,9 +27,9 @@ class Standing:
     """The share of those days that were followed by a return within the horizon."""
 
     @classmethod
-    def of(cls, partition: PartitionSnapshots, rows: Rows, typical_gap: float | None) -> "Standing":
+    def of(cls, partition: PartitionSnapshots, rows: SnapshotRows, typical_gap: float | None) -> "Lifecycle":
         """`typical_gap` is that of all users. It counts as one of the user's own, so that two visits make no rhythm."""
-        horizon, returns = partition.whole.question.horizon, partition.returns
+        horizon, returns = partition.snapshots.target_spec.horizon, partition.returns
         age, recency, visits = history_of(partition.visits, rows)
         lifetime, typical = age - recency, typical_gap or horizon
         gap = (lifetime + typical) / visits
@@ -42,7 +42,7 @@ class Standing:
             [GONE, NEW, SLIPPING],
             ACTIVE,
         )
-        vocabulary = partition.whole.vocabulary
+        vocabulary = partition.snapshots.feature_spec
         values = returns.amounts if vocabulary and vocabulary.has_amounts else np.ones(len(returns.days))
         span = np.maximum(lifetime + gap, horizon)
         usual_value = total_so_far(returns, values, rows).clip(0) * horizon / span
@@ -52,7 +52,7 @@ class Standing:
             total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + max(horizon, typical)),
         )
 
-    def given(self, probability: Floats, rate: float) -> "Standing":
+    def given(self, probability: Floats, rate: float) -> "Lifecycle":
         """Nobody is gone whose probability is above the `rate` of all users and a quarter of their own norm."""
         is_expected = (self.status == GONE) & (self.norm > 0) & (probability > np.maximum(self.norm / 4, rate))
         return replace(self, status=np.where(is_expected, SLIPPING, self.status))
@@ -66,7 +66,7 @@ class Standing:
         )
 
 
-def total_so_far(visits: Visits, values: Floats, rows: Rows) -> Floats:
+def total_so_far(visits: Visits, values: Floats, rows: SnapshotRows) -> Floats:
     """The sum of one value a visit, up to each row's day."""
     return totals_between(visits, values, rows, _EVER, 0)
 

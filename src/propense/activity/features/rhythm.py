@@ -3,7 +3,7 @@
 import numpy as np
 
 from propense.activity.features.scales import Columns, Scale, named
-from propense.activity.features.visits import Rows, Visits
+from propense.activity.features.visits import SnapshotRows, Visits
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import inlined, kernel
 
@@ -35,7 +35,7 @@ _FADE = 0.8
 _LOGS = np.log(np.arange(4096).clip(1))
 
 
-def rhythm_features(visits: Visits, rows: Rows, horizon: int) -> Columns:
+def rhythm_features(visits: Visits, rows: SnapshotRows, horizon: int) -> Columns:
     """Each row's user must have a visit by the row's day."""
     out = np.empty((len(FEATURES), len(rows.days)))
     _sweep(visits, rows, horizon, _LOGS, out)
@@ -43,7 +43,7 @@ def rhythm_features(visits: Visits, rows: Rows, horizon: int) -> Columns:
 
 
 @kernel
-def history_of(visits: Visits, rows: Rows) -> Floats:
+def history_of(visits: Visits, rows: SnapshotRows) -> Floats:
     """Days since the first and since the last of `visits`, and their number: ``(3, n_rows)``, 0 where none."""
     out = np.zeros((3, len(rows.days)))
     for user in range(len(rows.starts) - 1):
@@ -99,7 +99,7 @@ def _write_weekdays(
 
 
 @kernel
-def _sweep(visits: Visits, rows: Rows, horizon: int, logs: Floats, out: Floats) -> None:
+def _sweep(visits: Visits, rows: SnapshotRows, horizon: int, logs: Floats, out: Floats) -> None:
     days, tally = visits.days, np.empty(7)
     for user in range(len(rows.starts) - 1):
         first = last = visits.starts[user]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.core.arrays import Array, Floats
+from propense.core.arrays import Array, Floats, signed_log
 
 
 class Scale(Enum):
@@ -36,11 +36,6 @@ Columns = dict[str, Column]
 def named(features: Mapping[str, Scale], values: Floats, prefix: str = "") -> Columns:
     """A kernel's output, ``(n_features, n_rows)``, under the names of its features."""
     return {prefix + name: Column(row, scale) for (name, scale), row in zip(features.items(), values, strict=True)}
-
-
-def signed_log(values: Floats) -> Floats:
-    """``log(1 + |x|)`` with the sign of x."""
-    return np.copysign(np.log(np.abs(values) + 1), values)  # type: ignore[no-any-return]
 
 
 def unscaled(value: float, scale: Scale) -> float:

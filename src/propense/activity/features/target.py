@@ -14,7 +14,7 @@ _LONGEST_DAYS = 36_500
 
 
 @dataclass(frozen=True)
-class Question:
+class TargetSpec:
     """Will the user be back within `horizon` days?"""
 
     horizon: int = 7
@@ -37,7 +37,7 @@ class Question:
     def check(self, log: EventLog) -> None:
         """Refuse actions that the log lacks: a misspelt name would change every label."""
         for option, names in ("--target-action", self.target_actions), ("--passive-action", self.passive_actions):
-            if names and not log.layout.action:
+            if names and not log.columns.action:
                 raise InputError(f"{option} needs an action column. Name it with --action.")
             for name, code in zip(names, log.action_codes(names), strict=True):
                 if code < 0:

@@ -23,7 +23,7 @@ class Visits(NamedTuple):
     closed: Ints
 
 
-class Rows(NamedTuple):
+class SnapshotRows(NamedTuple):
     """Which snapshots to take: user ``u`` on the rising days from ``starts[u]`` up to ``starts[u + 1]``."""
 
     starts: Ints
@@ -48,7 +48,7 @@ def visits_of(histories: Histories, counts_as_visit: Bools, *, detailed: bool = 
 
 
 @kernel
-def totals_between(visits: Visits, values: Floats, rows: Rows, after: int, until: int) -> Floats:
+def totals_between(visits: Visits, values: Floats, rows: SnapshotRows, after: int, until: int) -> Floats:
     """For each row on a day D, the sum of one value a visit over the days after ``D + after``, up to ``D + until``."""
     out = np.zeros(len(rows.days))
     for user in range(len(rows.starts) - 1):

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from propense.io.table import Batch, Part, SampledPart, fold
+from propense.io.table import Batch, SampledPart, TablePart, normalise_name
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -31,17 +31,17 @@ def partition_keys(path: Path, root: Path | None, member: str | None) -> dict[st
     return {unquote(key): None if value == _NULL else unquote(value) for key, sign, value in pairs if key and sign}
 
 
-def with_keys(part: Part, keys: Mapping[str, str | None]) -> Part:
+def with_keys(part: TablePart, keys: Mapping[str, str | None]) -> TablePart:
     """Add the keys to a part as columns of text. Where the file has the column too, its own values are used."""
-    present = set(map(fold, part.columns))
-    added = {key: value for key, value in keys.items() if fold(key) not in present}
+    present = set(map(normalise_name, part.columns))
+    added = {key: value for key, value in keys.items() if normalise_name(key) not in present}
     return PartitionedPart(part, added) if added else part
 
 
 class PartitionedPart:
     """A file's columns, and those that its folders stand for."""
 
-    def __init__(self, part: Part, keys: Mapping[str, str | None]) -> None:
+    def __init__(self, part: TablePart, keys: Mapping[str, str | None]) -> None:
         self.name, self.part, self.keys = part.name, part, keys
         self.columns = [*part.columns, *keys]
 

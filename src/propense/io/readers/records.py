@@ -10,7 +10,7 @@ import polars as pl
 
 from propense.core.errors import InputError
 from propense.io.readers.binary import binary_text
-from propense.io.table import Batch, fold
+from propense.io.table import Batch, normalise_name
 
 Record = Mapping[str, Any]
 _TYPES: Mapping[frozenset[type], type[pl.DataType]] = {
@@ -31,12 +31,12 @@ class Records:
             raise InputError("Expected a list of paths, or of rows as dicts.")
         self.rows = list(map(flattened, rows))
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
-        self._folded = set(map(fold, self.columns))
+        self._folded = set(map(normalise_name, self.columns))
         self.columns += [name for name in also if not self.has(name)]
 
     def has(self, column: str) -> bool:
         """Whether any row has it, in any letter case and spacing."""
-        return fold(column) in self._folded
+        return normalise_name(column) in self._folded
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """The given columns of every row."""

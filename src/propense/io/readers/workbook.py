@@ -15,7 +15,7 @@ import polars as pl
 from propense.core.errors import InputError
 from propense.io.readers.datafile import DataFile
 from propense.io.readers.header import find_header
-from propense.io.table import Batch, EmptyInputError, Table, fold
+from propense.io.table import Batch, EmptyInputError, Table, normalise_name
 
 _HEADER_ROWS = 200
 _MOST_CELLS, _MOST_BYTES = 250_000_000, 4 << 30
@@ -88,8 +88,8 @@ def read_sheets(file: DataFile) -> Table:
         raise InputError(f"{file.name} cannot be read as a workbook: {str(error).splitlines()[0]}") from None
     if not sheets:
         raise EmptyInputError(f"{file.name} is empty. It needs a header row and rows of data.")
-    header = set(map(fold, max(sheets, key=len).columns))
-    chosen = [sheet for sheet in sheets if set(map(fold, sheet.columns)) == header]
+    header = set(map(normalise_name, max(sheets, key=len).columns))
+    chosen = [sheet for sheet in sheets if set(map(normalise_name, sheet.columns)) == header]
     skipped |= {
         sheet.name: "it does not have the columns of the longest sheet" for sheet in sheets if sheet not in chosen
     }

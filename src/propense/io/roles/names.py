@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 
-from propense.io.table import fold
+from propense.io.table import normalise_name
 
 Words = tuple[str, ...]
 
@@ -180,7 +180,7 @@ def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
     """Group the columns that could play `role`, from the likeliest to the least likely. None stands twice."""
     names = _NAMES[role]
     usual, rarer = _folded(names.usual), _folded(names.rarer)
-    leaves = {name: fold(name.rpartition(".")[2]) for name in columns if "." in name and names.may_be_nested}
+    leaves = {name: normalise_name(name.rpartition(".")[2]) for name in columns if "." in name and names.may_be_nested}
     if role == "amount":  # As in GA4's user_ltv.revenue, the parent says that the sum is not the event's.
         leaves = {name: leaf for name, leaf in leaves.items() if _OF_A_LIFETIME.isdisjoint(words_of(name))}
 
@@ -188,13 +188,16 @@ def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
         return [name for name in columns if test and words_of(name) and test(words_of(name))]
 
     groups = [
-        ([name for name in columns if fold(name) in usual], Sign.KNOWN),
+        ([name for name in columns if normalise_name(name) in usual], Sign.KNOWN),
         # Mixpanel's $user_id and $device_id are the parts from which it makes distinct_id.
         ([name for name, leaf in leaves.items() if leaf in usual and ".$" not in name], Sign.KNOWN),
-        ([name for name in columns if fold(name) in rarer], Sign.KNOWN),
+        ([name for name in columns if normalise_name(name) in rarer], Sign.KNOWN),
         ([name for name, leaf in leaves.items() if leaf in usual | rarer], Sign.KNOWN),
         *((passing(hint), Sign.HINT) for hint in names.hints),
-        ([name for name in columns if leaves.get(name, fold(name)) in _folded(names.last_resort)], Sign.KNOWN),
+        (
+            [name for name in columns if leaves.get(name, normalise_name(name)) in _folded(names.last_resort)],
+            Sign.KNOWN,
+        ),
         (passing(names.guess), Sign.GUESS),
     ]
     tiers, seen = [], set[str]()
@@ -230,4 +233,4 @@ def currency_column(columns: Sequence[str], amount: str) -> str:
 
 @lru_cache
 def _folded(names: str) -> frozenset[str]:
-    return frozenset(map(fold, names.split()))
+    return frozenset(map(normalise_name, names.split()))

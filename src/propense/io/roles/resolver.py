@@ -7,7 +7,7 @@ from propense.core.errors import InputError
 from propense.io.roles.checks import CHECKS, Candidate, Objection, Severity, is_day_of, is_part_of
 from propense.io.roles.evidence import Evidence, as_text
 from propense.io.roles.names import Sign, Tier, example_name, tiers_of
-from propense.io.table import Table, find_column, fold, listed
+from propense.io.table import Table, find_column, listed, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import has_time_of_day
 
@@ -38,7 +38,7 @@ class Resolver:
     ) -> None:
         given = dict(given)
         for role, name in (remembered or {}).items():
-            if name and given[role] == name and fold(name) not in map(fold, table.columns):
+            if name and given[role] == name and normalise_name(name) not in map(normalise_name, table.columns):
                 given[role] = ""
         self.table, self._given = table, given
         self.settled = {role: find_column(name, table.columns, table.name) for role, name in given.items() if name}

@@ -1,0 +1,1 @@
+"""Cells as times, numbers, IDs and labels. Nothing is guessed cell by cell."""

@@ -8,7 +8,7 @@ from itertools import islice
 import polars as pl
 
 from propense.core.errors import InputError
-from propense.io.table import Part, SampledPart, Table, find_column
+from propense.io.table import SampledPart, Table, TablePart, find_column
 from propense.io.values import date_order
 from propense.io.values.date_order import Dates
 
@@ -56,7 +56,7 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
     return date_order.settle(_dates_by_file(table, column, _dates_until_settled), usual, source)
 
 
-def _dates_by_file(table: Table, column: str, read: Callable[[Part, str], Dates]) -> dict[str, Dates]:
+def _dates_by_file(table: Table, column: str, read: Callable[[TablePart, str], Dates]) -> dict[str, Dates]:
     dates_by_file: dict[str, Dates] = {}
     for part in table.parts:
         if dates := read(part, column):
@@ -64,7 +64,7 @@ def _dates_by_file(table: Table, column: str, read: Callable[[Part, str], Dates]
     return dates_by_file
 
 
-def _dates_at_ends(part: Part, column: str) -> Dates:
+def _dates_at_ends(part: TablePart, column: str) -> Dates:
     """Return the dates in a file's first and last rows, or read on where those are empty or have short years."""
     if isinstance(part, SampledPart):
         runs = islice(part.runs([find_column(column, part.columns, part.name)], (0, 1), _END_ROWS), 2)
@@ -80,7 +80,7 @@ def _dates_at_ends(part: Part, column: str) -> Dates:
     return _dates_until_settled(part, column)
 
 
-def _dates_until_settled(part: Part, column: str) -> Dates:
+def _dates_until_settled(part: TablePart, column: str) -> Dates:
     dates: Dates = []
     for text in _dates_in_either_order(part, column):
         # Ten characters hold any such date, and have far fewer distinct values than whole times.
@@ -91,7 +91,7 @@ def _dates_until_settled(part: Part, column: str) -> Dates:
     return dates
 
 
-def _dates_in_either_order(part: Part, column: str) -> Iterator[pl.Series]:
+def _dates_in_either_order(part: TablePart, column: str) -> Iterator[pl.Series]:
     for batch in Table(part.name, [part]).batches([column], 1):
         if not is_text(batch.frame[column]):
             return

@@ -11,7 +11,7 @@ from propense.io.values.dates import check_timezone
 
 
 @dataclass(frozen=True)
-class Notation:
+class ParseOptions:
     """What is None is found from the table."""
 
     timezone: str = "UTC"

@@ -1,0 +1,1 @@
+"""Tables and files out, replaced only once the new one is whole."""

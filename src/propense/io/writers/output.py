@@ -16,7 +16,7 @@ from propense.core.errors import InputError
 from propense.core.progress import counted, note
 from propense.io.databases import Address, is_address
 from propense.io.results import is_result
-from propense.io.shards import Scattered, check_folder, write_folder
+from propense.io.shards import ShardedFrame, check_folder, write_folder
 from propense.io.sources import Source, files, is_path
 from propense.io.values.ids import id_text
 from propense.io.writers.atomic import check_destination, replacing
@@ -122,7 +122,7 @@ class Destination:
     def write(self, frames: Iterable[pl.DataFrame]) -> int:
         """All or nothing. It gives the number of rows. What workers hold, workers write."""
         place = self._place
-        if isinstance(frames, Scattered) and frames.executor.is_cluster:
+        if isinstance(frames, ShardedFrame) and frames.executor.is_cluster:
             scattered, run = frames, frames.executor.map
             if not (self._is_folder and isinstance(place, Path)):
                 return run(lambda parts: self.write([scattered.joined(parts)]), [list(scattered.parts)])[0]

@@ -1,0 +1,1 @@
+"""The factorisation machine (Rendle 2010)."""

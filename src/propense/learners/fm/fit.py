@@ -7,18 +7,18 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.learners.centring import Centring
-from propense.learners.dataset import Sample
-from propense.learners.fm.model import Factors, forward
-from propense.metrics.losses import losses, sigmoid
-from propense.optim.early_stopping import Descent, follow
-from propense.optim.lbfgs import Solver
+from propense.learners.dataset import Dataset
+from propense.learners.fm.model import FMModel, forward
+from propense.metrics.losses import log_losses, sigmoid
+from propense.optim.early_stopping import SolverResult, run_with_early_stopping
+from propense.optim.lbfgs import OrthantWiseLbfgs
 from propense.optim.penalty import Penalty
 
 _START_SPREAD = 0.03
 
 
 @dataclass(frozen=True)
-class FactorSettings:
+class FMSettings:
     """`l2` is the ridge on the weights, and `factor_l2` on the factors."""
 
     n_factors: int = 16
@@ -30,11 +30,11 @@ class FactorSettings:
 
 
 @dataclass(frozen=True)
-class FactorObjective:
+class FMObjective:
     """The summed log loss plus the ridges. Row 0 ends in the intercept; the others are ``[factors | weight]``."""
 
-    sample: Sample
-    settings: FactorSettings
+    sample: Dataset
+    settings: FMSettings
     executor: Executor
 
     @property
@@ -56,15 +56,15 @@ class FactorObjective:
         gradient[1:] += pull
         gradient[0, -1] = slopes.sum(dtype=np.float64)
         ridge = np.sum(pull * table, dtype=np.float64) / 2
-        return float(np.sum(sample.weights * losses(sample.y, z)) + ridge), gradient
+        return float(np.sum(sample.weights * log_losses(sample.y, z)) + ridge), gradient
 
 
-def fit_factors(
-    sample: Sample, settings: FactorSettings, seed: int, executor: Executor, valid: Sample | None = None,
+def fit_fm(
+    sample: Dataset, settings: FMSettings, seed: int, executor: Executor, valid: Dataset | None = None,
     linear: Floats | None = None, dtype: type[np.floating] = np.float32,
-) -> tuple[Factors, Descent]:  # fmt: skip
+) -> tuple[FMModel, SolverResult]:  # fmt: skip
     """With `valid`, stop where its loss is least. `linear` is an intercept and weights to start from."""
-    objective, k, design = FactorObjective(sample, settings, executor), settings.n_factors, sample.design
+    objective, k, design = FMObjective(sample, settings, executor), settings.n_factors, sample.design
     rate, total = sigmoid(np.array(sample.base_log_odds)), sample.weights.sum()
     squares, centring = sample.moments(executor)[1], Centring.of(sample, np.eye(k + 1)[-1:], executor)
     curvatures = rate * (1 - rate) * np.append(total, squares)
@@ -82,10 +82,10 @@ def fit_factors(
         assert valid is not None
         return valid.loss(forward(valid, weights[1:], k, executor)[0] + centring.plain(weights)[0, k])
 
-    points = Solver(centring.around(objective), Penalty(), scale.astype(dtype), settings.tol).descend(
+    points = OrthantWiseLbfgs(centring.around(objective), Penalty(), scale.astype(dtype), settings.tol).minimise(
         centring.centred(start)
     )
-    descent = follow(points, settings.max_iter, judge if valid else None)
+    descent = run_with_early_stopping(points, settings.max_iter, judge if valid else None)
     descent = descent._replace(weights=centring.plain(descent.weights))
     table = np.column_stack([descent.weights[1:], *[(curvatures[1:] + 1e-20).astype(dtype) * (squares > 0)] * 2])
-    return Factors(k, table, np.array([descent.weights[0, k], curvatures[0]]), settings.learning_rate), descent
+    return FMModel(k, table, np.array([descent.weights[0, k], curvatures[0]]), settings.learning_rate), descent

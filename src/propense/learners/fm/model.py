@@ -13,8 +13,8 @@ from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel, prefetch
 from propense.core.executor import Executor
 from propense.core.simd import Lanes, lanes, load, store, total, zeros
-from propense.core.sparse import Block, aligned_zeros, grown
-from propense.learners.dataset import Inputs, Sample
+from propense.core.sparse import CsrMatrix, aligned_zeros, grown
+from propense.learners.dataset import Dataset, ModelInputs
 
 _NOISE, _NOISE_ROWS = 0.01, 1024
 _FLOOR = np.float32(1.0)
@@ -27,7 +27,7 @@ def squared_lengths(table: Floats, n_factors: int) -> Floats:
 
 
 def forward(
-    inputs: Inputs, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
+    inputs: ModelInputs, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """The log-odds without the intercept, and each row's sums of ``[factors | weight]``."""
     design, lengths = inputs.design, squared_lengths(table, n_factors) if lengths is None else lengths
@@ -42,28 +42,32 @@ def forward(
 
 
 @dataclass(frozen=True)
-class Factors:
+class FMModel:
     """A row of `table` is ``[factors | weight | summed squared gradients of the weight, and of the factors]``."""
 
     KIND: ClassVar = "factors"
     n_factors: int
     table: Floats
-    top: Floats
+    intercept_state: Floats
     """The intercept, and its summed squared gradients."""
     rate: float
 
     def __post_init__(self) -> None:
-        if not (self.table.ndim == 2 and self.table.shape[1] - 3 >= self.n_factors >= 1 and self.top.shape == (2,)):
+        if not (
+            self.table.ndim == 2
+            and self.table.shape[1] - 3 >= self.n_factors >= 1
+            and self.intercept_state.shape == (2,)
+        ):
             raise ValueError("the factors' arrays do not fit together")
 
     @classmethod
-    def untrained(cls, n_factors: int, n_features: int, rate: float) -> "Factors":
+    def untrained(cls, n_factors: int, n_features: int, rate: float) -> "FMModel":
         """Where the online solver starts."""
         return cls(n_factors, aligned_zeros(n_features, (n_factors + 6) // 4 * 4), np.zeros(2), rate)
 
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        return forward(inputs, self.table, self.n_factors, executor, self._lengths)[0] + float(self.top[0])
+        return forward(inputs, self.table, self.n_factors, executor, self._lengths)[0] + float(self.intercept_state[0])
 
     @cached_property
     def _lengths(self) -> Floats:
@@ -74,27 +78,34 @@ class Factors:
         """Whether the online solver can go on without `reopened`."""
         return self.table.dtype == np.float32 and self.table.flags.writeable
 
-    def reopened(self, n_features: int) -> "Factors":
+    def reopened(self, n_features: int) -> "FMModel":
         """A copy for the online solver to change, with room for new features."""
-        return replace(self, table=grown(self.table, n_features), top=self.top.copy())
+        return replace(self, table=grown(self.table, n_features), intercept_state=self.intercept_state.copy())
 
-    def without_state(self) -> "Factors":
+    def without_state(self) -> "FMModel":
         """Only what scoring needs."""
         return replace(self, table=self.table * (np.arange(self.table.shape[1]) <= self.n_factors))
 
-    def learn(self, sample: Sample, _roles: Ints, seed: int) -> "Factors":
+    def partial_fit(self, sample: Dataset, _roles: Ints, seed: int) -> "FMModel":
         """One pass of AdaGrad over the rows in their order. It changes this model's arrays, so use the result."""
         if sample.design.n_features != len(self.table) or not self.is_open:
             raise ValueError("the model must be reopened for these features")
         noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
         block, rate = sample.design.joined(), np.float32(self.rate)
-        _learn(block, sample.y, sample.weights, self.table, self.top, lanes(self.n_factors), rate, noise)
+        _learn(block, sample.y, sample.weights, self.table, self.intercept_state, lanes(self.n_factors), rate, noise)
         return replace(self)
 
 
 @kernel
 def _learn(
-    block: Block, y: Floats, weights: Floats, table: Floats, top: Floats, width: Lanes, rate: np.float32, noise: Floats
+    block: CsrMatrix,
+    y: Floats,
+    weights: Floats,
+    table: Floats,
+    top: Floats,
+    width: Lanes,
+    rate: np.float32,
+    noise: Floats,
 ) -> None:
     starts, columns, values = block
     k, stride, last = len(width), table.shape[1], np.uint64(len(columns) - 1)

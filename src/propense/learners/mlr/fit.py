@@ -6,11 +6,11 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.kernels import Head, Steps
-from propense.learners.mlr.model import NO_ROLES, Mixture, Role, lane_roles, log_odds
-from propense.learners.mlr.objective import Objective, good_start
-from propense.optim.early_stopping import Descent
+from propense.learners.mlr.model import NO_ROLES, MLRModel, Role, lane_roles, log_odds
+from propense.learners.mlr.objective import MLRObjective, good_start
+from propense.optim.early_stopping import SolverResult
 
 _BOTH = np.uint8(Role.GATE | Role.EXPERT)
 
@@ -54,7 +54,7 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class MixtureSettings:
+class MLRSettings:
     """With no regions, the model is LR."""
 
     n_regions: int
@@ -80,23 +80,23 @@ class MixtureSettings:
         return Steps(float(rate), 3.0, float(self.l1), float(self.l21))
 
 
-def fit_mixture(
-    sample: Sample, settings: MixtureSettings, structure: Structure, seed: int, executor: Executor,
-    valid: Sample | None = None, start: Floats | None = None, linear: Floats | None = None,
+def fit_mlr(
+    sample: Dataset, settings: MLRSettings, structure: Structure, seed: int, executor: Executor,
+    valid: Dataset | None = None, start: Floats | None = None, linear: Floats | None = None,
     dtype: type[np.floating] = np.float32,
-) -> tuple[Mixture, Descent]:  # fmt: skip
+) -> tuple[MLRModel, SolverResult]:  # fmt: skip
     """With the batch solver. With `valid`, stop where its loss is least. `linear` is an LR's rows, to start from."""
     head, roles = structure.head(settings.n_regions), structure.roles(settings.n_regions)
     lanes = lane_roles(head)
     ridge = np.where((lanes <= Role.EXPERT) | (not head.regions), settings.l2, settings.cascade_l2)
     ridge[lanes == Role.BIAS] = 1.0
-    objective = Objective(sample, head, roles, ridge, executor, dtype, feeds=structure.cascade_only is not None)
+    objective = MLRObjective(sample, head, roles, ridge, executor, dtype, feeds=structure.cascade_only is not None)
 
     def judge(weights: Floats) -> float:
         assert valid is not None
         return valid.loss(log_odds(valid, weights[2:], objective.effective(weights[:2]), head, executor))
 
-    def run(objective: Objective, start: Floats, most_iterations: int) -> Descent:
+    def run(objective: MLRObjective, start: Floats, most_iterations: int) -> SolverResult:
         watch = None if valid is None else judge
         return objective.solve(start, most_iterations, settings.l1, settings.l21, settings.tol, watch)
 

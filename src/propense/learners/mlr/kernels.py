@@ -11,7 +11,7 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import bare_kernel, inlined, kernel, prefetch
 from propense.core.simd import Lanes, Vector, at_least, at_most, exp, largest, load, store, total, zeros
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 
 _SUREST = 40.0
 _AHEAD, _BLOCK_ROWS = 40, 64
@@ -186,7 +186,7 @@ def _learn_top(
 
 @bare_kernel
 def learn_online(
-    block: Block, y: Floats, weights: Floats, table: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
+    block: CsrMatrix, y: Floats, weights: Floats, table: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
     spacing: Lanes, steps: Steps, gains: Floats, sums: Floats,
     values: Floats | None, roles: Ints | None, penalised: Floats | None, noise: Floats | None,
 ) -> None:  # fmt: skip
@@ -237,7 +237,7 @@ def learn_online(
 
 
 @inlined
-def _summed(block: Block, row: int, table: Floats, regions: Lanes) -> Vector:
+def _summed(block: CsrMatrix, row: int, table: Floats, regions: Lanes) -> Vector:
     sums = zeros(table, regions)
     for entry in range(block.starts[row], block.starts[row + 1]):
         sums = sums + load(table, block.columns[entry], 0, regions) * block.values[entry]
@@ -245,7 +245,7 @@ def _summed(block: Block, row: int, table: Floats, regions: Lanes) -> Vector:
 
 
 @inlined
-def _step(block: Block, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
+def _step(block: CsrMatrix, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
     square = total(gradient * gradient)
     for entry in range(block.starts[row], block.starts[row + 1]):
         feature, x = block.columns[entry], block.values[entry]
@@ -256,7 +256,7 @@ def _step(block: Block, row: int, gradient: Vector, table: Floats, regions: Lane
 
 @bare_kernel
 def learn_lists(
-    users: Block, items: Block, shown: Ints, y: Floats, weights: Floats, gate_table: Floats, expert_table: Floats,
+    users: CsrMatrix, items: CsrMatrix, shown: Ints, y: Floats, weights: Floats, gate_table: Floats, expert_table: Floats,
     head: Head, regions: Lanes, steps: Steps, softness: float, sums: Floats, top: Floats,
 ) -> None:  # fmt: skip
     """AdaGrad under the structure prior. Each row of `users` is multiplied once for all the `items` it is `shown`.

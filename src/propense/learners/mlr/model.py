@@ -12,11 +12,11 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from propense.core.arrays import Floats, Ints
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
 from propense.core.simd import lanes
 from propense.core.sparse import aligned_zeros, grown
-from propense.learners.dataset import Inputs, Sample
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.kernels import Head, Steps, finish_rows, learn_online, predict_rows, rates_of
 from propense.optim.penalty import Penalty
 
@@ -50,7 +50,7 @@ def penalised_width(head: Head) -> int:
 
 
 def finish(sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head) -> tuple[float, Floats]:
-    """The rows' weighted log loss, and the gradient of `top`. `sums` becomes its own gradient."""
+    """The rows' weighted log loss, and the gradient of `intercepts`. `sums` becomes its own gradient."""
     gradient = np.zeros((2, head.width), sums.dtype)
     return finish_rows(sums, y, weights, top, head, lanes(head.regions or 1), lanes(head.width), gradient), gradient
 
@@ -61,9 +61,9 @@ def log_odds_of_sums(sums: Floats, top: Floats, head: Head) -> Floats:
 
 
 def forward(
-    inputs: Inputs, table: Floats, head: Head, executor: Executor, then: Callable[[slice, Floats], Result]
+    inputs: ModelInputs, table: Floats, head: Head, executor: Executor, then: Callable[[slice, Floats], Result]
 ) -> tuple[Floats, list[Result]]:
-    """`Design.forward`, with any offsets in the cascade."""
+    """`DesignMatrix.forward`, with any offsets in the cascade."""
 
     def with_offsets(rows: slice, sums: Floats) -> Result:
         if inputs.offsets is not None:
@@ -73,20 +73,20 @@ def forward(
     return inputs.design.forward(table, head.width, executor, with_offsets)
 
 
-def log_odds(inputs: Inputs, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
+def log_odds(inputs: ModelInputs, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
     """Each row's log-odds of a click."""
     parts = forward(inputs, table, head, executor, lambda _, sums: log_odds_of_sums(sums, top, head))[1]
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 
 @dataclass(frozen=True)
-class Mixture:
-    """A row of `table` or `top` is the weights that `Head` describes, and then their summed squared gradients."""
+class MLRModel:
+    """A row of `table` or `intercepts` is the weights that `Head` describes, and then their summed squared gradients."""
 
     KIND: ClassVar = "mixture"
     head: Head
     table: Floats
-    top: Floats
+    intercepts: Floats
     steps: Steps
     lazy: bool
     """Whether `table` holds FTRL's lazy weights, to which the penalties have yet to be applied."""
@@ -97,13 +97,13 @@ class Mixture:
             and (self.head.regions or self.head.cascade)
             and self.table.ndim == 2
             and self.table.shape[1] > self.head.width
-            and self.top.shape == (2, self.table.shape[1])
-            and self.top.dtype == self.table.dtype
+            and self.intercepts.shape == (2, self.table.shape[1])
+            and self.intercepts.dtype == self.table.dtype
         ):
             raise ValueError("the mixture's arrays do not fit together")
 
     @classmethod
-    def untrained(cls, head: Head, n_features: int, steps: Steps, seed: int) -> "Mixture":
+    def untrained(cls, head: Head, n_features: int, steps: Steps, seed: int) -> "MLRModel":
         """Where the online solver starts. It owes nothing to the data, so a stream may be cut anywhere."""
         stride = head.width + 1 if head.width < 4 else (head.width + 16) // 16 * 16
         top, roles = np.zeros((2, stride), np.float32), lane_roles(head)
@@ -112,8 +112,8 @@ class Mixture:
         return cls(head, aligned_zeros(n_features, stride), top, steps, lazy=True)
 
     @classmethod
-    def of_weights(cls, head: Head, weights: Floats, squares: Floats, steps: Steps) -> "Mixture":
-        """From the batch solver's rows, of which the first two are `top`."""
+    def of_weights(cls, head: Head, weights: Floats, squares: Floats, steps: Steps) -> "MLRModel":
+        """From the batch solver's rows, of which the first two are `intercepts`."""
         table = np.ascontiguousarray(np.column_stack([weights, squares.astype(weights.dtype)]))
         return cls(head, table[2:], table[:2], steps, lazy=False)
 
@@ -130,22 +130,22 @@ class Mixture:
     def _rates(self) -> Floats:
         return rates_of(self.table[:, self.head.width], self.steps)
 
-    def log_odds(self, inputs: Inputs, executor: Executor) -> Floats:
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
         """Each row's log-odds of a click."""
-        return log_odds(inputs, self.weights, self.top, self.head, executor)
+        return log_odds(inputs, self.weights, self.intercepts, self.head, executor)
 
-    def region_shares(self, design: Design, executor: Executor) -> Floats:
+    def region_shares(self, design: DesignMatrix, executor: Executor) -> Floats:
         """How much of each row belongs to each region, ``(n_rows, n_regions)``."""
         m = self.head.regions
-        sums = design.times(self.weights, executor, self.head.width) + self.top[0, : self.head.width]
-        gates = sums[:, :m] + (sums[:, [2 * m]] * self.top[1, :m] if self.head.cascade else 0)
+        sums = design.times(self.weights, executor, self.head.width) + self.intercepts[0, : self.head.width]
+        gates = sums[:, :m] + (sums[:, [2 * m]] * self.intercepts[1, :m] if self.head.cascade else 0)
         shares = np.exp(gates - gates.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
     def collapsed_regions(self, mean_shares: Floats) -> int:
         """How many regions hold next to no rows, or have an expert that an earlier region has too."""
         m = self.head.regions
-        experts = np.vstack([self.top[:, m : 2 * m], self.weights[:, m : 2 * m]])
+        experts = np.vstack([self.intercepts[:, m : 2 * m], self.weights[:, m : 2 * m]])
         twins = [any(np.abs(experts[:, k] - experts[:, j]).max() < 0.01 for j in range(k)) for k in range(m)]
         return int(np.count_nonzero((mean_shares < 0.01 / m) | twins))
 
@@ -154,18 +154,18 @@ class Mixture:
         """Whether the online solver can go on without `reopened`."""
         return self.lazy and self.table.flags.writeable
 
-    def reopened(self, n_features: int) -> "Mixture":
+    def reopened(self, n_features: int) -> "MLRModel":
         """A copy for the online solver to change, with room for new features."""
         table = self.table if self.lazy else self._penalty.unshrunk(self.table, self._rates)
-        return replace(self, table=grown(table, n_features), top=self.top.astype(np.float32), lazy=True)
+        return replace(self, table=grown(table, n_features), intercepts=self.intercepts.astype(np.float32), lazy=True)
 
-    def without_state(self) -> "Mixture":
+    def without_state(self) -> "MLRModel":
         """Only what scoring needs."""
         table = self.weights.copy()
         table[:, self.head.width] = 0
         return replace(self, table=table, lazy=False)
 
-    def learn(self, sample: Sample, roles: Ints, seed: int) -> "Mixture":
+    def partial_fit(self, sample: Dataset, roles: Ints, seed: int) -> "MLRModel":
         """One online pass over the rows in their order. It changes this model's arrays, so use the result."""
         head, lane = self.head, lane_roles(self.head)
         if not self.is_open or sample.design.n_features != len(self.table) or len(roles) not in (0, len(self.table)):
@@ -174,7 +174,7 @@ class Mixture:
         gains = ((np.arange(16)[:, None] & lane > 0) * np.where(lane == Role.GATE, _GATE_GAIN, 1.0)).astype(np.float32)
         noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, head.width)) * (lane == Role.GATE)
         learn_online(
-            block, sample.y, sample.weights, self.table.reshape(1, -1), self.top, head, lanes(head.regions or 1),
+            block, sample.y, sample.weights, self.table.reshape(1, -1), self.intercepts, head, lanes(head.regions or 1),
             lanes(head.width), lanes(self.table.shape[1]), self.steps,
             gains, np.empty((1, head.width), np.float32),
             block.values if len(block.values) else None, roles if len(roles) else None,

@@ -10,12 +10,12 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.learners.centring import Centring
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.initialisation import cluster_gates, common_features
 from propense.learners.mlr.kernels import Head, Steps
-from propense.learners.mlr.model import Mixture, Role, finish, forward, lane_roles, penalised_width
-from propense.optim.early_stopping import Course, Descent, follow
-from propense.optim.lbfgs import Point, Solver
+from propense.learners.mlr.model import MLRModel, Role, finish, forward, lane_roles, penalised_width
+from propense.optim.early_stopping import SolverProgress, SolverResult, run_with_early_stopping
+from propense.optim.lbfgs import LbfgsState, OrthantWiseLbfgs
 from propense.optim.penalty import Penalty
 
 LR = Head(0, cascade=True, bias=False)
@@ -24,16 +24,16 @@ _TOP = 2
 
 
 class _Checkpoint(NamedTuple):
-    course: Course
-    point: Point | None
+    course: SolverProgress
+    point: LbfgsState | None
     """None once the solve has ended."""
 
 
 @dataclass(frozen=True)
-class Objective:
+class MLRObjective:
     """The summed log loss, plus ``ridge / 2`` times the squared weights. `ridge` has one value a column."""
 
-    sample: Sample
+    sample: Dataset
     head: Head
     roles: Ints
     ridge: Floats
@@ -60,12 +60,12 @@ class Objective:
             loss += float(np.sum(pull * weights[1:], dtype=np.float64)) / 2
         if len(self.roles):
             gradient[_TOP:] *= self.allowed
-        return design.team.total(loss), gradient
+        return design.communicator.allreduce(loss), gradient
 
     @property
     def _owns_top(self) -> bool:
         """The other members of a team keep zeros there."""
-        return self.sample.team.member == 0
+        return self.sample.communicator.rank == 0
 
     @cached_property
     def allowed(self) -> Floats:
@@ -75,7 +75,7 @@ class Objective:
 
     def effective(self, top: Floats) -> Floats:
         """The cascade's weights in the experts average 1. Were their scale free, its penalty would have no hold."""
-        m, top = self.head.regions, np.array(self.sample.team.total(top))
+        m, top = self.head.regions, np.array(self.sample.communicator.allreduce(top))
         top[1, m : 2 * m] -= top[1, m : 2 * m].sum() / max(m, 1)
         top[1, 2 * m * self.feeds :] = 0
         return top
@@ -88,10 +88,10 @@ class Objective:
     def solve(
         self, start: Floats, most_iterations: int, l1: float = 0.0, l21: float = 0.0, tolerance: float = 1e-4,
         judge: Callable[[Floats], float] | None = None,
-    ) -> Descent:  # fmt: skip
+    ) -> SolverResult:  # fmt: skip
         """Follow the solver from `start`, or from this solve's checkpoint."""
-        team = self.sample.team
-        saved = team.recall(_Checkpoint)
+        team = self.sample.communicator
+        saved = team.load_checkpoint(_Checkpoint)
         if saved and saved.point is None:
             return saved.course.last
         shares = np.where(lane_roles(self.head) <= Role.EXPERT, 1 / max(self.head.regions, 1), 1.0)
@@ -100,31 +100,34 @@ class Objective:
         curvatures = self._curvatures(centring.spreads)[:, None]
         scale = (1 / (curvatures * shares + ridge + (l1 + l21) / 2 + 1e-12)).astype(self.dtype)
         penalty = Penalty(l1, l21, _TOP, penalised_width(self.head))
-        solver, start = Solver(centring.around(self), penalty, scale, tolerance, team), start.astype(self.dtype)
+        solver, start = (
+            OrthantWiseLbfgs(centring.around(self), penalty, scale, tolerance, team),
+            start.astype(self.dtype),
+        )
         start[:_TOP] *= self._owns_top
         points, course = (
-            solver.go_on(saved.point) if saved and saved.point else solver.descend(centring.centred(start)),
+            solver.resume(saved.point) if saved and saved.point else solver.minimise(centring.centred(start)),
             saved and saved.course,
         )
         del saved, start
 
-        def note(course: Course, point: Point) -> None:
-            team.remember(_Checkpoint(course, point), is_final=False)
+        def note(course: SolverProgress, point: LbfgsState) -> None:
+            team.save_checkpoint(_Checkpoint(course, point), is_final=False)
 
-        descent = follow(
+        descent = run_with_early_stopping(
             points, most_iterations, judge and (lambda own: judge(centring.plain(own))), course or None, note
         )
         descent = descent._replace(weights=centring.plain(descent.weights))
-        team.remember(_Checkpoint(Course(descent, None), None), is_final=True)
+        team.save_checkpoint(_Checkpoint(SolverProgress(descent, None), None), is_final=True)
         return descent
 
-    def to_model(self, weights: Floats, steps: Steps) -> Mixture:
+    def to_model(self, weights: Floats, steps: Steps) -> MLRModel:
         """The model at a point, ready for the online solver to go on from."""
         weights = np.vstack([self.effective(weights[:_TOP]), weights[_TOP:]])
         # A new ID's first steps are no larger than the ridge would have allowed.
         steps = steps._replace(floor=max(steps.floor, float(steps.rate * self.ridge.max()) ** 2))
         squares = self._curvatures(self.sample.moments(self.executor)[1])  # What AdaGrad would have summed.
-        return Mixture.of_weights(self.head, weights, squares, steps)
+        return MLRModel.of_weights(self.head, weights, squares, steps)
 
     def flat_start(self) -> Floats:
         """The base rate for every row."""
@@ -138,7 +141,7 @@ class Objective:
 
 
 def good_start(
-    objective: Objective, l2: float, n_starts: int, warm_up: int, seed: int, linear: Floats | None = None
+    objective: MLRObjective, l2: float, n_starts: int, warm_up: int, seed: int, linear: Floats | None = None
 ) -> Floats:
     """Experts start as one LR, and gates as clusters of the rows. The best of several warmed-up starts is kept.
 
@@ -166,13 +169,13 @@ def good_start(
     return min(tries, key=lambda descent: descent.objectives[-1]).weights
 
 
-def _warm_ridge(common: Bools, objective: Objective) -> float:
+def _warm_ridge(common: Bools, objective: MLRObjective) -> float:
     """Slight, and on the scale of the features: just enough to keep separable rows from running away."""
     squares = objective.sample.moments(objective.executor)[1][common] / objective.sample.total_weight
-    return 0.01 * float(objective.sample.team.quantiles(squares, [0.5])[0])
+    return 0.01 * float(objective.sample.communicator.quantiles(squares, [0.5])[0])
 
 
-def _from_lr(objective: Objective, roles: Ints, l2: float, weights: Floats | None) -> Floats:
+def _from_lr(objective: MLRObjective, roles: Ints, l2: float, weights: Floats | None) -> Floats:
     head, m = objective.head, objective.head.regions
     in_cascade = (roles & Role.CASCADE > 0) & head.cascade
     linear_roles = np.where(in_cascade | (roles & Role.EXPERT > 0), np.uint8(Role.CASCADE), np.uint8(0))

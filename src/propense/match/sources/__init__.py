@@ -1,0 +1,1 @@
+"""The sources of candidate items, and the exact search for their best."""

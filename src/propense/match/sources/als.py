@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.executor import one_blas_thread
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 
 _CONFIDENCE = 4.0
 _ITERATIONS = 8
@@ -27,7 +27,7 @@ class Als:
             raise ValueError("the ALS factors are malformed")
 
     @classmethod
-    def fit(cls, pasts: Pasts, n_items: int, n_factors: int, seed: int, threads: int) -> "Als":
+    def fit(cls, pasts: UserHistories, n_items: int, n_factors: int, seed: int, threads: int) -> "Als":
         """The ridge cuts off singular values, so it is set by the largest that a random log of this density has."""
         sides = np.count_nonzero(pasts.lengths), np.count_nonzero(np.bincount(pasts.items))
         ridge = _CONFIDENCE / 2 * float(sum(np.sqrt(len(pasts.items) / size) for size in sides))
@@ -36,7 +36,7 @@ class Als:
             model.fit(pasts.matrix(np.full(len(pasts.items), _CONFIDENCE), n_items), show_progress=False)
         return cls(model.item_factors, ridge)
 
-    def user_vectors(self, pasts: Pasts) -> Floats:
+    def user_vectors(self, pasts: UserHistories) -> Floats:
         """With more confidence in the latest items."""
         confidence = _CONFIDENCE / 2 + _LATEST_CONFIDENCE * _REACH / (_REACH + pasts.back)
         return self._solver.recalculate_user(np.arange(len(pasts)), pasts.matrix(confidence, len(self.item_vectors)))  # type: ignore[no-any-return]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.core.arrays import Bools, Floats
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block, side_by_side
-from propense.match.histories import Pasts
+from propense.core.sparse import CsrMatrix, side_by_side
+from propense.match.histories import UserHistories
 from propense.metrics.losses import sigmoid
 
 _REACH = 5.0
@@ -35,25 +35,25 @@ class Matcher:
         ):
             raise ValueError("the matcher's arrays do not fit together")
 
-    def user_vectors(self, pasts: Pasts, attributes: Block) -> Floats:
+    def user_vectors(self, pasts: UserHistories, attributes: CsrMatrix) -> Floats:
         """Each user's shares in the regions."""
-        sums = Design(gate_rows(pasts, attributes, self.n_items), len(self.gates)).times(self.gates, Executor(1))
+        sums = DesignMatrix(gate_rows(pasts, attributes, self.n_items), len(self.gates)).times(self.gates, Executor(1))
         shares = np.exp(sums - sums.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
-    def item_vectors(self, attributes: Block, is_known: Bools) -> Floats:
+    def item_vectors(self, attributes: CsrMatrix, is_known: Bools) -> Floats:
         """Each item's chance in each region."""
         rows = expert_rows(attributes, is_known, self.n_items)
-        return sigmoid(Design(rows, len(self.experts)).times(self.experts, Executor(1)))
+        return sigmoid(DesignMatrix(rows, len(self.experts)).times(self.experts, Executor(1)))
 
 
-def gate_rows(pasts: Pasts, attributes: Block, n_items: int) -> Block:
+def gate_rows(pasts: UserHistories, attributes: CsrMatrix, n_items: int) -> CsrMatrix:
     """The features of users."""
-    intercept = Block.of_fields(np.full((len(pasts), 1), n_items), np.ones(len(pasts), np.float32))
+    intercept = CsrMatrix.of_fields(np.full((len(pasts), 1), n_items), np.ones(len(pasts), np.float32))
     return side_by_side([pasts.weighted(_REACH), intercept, attributes.moved(n_items + 1)])
 
 
-def expert_rows(attributes: Block, is_known: Bools, n_items: int) -> Block:
+def expert_rows(attributes: CsrMatrix, is_known: Bools, n_items: int) -> CsrMatrix:
     """The features of items."""
     ids = np.where(is_known, np.arange(len(is_known)), n_items)[:, None]
-    return side_by_side([Block.of_fields(ids, np.ones(len(ids), np.float32)), attributes.moved(n_items + 1)])
+    return side_by_side([CsrMatrix.of_fields(ids, np.ones(len(ids), np.float32)), attributes.moved(n_items + 1)])

@@ -8,9 +8,9 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor, one_blas_thread
 from propense.core.simd import lanes
-from propense.core.sparse import Block, aligned_zeros
+from propense.core.sparse import CsrMatrix, aligned_zeros
 from propense.learners.mlr.kernels import Head, Steps, learn_lists
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 from propense.match.sources.mlr import Matcher, expert_rows, gate_rows
 
 _POSITIVES, _NEGATIVES = 4, 28
@@ -27,14 +27,16 @@ _STEPS, _SOFTNESS = Steps(0.4, 0.1, 0.0, 0.0), 1.0
 _GATE_START, _EXPERT_START, _START_RANK = 3.0, 4.0, 48
 
 
-class Described(NamedTuple):
+class AttributeMatrix(NamedTuple):
     """The attributes of users or of items, as sparse rows."""
 
-    rows: Block
+    rows: CsrMatrix
     n_features: int
 
 
-def fit_matcher(pasts: Pasts, users: Described, items: Described, n_regions: int, seed: int) -> Matcher:
+def fit_matcher(
+    pasts: UserHistories, users: AttributeMatrix, items: AttributeMatrix, n_regions: int, seed: int
+) -> Matcher:
     """Regions start as clusters of the items. From a random start, a few would take every user."""
     n_items, rng = items.rows.n_rows, np.random.default_rng(seed)
     counts = np.bincount(pasts.items, minlength=n_items)
@@ -46,11 +48,13 @@ def fit_matcher(pasts: Pasts, users: Described, items: Described, n_regions: int
     leans *= _EXPERT_START
     experts[:n_items, :n_regions] += leans - np.log(np.exp(leans).mean(axis=1, keepdims=True))
 
-    both_ways = Block.stacked([expert_rows(items.rows, np.full(n_items, known), n_items) for known in (True, False)])
+    both_ways = CsrMatrix.stacked(
+        [expert_rows(items.rows, np.full(n_items, known), n_items) for known in (True, False)]
+    )
     y = np.repeat(np.array([1, 0], np.float32), [_POSITIVES, _NEGATIVES])
     head, room = Head(n_regions, cascade=False, bias=False), np.zeros((2, 2, 2 * n_regions), np.float32)
 
-    def learn(lists: tuple[Block, Ints, Floats]) -> None:
+    def learn(lists: tuple[CsrMatrix, Ints, Floats]) -> None:
         rows, shown, weights = lists
         learn_lists(
             rows, both_ways, shown, y, weights, gates, experts, head, lanes(n_regions), _STEPS, _SOFTNESS, *room
@@ -62,8 +66,8 @@ def fit_matcher(pasts: Pasts, users: Described, items: Described, n_regions: int
 
 
 def _lists(
-    pasts: Pasts, users: Described, items: Described, counts: Ints, rng: np.random.Generator
-) -> Iterator[tuple[Block, Ints, Floats]]:
+    pasts: UserHistories, users: AttributeMatrix, items: AttributeMatrix, counts: Ints, rng: np.random.Generator
+) -> Iterator[tuple[CsrMatrix, Ints, Floats]]:
     """Gate rows, the items shown to each, and their weights. A past has each item once, so never a later positive."""
     n_items, n_lists = len(counts), int(np.clip(len(pasts.items), *_LISTS))
     points = _drawn(pasts.lengths[pasts.users] ** -0.25 * 2**pasts.moments, n_lists, rng)
@@ -90,7 +94,7 @@ def _drawn(weights: Floats | Ints, size: int, rng: np.random.Generator) -> Ints:
     return rng.permutation(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
 
 
-def _leans(pasts: Pasts, counts: Ints, n_regions: int, rng: np.random.Generator) -> Floats:
+def _leans(pasts: UserHistories, counts: Ints, n_regions: int, rng: np.random.Generator) -> Floats:
     """How much nearer each item is to each cluster than to the others: spherical k-means on a truncated SVD."""
     from sklearn.utils.extmath import randomized_svd
 

@@ -9,8 +9,8 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import bare_kernel, inlined, kernel
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.match.histories import Pasts
+from propense.core.sparse import CsrMatrix
+from propense.match.histories import UserHistories
 
 _TASK_ITEMS = 1024
 _KEPT, _WINDOW = 250, 100
@@ -24,41 +24,43 @@ _BACKWARDS = 0.5
 class Neighbours:
     """A row an item."""
 
-    similar: Block
+    similar: CsrMatrix
 
     def __post_init__(self) -> None:
         if not self.similar.is_sound(self.similar.n_rows, self.similar.n_rows):
             raise ValueError("the neighbours' arrays do not fit together")
 
     @classmethod
-    def fit(cls, pasts: Pasts, n_items: int, executor: Executor) -> "Neighbours":
+    def fit(cls, pasts: UserHistories, n_items: int, executor: Executor) -> "Neighbours":
         """Weighted counts of pairs, over powers of both items' counts."""
-        entries = Block.of_fields(pasts.items[:, None]).transposed(n_items)
+        entries = CsrMatrix.of_fields(pasts.items[:, None]).transposed(n_items)
         sizes = np.diff(entries.starts) + 5.0
         rows, users, scales = pasts.rows(pasts.back), pasts.users, sizes**-0.5
 
-        def of_items(first: int) -> Block:
+        def of_items(first: int) -> CsrMatrix:
             own = np.arange(first, min(first + _TASK_ITEMS, n_items))
             items, sums = _similar(entries, own, rows, users, scales)
-            return Block.of_fields(items, (sums * sizes[own, None] ** -0.8).astype(np.float32)).where(sums.ravel() > 0)
+            return CsrMatrix.of_fields(items, (sums * sizes[own, None] ** -0.8).astype(np.float32)).where(
+                sums.ravel() > 0
+            )
 
-        return cls(Block.stacked(executor.map(of_items, range(0, n_items, _TASK_ITEMS))))
+        return cls(CsrMatrix.stacked(executor.map(of_items, range(0, n_items, _TASK_ITEMS))))
 
     @cached_property
     def sharpened(self) -> "Neighbours":
         """Cubed, so that one close neighbour counts for more than many distant ones."""
         return Neighbours(self.similar._replace(values=self.similar.values**3))
 
-    def top(self, pasts: Block, k: int, allowed: Bools, left_out: Block) -> Ints:
+    def top(self, pasts: CsrMatrix, k: int, allowed: Bools, left_out: CsrMatrix) -> Ints:
         """For weighted pasts, the `k` best items that have any score, in no order. Spare places hold -1."""
         return _top(pasts, self.similar, k, allowed, left_out)
 
-    def scores(self, pasts: Block, candidates: Block, n_items: int) -> Floats:
+    def scores(self, pasts: CsrMatrix, candidates: CsrMatrix, n_items: int) -> Floats:
         """Of each user's candidates, in a catalogue that may have grown."""
         return _scores(pasts, self.similar, n_items, candidates, None)
 
 
-def likenesses(pasts: Block, attributes: Block, n_features: int, candidates: Block) -> Floats:
+def likenesses(pasts: CsrMatrix, attributes: CsrMatrix, n_features: int, candidates: CsrMatrix) -> Floats:
     """The inner product of each candidate's attributes and those of the user's past."""
     return _scores(pasts, attributes, n_features, candidates, attributes)
 
@@ -110,7 +112,7 @@ def _take_best(sums: Floats, touched: Ints, room: Floats, best: Ints, best_sums:
 
 
 @kernel
-def _similar(entries: Block, wanted: Ints, pasts: Block, users: Ints, scales: Floats) -> tuple[Ints, Floats]:
+def _similar(entries: CsrMatrix, wanted: Ints, pasts: CsrMatrix, users: Ints, scales: Floats) -> tuple[Ints, Floats]:
     starts, items, back = pasts
     sums, touched, room = _scratch(len(scales))
     out, out_sums = np.zeros((len(wanted), _KEPT), np.int32), np.zeros((len(wanted), _KEPT), np.float32)
@@ -128,7 +130,7 @@ def _similar(entries: Block, wanted: Ints, pasts: Block, users: Ints, scales: Fl
 
 
 @inlined
-def _sum_up(pasts: Block, user: int, table: Block, sums: Floats, touched: Ints) -> int:
+def _sum_up(pasts: CsrMatrix, user: int, table: CsrMatrix, sums: Floats, touched: Ints) -> int:
     n = 0
     for entry in range(pasts.starts[user], pasts.starts[user + 1]):
         item, weight = pasts.columns[entry], pasts.values[entry]
@@ -138,7 +140,7 @@ def _sum_up(pasts: Block, user: int, table: Block, sums: Floats, touched: Ints) 
 
 
 @kernel
-def _top(pasts: Block, table: Block, k: int, allowed: Bools, left_out: Block) -> Ints:
+def _top(pasts: CsrMatrix, table: CsrMatrix, k: int, allowed: Bools, left_out: CsrMatrix) -> Ints:
     sums, touched, room = _scratch(len(allowed))
     out, out_sums = np.full((len(pasts.starts) - 1, k), -1, np.int32), np.empty(k, np.float32)
     for user in range(len(out)):
@@ -152,7 +154,7 @@ def _top(pasts: Block, table: Block, k: int, allowed: Bools, left_out: Block) ->
 
 
 @kernel
-def _scores(pasts: Block, table: Block, width: int, candidates: Block, through: Block | None) -> Floats:
+def _scores(pasts: CsrMatrix, table: CsrMatrix, width: int, candidates: CsrMatrix, through: CsrMatrix | None) -> Floats:
     sums, touched, _ = _scratch(width)
     out = np.zeros(len(candidates.columns), np.float32)
     for user in range(len(pasts.starts) - 1):

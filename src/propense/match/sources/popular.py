@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 
 _PERIODS = 32
 LATELY = 0.06
@@ -24,7 +24,7 @@ class Popularity:
             raise ValueError("the popularity table is malformed")
 
     @classmethod
-    def fit(cls, pasts: Pasts, n_items: int) -> "Popularity":
+    def fit(cls, pasts: UserHistories, n_items: int) -> "Popularity":
         """Count."""
         periods = np.minimum(pasts.moments * _PERIODS, _PERIODS - 1).astype(np.int64)
         counts = np.bincount(pasts.items.astype(np.int64) * _PERIODS + periods, minlength=n_items * _PERIODS)

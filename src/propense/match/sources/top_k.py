@@ -7,7 +7,7 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import inlined, kernel
 from propense.core.simd import Lanes, lanes, largest, load, total
-from propense.core.sparse import Block
+from propense.core.sparse import CsrMatrix
 
 _USERS, _ITEMS = 256, 256
 """A block of scores fits the processor's second cache."""
@@ -17,7 +17,7 @@ _SLACK = 1.0001
 
 
 @dataclass(frozen=True)
-class Shelf:
+class TopKIndex:
     """The vectors of the items that may be listed, the longest first."""
 
     vectors: Floats
@@ -27,7 +27,7 @@ class Shelf:
     """Where each item of the catalogue stands, or -1."""
 
     @classmethod
-    def of(cls, vectors: Floats, allowed: Bools) -> "Shelf":
+    def of(cls, vectors: Floats, allowed: Bools) -> "TopKIndex":
         """From ``(n_items, width)``."""
         items = np.flatnonzero(allowed).astype(np.int32)
         lengths = np.linalg.norm(vectors[items], axis=1)
@@ -36,7 +36,7 @@ class Shelf:
         places[items[order]], padded[: len(items)] = np.arange(len(items)), vectors[items[order]]
         return cls(padded, lengths[order].astype(np.float32), items[order], places)
 
-    def top(self, users: Floats, k: int, left_out: Block) -> Ints:
+    def top(self, users: Floats, k: int, left_out: CsrMatrix) -> Ints:
         """Each user's `k` best items but for those `left_out`, in no order. Spare places hold -1."""
         best = np.full((len(users), k), -1, np.int32)
         places = self.places[left_out.columns]
@@ -46,13 +46,13 @@ class Shelf:
         return np.append(self.items, np.int32(-1))[best]
 
 
-def products(users: Floats, items: Floats, candidates: Block) -> Floats:
+def products(users: Floats, items: Floats, candidates: CsrMatrix) -> Floats:
     """The inner product of each user and each of their candidates. Unlike BLAS, it rounds alike in any batch."""
     return _products(np.ascontiguousarray(users, np.float32), items, candidates, lanes(items.shape[1]))
 
 
 @kernel
-def _products(users: Floats, items: Floats, candidates: Block, width: Lanes) -> Floats:
+def _products(users: Floats, items: Floats, candidates: CsrMatrix, width: Lanes) -> Floats:
     out = np.empty(len(candidates.columns), np.float32)
     for user in range(len(users)):
         own = load(users, user, 0, width)
@@ -76,7 +76,7 @@ def _replace_least(scores: Floats, places: Ints, row: int, score: float, place: 
 
 @kernel
 def _search(
-    users: Floats, reaches: Floats, items: Floats, lengths: Floats, left_out: Block, run: Lanes, best: Ints
+    users: Floats, reaches: Floats, items: Floats, lengths: Floats, left_out: CsrMatrix, run: Lanes, best: Ints
 ) -> None:
     """A user leaves the search once no shorter item could beat their k-th best (Teflioudi et al. 2015).
 

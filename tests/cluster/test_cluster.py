@@ -17,23 +17,23 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.clicks.distributed import HeldRows
+from propense.clicks.distributed import DistributedRows
 from propense.clicks.encoded import Encoded
-from propense.clicks.infer_schema import open_labelled
+from propense.clicks.infer_schema import infer_schema
 from propense.clicks.reading import Impressions
-from propense.clicks.schema import Asked
-from propense.cluster.executor import Cluster
-from propense.core.communicator import ALONE
+from propense.clicks.schema import ColumnSpec
+from propense.cluster.executor import DaskExecutor
+from propense.core.communicator import SINGLE_PROCESS
 from propense.core.executor import Executor
-from propense.core.hashing import lots
+from propense.core.hashing import hash_uniform
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import open_table
-from propense.io.values.parse_options import Notation
+from propense.io.values.parse_options import ParseOptions
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import NO_ROLES
-from propense.learners.mlr.objective import Objective
+from propense.learners.mlr.objective import MLRObjective
 from propense.task.executing import to_executor
-from propense.training.config import Learner
+from propense.training.config import LearnerConfig
 
 # A worker that is killed leaves its sockets to the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
@@ -150,19 +150,21 @@ def test_other_learners_take_a_sample_and_say_so(dask, ads, run):
 @pytest.mark.parametrize("workers", [2, 4, 1])
 def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss):
     executor, head = to_executor(1, dask(workers)), Head(4, cascade=True, bias=True)
-    opened = open_labelled(open_table(ads), {USERS: None, ITEMS: None}, Asked(), Notation(), executor)
+    opened = infer_schema(open_table(ads), {USERS: None, ITEMS: None}, ColumnSpec(), ParseOptions(), executor)
     schema = opened.schema
 
     def loss_and_gradient(rows, team, own):
-        encoded = Encoded.fit(rows, schema, Learner(), ("mlr",), ((0, 1),), team)
-        keys = np.r_[-2, -1, encoded.routes.owned]
-        weights = np.column_stack([lots(keys.view(np.uint64), lane) - 0.5 for lane in range(head.width)])
-        weights[:2] *= team.member == 0
-        loss, gradient = Objective(encoded.sample, head, NO_ROLES, np.full(head.width, 0.3), own, np.float64)(weights)
-        return loss, keys[2 * bool(team.member) :], gradient[2 * bool(team.member) :]
+        encoded = Encoded.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), team)
+        keys = np.r_[-2, -1, encoded.router.owned]
+        weights = np.column_stack([hash_uniform(keys.view(np.uint64), lane) - 0.5 for lane in range(head.width)])
+        weights[:2] *= team.rank == 0
+        loss, gradient = MLRObjective(encoded.dataset, head, NO_ROLES, np.full(head.width, 0.3), own, np.float64)(
+            weights
+        )
+        return loss, keys[2 * bool(team.rank) :], gradient[2 * bool(team.member) :]
 
-    loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), ALONE, Executor(1))
-    shares = executor.together(loss_and_gradient, HeldRows(opened.reader, executor).shares(workers), None)
+    loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), SINGLE_PROCESS, Executor(1))
+    shares = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shares(workers), None)
     losses, their_keys, their_gradients = zip(*shares, strict=True)
     assert max(map(len, their_keys)) < 1.25 * len(keys) / workers
     assert losses == pytest.approx([loss] * workers, rel=1e-9)
@@ -267,6 +269,6 @@ def test_a_restarted_job_goes_on(dask, ads, run):
 
 def test_members_can_share_a_worker(dask, ads, local_loss, impressions, monkeypatch):
     """As they do when a lost worker is not replaced."""
-    monkeypatch.setattr(Cluster, "workers", 2)
+    monkeypatch.setattr(DaskExecutor, "workers", 2)
     model = propense.train_clicks(ads, cluster=dask(1), **MLR)
     assert model.evaluate(impressions.late).log_loss.value == pytest.approx(local_loss, rel=1e-3)

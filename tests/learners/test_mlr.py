@@ -6,14 +6,14 @@ from scipy.sparse import csr_matrix
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.learners.dataset import Sample
-from propense.learners.fm.fit import FactorObjective, FactorSettings
+from propense.core.sparse import CsrMatrix
+from propense.learners.dataset import Dataset
+from propense.learners.fm.fit import FMObjective, FMSettings
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import NO_ROLES
-from propense.learners.mlr.objective import Objective
+from propense.learners.mlr.objective import MLRObjective
 from propense.models import MLRClassifier
 
 
@@ -21,8 +21,8 @@ def small_sample():
     rng = np.random.default_rng(0)
     own, side = (rng.normal(size=shape) * (rng.random(shape) < 0.6) for shape in ((40, 4), (6, 7)))
     side[:, :4] = 0
-    design = Design.linked(Block.of_dense(own), 7, [(Block.of_dense(side), rng.integers(6, size=40))])
-    return Sample(None, design, y=rng.integers(2, size=40).astype(float), weights=rng.uniform(0.5, 2, 40))
+    design = DesignMatrix.linked(CsrMatrix.of_dense(own), 7, [(CsrMatrix.of_dense(side), rng.integers(6, size=40))])
+    return Dataset(None, design, y=rng.integers(2, size=40).astype(float), weights=rng.uniform(0.5, 2, 40))
 
 
 def assert_gradient_matches(objective, shape):
@@ -36,17 +36,17 @@ def assert_gradient_matches(objective, shape):
     "head", [Head(3, False, False), Head(3, True, True), Head(0, True, False), Head(0, True, True)]
 )
 def test_gradients_match_finite_differences(head):
-    objective = Objective(small_sample(), head, NO_ROLES, np.full(head.width, 0.3), Executor(1), np.float64)
+    objective = MLRObjective(small_sample(), head, NO_ROLES, np.full(head.width, 0.3), Executor(1), np.float64)
     assert_gradient_matches(objective, (9, head.width))
 
 
 def test_fm_gradients_match_finite_differences():
-    assert_gradient_matches(FactorObjective(small_sample(), FactorSettings(3), Executor(1)), (8, 4))
+    assert_gradient_matches(FMObjective(small_sample(), FMSettings(3), Executor(1)), (8, 4))
 
 
 def test_float32_agrees_with_float64():
     weights = np.random.default_rng(1).normal(0, 3, (9, 26))
-    objective = Objective(small_sample(), Head(12, True, True), NO_ROLES, np.zeros(26), Executor(1))
+    objective = MLRObjective(small_sample(), Head(12, True, True), NO_ROLES, np.zeros(26), Executor(1))
     (loss, gradient), (narrow_loss, narrow_gradient) = objective(weights), objective(weights.astype(np.float32))
     assert narrow_loss == pytest.approx(loss, rel=1e-5)
     assert narrow_gradient == pytest.approx(gradient, rel=1e-3, abs=1e-3)
@@ -180,12 +180,12 @@ def test_regions_that_collapse_are_counted():
 
 def test_a_backward_pass_does_not_depend_on_its_stretches_of_rows(monkeypatch):
     rng = np.random.default_rng(0)
-    own, users = (Block.of_fields(rng.integers(20, size=(rows, 3))) for rows in (500, 9))
+    own, users = (CsrMatrix.of_fields(rng.integers(20, size=(rows, 3))) for rows in (500, 9))
     own, users = (block._replace(values=rng.random(len(block.columns), np.float32)) for block in (own, users))
     links, by_row = rng.integers(9, size=500), rng.random((500, 5), np.float32)
-    whole = Design.linked(own, 20, [(users, links)]).backward(by_row, Executor(1))
+    whole = DesignMatrix.linked(own, 20, [(users, links)]).backward(by_row, Executor(1))
     monkeypatch.setattr("propense.core.design_matrix._STRETCH_ROWS", 64)
-    design = Design.linked(own, 20, [(users, links)])
+    design = DesignMatrix.linked(own, 20, [(users, links)])
     np.testing.assert_array_equal(design.backward(by_row, Executor(1)), whole)
     starts, columns, values = design.joined()
     np.testing.assert_allclose(whole, csr_matrix((values, columns, starts)).T @ by_row, rtol=1e-5)

@@ -13,9 +13,9 @@ import pytest
 
 import propense
 from propense.core.hashing import stable_hash
-from propense.io.shards import pieces_of
+from propense.io.shards import split_table
 from propense.io.sources import open_table
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.lightgbm_trees import grow_trees
 
 PROBE = """
@@ -60,7 +60,7 @@ def test_equal_text_has_equal_views_however_polars_made_it():
 
 def test_the_pieces_of_a_query_without_an_order_hold_each_row_once():
     table = open_table(pl.LazyFrame({"row": np.arange(600_000)}).unique())
-    rows = pl.concat(batch.frame for piece in pieces_of(table) for batch in piece.batches(["row"]))
+    rows = pl.concat(batch.frame for piece in split_table(table) for batch in piece.batches(["row"]))
     assert rows["row"].n_unique() == rows.height == 600_000
 
 
@@ -70,7 +70,7 @@ def test_lightgbms_dump_ends_at_the_best_iteration_and_predicts_alike(monkeypatc
 
     def rows():
         x = rng.integers(-2, 3, (4, 2000)).astype(np.float32)
-        return Sample(x, y=(x[0] + rng.normal(size=2000) > 0) * 1.0, weights=np.ones(2000)), np.zeros(2000)
+        return Dataset(x, y=(x[0] + rng.normal(size=2000) > 0) * 1.0, weights=np.ones(2000)), np.zeros(2000)
 
     valid = rows()
     trees = grow_trees(rows(), valid, 500, {}, 0, 1)

@@ -8,19 +8,21 @@ import propense
 from propense import InputError
 from propense.core.executor import Executor
 from propense.encoding.crosses import choose_crosses
-from propense.encoding.encoder import Counted, Encoder
+from propense.encoding.encoder import Encoder, LabelFolds
 from propense.encoding.fields import Field
-from propense.encoding.raw import Raw, to_cells
+from propense.encoding.raw import RawFeatures, to_cells
 from propense.encoding.target_encoding import FOLDS
 from propense.io.sources import open_table
 
 
 def raw_of(table, *fields):
-    return Raw(to_cells(table, fields, table.get_column, table.get_column), (), np.empty((table.height, 0), int))
+    return RawFeatures(
+        to_cells(table, fields, table.get_column, table.get_column), (), np.empty((table.height, 0), int)
+    )
 
 
 def fingerprints(values):
-    return raw_of(pl.DataFrame({"a": values}), Field("a", "id")).own.ids[:, 0].tolist()
+    return raw_of(pl.DataFrame({"a": values}), Field("a", "id")).main.ids[:, 0].tolist()
 
 
 @pytest.mark.parametrize("digits", [1, 5, 6, 7, 9, 10, 11, 12, 13, 15])
@@ -38,7 +40,7 @@ def test_different_ids_have_different_fingerprints():
 
 def test_lists_in_any_form_give_the_same_items():
     def block(values, kind):
-        return [part.tolist() for part in raw_of(pl.DataFrame({"a": values}), Field("a", kind)).own.lists[0]]
+        return [part.tolist() for part in raw_of(pl.DataFrame({"a": values}), Field("a", kind)).main.lists[0]]
 
     assert block(["1|2", None, "", "3"], "list") == block([[1, 2], None, [], [3]], "list")
     starts, items, sizes = block(["a:3 | b:1", "a", "a:0"], "counts")
@@ -56,7 +58,7 @@ def test_no_input_of_a_row_depends_on_its_own_label(row):
     raw, y, folds = raw_of(table, *fields), rng.integers(2, size=400).astype(float), rng.integers(FOLDS, size=400)
 
     def inputs(labels):
-        counted = Counted(labels, folds, np.arange(400))
+        counted = LabelFolds(labels, folds, np.arange(400))
         encoder = Encoder.fit(fields, raw, counted, ((0, 1),), sparse_feedback=True)
         both = encoder.encode(raw, dense=True, sparse=True, counted=counted)
         return np.vstack([both.x, both.design.dense(np.arange(encoder.n_features))])

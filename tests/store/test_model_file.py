@@ -12,7 +12,7 @@ import propense
 from propense import InputError
 from propense.store import codec, modelfile
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture

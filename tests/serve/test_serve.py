@@ -81,7 +81,7 @@ def answer(server, path="/score", **body):
 
 def test_the_manuals_requests_are_answered(server, click_model):
     server.swap(click_model)
-    manual = (Path(__file__).parents[1] / "docs" / "serving.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "serving.md").read_text(encoding="utf-8")
     requests = re.findall(r"curl localhost:8000(\S+) -d '(.*?)'", manual, re.DOTALL)
     assert [answer(server, path, **json.loads(body)).height for path, body in requests] == [1, 1]
 

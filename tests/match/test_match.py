@@ -11,16 +11,16 @@ from sklearn.metrics import ndcg_score
 
 import propense
 from propense import InputError
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block, side_by_side
-from propense.learners.dataset import Inputs
+from propense.core.sparse import CsrMatrix, side_by_side
+from propense.learners.dataset import ModelInputs
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import log_odds
-from propense.match.histories import Pasts
+from propense.match.histories import UserHistories
 from propense.match.sources.mlr import Matcher, expert_rows, gate_rows
 from propense.match.sources.neighbours import Neighbours
-from propense.match.sources.top_k import Shelf
+from propense.match.sources.top_k import TopKIndex
 from propense.metrics.lists import recalls_and_ndcgs
 
 CUT = dt.date(2026, 8, 15)
@@ -47,7 +47,7 @@ def recall(lists, later):
 def random_pasts(rng, n_users=40, n_items=30):
     user = np.sort(rng.integers(n_users, size=400)).astype(np.int32)
     item = rng.integers(n_items, size=400).astype(np.int32)
-    return Pasts.of(user, item, np.arange(400) // 3, n_users, np.arange(134))
+    return UserHistories.of(user, item, np.arange(400) // 3, n_users, np.arange(134))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -57,7 +57,7 @@ def test_top_k_equals_brute_force(seed):
     users = rng.normal(size=(n_users, width)).astype("f")
     items = (rng.normal(size=(n_items, width)) * rng.lognormal(0, seed % 3, (n_items, 1))).astype("f")
     allowed, seen = rng.random(n_items) < 0.9, rng.integers(n_items, size=(n_users, 7))
-    found = Shelf.of(items, allowed).top(users, k, Block.of_fields(seen))
+    found = TopKIndex.of(items, allowed).top(users, k, CsrMatrix.of_fields(seen))
 
     scores = np.where(allowed, users.astype(float) @ items.T, -np.inf)
     np.put_along_axis(scores, seen, -np.inf, axis=1)
@@ -70,14 +70,16 @@ def test_top_k_equals_brute_force(seed):
 def test_the_matcher_is_mlr_under_the_structure_prior():
     rng = np.random.default_rng(0)
     pasts, matcher = random_pasts(rng), Matcher(*rng.normal(size=(2, 36, 4)).astype("f"), 30)
-    users, items = (Block.of_dense(rng.integers(2, size=(size, 5)).astype("f")) for size in (40, 30))
+    users, items = (CsrMatrix.of_dense(rng.integers(2, size=(size, 5)).astype("f")) for size in (40, 30))
     is_known = np.arange(30) > 3
     chances = matcher.user_vectors(pasts, users) @ matcher.item_vectors(items, is_known).T
 
     user, item = np.divmod(np.arange(1200), 30)
     rows = side_by_side([gate_rows(pasts, users, 30).take(user), expert_rows(items, is_known, 30).take(item).moved(36)])
     table = np.block([[matcher.gates, np.zeros((36, 4), "f")], [np.zeros((36, 4), "f"), matcher.experts]])
-    z = log_odds(Inputs(sparse=Design(rows, 72)), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1))
+    z = log_odds(
+        ModelInputs(sparse=DesignMatrix(rows, 72)), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1)
+    )
     np.testing.assert_allclose(chances.ravel(), 1 / (1 + np.exp(-z)), rtol=1e-5)
 
 
@@ -90,7 +92,7 @@ def test_neighbours_equal_their_formula():
     rows = pasts.weighted(4.0)
     expected = pasts.matrix(rows.values, 30) @ (pairs * sizes[:, None] ** -0.8 * sizes**-0.5)
 
-    model, everything = Neighbours.fit(pasts, 30, Executor(2)), Block.of_fields(np.tile(np.arange(30), (40, 1)))
+    model, everything = Neighbours.fit(pasts, 30, Executor(2)), CsrMatrix.of_fields(np.tile(np.arange(30), (40, 1)))
     np.testing.assert_allclose(model.scores(rows, everything, 30).reshape(40, 30), expected, rtol=1e-5)
     expected[pasts.users, pasts.items] = 0
     found = model.top(rows, 5, np.ones(30, bool), rows)

@@ -88,7 +88,7 @@ def test_the_model_is_that_without_the_leak_unless_it_is_trusted(shop, caplog, t
     plain = propense.train_activity(log, **options, **QUICK)
     assert_frame_equal(model.score(log, users=users, as_of=day(LAST)), plain.score(log, as_of=day(LAST)))
     model.save(tmp_path / "model")
-    assert "total visits" in propense.load(tmp_path / "model").fitted.vocabulary.left_out["orders"]
+    assert "total visits" in propense.load(tmp_path / "model").fitted.feature_spec.left_out["orders"]
 
     assert "user:orders" in propense.train_activity(log, users=users, trust="Orders", **options, **QUICK).features
     assert columns_used(log, users, trust="orders") == {"orders"}

@@ -280,7 +280,7 @@ def test_a_click_model_learns_each_day_once(impressions, name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "saved", sorted(Path(__file__).parent.glob("fixtures/format-*/daily")), ids=lambda path: path.parent.name
+    "saved", sorted(Path(__file__).parents[1].glob("fixtures/format-*/daily")), ids=lambda path: path.parent.name
 )
 def test_folders_of_every_format_go_on(saved, tmp_path):
     folder, log = Path(shutil.copytree(saved, tmp_path / "daily")), saved.with_name("events.csv")

@@ -4,7 +4,7 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.core.hashing import lots, stable_hash
+from propense.core.hashing import hash_uniform, stable_hash
 from propense.io.values.ids import IdCodes
 
 SIX = ["007", "7", "16777216", "16777217", "9007199254740993", "NA"]
@@ -69,7 +69,7 @@ def test_the_hash_never_changes():
 
 def test_lots_are_uniform_and_unrelated_between_seeds():
     hashes = stable_hash(pl.Series(range(100_000)).cast(pl.String))
-    one, other = lots(hashes, 0), lots(hashes, 1)
+    one, other = hash_uniform(hashes, 0), hash_uniform(hashes, 1)
     cells = np.histogram2d(one, other, 5, [(0, 1), (0, 1)])[0]
     assert np.abs(cells - 4000).max() < 4 * np.sqrt(4000)
 

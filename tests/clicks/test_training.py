@@ -160,7 +160,7 @@ def test_what_cannot_be_resumed_says_so(impressions, model, tmp_path):
 
 def test_zeros_are_pruned_from_the_file(impressions):
     dense, sparse = (propense.train_clicks(impressions.early, model="mlr", set=ONLINE | {"l21": l21}) for l21 in (0, 3))
-    assert size_of(sparse.without_state().fitted.predictor) < size_of(dense.without_state().fitted.predictor) / 2
+    assert size_of(sparse.without_state().fitted.ensemble) < size_of(dense.without_state().fitted.ensemble) / 2
 
 
 @pytest.mark.parametrize("settings", [{"model": "auto"}, {"model": "mlr"}, {"model": "mlr", "set": ONLINE}], ids=str)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from test_daily import DAY, LAST, QUICK, ago, assert_grades_are_right, contents
+from daily_run.test_daily import DAY, LAST, QUICK, ago, assert_grades_are_right, contents
 
 import propense
 from propense import InputError
@@ -182,7 +182,7 @@ def test_an_output_inside_the_folder_goes_with_it(log, folder, tmp_path):
 
 
 def test_a_folder_of_format_1_asks_once_whose_output_it_is(tmp_path):
-    saved, out = Path(__file__).parent / "fixtures" / "format-1", tmp_path / "latest.csv"
+    saved, out = Path(__file__).parents[1] / "fixtures" / "format-1", tmp_path / "latest.csv"
     folder = shutil.copytree(saved / "daily", tmp_path / "daily")
     journal = json.loads((folder / "daily.json").read_text())
     journal["options"]["out"] = str(out)

@@ -29,7 +29,7 @@ from propense.io.sampling import sample_rows
 from propense.io.sources import open_table
 from propense.io.values.ids import check_ids, id_text
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 LOG = pl.DataFrame(
     {"user_id": [str(1000 + n) for n in range(60)], "date": [f"2026-08-{n % 28 + 1:02}" for n in range(60)]}
 )

@@ -8,10 +8,10 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.activity.events.reading import read_log
 from propense.core.executor import Executor
-from propense.match.interactions import Columns, read_interactions
+from propense.match.interactions import InteractionColumns, read_interactions
 
 USER, TIME, AMOUNT = pl.col("user_id"), pl.col("timestamp"), pl.col("amount")
 
@@ -31,7 +31,7 @@ def orders():
 
 
 def read(source, **layout):
-    return read_log(source, Layout().changed(layout), None, Executor(1))
+    return read_log(source, EventColumns().changed(layout), None, Executor(1))
 
 
 def snapshots(source, **options):
@@ -63,7 +63,7 @@ def test_the_values_decide_between_names(orders, names, extra, tmp_path):
     table = orders.with_columns(**extra).rename(dict(zip(orders.columns, names, strict=True)))
     table.write_csv(tmp_path / "log.csv")
     for source in table, tmp_path / "log.csv":
-        assert read(source).layout.columns == dict(zip(("user", "time", "amount"), names, strict=True))
+        assert read(source).columns.columns == dict(zip(("user", "time", "amount"), names, strict=True))
 
 
 def test_a_running_total_is_no_amount_and_the_account_says_so(orders):
@@ -79,12 +79,12 @@ def test_a_running_total_is_no_amount_and_the_account_says_so(orders):
     ids=["one price", "rising prices", "an upgrade", "a price a user", "inflation"],
 )
 def test_prices_that_never_fall_are_amounts(orders, amount):
-    assert read(orders.with_columns(amount=amount)).layout.amount == "amount"
+    assert read(orders.with_columns(amount=amount)).columns.amount == "amount"
 
 
 def test_the_lines_of_an_order_are_no_running_total(orders):
     lines = pl.concat([orders.with_columns(AMOUNT * share) for share in range(1, 12)]).sort("timestamp", "amount")
-    assert read(lines).layout.amount == "amount"
+    assert read(lines).columns.amount == "amount"
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_the_account_covers_every_file_row_and_column(orders, tmp_path):
     table.head(500).write_csv(tmp_path / "a.csv")
     table.tail(400).write_parquet(tmp_path / "b.parquet")
     account = read_log(
-        tmp_path, Layout(), (np.datetime64("2026-05-01") - np.datetime64(0, "D")).item().days, Executor(1)
+        tmp_path, EventColumns(), (np.datetime64("2026-05-01") - np.datetime64(0, "D")).item().days, Executor(1)
     ).account
     late = orders.filter(TIME.dt.date() > pl.date(2026, 5, 1)).height
     assert account.files == ("a.csv", "b.parquet")
@@ -253,7 +253,7 @@ def test_a_match_log_finds_its_columns_by_words_and_values():
     log = propense.simulate_interactions(users=100, items=50).rename(
         {"user_id": "userID", "item_id": "artistID", "timestamp": "played"}
     )
-    columns = read_interactions(log, Columns(), None).columns
+    columns = read_interactions(log, InteractionColumns(), None).columns
     assert columns.needed == {"user": "userID", "item": "artistID", "time": "played"}
 
 
@@ -295,7 +295,7 @@ def test_a_dislike_is_no_interest_and_is_never_offered(tastes, column, like, dis
 
 def test_counts_of_plays_under_the_name_rating_are_no_dislikes(tastes):
     plays = np.random.default_rng(0).geometric(0.5, tastes.height)
-    assert len(read_interactions(tastes.with_columns(rating=plays), Columns(), None)) == tastes.height
+    assert len(read_interactions(tastes.with_columns(rating=plays), InteractionColumns(), None)) == tastes.height
 
 
 @pytest.mark.parametrize(
@@ -309,7 +309,7 @@ def test_counts_of_plays_under_the_name_rating_are_no_dislikes(tastes):
     ],
 )
 def test_a_word_of_money_does_not_make_an_amount(orders, extra, amount):
-    assert read(orders.with_columns(**extra).drop(AMOUNT)).layout.amount == amount
+    assert read(orders.with_columns(**extra).drop(AMOUNT)).columns.amount == amount
 
 
 def test_an_orders_total_on_each_line_is_counted_once(orders):
@@ -319,7 +319,7 @@ def test_an_orders_total_on_each_line_is_counted_once(orders):
     with pytest.raises(InputError, match=r"each of its lines.*--amount ''"):
         read(lines.drop("price"))
     assert read(lines.drop("price"), amount="").n_events == lines.height
-    assert read(pl.concat([orders.with_columns(sku=row_number())] * 2)).layout.amount == "amount"
+    assert read(pl.concat([orders.with_columns(sku=row_number())] * 2)).columns.amount == "amount"
 
 
 def test_one_id_for_all_guests_asks(orders):
@@ -331,7 +331,7 @@ def test_one_id_for_all_guests_asks(orders):
 
 def test_an_id_in_one_word_replaces_an_empty_user_column(orders):
     table = orders.with_columns(domain_userid=USER, user_id=pl.lit(None, pl.String))
-    assert read(table).layout.user == "domain_userid"
+    assert read(table).columns.user == "domain_userid"
 
 
 def test_the_day_of_signing_up_is_not_the_time(orders):
@@ -376,12 +376,12 @@ def test_passive_actions_are_found_by_their_values(orders, column, active, passi
 def test_the_users_rating_is_told_from_the_items_and_from_none(tastes):
     rating = pl.when("is_liked").then(6 + row_number() % 5).when(pl.col("item_id") < 100).then(-1).otherwise(1)
     log = tastes.with_columns(rating.alias("Book-Rating"), stars=1 + pl.col("item_id") % 5)
-    assert len(read_interactions(log, Columns(), None)) == 120 * 9
+    assert len(read_interactions(log, InteractionColumns(), None)) == 120 * 9
 
 
 def test_a_table_without_a_header_asks_for_all_its_columns_at_once(tastes, tmp_path):
     path = tmp_path / "ratings.csv"
     tastes.with_columns(is_liked=1 + 4 * pl.col("is_liked")).write_csv(path, include_header=False)
     with pytest.raises(InputError, match=r"no header.*'3: 5'.*--user.*--item.*--rating"):
-        read_interactions(path, Columns(), None)
-    assert len(read_interactions(path, Columns(user="1", item="2", rating="3"), None)) == 120 * 8
+        read_interactions(path, InteractionColumns(), None)
+    assert len(read_interactions(path, InteractionColumns(user="1", item="2", rating="3"), None)) == 120 * 8

@@ -21,7 +21,7 @@ from propense.io.values.numbers import NumberColumn
 
 QUICK = {"model": "lr", "set": {"crosses": 0, "l2": 1}}
 ONLINE = {"model": "lr", "set": {"solver": "online", "hash_bits": 12}}
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 ROWS = 3000
 ROW = pl.int_range(pl.len())
 

@@ -11,9 +11,9 @@ from sklearn.tree import DecisionTreeClassifier
 from propense.core.executor import Executor
 from propense.metrics.curves import calibration_table, cost_table, threshold_table
 from propense.metrics.differences import difference_of_means, difference_of_rates
-from propense.metrics.evaluation import grade, grade_values
+from propense.metrics.evaluation import evaluate_probabilities, evaluate_values
 from propense.metrics.losses import logit, sigmoid
-from propense.metrics.scorecard import Decision, Outcomes, Scorecard
+from propense.metrics.scorecard import DecisionThreshold, Outcomes, Scorecard
 from propense.metrics.separation import best_splits, gini, psi
 
 rng = np.random.default_rng(0)
@@ -26,13 +26,15 @@ ONE_THREAD = Executor(1)
 
 def graded(y, z, groups=None, rule=None):
     groups = np.arange(len(y)) if groups is None else groups
-    return grade(Outcomes(np.array(y, float), groups, groups, 0.4), z, z if rule is None else rule, 0, Executor(2))
+    return evaluate_probabilities(
+        Outcomes(np.array(y, float), groups, groups, 0.4), z, z if rule is None else rule, 0, Executor(2)
+    )
 
 
 @pytest.mark.parametrize("weights", [np.ones(2000), rng.random(2000), rng.integers(3, size=2000) * 1.0])
 def test_measures_equal_scikit_learns_with_ties_and_weights(weights):
     ours, called, w = (
-        Scorecard(Y, Z, ROWS, 0.4, Decision(0.3, 2)).measure(weights),
+        Scorecard(Y, Z, ROWS, 0.4, DecisionThreshold(0.3, 2)).measure(weights),
         P >= 0.3,
         {"sample_weight": weights},
     )
@@ -54,7 +56,7 @@ def test_measures_equal_scikit_learns_with_ties_and_weights(weights):
 
 def test_a_weight_is_a_repeated_row_in_the_measures_that_scikit_learn_lacks():
     times = np.random.default_rng(1).integers(4, size=2000)
-    weighted = Scorecard(Y, Z, ROWS, 0.4, Decision()).measure(times * 1.0)
+    weighted = Scorecard(Y, Z, ROWS, 0.4, DecisionThreshold()).measure(times * 1.0)
     repeated = graded(np.repeat(Y, times), np.repeat(Z, times))
     assert (weighted["break_even"], weighted["lift"]) == pytest.approx((repeated.break_even.value, repeated.lift.value))
 
@@ -101,7 +103,7 @@ def test_what_one_class_leaves_undefined_is_none():
 
 
 def test_errors_of_numbers():
-    grades = grade_values(Z, ROWS // 3, P, Y, 0, ONE_THREAD)
+    grades = evaluate_values(Z, ROWS // 3, P, Y, 0, ONE_THREAD)
     assert grades.mse.value == pytest.approx(metrics.mean_squared_error(Z, P))
     assert grades.rule_mae.value == pytest.approx(metrics.mean_absolute_error(Z, Y))
 

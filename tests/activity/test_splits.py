@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from logs import steady_log
 
-from propense.activity.events.columns import Layout
+from propense.activity.events.columns import EventColumns
 from propense.activity.events.reading import read_log
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import Question
-from propense.activity.sampling import draw, take_census
-from propense.activity.splits import Part, time_splits
+from propense.activity.features.target import TargetSpec
+from propense.activity.sampling import count_labels, draw
+from propense.activity.splits import SplitPart, time_splits
 from propense.core.executor import Executor
 from propense.learners.dataset import sampling_rates
 
@@ -35,17 +35,17 @@ def test_rates_are_capped_and_draw_what_was_asked():
 
 def test_weights_undo_the_sampling_of_labels():
     executor = Executor(1)
-    log = read_log(steady_log(0, 20_000, 60, 0.01)[0], Layout(), None, executor)
-    snapshots, part = Snapshots(log, Question()), Part(log.first_day, log.last_day - 7)
-    census = take_census(snapshots, part.first_day, part.last_day, executor)
+    log = read_log(steady_log(0, 20_000, 60, 0.01)[0], EventColumns(), None, executor)
+    snapshots, part = Snapshots(log, TargetSpec()), SplitPart(log.first_day, log.last_day - 7)
+    census = count_labels(snapshots, part.first_day, part.last_day, executor)
     learning, judging = draw(
-        snapshots, [census.for_learning(part, 30_000), census.for_judging(part, 30_000)], 0, executor
+        snapshots, [census.training_plan(part, 30_000), census.evaluation_plan(part, 30_000)], 0, executor
     )
     rate = census.rows[:, 1].sum() / census.rows.sum()
 
     assert census.rows.sum() == 20_000 * 53
-    assert [len(learning.sample), len(judging.sample)] == pytest.approx([30_000, 30_000], rel=0.02)
-    assert learning.sample.y.mean() > 2.5 * rate
-    assert np.average(learning.sample.y, weights=learning.sample.weights) == pytest.approx(rate, rel=0.04)
-    assert judging.sample.y.mean() == pytest.approx(rate, rel=0.06)
-    assert np.ptp(judging.sample.weights) == 0
+    assert [len(learning.dataset), len(judging.dataset)] == pytest.approx([30_000, 30_000], rel=0.02)
+    assert learning.dataset.y.mean() > 2.5 * rate
+    assert np.average(learning.dataset.y, weights=learning.dataset.weights) == pytest.approx(rate, rel=0.04)
+    assert judging.dataset.y.mean() == pytest.approx(rate, rel=0.06)
+    assert np.ptp(judging.dataset.weights) == 0

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from propense.core.design_matrix import Design
+from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import Block
-from propense.learners.attributions import Topics, contributions
-from propense.learners.dataset import Inputs, Sample
+from propense.core.sparse import CsrMatrix
+from propense.learners.attributions import FeatureGroups, attributions
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.forest import grow_forest, grow_tree
-from propense.learners.mlp import fit_network
+from propense.learners.mlp import fit_mlp
 from propense.learners.scaling import Scaler
 from propense.metrics.losses import sigmoid
-from propense.training.config import Learner
-from propense.training.context import Context
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
 from propense.training.ensemble_fit import fit
 
-ONE_THREAD, EACH = Executor(1), Topics(4, np.arange(4), np.arange(4))
+ONE_THREAD, EACH = Executor(1), FeatureGroups(4, np.arange(4), np.arange(4))
 
 
 def sample(seed, rows=6000):
@@ -26,11 +26,11 @@ def sample(seed, rows=6000):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(4, rows)).astype(np.float32)
     y = (rng.random(rows) < sigmoid(1.5 * x[0] + 2 * x[1] * x[2])).astype(float)
-    return Sample(x, Design(Block.of_dense(x.T), 4), y=y, weights=np.ones(rows))
+    return Dataset(x, DesignMatrix(CsrMatrix.of_dense(x.T), 4), y=y, weights=np.ones(rows))
 
 
 def member_of(recipe):
-    return fit(Context(Learner(), ONE_THREAD), [recipe], sample(0), sample(1)).predictor.members[0]
+    return fit(FitContext(LearnerConfig(), ONE_THREAD), [recipe], sample(0), sample(1)).ensemble.members[0]
 
 
 def test_path_contributions_follow_each_row_down_each_tree():
@@ -43,7 +43,7 @@ def test_path_contributions_follow_each_row_down_each_tree():
                 child = trees.children[node, int(values[trees.features[node]] > trees.thresholds[node])]
                 expected[row, trees.features[node]] += trees.values[child] - trees.values[node]
                 node = child  # noqa: PLW2901
-    assert contributions(member, Inputs(x), EACH).values == pytest.approx(expected)
+    assert attributions(member, ModelInputs(x), EACH).values == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("recipe", "tolerance"), [("lr", 1e-3), ("fm", 1e-3), ("mlr", 0.03), ("mlp", 0.25)])
@@ -54,23 +54,23 @@ def test_integrated_gradients_equal_a_fine_numerical_integral(recipe, tolerance)
 
     def z(x):
         x = x.astype(np.float32)
-        return member.log_odds(Inputs(x, Design(Block.of_dense(x.T), 4)), ONE_THREAD)
+        return member.decision_function(ModelInputs(x, DesignMatrix(CsrMatrix.of_dense(x.T), 4)), ONE_THREAD)
 
     expected, step = np.zeros((20, 4)), (rows.x - start) / 100
     for at in range(100):
         for feature in range(4):
             middle, half = start + (at + 0.5) * step, step * (np.arange(4) == feature)[:, None] / 2
             expected[:, feature] += z(middle + half) - z(middle - half)
-    assert contributions(member, rows, EACH).values == pytest.approx(expected, abs=tolerance)
+    assert attributions(member, rows, EACH).values == pytest.approx(expected, abs=tolerance)
 
 
 @pytest.mark.parametrize("recipe", ["linear and trees", "tree", "forest", "mlp", "lr", "fm", "gbdt-lr", "mlr"])
 def test_they_add_up_pass_over_noise_and_group_by_topic(recipe):
     member, rows = member_of(recipe), sample(2, 500)
-    base, values = contributions(member, rows, EACH)
-    assert base + values.sum(axis=1) == pytest.approx(member.log_odds(rows, ONE_THREAD), abs=1e-4)
+    base, values = attributions(member, rows, EACH)
+    assert base + values.sum(axis=1) == pytest.approx(member.decision_function(rows, ONE_THREAD), abs=1e-4)
     assert values[:, 3].std() < 0.25 * values[:, 0].std()
-    paired = contributions(member, rows, Topics(2, np.array([0, 1, 1, 0]), np.array([0, 1, 1, 0]))).values
+    paired = attributions(member, rows, FeatureGroups(2, np.array([0, 1, 1, 0]), np.array([0, 1, 1, 0]))).values
     assert paired[:, 1] == pytest.approx(values[:, 1] + values[:, 2], abs=0.15)
 
 
@@ -89,17 +89,17 @@ def test_a_forest_gives_true_rates_even_with_nothing_to_split_on():
     rare = replace(rows, y=rows.y * (np.arange(6000) % 5 == 0))
     for own in rare, replace(rare, dense=0 * rare.x):
         forest = grow_forest(own, 30, {}, 0, 1)
-        assert sigmoid(forest.log_odds(own, ONE_THREAD)).mean() == pytest.approx(rare.y.mean(), abs=0.005)
+        assert sigmoid(forest.decision_function(own, ONE_THREAD)).mean() == pytest.approx(rare.y.mean(), abs=0.005)
         assert forest.base_rate == pytest.approx(rare.y.mean(), abs=0.005)
 
 
 def test_an_mlp_on_ten_features_has_897_parameters_and_is_plain_matrix_algebra():
     rows = sample(0, 500)
     rows = replace(rows, dense=np.tile(rows.x, (3, 1))[:10])
-    network, _ = fit_network(rows, (32, 16), 0.1, 5, 0, None)
+    network, _ = fit_mlp(rows, (32, 16), 0.1, 5, 0, None)
     assert network.n_parameters == 897
     units = Scaler.fit(rows.x).standardised(rows.x).T
     for layer in network.layers:
         z = units @ layer[:-1] + layer[-1]
         units = z.clip(0)
-    assert network.log_odds(rows, ONE_THREAD) == pytest.approx(z[:, 0], abs=1e-4)
+    assert network.decision_function(rows, ONE_THREAD) == pytest.approx(z[:, 0], abs=1e-4)

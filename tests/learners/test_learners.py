@@ -9,25 +9,25 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
 
 from propense.core.executor import Executor
-from propense.learners.dataset import Sample
+from propense.learners.dataset import Dataset
 from propense.learners.lightgbm_trees import to_arrays
 from propense.learners.linear import fit_linear
 from propense.metrics.losses import sigmoid
 from propense.training.calibration import fit_isotonic, fit_line, fit_platt, fit_shift
-from propense.training.config import Learner
-from propense.training.context import Context
+from propense.training.config import LearnerConfig
+from propense.training.context import FitContext
 from propense.training.drift import recent_shift
 from propense.training.ensemble_fit import blend, fit, refit
 
 ONE_THREAD = Executor(1)
-CONTEXT, BOTH = Context(Learner(), ONE_THREAD), "linear and trees"
+CONTEXT, BOTH = FitContext(LearnerConfig(), ONE_THREAD), "linear and trees"
 
 
 def sample(seed, truth, rows=10_000):
     rng = np.random.default_rng(seed)
     x = (rng.normal(size=(4, rows)) * [[1], [1], [50], [0]] + 3).astype(np.float32)
     y = (rng.random(rows) < sigmoid(truth(x - 3))).astype(float)
-    return Sample(x, y=y, weights=rng.uniform(0.5, 1.5, rows))
+    return Dataset(x, y=y, weights=rng.uniform(0.5, 1.5, rows))
 
 
 def slope(x):
@@ -62,8 +62,8 @@ def test_trees_predict_as_lightgbm_does():
 
 def test_trees_find_what_the_linear_model_cannot():
     train, valid, test = (sample(seed, lambda x: 3 * np.sign(x[0] * x[1])) for seed in range(3))
-    predictors = {name: fit(CONTEXT, [name], train, valid).predictor for name in (BOTH, "trees", "linear")}
-    loss = {name: test.loss(predictor.log_odds(test, ONE_THREAD)) for name, predictor in predictors.items()}
+    predictors = {name: fit(CONTEXT, [name], train, valid).ensemble for name in (BOTH, "trees", "linear")}
+    loss = {name: test.loss(predictor.decision_function(test, ONE_THREAD)) for name, predictor in predictors.items()}
     assert max(loss[BOTH], loss["trees"]) < 0.4 < 0.68 < loss["linear"]
 
 
@@ -84,10 +84,10 @@ def test_the_blend_finds_planted_shares_and_drops_what_does_not_help():
 def test_the_refit_drops_an_intercept_that_corrected_drift():
     later = sample(1, lambda x: slope(x) + 1)
     chosen = fit(CONTEXT, [BOTH], sample(0, slope), later)
-    assert chosen.predictor.calibration.intercept == pytest.approx(1, abs=0.15)
+    assert chosen.ensemble.calibration.intercept == pytest.approx(1, abs=0.15)
     refitted, z = refit(CONTEXT, chosen, later)
     assert sigmoid(z).mean() == pytest.approx(later.y.mean(), abs=0.01)
-    assert z == pytest.approx(refitted.log_odds(later, ONE_THREAD))
+    assert z == pytest.approx(refitted.decision_function(later, ONE_THREAD))
 
 
 def scored(rows, truth):
