@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import propense
+from propense.activity.report import report_content
 from propense.metrics.intervals import Estimate
-from propense.report import content
 
 HOSTILE = "<img src=//example.invalid/x onerror=alert(1)></script>{{ 7*7 }}"
 
@@ -138,7 +138,7 @@ def test_its_size_does_not_grow_with_the_data(model, tmp_path):
 )
 def test_the_verdict_follows_the_figures(model, changes, tone, words):
     training = replace(model.fitted.training, test=replace(model.fitted.training.test, **changes))
-    verdict = content.of_activity(replace(model.fitted, training=training)).verdict
+    verdict = report_content(replace(model.fitted, training=training)).verdict
     assert (verdict.tone, words in verdict.headline) == (tone, True)
 
 

@@ -12,6 +12,7 @@ from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.explain import explain
 from propense.activity.guards import check_for_grades, check_for_scores
+from propense.activity.report import report_content
 from propense.activity.score import score
 from propense.activity.state import ActivityState
 from propense.activity.summary import summarise
@@ -20,7 +21,7 @@ from propense.core.executor import Executor
 from propense.core.progress import inform
 from propense.io.sources import Source
 from propense.io.values.days import to_date
-from propense.report import content
+from propense.report.content import Content
 from propense.task.arguments import Day, optional_day, plain
 from propense.task.executing import to_executor
 from propense.task.explanation import Explanation
@@ -153,8 +154,8 @@ class ActivityModel(Model):
             raise InputError("--items does not apply to a model for activity.")
         return self._warm(ActivityLive(self.fitted, users))
 
-    def _content(self) -> content.Content:
-        return content.of_activity(self.fitted)
+    def _content(self) -> Content:
+        return report_content(self.fitted)
 
     def read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
         """A log, by the columns of training."""

@@ -8,6 +8,7 @@ import polars as pl
 
 from propense.clicks.evaluate import evaluate
 from propense.clicks.migrations import upgraded
+from propense.clicks.report import report_content
 from propense.clicks.score import Scorer
 from propense.clicks.state import ClickState
 from propense.clicks.summary import ClickEvaluation, summarise
@@ -16,7 +17,7 @@ from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
 from propense.io.table import Table
 from propense.io.values.parse_options import ParseOptions
-from propense.report import content
+from propense.report.content import Content
 from propense.task.arguments import plain
 from propense.task.executing import to_executor
 from propense.task.explanation import Explanation
@@ -101,8 +102,8 @@ class ClickModel(Model):
         members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
         return ClickModel(replace(self.fitted, ensemble=replace(predictor, members=members), has_state=False))
 
-    def _content(self) -> content.Content:
-        return content.of_clicks(self.fitted)
+    def _content(self) -> Content:
+        return report_content(self.fitted)
 
     def _scorer(
         self,

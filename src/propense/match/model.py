@@ -19,11 +19,12 @@ from propense.match.evaluate import evaluate
 from propense.match.holdout import last_time
 from propense.match.interactions import InteractionColumns, Interactions, read_interactions
 from propense.match.metrics import MatchEvaluation
+from propense.match.report import report_content
 from propense.match.reranking import reranked
 from propense.match.score import ListConfig, Recommender
 from propense.match.state import MatchState
 from propense.match.summary import described, summarise
-from propense.report import content
+from propense.report.content import Content
 from propense.store import modelfile
 from propense.task.arguments import Day, last_millisecond, plain
 from propense.task.executing import to_executor
@@ -119,8 +120,8 @@ class MatchModel(Model):
         lister = Recommender(self.fitted, users, items, self.fitted.training.last_time)
         return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
 
-    def _content(self) -> content.Content:
-        return content.of_match(self.fitted)
+    def _content(self) -> Content:
+        return report_content(self.fitted)
 
     def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
         interactions = read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)

@@ -55,9 +55,8 @@ def decode(annotation: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
             fields = _fields(annotation)
             return annotation(**{field: decode(hint, value[stored], arrays) for field, stored, hint in fields})
         if isinstance(annotation, type) and typing.Protocol in annotation.__bases__:
-            return decode(
-                {option.KIND: option for option in _implementations(annotation)}[value["kind"]], value, arrays
-            )
+            by_kind = {option.KIND: option for option in _implementations(annotation)}
+            return decode(by_kind[value["kind"]], value, arrays)
     if origin is tuple and isinstance(value, list):
         return tuple(decode(arguments[0], item, arrays) for item in value)
     if annotation is float and isinstance(value, int | float) and math.isfinite(value):

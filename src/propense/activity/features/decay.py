@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from propense.activity.features.scales import Column, Columns, Scale, named, signed_log
+from propense.activity.features.scales import Column, Columns, Scale, named
 from propense.activity.features.visits import SnapshotRows, Visits
-from propense.core.arrays import Array, Floats
+from propense.core.arrays import Array, Floats, signed_log
 from propense.core.compilation import inlined, kernel
 
 HALF_LIVES = (1, 3, 7, 14, 30, 60, 180)
