@@ -54,7 +54,13 @@ def _packed(task: str, model: Any) -> memoryview:
 
 
 def load(path: Path, kinds: Mapping[str, type]) -> Any:
-    """The model in a file, as the type that `kinds` gives for its task."""
+    """Return the model in a file, as the type that `kinds` gives for its task."""
+    state, _ = load_versioned(path, kinds)
+    return state
+
+
+def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
+    """Return the model in a file, as `load` does, and the format version in which the file was written."""
     if not path.is_file():
         raise InputError(f"{path}: no such model file.")
     with path.open("rb") as file:
@@ -75,7 +81,7 @@ def load(path: Path, kinds: Mapping[str, type]) -> Any:
             raise InputError(f"{path} is a model for {task!r}, and this takes one for {listed(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _restored({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
-        return decode(kinds[task], migrated(manifest["model"], task, version), arrays)
+        return decode(kinds[task], migrated(manifest["model"], task, version), arrays), version
     except InputError:
         raise
     except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.
