@@ -70,7 +70,8 @@ def train(
     fitted = ActivityState(
         log.columns, question, snapshots.feature_spec, everything.features, _known_actions(log, executor),
         _days_needed(log, everything), learner, forecaster, RecencyRule.fit(everything), portrait.segments,
-        portrait.mean_attributions, training, health, tables, accounts_of(snapshots),
+        portrait.mean_attributions, training, health, tables,
+        tuple(account.without_later_rows() for account in accounts_of(snapshots)),
     )  # fmt: skip
     earlier = replace(training, last_day=split.valid.last_day + question.horizon)
     return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)
