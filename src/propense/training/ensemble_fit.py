@@ -60,7 +60,7 @@ def fit(context: FitContext, names: Sequence[str], train: Dataset, valid: Datase
         return tune(name, _RECIPES[name], own, context, train, valid) if context.learner.tune else (own, [])
 
     fits, trials = zip(*_side_by_side(of_recipe, names, context), strict=True)
-    predictor, kept = blend(context, [fit.member for fit in fits], valid)
+    predictor, kept = blend(context, [fit.model for fit in fits], valid)
     return EnsembleFit(predictor, {names[at]: fits[at] for at in kept}, tuple(chain(*trials)))
 
 
