@@ -1,4 +1,4 @@
-"""What the daily run needs to know of a log's users, beside their scores."""
+"""What the daily run keeps of a day's users: a ledger of their scores, and a sample of their features for drift."""
 
 import numpy as np
 import polars as pl
@@ -11,61 +11,80 @@ from propense.activity.health import steady_features
 from propense.activity.sampling import count_labels, draw
 from propense.activity.splits import SplitPart
 from propense.core.executor import Executor
+from propense.core.progress import counted
 from propense.daily_run.guards import is_loss
-from propense.daily_run.monitoring import grades_of
+from propense.daily_run.journal import DayMetrics
+from propense.daily_run.monitoring import probability_metrics
+from propense.health.guards import BrokenExportError
 from propense.io.values.days import to_date
 from propense.io.values.ids import id_text
 
+LEDGER_COLUMNS = "user", "status", "segment", "last_seen", "value"
 _DRIFT_ROWS = 5000
-LEDGER_COLUMNS = "user", "status", "segment", "value"
-"""Ledgers of format 2 also have ``last_seen``."""
 
 
-def ledger_of(scores: pl.DataFrame) -> pl.DataFrame:
-    """What later days need of a day's scores."""
+def to_ledger(scores: pl.DataFrame) -> pl.DataFrame:
+    """Return what later days need of a day's scores. ``value`` is the probability, or the expected total."""
     value = "expected" if "expected" in scores else "probability"
     return scores.select("status", "segment", "last_seen", user=id_text(scores.to_series()), value=value)
 
 
-def expected_users(ledger: pl.DataFrame, log: EventLog) -> pl.Series:
+def _required_users(ledger: pl.DataFrame, log: EventLog) -> pl.Series:
     """Return the ledger's users whom the log must still have, though it may have rolled past the others' visits."""
-    if "last_seen" in ledger:
-        return ledger.filter(pl.col("last_seen") > to_date(log.first_day))["user"]
-    return ledger.filter(pl.col("status").is_in(["new", "active"]))["user"]
+    return ledger.filter(pl.col("last_seen") > to_date(log.first_day))["user"]
 
 
-def grade_ledger(
-    ledger: pl.DataFrame, log: EventLog, question: TargetSpec, day: int, executor: Executor
-) -> dict[str, float | None] | None:
-    """Grade by what the log says of the horizon after `day`.
+def check_users_kept(ledger: pl.DataFrame, log: EventLog, day: int, executor: Executor) -> None:
+    """Refuse a log that lacks many of the users in the ledger of `day`."""
+    present = pl.concat(executor.map(lambda histories: histories.users, log.partitions))
+    required = _required_users(ledger, log)
+    lost = required.filter(~required.is_in(present.implode()))
+    if is_loss(len(lost), len(required)):
+        raise BrokenExportError(
+            f"The log lacks {len(lost):,} of the {counted(len(required), 'user')} scored on {to_date(day)}, such as "
+            f"{lost[0]!r}. It may be cut short, or its IDs may be written differently."
+        )
 
-    A user whom the log lacks did not come back. If it has lost many, their outcomes are unknown, and there is no grade.
+
+def evaluate_ledger(
+    ledger: pl.DataFrame, log: EventLog, target_spec: TargetSpec, day: int, executor: Executor
+) -> DayMetrics | None:
+    """Measure the scores of `day` against what the log says of the horizon after it.
+
+    A user whom the log lacks did not come back. If it has lost many, their outcomes are unknown, and None is returned.
     """
-    snapshots = Snapshots(log, question)
+    snapshots = Snapshots(log, target_spec)
 
-    def outcomes(histories: Histories) -> pl.DataFrame:
+    def outcomes_of(histories: Histories) -> pl.DataFrame:
         partition = snapshots.of(histories)
-        rows = SnapshotRows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
-        found = partition.totals(rows) if question.is_numeric else partition.labels(rows)
-        return pl.DataFrame({"user": histories.users, "outcome": found.astype(np.float64)})
+        n_users = len(histories.users)
+        one_row_each = SnapshotRows(np.arange(n_users + 1), np.full(n_users, day, np.int32))
+        outcomes = partition.totals(one_row_each) if target_spec.is_numeric else partition.labels(one_row_each)
+        return pl.DataFrame({"user": histories.users, "outcome": outcomes.astype(np.float64)})
 
-    joined = ledger.join(pl.concat(executor.map(outcomes, log.partitions)), "user", "left", maintain_order="left")
-    if is_loss(len(expected_users(joined.filter(pl.col("outcome").is_null()), log)), len(expected_users(joined, log))):
+    joined = ledger.join(pl.concat(executor.map(outcomes_of, log.partitions)), "user", "left", maintain_order="left")
+    lost = _required_users(joined.filter(pl.col("outcome").is_null()), log)
+    if is_loss(len(lost), len(_required_users(joined, log))):
         return None
-    y, value = joined["outcome"].fill_null(0).to_numpy(), joined["value"].to_numpy()
-    if question.is_numeric:
-        return {
-            "observed": float(y.mean()),
-            "mse": float(np.mean((value - y) ** 2)),
-            "mae": float(np.abs(value - y).mean()),
-        }
-    return grades_of(y, value)
+    y = joined["outcome"].fill_null(0).to_numpy()
+    predicted = joined["value"].to_numpy()
+    if not target_spec.is_numeric:
+        return probability_metrics(y, predicted)
+    return {
+        "observed": float(y.mean()),
+        "mse": float(np.mean((predicted - y) ** 2)),
+        "mae": float(np.abs(predicted - y).mean()),
+    }
 
 
-def last_week(snapshots: Snapshots, executor: Executor) -> tuple[pl.DataFrame, int]:
-    """Steady features over a whole week, so that no weekday looks like drift; and about how many users they are of."""
-    part = SplitPart(snapshots.log.last_day - 6, snapshots.log.last_day)
-    census = count_labels(snapshots, part.first_day, part.last_day, executor)
-    (drawn,) = draw(snapshots, [census.evaluation_plan(part, _DRIFT_ROWS)], 0, executor)
-    table = pl.DataFrame(steady_features(drawn.dataset, drawn.features))
-    return table, min(table.height, len(np.unique(drawn.users))) // 2
+def drift_sample(snapshots: Snapshots, executor: Executor) -> tuple[pl.DataFrame, int]:
+    """Sample the steady features of the log's last week. A whole week is taken, so that no weekday looks like drift.
+
+    Returns:
+        The sample, and about how many independent rows it is worth.
+    """
+    week = SplitPart(snapshots.log.last_day - 6, snapshots.log.last_day)
+    label_counts = count_labels(snapshots, week.first_day, week.last_day, executor)
+    (sample,) = draw(snapshots, [label_counts.evaluation_plan(week, _DRIFT_ROWS)], 0, executor)
+    table = pl.DataFrame(steady_features(sample.dataset, sample.features))
+    return table, min(table.height, len(np.unique(sample.users))) // 2

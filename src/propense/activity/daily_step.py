@@ -1,13 +1,14 @@
-"""A day of an activity model."""
+"""A day of an activity model: earlier days are evaluated, the model is renewed, and then the users are scored."""
 
+from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 
 from propense.activity.api import train_activity
 from propense.activity.contacts import with_holdout
-from propense.activity.daily_ledger import LEDGER_COLUMNS, expected_users, grade_ledger, last_week, ledger_of
+from propense.activity.daily_ledger import LEDGER_COLUMNS, check_users_kept, drift_sample, evaluate_ledger, to_ledger
 from propense.activity.evaluate import evaluate
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
@@ -20,150 +21,245 @@ from propense.activity.state import ActivityState
 from propense.core.executor import Executor
 from propense.core.progress import counted, inform
 from propense.daily_run.folder import Folder
-from propense.daily_run.guards import check_users_kept
-from propense.daily_run.journal import Baseline, DayRecord, Journal
-from propense.daily_run.monitoring import note_drift
-from propense.daily_run.step import DailyStep, named, numbered
+from propense.daily_run.history import HistoryChart, HistoryLayout
+from propense.daily_run.journal import Baseline, DayRecord, Journal, day_name, day_number
+from propense.daily_run.model_replacement import Trial, find_replacement
+from propense.daily_run.monitoring import record_drift
+from propense.daily_run.step import DailyStep, StepOptions
 from propense.io.sources import Source, open_table
 from propense.io.writers.output import write_table
 from propense.task.arguments import names
 
+_COLUMN_OPTIONS = tuple(field.name for field in fields(EventColumns))
+_TARGET_OPTIONS = "horizon", "target", "target_action", "passive_action", "active_within"
+_LEARNING_OPTIONS = "model", "members", "calibration", "set", "tune", "seed", "max_rows", "segments"
+_N_REASONS = 3
+"""As many reasons for each user as `score` gives by default."""
+_SHOWN_WEEKS = 9
+
 
 class ActivityDailyStep(DailyStep):
-    """See `DailyStep`."""
+    """The daily run of an event log."""
 
-    retrain_every, reads_history = 28, True
+    declared_options = StepOptions(
+        training=(*_COLUMN_OPTIONS, *_TARGET_OPTIONS, *_LEARNING_OPTIONS, "users", "trust"),
+        daily=("holdout",),
+        fixed={
+            "horizon": 7,
+            "target": "return",
+            "target_action": [],
+            "passive_action": [],
+            "active_within": None,
+            "timezone": "UTC",
+            "all_visits": False,
+        },
+        reading=("encoding", "decimal", "date_order", "trust"),
+        side_tables=("users",),
+        lists=("target_action", "passive_action"),
+    )
+    default_retrain_every = 28
+    needs_history = True
+    row_noun = "user"
+    output_folders = ("slipping",)
+    detail_types: ClassVar[Mapping[str, Any]] = {
+        "slipping": int,
+        "started_slipping": int,
+        "segments": dict[str, int],
+        "changed_segment": int,
+    }
 
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
     ) -> None:
         super().__init__(data, folder, journal, options, executor)
-        self._holdout, self._users = options.get("holdout"), options.get("users")
-        layout = {field.name: options.get(field.name) for field in fields(EventColumns)}
+        self._holdout = options.get("holdout")
+        self._users = options.get("users")
         self._table = open_table(data, options.get("encoding"))
+        columns = {name: options.get(name) for name in _COLUMN_OPTIONS}
         if self.model:
-            self._log: EventLog = self.model.read(self._table, None, layout, executor)
+            self._log: EventLog = self.model.read(self._table, None, columns, executor)
         else:
-            passive = names(options.get("passive_action"))
-            self._log = read_log(self._table, EventColumns().changed(layout), None, executor, passive)
-        log = self._log
-        self.volume, self.first_day, self.last_day, self.end = (
-            log.volume,
-            log.first_day,
-            log.last_day,
-            log.last_event_day,
+            passive_actions = names(options.get("passive_action"))
+            self._log = read_log(self._table, EventColumns().changed(columns), None, executor, passive_actions)
+        self.volume = self._log.volume
+        self.first_day = self._log.first_day
+        self.last_complete_day = self._log.last_day
+        self.last_row_day = self._log.last_event_day
+
+    @classmethod
+    def is_meant_for(cls, options: Mapping[str, Any]) -> bool:
+        """Take any folder that no other task claims, since an event log needs no options."""
+        return True
+
+    @classmethod
+    def summary_lines(cls, day: Mapping[str, Any]) -> list[str]:
+        """Say how many users started slipping."""
+        return [f"{counted(day['started_slipping'], 'user')} started slipping."]
+
+    @classmethod
+    def history_layout(cls, journal: Journal) -> HistoryLayout:
+        """Add the users who change their status or segment, and each segment's share week by week."""
+        weekly = journal.days[::-7][:_SHOWN_WEEKS][::-1]
+        segment_names = dict.fromkeys(name for record in reversed(weekly) for name in record.details["segments"])
+        shares = {
+            name: [record.details["segments"].get(name, 0) / max(record.rows, 1) for record in weekly]
+            for name in segment_names
+        }
+        movement = HistoryChart(
+            title="Users on the move",
+            caption="Since the day before.",
+            labels={"started_slipping": "Started slipping", "changed_segment": "Changed segment"},
+            tick_format=",d",
+        )
+        return HistoryLayout(
+            template="propense.activity:history.html",
+            template_values={"weekly": weekly, "segment_shares": shares},
+            extra_charts=[movement],
+            predicts_amounts=journal.options.get("target", "return") != "return",
         )
 
-    def do(self, day: int, *, force: bool) -> DayRecord:
-        """The model is renewed first, so that the day is scored by the newest that has not seen its future."""
-        self.grade(day)
+    def run_day(self, day: int, *, force: bool) -> DayRecord:
+        """Renew the model first, so that the day is scored by the newest that has not seen its future."""
+        self.evaluate_days(day)
         if not self.model:
             self._adopt(self._train(day), day)
-            self.decide(day, "Trained the first model.")
+            self.record_decision(day, "Trained the first model.")
             inform(self.model.summary())
-        elif reason := self.reason_to_retrain(day, self.model.test):
-            with self.trying(day, reason):
-                self._challenge(day, reason)
+        elif day - self.model.horizon >= self.model.fitted.training.last_day:
+            # Before that, no day that is new to the champion has its labels, so a trial must wait.
+            replacement = find_replacement(self, day, lambda: self._run_trial(day))
+            if replacement:
+                self._adopt(replacement, day)
         return self._score(day)
 
-    def grade(self, day: int) -> None:
-        """See `DailyStep.grade`."""
+    def evaluate_days(self, day: int) -> None:
+        """Evaluate each day whose horizon has ended by `day`, from the ledger of its scores."""
         for record in self.journal.days:
-            question, own = self.model.fitted.target_spec, numbered(record.day)
-            rows = self.volume.between(own + 1, own + question.horizon)
-            is_covered = self.first_day <= own + 1 and own + question.horizon <= day
-            is_due = is_covered and record.rows and (not record.grades or self.needs_grading(record, rows, own + 1))
-            if not is_due or (ledger := self._ledger(record.day)) is None:
+            target_spec = self.model.fitted.target_spec
+            scoring_day = day_number(record.day)
+            first_label_day = scoring_day + 1
+            last_label_day = scoring_day + target_spec.horizon
+            if not record.rows or first_label_day < self.first_day or last_label_day > day:
                 continue
-            if grades := grade_ledger(ledger, self._log, question, own, self.executor):
-                self.set_grades(record, rows, grades)
-            elif record.grades:
-                record.graded_rows = rows  # The earlier grade stands, and is not tried again on the same rows.
+            label_rows = self.volume.between(first_label_day, last_label_day)
+            if record.metrics and not self.labels_have_changed(record, label_rows, first_label_day):
+                continue
+            ledger = self._read_ledger(record.day)
+            if ledger is None:
+                continue
+            if metrics := evaluate_ledger(ledger, self._log, target_spec, scoring_day, self.executor):
+                self.set_metrics(record, label_rows, metrics)
+            elif record.metrics:
+                record.label_rows = label_rows  # The earlier metrics stand, and are not tried again on the same rows.
 
-    def compare(self, baseline: Baseline, day: int) -> None:
-        """Also refuse a log that lacks the users who were scored then."""
-        super().compare(baseline, day)
-        if (ledger := self._ledger(baseline.day)) is not None:
-            present = pl.concat(self.executor.map(lambda histories: histories.users, self._log.partitions))
-            check_users_kept(expected_users(ledger, self._log), present, numbered(baseline.day))
+    def check_against(self, baseline: Baseline, day: int) -> None:
+        """Also refuse a log that lacks the users whom the earlier run scored."""
+        super().check_against(baseline, day)
+        ledger = self._read_ledger(baseline.day)
+        if ledger is not None:
+            check_users_kept(ledger, self._log, day_number(baseline.day), self.executor)
 
     def check_new_days(self, after: int, day: int) -> None:
-        """Refuse IDs that change within those days."""
+        """Refuse IDs that change within the days that no run has seen."""
         check_ids_continue(self._log, after, day, self.executor)
 
-    def _ledger(self, day: str) -> pl.DataFrame | None:
-        return self.folder.kept(f"scores-{day}", LEDGER_COLUMNS)
-
     def can_score(self, day: int) -> bool:
-        """See `DailyStep.can_score`."""
+        """Tell whether the log has the history that the model's features need."""
         return day >= first_scoring_day(self._log, self.model.fitted)
 
     def is_ordinary(self, day: int) -> bool:
-        """Not within a horizon of an outage or a sudden peak."""
-        return all(abs(own - day) > self.model.horizon for own in self._log.unusual_days)
+        """Tell whether `day` lies more than a horizon from any outage or sudden peak."""
+        return all(abs(unusual_day - day) > self.model.horizon for unusual_day in self._log.unusual_days)
 
-    def _on(self, day: int) -> EventLog:
-        """Snapshots never look past their day, so one reading serves them all."""
+    def _read_ledger(self, day: str) -> pl.DataFrame | None:
+        return self.folder.kept(f"scores-{day}", LEDGER_COLUMNS)
+
+    def _log_until(self, day: int) -> EventLog:
+        """Return the log as of `day`. Snapshots never look past their day, so one reading serves them all."""
         return replace(self._log, last_day=day)
 
     def _train(self, day: int) -> ActivityModel:
-        """Days after the log's end, which only a closure or force lets through, are not learned as absence."""
+        # Days after the log's end, which only a closure or force lets through, must not be learned as absence.
+        as_of = day_name(min(day, self.last_row_day))
         return train_activity(
-            self._table,
-            as_of=named(min(day, self.end)),
-            previous=self.model,
-            threads=self.executor.threads,
-            **self.options,
+            self._table, as_of=as_of, previous=self.model, threads=self.executor.threads, **self.training_options
         )
 
-    def _challenge(self, day: int, reason: str) -> None:
-        present: ActivityState = self.model.fitted
-        horizon = present.target_spec.horizon
-        if day - horizon < present.training.last_day:
-            return
-        first_fit = (candidate := self._train(day)).before_refit
-        assert first_fit
-        since = max(present.training.last_day, first_fit.training.last_day)
-        if since > day - horizon:
-            self.end_try(day, f"{reason}. It stays for now: the log has no labelled day that a candidate has not seen.")
-            return
-        seed = present.learner.seed
-        both = (evaluate(own, self._on(day), self._users, self.executor, since, seed) for own in (first_fit, present))
-        ours, theirs = (own.totals.mse.value if own.totals else own.log_loss.value for own in both)
-        if self.judge(day, reason, (ours, theirs), f"on {named(since)} to {named(day - horizon)}"):
-            self._adopt(candidate, day)
+    def _run_trial(self, day: int) -> Trial | None:
+        """Train a challenger, and score both models on the labelled days that neither has learned from.
+
+        The finished challenger has been refitted on all days, so its fit from before that stands in for it.
+        """
+        champion: ActivityState = self.model.fitted
+        challenger = self._train(day)
+        before_refit = challenger.before_refit
+        assert before_refit
+        first_day = max(champion.training.last_day, before_refit.training.last_day)
+        last_day = day - champion.target_spec.horizon
+        if first_day > last_day:
+            return None
+
+        def loss(state: ActivityState) -> float:
+            result = evaluate(state, self._log_until(day), self._users, self.executor, first_day, champion.learner.seed)
+            return result.totals.mse.value if result.totals else result.log_loss.value
+
+        return Trial(
+            challenger_loss=loss(before_refit),
+            champion_loss=loss(champion),
+            days=f"{day_name(first_day)} to {day_name(last_day)}",
+            final_model=lambda: challenger,
+        )
 
     def _adopt(self, model: ActivityModel, day: int) -> None:
-        self.adopt(model, day, is_afresh=True)
-        self.folder.keep(f"reference-{named(day)}", self._last_week(day)[0])
+        """Use a new model, and keep the sample that later days' drift is measured against."""
+        self.adopt(model, day, is_fresh=True)
+        sample, _ = self._drift_sample(day)
+        self.folder.keep(f"reference-{day_name(day)}", sample)
 
-    def _last_week(self, day: int) -> tuple[pl.DataFrame, int]:
-        return last_week(with_model(self._on(day), self.model.fitted, self._users, self.executor), self.executor)
+    def _drift_sample(self, day: int) -> tuple[pl.DataFrame, int]:
+        snapshots = with_model(self._log_until(day), self.model.fitted, self._users, self.executor)
+        return drift_sample(snapshots, self.executor)
+
+    def _ledger_before(self, day: int) -> pl.DataFrame:
+        """Return the ledger of the day before `day`, scoring that day again if there is none to trust."""
+        # After a forced change of the data or its repair, yesterday's ledger may be of other users or other IDs.
+        if self.outdated_day != day_name(day - 1):
+            ledger = self._read_ledger(day_name(day - 1))
+            if ledger is not None:
+                return ledger
+        state = self.model.fitted
+        log = replace(self._log_until(day - 1), first_day=min(self.first_day, state.training.first_day))
+        return to_ledger(score(state, log, self._users, 0, self.executor).whole())
 
     def _score(self, day: int) -> DayRecord:
-        model, folder = self.model.fitted, self.folder
-        scores = score(model, self._on(day), self._users, 3, self.executor).whole()
-        scores = with_holdout(scores, self._holdout, model.learner.seed) if self._holdout else scores
-        # After a forced change of the data or its repair, yesterday's ledger may be of other users or other IDs.
-        before = None if self.outdated_day == named(day - 1) else self._ledger(named(day - 1))
-        if before is None:
-            log = replace(self._on(day - 1), first_day=min(self.first_day, model.training.first_day))
-            before = ledger_of(score(model, log, self._users, 0, self.executor).whole())
-        ledger = ledger_of(scores)
-        both = ledger.join(before, "user", "left", suffix="_before", maintain_order="left")
-        is_slipping = both["status"] == "slipping"
-        has_started = is_slipping & ~both["status_before"].is_in(["slipping", "gone"]).fill_null(False)
+        """Score the users, write the day's files, and return its record."""
+        state = self.model.fitted
+        name = day_name(day)
+        scores = score(state, self._log_until(day), self._users, _N_REASONS, self.executor).whole()
+        if self._holdout:
+            scores = with_holdout(scores, self._holdout, state.learner.seed)
+        ledger = to_ledger(scores)
+        changes = ledger.join(self._ledger_before(day), "user", "left", suffix="_before", maintain_order="left")
+        is_slipping = changes["status"] == "slipping"
+        started_slipping = is_slipping & ~changes["status_before"].is_in(["slipping", "gone"]).fill_null(False)
 
-        inform(f"{named(day)}: Scored {counted(scores.height, 'user')}.")
+        inform(f"{name}: Scored {counted(scores.height, 'user')}.")
         self.publish(day, [scores])
-        write_table([scores.filter(has_started)], folder.file("slipping", f"{named(day)}.csv"))
-        folder.keep(f"scores-{named(day)}", ledger)
-        predicted = float(ledger["value"].to_numpy().mean()) if scores.height else None
+        write_table([scores.filter(started_slipping)], self.folder.file("slipping", f"{name}.csv"))
+        self.folder.keep(f"scores-{name}", ledger)
         record = DayRecord(
-            named(day), self.journal.model, scores.height, predicted,
-            slipping=int(is_slipping.sum()), started_slipping=int(has_started.sum()),
-            segments={name: int((ledger["segment"] == name).sum()) for name in model.segments.names},
-            changed_segment=int((both["segment"] != both["segment_before"]).sum()),
-        )  # fmt: skip
-        note_drift(record, folder.kept(f"reference-{self.journal.model}"), *self._last_week(day))
+            day=name,
+            model=self.journal.model,
+            rows=scores.height,
+            predicted=float(ledger["value"].to_numpy().mean()) if scores.height else None,
+            details={
+                "slipping": int(is_slipping.sum()),
+                "started_slipping": int(started_slipping.sum()),
+                "segments": {segment: int((ledger["segment"] == segment).sum()) for segment in state.segments.names},
+                "changed_segment": int((changes["segment"] != changes["segment_before"]).sum()),
+            },
+        )
+        reference = self.folder.kept(f"reference-{self.journal.model}")
+        sample, n_independent = self._drift_sample(day)
+        record_drift(record, reference, sample, n_independent)
         return record

@@ -1,49 +1,106 @@
-"""What the report says of a model of the activity task."""
+"""What the report says of an activity model. Its sections are in ``templates/``."""
 
-from propense.activity import state as activity
+from typing import Any
+
+import polars as pl
+
+from propense.activity.features.lifecycle import STATUSES
 from propense.activity.profile import movement_days
-from propense.activity.summary import answer, gap_in_words
+from propense.activity.state import ActivityState
+from propense.activity.summary import advised_horizon, describe_gap, describe_prediction
 from propense.core.progress import counted
 from propense.io.values.days import to_date
-from propense.report.content import Content, Figure, Users, measure_table, ranking_figures, verdict_of
+from propense.metrics.names import GAUC_NOTE
+from propense.report.content import Content, Figure, Verdict, measure_table, ranking_figures, verdict_of
 
 
-def report_content(model: activity.ActivityState) -> Content:
-    """For a model of returns."""
-    training, question, grades = model.training, model.target_spec, model.training.test
-    unit, horizon = "in spend" if model.feature_spec.has_amounts else "active days", counted(question.horizon, "day")
-    verdict = verdict_of(grades, model.health, "users", question.describe(), "going by recency alone")
-    figures = [
-        Figure(f"{training.users:,}", "users"),
-        *ranking_figures(grades, "a user who came back", "one who did not"),
-    ]
-    slipping = model.tables["statuses"].filter(status="slipping")
-    if slipping.height:
-        users, share, at_risk = slipping.select("users", "share", "at_risk").row(0)
+def report_content(state: ActivityState) -> Content:
+    """Return everything on the model's page."""
+    training = state.training
+    metrics = training.test
+    test_days = training.split.test
+    return Content(
+        title="What users will do" if state.target_spec.is_numeric else "Who will be back",
+        subtitle=f"Each user's {describe_prediction(state.target_spec)}, learned from "
+        f"{counted(training.events, 'row')} dated {to_date(training.first_day)} to {to_date(training.last_day)}.",
+        verdict=_verdict(state),
+        figures=_figures(state),
+        outcome="back",
+        test_description=f"{counted(metrics.rows, 'snapshot')} of {counted(metrics.users, 'user')}, "
+        f"from {to_date(test_days.first_day)} to {to_date(test_days.last_day)}",
+        model_description=state.forecaster.ensemble.describe(),
+        health=state.health,
+        tables={**state.tables, "measures": measure_table(metrics, training.test_totals)},
+        metrics=metrics,
+        is_tree=state.learner.model == "tree",
+        template="propense.activity:report.html",
+        template_values=lambda: _template_values(state),
+    )
+
+
+def _slipping(state: ActivityState) -> dict[str, Any] | None:
+    """Return the slipping users' row of the table of statuses, if it has one."""
+    rows = state.tables["statuses"].filter(status="slipping")
+    return rows.row(0, named=True) if rows.height else None
+
+
+def _at_risk_unit(state: ActivityState) -> str:
+    """Return the words that follow the amount at risk."""
+    unit = "in spend" if state.feature_spec.has_amounts else "active days"
+    return f"{unit} at risk every {counted(state.target_spec.horizon, 'day')}"
+
+
+def _figures(state: ActivityState) -> list[Figure]:
+    figures = [Figure(f"{state.training.users:,}", "users")]
+    figures += ranking_figures(state.training.test, positive="a user who came back", negative="one who did not")
+    if slipping := _slipping(state):
+        figures.append(Figure(f"{slipping['users']:,}", "are slipping"))
+        figures.append(Figure(f"{slipping['at_risk']:,.0f}", _at_risk_unit(state)))
+    return figures
+
+
+def _verdict(state: ActivityState) -> Verdict:
+    training = state.training
+    outcome = state.target_spec.describe()
+    verdict = verdict_of(training.test, state.health, rows="users", outcome=outcome, baseline="going by recency alone")
+    if slipping := _slipping(state):
         verdict.sentences.append(
-            f"On {to_date(training.last_day)}, {counted(users, 'user')} ({share:.0%}) were slipping: overdue by their "
-            f"own rhythm, but not yet gone. They put {at_risk:,.0f} {unit} at risk every {horizon}."
+            f"On {to_date(training.last_day)}, {counted(slipping['users'], 'user')} ({slipping['share']:.0%}) were "
+            "slipping: overdue by their own rhythm, but not yet gone. "
+            f"They put {slipping['at_risk']:,.0f} {_at_risk_unit(state)}."
         )
-        figures += [Figure(f"{users:,}", "are slipping"), Figure(f"{at_risk:,.0f}", f"{unit} at risk every {horizon}")]
     if totals := training.test_totals:
         verdict.sentences.append(
             f"It expected a mean total of {totals.mean_expected.value:,.2f}, and it was "
             f"{totals.mean_value.value:,.2f}. The mean absolute error is {totals.mae.value:,.2f}, against "
             f"{totals.rule_mae.value:,.2f} for each user's own pace."
         )
-    if "--horizon" in (gap := gap_in_words(model)):
-        verdict.sentences.append(gap)
+    if advised_horizon(state) is not None:
+        verdict.sentences.append(describe_gap(state))
     if training.split.periods == 1:
         verdict.sentences.append("The log was too short to test on later days, so these figures are optimistic.")
-    test = training.split.test
-    return Content(
-        "Who will be back" if not question.is_numeric else "What users will do",
-        f"Each user's {answer(question)}, learned from {counted(training.events, 'row')} dated "
-        f"{to_date(training.first_day)} to {to_date(training.last_day)}.",
-        verdict, figures, "back",
-        f"{counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, "
-        f"from {to_date(test.first_day)} to {to_date(test.last_day)}",
-        grades, model.health, {**model.tables, "measures": measure_table(grades, totals)},
-        model.forecaster.ensemble.describe(), model.learner.model == "tree",
-        Users(to_date(training.last_day), to_date(test.last_day), horizon, unit, movement_days(training)),
-    )  # fmt: skip
+    return verdict
+
+
+def _template_values(state: ActivityState) -> dict[str, Any]:
+    training = state.training
+    return {
+        "as_of": to_date(training.last_day),
+        "last_test_day": to_date(training.split.test.last_day),
+        "horizon": counted(state.target_spec.horizon, "day"),
+        "movement_days": movement_days(training),
+        "movement": _movement(state.tables["movement"], state.tables["segments"]),
+        "STATUSES": STATUSES,
+        "GAUC_NOTE": GAUC_NOTE,
+    }
+
+
+def _movement(moves: pl.DataFrame, segments: pl.DataFrame) -> list[dict[str, Any]]:
+    """Return, for each earlier segment, its number of users and their share in each of today's segments."""
+    n_moved = {(earlier, segment): n_users for earlier, segment, n_users in moves.iter_rows()}
+    rows = []
+    for earlier in moves["earlier"].unique(maintain_order=True):
+        counts = [n_moved.get((earlier, segment), 0) for segment in segments["segment"]]
+        total = sum(counts)
+        rows.append({"earlier": earlier, "users": total, "shares": [count / total for count in counts]})
+    return rows

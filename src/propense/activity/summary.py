@@ -1,4 +1,4 @@
-"""A model and its grades in plain words."""
+"""An activity model and its metrics in plain words."""
 
 from propense.activity.features.target import TargetSpec
 from propense.activity.gaps import longer_horizon
@@ -8,68 +8,77 @@ from propense.core.progress import counted
 from propense.io.values.days import to_date
 from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Metrics, RegressionMetrics
 from propense.metrics.intervals import ANY_SIZE, formatted, shown
+from propense.report.content import FEW_OUTCOMES
 from propense.training.insights import rules_in_words, tuning_in_words
 
-_FEW_OUTCOMES = 30
 
-
-def summarise(model: ActivityState) -> str:
-    """What was read, the periods used, the test figures and the verdict."""
-    training = model.training
+def summarise(state: ActivityState) -> str:
+    """Say what was read, which periods were used, how the model did in its test, and what it is."""
+    training = state.training
     used = f"{training.snapshots_used:,} of " if training.snapshots_used < training.snapshots else "all "
-    return "\n".join(
-        [
-            f"Read {counted(training.events, 'row')} of {counted(training.users, 'user')}, "
-            f"from {to_date(training.first_day)} to {to_date(training.last_day)}.",
-            f"The model gives each user's {answer(model.target_spec)}.",
-            gap_in_words(model),
-            "",
-            *_periods(model),
-            "",
-            describe_grades(training.test, training.test_totals, model.target_spec.describe()),
-            "",
-            f"The saved model ({model.forecaster.ensemble.describe()}) was then refitted through "
-            f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
-            *[rules_in_words(model.tables["rules"], "back")] * (model.learner.model == "tree"),
-            *tuning_in_words(model.tables),
-            "",
-            _segments(model),
-            model.health.brief(),
-        ]
-    )
+    lines = [
+        f"Read {counted(training.events, 'row')} of {counted(training.users, 'user')}, "
+        f"from {to_date(training.first_day)} to {to_date(training.last_day)}.",
+        f"The model gives each user's {describe_prediction(state.target_spec)}.",
+        describe_gap(state),
+        "",
+        *_period_lines(state),
+        "",
+        describe_grades(training.test, training.test_totals, state.target_spec.describe()),
+        "",
+        f"The saved model ({state.forecaster.ensemble.describe()}) was then refitted through "
+        f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
+    ]
+    if state.learner.model == "tree":
+        lines.append(rules_in_words(state.tables["rules"], "back"))
+    lines += [*tuning_in_words(state.tables), "", *_segment_lines(state), state.health.brief()]
+    return "\n".join(lines)
 
 
-def answer(question: TargetSpec) -> str:
-    """As in "each user's ..."."""
-    return f"expected {question.describe_total()}" if question.is_numeric else f"chance of being {question.describe()}"
+def describe_prediction(target_spec: TargetSpec) -> str:
+    """Say what is predicted, in words that can follow "each user's"."""
+    if target_spec.is_numeric:
+        return f"expected {target_spec.describe_total()}"
+    return f"chance of being {target_spec.describe()}"
 
 
-def _segments(model: ActivityState) -> str:
-    rows = model.tables["segments"].select("segment", "share", "probability", "slipping").rows()
-    width = max([7, *(len(row[0]) for row in rows)])
-    lines = [f"  {name:<{width}}  {share:5.0%}  {p:11.0%}  {slipping:8.0%}" for name, share, p, slipping in rows]
-    return "\n".join([f"{'Segments:':<{width + 2}}  users  probability  slipping", *lines])
+def advised_horizon(state: ActivityState) -> int | None:
+    """Return a longer horizon to advise, if users are normally away for the whole of the model's."""
+    if state.training.typical_gap is None:
+        return None
+    return longer_horizon(state.training, state.target_spec.horizon)
 
 
-def gap_in_words(model: ActivityState) -> str:
-    """The typical gap between visits, and a longer horizon if that is needed."""
-    gap, horizon = model.training.typical_gap, model.target_spec.horizon
+def describe_gap(state: ActivityState) -> str:
+    """Say how long users typically stay away, and advise a longer horizon if one is needed."""
+    gap = state.training.typical_gap
     if gap is None:
         return "No user has been back on more than one day."
     text = f"Users who come back typically do so every {counted(gap, 'day')}."
-    longer = longer_horizon(model.training, horizon)
+    longer = advised_horizon(state)
     if longer is None:
         return text
-    purpose = ", which covers their cycle" if model.training.cycle else ""
-    return f"{text} Being away for {counted(horizon, 'day')} is normal here: consider --horizon {longer}{purpose}."
+    horizon = counted(state.target_spec.horizon, "day")
+    purpose = ", which covers their cycle" if state.training.cycle else ""
+    return f"{text} Being away for {horizon} is normal here: consider --horizon {longer}{purpose}."
 
 
-def _periods(model: ActivityState) -> list[str]:
-    split = model.training.split
+def _segment_lines(state: ActivityState) -> list[str]:
+    segments = state.tables["segments"]
+    width = max(len(name) for name in ["Segment", *segments["segment"]])
+    lines = [f"{'Segments:':<{width + 2}}  users  probability  slipping"]
+    for name, share, probability, slipping in segments.select("segment", "share", "probability", "slipping").rows():
+        lines.append(f"  {name:<{width}}  {share:5.0%}  {probability:11.0%}  {slipping:8.0%}")
+    return lines
 
-    def line(name: str, part: SplitPart) -> str:
-        share = f", {part.high - part.low:.0%} of the users" if part.high - part.low < 1 else ""
-        return f"  {name:<11} {to_date(part.first_day)} to {to_date(part.last_day)}{share}"
+
+def _period_lines(state: ActivityState) -> list[str]:
+    split = state.training.split
+
+    def line(name: str, period: SplitPart) -> str:
+        user_share = period.high - period.low
+        users = f", {user_share:.0%} of the users" if user_share < 1 else ""
+        return f"  {name:<11} {to_date(period.first_day)} to {to_date(period.last_day)}{users}"
 
     lines = ["Scoring days:", line("training", split.train), line("validation", split.valid), line("test", split.test)]
     if split.periods == 1:
@@ -77,35 +86,44 @@ def _periods(model: ActivityState) -> list[str]:
     return lines
 
 
-def describe_grades(grades: Metrics, totals: RegressionMetrics | None, question: str) -> str:
-    """The figures beside the recency rule's, and what they come to."""
+def describe_grades(metrics: Metrics, totals: RegressionMetrics | None, outcome: str) -> str:
+    """Set the metrics beside the recency rule's, and say what they come to. `outcome` follows "to be"."""
     lines = [
-        f"Tested on {counted(grades.rows, 'snapshot')} of {counted(grades.users, 'user')}, with 95% intervals:",
-        f"  {'':<11} {'model':<27} recency rule",
-        f"  {'ROC-AUC':<11} {shown(grades.auc, '.3f'):<27} {shown(grades.rule_auc, '.3f')}",
-        f"  {'log loss':<11} {shown(grades.log_loss, '.4f'):<27} {shown(grades.rule_log_loss, '.4f')}",
-        f"It expected {grades.predicted.value:.1%} to be {question}; {shown(grades.observed, '.1%')} were.",
+        f"Tested on {counted(metrics.rows, 'snapshot')} of {counted(metrics.users, 'user')}, with 95% intervals:",
+        _table_row("", "model", "recency rule"),
+        _table_row("ROC-AUC", shown(metrics.auc, ".3f"), shown(metrics.rule_auc, ".3f")),
+        _table_row("log loss", shown(metrics.log_loss, ".4f"), shown(metrics.rule_log_loss, ".4f")),
     ]
     if totals:
-        lines[-1:-1] = [
-            f"  {'the total':<11} {'model':<27} each user's own pace",
-            f"  {'MSE':<11} {shown(totals.mse, ANY_SIZE):<27} {shown(totals.rule_mse, ANY_SIZE)}",
-            f"  {'MAE':<11} {shown(totals.mae, ANY_SIZE):<27} {shown(totals.rule_mae, ANY_SIZE)}",
+        lines += [
+            _table_row("the total", "model", "each user's own pace"),
+            _table_row("MSE", shown(totals.mse, ANY_SIZE), shown(totals.rule_mse, ANY_SIZE)),
+            _table_row("MAE", shown(totals.mae, ANY_SIZE), shown(totals.rule_mae, ANY_SIZE)),
             f"It expected a mean total of {formatted(totals.mean_expected.value, ANY_SIZE)}; "
             f"it was {shown(totals.mean_value, ANY_SIZE)}.",
         ]
-    if not grades.auc:
-        return "\n".join([*lines[:-1], "Every one of these snapshots has the same outcome, so they tell little."])
-    gain, interval = grades.gain, f"{grades.gain.low:.1%} to {grades.gain.high:.1%}"
-    if grades.ranks_by_chance:
-        lines.append(f"It cannot tell users apart: on any one day, {LIKE_A_COIN_TOSS}.")
-    elif gain.low > 0:
-        lines.append(f"It beats going by recency alone: log loss is {gain.value:.1%} lower ({interval}).")
-    elif gain.high < 0:
-        lines.append(f"It does worse than going by recency alone: log loss is {-gain.value:.1%} higher.")
-    else:
-        lines.append(f"It is within noise of going by recency alone: a gain in log loss of {interval}.")
-    if (fewest := min(grades.positives, grades.rows - grades.positives)) < _FEW_OUTCOMES:
-        outcome = "a return" if fewest == grades.positives else "no return"
-        lines.append(f"Only {counted(fewest, 'snapshot')} ended in {outcome}, so these figures are rough.")
+    if not metrics.auc:
+        return "\n".join([*lines, "Every one of these snapshots has the same outcome, so they tell little."])
+    lines.append(f"It expected {metrics.predicted.value:.1%} to be {outcome}; {shown(metrics.observed, '.1%')} were.")
+    lines.append(_describe_gain(metrics))
+    n_rarer = min(metrics.positives, metrics.rows - metrics.positives)
+    if n_rarer < FEW_OUTCOMES:
+        rarer = "a return" if n_rarer == metrics.positives else "no return"
+        lines.append(f"Only {counted(n_rarer, 'snapshot')} ended in {rarer}, so these figures are rough.")
     return "\n".join(lines)
+
+
+def _table_row(measure: str, of_model: str, of_rule: str) -> str:
+    return f"  {measure:<11} {of_model:<27} {of_rule}"
+
+
+def _describe_gain(metrics: Metrics) -> str:
+    gain = metrics.gain
+    interval = f"{gain.low:.1%} to {gain.high:.1%}"
+    if metrics.ranks_by_chance:
+        return f"It cannot tell users apart: on any one day, {LIKE_A_COIN_TOSS}."
+    if gain.low > 0:
+        return f"It beats going by recency alone: log loss is {gain.value:.1%} lower ({interval})."
+    if gain.high < 0:
+        return f"It does worse than going by recency alone: log loss is {-gain.value:.1%} higher."
+    return f"It is within noise of going by recency alone: a gain in log loss of {interval}."

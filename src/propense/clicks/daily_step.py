@@ -1,6 +1,6 @@
-"""A day of a click model: its rows are scored and graded first, and then learned, once."""
+"""A day of a click model: its rows are scored and evaluated first, and then learned, once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -9,17 +9,19 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.api import train_clicks
-from propense.clicks.daily_table import Days
+from propense.clicks.daily_table import ImpressionsByDay
 from propense.clicks.model import ClickModel
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.progress import inform
+from propense.core.progress import counted, inform
 from propense.daily_run.folder import Folder
-from propense.daily_run.guards import check_day_kept
-from propense.daily_run.journal import Baseline, DayRecord, Journal
-from propense.daily_run.monitoring import grades_of, note_drift
-from propense.daily_run.step import DailyStep, named, numbered
+from propense.daily_run.guards import MAX_DELETED
+from propense.daily_run.journal import Baseline, DayMetrics, DayRecord, Journal, day_name, day_number
+from propense.daily_run.model_replacement import Trial, find_replacement
+from propense.daily_run.monitoring import probability_metrics, record_drift
+from propense.daily_run.step import DailyStep, StepOptions
+from propense.health.guards import BrokenExportError
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table, normalise_name
@@ -28,146 +30,223 @@ from propense.io.values.parse_options import ParseOptions
 from propense.task.arguments import column_names
 from propense.task.loading import load
 
-_KEPT_RESUMED, _DRIFT_ROWS = 7, 20_000
+_PARSE_OPTIONS = tuple(field.name for field in fields(ParseOptions))
+_ROLE_OPTIONS = "label", "time", "clock", "group", "user", "item", "users_time", "user_features", "ignore"
+_KIND_OPTIONS = "ids", "numbers", "lists", "position"
+_LEARNING_OPTIONS = "model", "members", "calibration", "set", "tune", "seed", "max_rows", "keep_negatives"
+_DEFAULT_WINDOW = 28
+_DAYS_RESUMED_MODELS_STAY = 7
+"""While a day's model is kept, rows that arrive late for that day can be evaluated."""
+_DRIFT_ROWS = 20_000
+_MIN_SHARE_OF_DAY_KEPT = 0.9
+"""Filters for bots and duplicates may thin a day of impressions afterwards, but not below this share."""
 
 
 class ClickDailyStep(DailyStep):
-    """See `DailyStep`."""
+    """The daily run of a table of impressions."""
 
-    retrain_every, reads_history = 7, False
+    declared_options = StepOptions(
+        training=(*_PARSE_OPTIONS, *_ROLE_OPTIONS, *_KIND_OPTIONS, *_LEARNING_OPTIONS, "users", "items", "trust"),
+        daily=("window",),
+        fixed={"label": None, "timezone": "UTC"},
+        reading=("encoding", "decimal", "date_order", "trust"),
+        side_tables=("users", "items"),
+        day_counts=("window",),
+    )
+    default_retrain_every = 7
+    how_to_start = "Give --label and --time, in a new --dir, for a click model."
 
     def __init__(
         self, data: Source, folder: Folder, journal: Journal, options: dict[str, Any], executor: Executor
     ) -> None:
         super().__init__(data, folder, journal, options, executor)
-        self._window = options.get("window", 28)
-        written = ParseOptions().changed({field.name: options.get(field.name) for field in fields(ParseOptions)})
-        self._ignored = column_names(self.options.pop("ignore", None))
-        table = open_table(data, written.encoding)
+        self._window = options.get("window", _DEFAULT_WINDOW)
+        self._ignored = column_names(self.training_options.pop("ignore", None))
+        parse_options = ParseOptions().changed({name: options.get(name) for name in _PARSE_OPTIONS})
+        table = open_table(data, parse_options.encoding)
         clock = self._find_clock(table, options)
-        self._days = days = Days(table, options["time"], clock, options["label"], written, executor)
-        self.options["clock"] = clock
-        self._reading: dict[str, Any] = self.sides | {
-            "date_order": days.order,
-            "decimal": written.decimal,
+        self.training_options["clock"] = clock
+        self._impressions = ImpressionsByDay(
+            table,
+            time=options["time"],
+            clock=clock,
+            label=options["label"],
+            parse_options=parse_options,
+            executor=executor,
+        )
+        self._reading_options: dict[str, Any] = self.side_tables | {
+            "date_order": self._impressions.date_order,
+            "decimal": parse_options.decimal,
             "threads": executor.threads,
         }
-        self.volume, self.first_day, self.last_day, self.end = days.volume, days.first_day, days.last_day, days.end
+        self.volume = self._impressions.volume
+        self.first_day = self._impressions.first_day
+        self.last_complete_day = self._impressions.last_complete_day
+        self.last_row_day = self._impressions.last_row_day
 
     def _find_clock(self, table: Table, options: dict[str, Any]) -> str:
-        """Settle the clock on the whole table, so that every day is read alike."""
-        stated = [
-            name for option in ("ids", "numbers", "lists", "position") for name in column_names(options.get(option))
-        ]
-        taken = set(map(normalise_name, [*self._ignored, *stated]))
+        """Find the column with the time of day on the whole table, so that every day is read alike."""
+        with_stated_kind = [name for option in _KIND_OPTIONS for name in column_names(options.get(option))]
+        taken = {normalise_name(name) for name in (*self._ignored, *with_stated_kind)}
+        reserved = [name for name in table.columns if normalise_name(name) in taken]
         given = {role: options.get(role) for role in ("label", "time", "clock")}
-        return Resolver(
-            table, given, reserved=[name for name in table.columns if normalise_name(name) in taken]
-        ).find_clock()
+        return Resolver(table, given, reserved=reserved).find_clock()
 
-    def do(self, day: int, *, force: bool) -> DayRecord:
-        """A candidate learns up to the day before, so that this day is new to both."""
-        self.grade(day - 1)
+    @classmethod
+    def is_meant_for(cls, options: Mapping[str, Any]) -> bool:
+        """Take a new folder that is given a label."""
+        return "label" in options
+
+    @classmethod
+    def check_options(cls, options: Mapping[str, Any]) -> None:
+        """Also refuse a table without a time, which cannot be cut into days."""
+        if not options.get("time"):
+            raise InputError("A daily click model needs --time as well as --label.")
+        super().check_options(options)
+
+    def run_day(self, day: int, *, force: bool) -> DayRecord:
+        """Score and evaluate the day with a model that has learned up to the day before, and then learn it."""
+        self.evaluate_days(day - 1)
         if not self.model:
-            self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
-            self.decide(day, "Trained the first model, on the days before.")
+            self.adopt(self._train(day - 1), day - 1, is_fresh=True)
+            self.record_decision(day, "Trained the first model, on the days before.")
             inform(self.model.summary())
-        record = DayRecord(named(day), self.journal.model, self.volume.between(day, day), None)
-        if not record.rows:
-            return record
-        try:
-            chances, y = self._score(self.model, day, publish=True)
-        except InputError as error:
-            if not self.journal.is_outdated:
-                raise
-            self.adopt(self._fit(day - 1), day - 1, is_afresh=True)
-            self.decide(
-                day, f"The options have changed, and the model was trained anew. The earlier one failed: {error}"
-            )
-            self.journal.is_outdated, record.model = False, self.journal.model
-            chances, y = self._score(self.model, day, publish=True)
-        record.predicted, sample = (
-            float(chances.mean()),
-            pl.DataFrame({"probability": chances[:: len(y) // _DRIFT_ROWS + 1]}),
+        rows = self.volume.between(day, day)
+        if not rows:
+            return DayRecord(day=day_name(day), model=self.journal.model, rows=0)
+
+        probabilities, y = self._score_or_retrain(day)
+        record = DayRecord(
+            day=day_name(day), model=self.journal.model, rows=rows, predicted=float(probabilities.mean())
         )
-        reference = f"reference-{self.journal.fitted_on}"
-        if self.folder.kept(reference) is None:
-            self.folder.keep(reference, sample)
-        note_drift(record, self.folder.kept(reference), sample, sample.height)
-        self.set_grades(record, self._days.evidence[day], _graded(chances, y))
+        self._record_drift(record, probabilities)
+        self.set_metrics(record, self._impressions.label_counts[day], _metrics(probabilities, y))
         try:
             self._learn(day, record)
         except InputError as error:
             if not force:
-                raise InputError(f"{named(day)}: {error} To go on without learning this day, use --force.") from None
-            self.decide(day, f"The day was not learned. {error}")
+                raise InputError(f"{record.day}: {error} To go on without learning this day, use --force.") from None
+            self.record_decision(day, f"The day was not learned. {error}")
         return record
 
-    def grade(self, day: int) -> None:
-        """Late rows are graded with the day's model, while that is kept. They are learned at the next refit."""
+    def evaluate_days(self, day: int) -> None:
+        """Evaluate days with late rows again, while their models are kept. Those rows are learned at the next refit."""
         for record in self.journal.days:
-            evidence, path = self._days.evidence[own := numbered(record.day)], self.folder.model(record.model)
-            if self.needs_grading(record, evidence, own) and path.exists():
+            scored_day = day_number(record.day)
+            label_count = self._impressions.label_counts[scored_day]
+            model_file = self.folder.model_file(record.model)
+            if self.labels_have_changed(record, label_count, scored_day) and model_file.exists():
                 with suppress(InputError):  # That model may read a column that has since gone.
-                    chances, y = self._score(load(path), own, publish=True)
-                    record.rows, record.predicted = len(y), float(chances.mean())
-                    self.set_grades(record, evidence, _graded(chances, y))
+                    probabilities, y = self._score(load(model_file), scored_day, publish=True)
+                    record.rows = len(y)
+                    record.predicted = float(probabilities.mean())
+                    self.set_metrics(record, label_count, _metrics(probabilities, y))
 
-    def compare(self, baseline: Baseline, day: int) -> None:
-        """Also refuse a table that has lost rows of the day that was scored then."""
-        super().compare(baseline, day)
+    def check_against(self, baseline: Baseline, day: int) -> None:
+        """Also refuse a table that has lost rows of the day that the earlier run scored."""
+        super().check_against(baseline, day)
+        scored_day = day_number(baseline.day)
+        if scored_day <= self.first_day:
+            return
+        rows = self.volume.between(scored_day, scored_day)
         for record in self.journal.days:
-            if record.day == baseline.day and numbered(record.day) > self.first_day:
-                check_day_kept(self.volume, numbered(record.day), record.rows)
+            if record.day == baseline.day and rows < _MIN_SHARE_OF_DAY_KEPT * record.rows - MAX_DELETED:
+                raise BrokenExportError(
+                    f"The table has {counted(rows, 'row')} for {record.day}, and had {record.rows:,} at the previous "
+                    "run."
+                )
+
+    def _score_or_retrain(self, day: int) -> tuple[Floats, pl.Series]:
+        """Score and publish a day. A model that cannot read it under new options is replaced without a trial."""
+        try:
+            return self._score(self.model, day, publish=True)
+        except InputError as error:
+            if not self.journal.has_new_options:
+                raise
+            self.adopt(self._train(day - 1), day - 1, is_fresh=True)
+            self.record_decision(
+                day, f"The options have changed, and the model was trained anew. The earlier one failed: {error}"
+            )
+            self.journal.has_new_options = False
+            return self._score(self.model, day, publish=True)
+
+    def _record_drift(self, record: DayRecord, probabilities: Floats) -> None:
+        """Compare a day's probabilities with those of the first day after the model was trained from scratch."""
+        sample = pl.DataFrame({"probability": probabilities[:: len(probabilities) // _DRIFT_ROWS + 1]})
+        name = f"reference-{self.journal.fitted_on}"
+        reference = self.folder.kept(name)
+        if reference is None:
+            reference = sample
+            self.folder.keep(name, reference)
+        record_drift(record, reference, sample, sample.height)
 
     def _learn(self, day: int, record: DayRecord) -> None:
-        model, is_afresh = self.model, False
-        if (reason := self.reason_to_retrain(day, model.test)) and (present := record.grades.get("log_loss")):
-            with self.trying(day, reason):
-                candidate = self._fit(day - 1)
-                loss = _graded(*self._score(candidate, day, publish=False))["log_loss"] or 0.0
-                if self.judge(day, reason, (loss, present), f"on {record.day}"):
-                    model, is_afresh = candidate if candidate.fitted.has_state else self._fit(day), True
+        """Replace the model if a challenger is due and wins, and let whichever is in use learn the day."""
+        replacement = None
+        if champion_loss := record.metrics.get("log_loss"):
+            replacement = find_replacement(self, day, lambda: self._run_trial(day, champion_loss))
+        model = replacement or self.model
         if model.fitted.has_state:
-            model = train_clicks(
-                self._days.between(day, day, self._ignored),
-                resume=model,
-                trust=self.options.get("trust"),
-                **self._reading,
-            )
+            trust = self.training_options.get("trust")
+            model = train_clicks(self._rows(day, day), resume=model, trust=trust, **self._reading_options)
         if model is not self.model:
-            self.adopt(model, day, is_afresh=is_afresh)
-        spared = {self.journal.model, record.model, *self.journal.afresh}
-        for earlier in self.journal.days[:-_KEPT_RESUMED]:
-            if earlier.model not in spared:
-                self.folder.model(earlier.model).unlink(missing_ok=True)
+            self.adopt(model, day, is_fresh=replacement is not None)
+        self._delete_old_models(record)
 
-    def _fit(self, last_day: int) -> ClickModel:
+    def _run_trial(self, day: int, champion_loss: float) -> Trial:
+        """Train a challenger up to the day before, so that `day` is new to both models, and score it on that day."""
+        challenger = self._train(day - 1)
+        probabilities, y = self._score(challenger, day, publish=False)
+        return Trial(
+            challenger_loss=_metrics(probabilities, y)["log_loss"] or 0.0,
+            champion_loss=champion_loss,
+            days=day_name(day),
+            # A model that cannot be resumed learns the day only by being trained again.
+            final_model=lambda: challenger if challenger.fitted.has_state else self._train(day),
+        )
+
+    def _delete_old_models(self, today: DayRecord) -> None:
+        to_keep = {self.journal.model, today.model, *self.journal.fresh_models}
+        for record in self.journal.days[:-_DAYS_RESUMED_MODELS_STAY]:
+            if record.model not in to_keep:
+                self.folder.model_file(record.model).unlink(missing_ok=True)
+
+    def _rows(self, first_day: int, last_day: int) -> Table:
+        return self._impressions.between(first_day, last_day, self._ignored)
+
+    def _train(self, last_day: int) -> ClickModel:
+        """Train a model from scratch on the window that ends on `last_day`."""
         first_day = max(last_day + 1 - self._window, self.first_day)
         if not self.volume.between(first_day, last_day):
             raise InputError(
-                f"Training needs rows from the {self._window} days up to {named(last_day)}, and there are none."
+                f"Training needs rows from the {self._window} days up to {day_name(last_day)}, and there are none."
             )
-        return train_clicks(self._days.between(first_day, last_day, self._ignored), **self.options | self._reading)
+        return train_clicks(self._rows(first_day, last_day), **self.training_options | self._reading_options)
 
     def _score(self, model: ClickModel, day: int, *, publish: bool) -> tuple[Floats, pl.Series]:
-        """Each row's probability and label."""
-        label, kept = LabelColumn(self._days.label), []
+        """Return the probability and the label of each of a day's rows. Only those two are held in memory."""
+        label_column = LabelColumn(self._impressions.label)
+        results = []
 
-        def frames() -> Iterator[pl.DataFrame]:
-            for frame in model.score_in_batches(self._days.between(day, day, self._ignored), **self._reading):
-                y = label.read(Batch(frame, lambda _: f"A row of {named(day)}"))
-                kept.append(frame.select("probability", y=y))
+        def scored_frames() -> Iterator[pl.DataFrame]:
+            for frame in model.score_in_batches(self._rows(day, day), **self._reading_options):
+                y = label_column.read(Batch(frame, lambda _: f"A row of {day_name(day)}"))
+                results.append(frame.select("probability", y=y))
                 yield frame
 
         if publish:
-            self.publish(day, frames(), is_latest=not self.journal.days or named(day) >= self.journal.days[-1].day)
+            is_latest = not self.journal.days or day_name(day) >= self.journal.days[-1].day
+            self.publish(day, scored_frames(), is_latest=is_latest)
         else:
-            list(map(len, frames()))
-        table = pl.concat(kept)
+            for _ in scored_frames():
+                pass
+        table = pl.concat(results)
         return table["probability"].to_numpy(), table["y"]
 
 
-def _graded(chances: Floats, y: pl.Series) -> dict[str, float | None]:
-    labelled = y.is_not_null().to_numpy()
-    return grades_of(y.drop_nulls().to_numpy().astype(np.float64), chances[labelled]) if labelled.any() else {}
+def _metrics(probabilities: Floats, y: pl.Series) -> DayMetrics:
+    """Measure the rows that have a label. If none has, there are no metrics."""
+    is_labelled = y.is_not_null().to_numpy()
+    if not is_labelled.any():
+        return {}
+    return probability_metrics(y.drop_nulls().to_numpy().astype(np.float64), probabilities[is_labelled])

@@ -1,4 +1,4 @@
-"""A table of impressions, by its days."""
+"""Cuts a table of impressions into days, for the daily run."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,38 +21,45 @@ from propense.io.values.labels import LabelColumn
 from propense.io.values.parse_options import ParseOptions
 
 
-class Days:
-    """`last_day` is the last complete one, and `end` that of the last row."""
+class ImpressionsByDay:
+    """A table of impressions that is surveyed once, and then read a few days at a time.
+
+    Attributes:
+        table: The impressions, without the rows that overlapping files repeat.
+        label_counts: For each day, its rows plus its labels plus its clicks, which rises when any of them arrives late.
+    """
 
     def __init__(
-        self, table: Table, time: str, clock: str, label: str, notation: ParseOptions, executor: Executor
+        self, table: Table, *, time: str, clock: str, label: str, parse_options: ParseOptions, executor: Executor
     ) -> None:
-        self.table, (self.time, self.label) = (
-            table,
-            (find_column(own, table.columns, table.name) for own in (time, label)),
-        )
-        self._zone, self.order = notation.timezone, notation.date_order or find_date_order(table, self.time)
-        self._clock, self._labels = clock, LabelColumn(self.label)
+        self.table = table
+        self.time = find_column(time, table.columns, table.name)
+        self.label = find_column(label, table.columns, table.name)
         self.time_columns = [self.time, clock] if clock else [self.time]
-        self.evidence = Counter[int]()
-        """For each day, a number that rises when a row, a label or a click arrives late."""
+        self.date_order = parse_options.date_order or find_date_order(table, self.time)
+        self.label_counts = Counter[int]()
+        self._timezone = parse_options.timezone
+        self._clock = clock
+        self._labels = LabelColumn(self.label)
+
         sketch = OverlapSketch() if len(table.parts) > 1 else None
-        minutes = self._count(sketch)
+        minutes = self._scan(sketch)
         if sketch and sketch.shows_overlap():
             step("Comparing the files")
             one_copy, n_repeated = without_overlaps(table, table.common_columns, self._identify)
             if n_repeated:
                 note(f"Left out {counted(n_repeated, 'row')} {REPEATED}.")
                 self.table = without_copies(one_copy)
-                minutes = self._count(None)
+                minutes = self._scan(None)
         if not minutes:
             raise InputError(f"{table.name} has no rows with a time. It needs impressions of at least two days.")
-        self.volume, period, self.last_day, _ = survey(minutes, None, executor)
-        self.first_day, self.end = period.first_day, period.last_day
+        self.volume, period, self.last_complete_day, _ = survey(minutes, None, executor)
+        self.first_day = period.first_day
+        self.last_row_day = period.last_day
 
-    def _count(self, sketch: OverlapSketch | None) -> list[Ints]:
-        """Read the times and labels, fill `evidence` and `sketch`, and return the minutes of each batch."""
-        self.evidence.clear()
+    def _scan(self, sketch: OverlapSketch | None) -> list[Ints]:
+        """Read the times and labels, fill `label_counts` and `sketch`, and return the minutes of each batch."""
+        self.label_counts.clear()
         minutes = []
         for batch in self.table.batches([*self.time_columns, self.label]):
             frame = pl.DataFrame({"minute": self.minutes(batch), "y": self._labels.read(batch)})
@@ -62,33 +69,44 @@ class Days:
             if frame.height:
                 minutes.append(frame["minute"].to_numpy().copy())
             by_day = frame.group_by(pl.col("minute") // MINUTES_A_DAY).agg(pl.len() + pl.count("y") + pl.sum("y"))
-            self.evidence.update(dict(by_day.rows()))
+            self.label_counts.update(dict(by_day.rows()))
         return minutes
 
     def _identify(self, batch: Batch) -> tuple[pl.Series, pl.Series]:
-        times = to_milliseconds(with_clock(batch, self.time, self._clock), self.time, self._zone, self.order)
+        """Return each row's time and a hash of its other cells, by which repeated rows are found."""
+        times = to_milliseconds(with_clock(batch, self.time, self._clock), self.time, self._timezone, self.date_order)
         cells = pl.DataFrame([as_text(values) for values in batch.frame.drop(self.time_columns)])
         return times, cells.with_columns(self._labels.read(batch).alias(self.label)).hash_rows()
 
     def minutes(self, batch: Batch) -> pl.Series:
-        """Each row's time."""
-        return to_minutes(with_clock(batch, self.time, self._clock), self.time, self._zone, self.order)
+        """Return each row's time, in minutes."""
+        return to_minutes(with_clock(batch, self.time, self._clock), self.time, self._timezone, self.date_order)
 
     def between(self, first_day: int, last_day: int, without: Sequence[str]) -> Table:
-        """The rows of some days. They are read anew each time, so they need not fit in memory."""
+        """Return the rows of some days, less the columns `without`.
+
+        They are read anew each time, so they need not fit in memory.
+        """
         columns = [name for name in self.table.columns if normalise_name(name) not in map(normalise_name, without)]
-        return Table(self.table.name, [_Span(self.table.name, columns, self, first_day, last_day)])
+        part = _DayRange(
+            name=self.table.name, columns=columns, impressions=self, first_day=first_day, last_day=last_day
+        )
+        return Table(self.table.name, [part])
 
 
 @dataclass
-class _Span:
+class _DayRange:
+    """A part of a `Table` that yields only the rows of some days."""
+
     name: str
     columns: list[str]
-    days: Days
+    impressions: ImpressionsByDay
     first_day: int
     last_day: int
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        for batch in self.days.table.batches(list(dict.fromkeys([*columns, *self.days.time_columns]))):
-            own = batch.filter((self.days.minutes(batch) // MINUTES_A_DAY).is_between(self.first_day, self.last_day))
-            yield replace(own, frame=own.frame[list(columns)])
+        with_times = list(dict.fromkeys([*columns, *self.impressions.time_columns]))
+        for batch in self.impressions.table.batches(with_times):
+            days = self.impressions.minutes(batch) // MINUTES_A_DAY
+            in_range = batch.filter(days.is_between(self.first_day, self.last_day))
+            yield replace(in_range, frame=in_range.frame[list(columns)])

@@ -1,30 +1,37 @@
-"""What the report says of a model of the clicks task."""
+"""What the report says of a click model. Its sections are in ``templates/``."""
 
-from propense.clicks import state as clicks
+from propense.clicks.state import ClickState
 from propense.clicks.summary import SPLITS
 from propense.core.progress import counted
-from propense.report.content import Content, Figure, Verdict, measure_table, ranking_figures, verdict_of
+from propense.report.content import Content, Figure, measure_table, ranking_figures, untested_verdict, verdict_of
 
 
-def report_content(model: clicks.ClickState) -> Content:
-    """For a model of clicks."""
-    training, grades = model.training, model.training.test
+def report_content(state: ClickState) -> Content:
+    """Return everything on the model's page."""
+    training = state.training
+    metrics = training.test
+    tables = dict(state.tables)
     figures = [Figure(f"{training.rows:,}", "rows"), Figure(f"{training.clicks / training.rows:.2%}", "are clicks")]
-    verdict, tables = (
-        Verdict("mixed", "The model is untested.", ["There were too few rows to hold some out."]),
-        dict(model.tables),
-    )
-    if grades:
-        verdict = verdict_of(grades, model.health, "rows", "clicked", "giving every row the average rate")
-        figures += ranking_figures(grades, "a clicked row", "one that was not")
-        tables["measures"] = measure_table(grades)
-        if grades.lift:
-            figures.append(
-                Figure(f"{grades.lift.value:.1f} times", "the average click rate, in the best tenth of the rows")
-            )
+    verdict = untested_verdict("rows")
+    if metrics:
+        baseline = "giving every row the average rate"
+        verdict = verdict_of(metrics, state.health, rows="rows", outcome="clicked", baseline=baseline)
+        tables["measures"] = measure_table(metrics)
+        figures += ranking_figures(metrics, positive="a clicked row", negative="one that was not")
+        if metrics.lift:
+            meaning = "the average click rate, in the best tenth of the rows"
+            figures.append(Figure(f"{metrics.lift.value:.1f} times", meaning))
     return Content(
-        "What will be clicked", f"Each row's chance that {model.schema.label!r} is positive.",
-        verdict, figures, "clicked",
-        f"{counted(grades.rows if grades else 0, 'row')}: {SPLITS[training.split]}", grades, model.health, tables,
-        model.ensemble.describe(), model.learner.model == "tree", None,
-    )  # fmt: skip
+        title="What will be clicked",
+        subtitle=f"Each row's chance that {state.schema.label!r} is positive.",
+        verdict=verdict,
+        figures=figures,
+        outcome="clicked",
+        test_description=f"{counted(metrics.rows if metrics else 0, 'row')}: {SPLITS[training.split]}",
+        model_description=state.ensemble.describe(),
+        health=state.health,
+        tables=tables,
+        metrics=metrics,
+        is_tree=state.learner.model == "tree",
+        template="propense.clicks:report.html",
+    )

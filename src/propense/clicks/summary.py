@@ -1,4 +1,4 @@
-"""A click model and its grades in plain words."""
+"""A click model and its metrics in plain words."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,14 +11,15 @@ from propense.metrics.intervals import shown
 from propense.training.insights import rules_in_words, tuning_in_words
 
 SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
+"""The words for the held-out rows of each kind of split."""
 
 
 @dataclass(frozen=True)
 class ClickEvaluation(Metrics):
-    """The rule is the click rate of training, and `users` counts groups."""
+    """The metrics of a click model. Its baseline rule is the click rate of training, and `users` counts groups."""
 
     def summary(self) -> str:
-        """The figures in plain words."""
+        """Return the metrics in plain words."""
         groups = f" in {counted(self.users, 'group')}" if self.users < self.rows else ""
         lines = [
             f"Tested on {counted(self.rows, 'row')}{groups}, with 95% intervals:",
@@ -32,13 +33,13 @@ class ClickEvaluation(Metrics):
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as plain values, ready for JSON."""
+        """Return the metrics as plain values, ready for JSON."""
         return asdict(self)
 
 
-def summarise(model: ClickState) -> str:
-    """What was read, the test figures, and what the model is."""
-    training, encoder = model.training, model.encoder
+def summarise(state: ClickState) -> str:
+    """Say what was read, how the model did in its test, and what it is."""
+    training = state.training
     lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
     if training.test:
         lines += [
@@ -50,15 +51,21 @@ def summarise(model: ClickState) -> str:
         lines.append("There were too few rows to test on.")
     how = "in one pass over" if training.is_streamed else "on"
     used = f"{training.rows_used:,} of the" if training.rows_used < training.rows else "all"
-    lines += ["", f"The saved model ({model.ensemble.describe()}) has learned {how} {used} rows."]
-    if encoder.crosses:
-        lines.append(f"It also reads {counted(len(encoder.crosses), 'combination')} of columns.")
-    for member in model.ensemble.members:
+    lines += ["", f"The saved model ({state.ensemble.describe()}) has learned {how} {used} rows."]
+    if state.encoder.crosses:
+        lines.append(f"It also reads {counted(len(state.encoder.crosses), 'combination')} of columns.")
+    for member in state.ensemble.members:
         if isinstance(member, MLRModel) and member.head.regions and not training.is_streamed:
-            used_weights = member.weights[:, : 2 * member.head.regions] != 0
-            lines.append(
-                f"MLR's gates and experts keep {used_weights.any(axis=1).mean():.1%} of the features and "
-                f"{used_weights.mean():.1%} of the weights; {counted(training.collapsed_regions, 'region')} collapsed."
-            )
-    lines += [rules_in_words(model.tables["rules"], "clicked")] * (model.learner.model == "tree")
-    return "\n".join([*lines, *tuning_in_words(model.tables), model.health.brief()])
+            lines.append(_describe_sparsity(member, training.collapsed_regions))
+    if state.learner.model == "tree":
+        lines.append(rules_in_words(state.tables["rules"], "clicked"))
+    return "\n".join([*lines, *tuning_in_words(state.tables), state.health.brief()])
+
+
+def _describe_sparsity(mlr: MLRModel, n_collapsed: int) -> str:
+    # Each region has one column of weights for its gate and one for its expert.
+    is_nonzero = mlr.weights[:, : 2 * mlr.head.regions] != 0
+    return (
+        f"MLR's gates and experts keep {is_nonzero.any(axis=1).mean():.1%} of the features and "
+        f"{is_nonzero.mean():.1%} of the weights; {counted(n_collapsed, 'region')} collapsed."
+    )

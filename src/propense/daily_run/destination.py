@@ -20,17 +20,20 @@ def remembered_out(folder: Folder, journal: Journal) -> str | None:
     Raises:
         InputError: The folder may be a copy or the original, and nothing tells which.
     """
-    out, owner, here = journal.options.get("out"), journal.out_owner, _locate(folder)
-    if not out:
+    owner = journal.out_owner
+    if owner is None:
         return None
-    if owner and not is_address(out) and Path(out).parent.resolve().is_relative_to(owner.path):
+    out = journal.options["out"]
+    here = _locate(folder)
+    is_elsewhere = owner.path != here.path
+    if not is_address(out) and Path(out).parent.resolve().is_relative_to(owner.path):
         # An output inside the folder goes wherever the folder goes.
         inside = Path(out).parent.resolve().relative_to(owner.path) / Path(out).name
         out = journal.options["out"] = str(here.path / inside)
-    elif owner and owner.path != here.path and Folder(Path(owner.path)).has_journal:
+    elif is_elsewhere and Folder(Path(owner.path)).has_journal:
         note(f"{folder.path} is a copy of {owner.path}, so that folder's --out, {out}, is left alone.")
         return None
-    elif owner is None or (owner.path != here.path and owner.file_id != here.file_id):
+    elif is_elsewhere and owner.file_id != here.file_id:
         raise InputError(
             f"{folder.path} remembers --out {out}, but may be a copy of the folder that writes there. "
             "Give --out once more: the same to go on writing there, another, or '' for none."

@@ -1,71 +1,83 @@
-"""Guards that only a daily run can apply, since they compare the log with what an earlier run saw."""
+"""Guards that only a daily run can apply, since they compare the data with what an earlier run saw."""
 
-import polars as pl
+import math
 
 from propense.core.progress import counted
+from propense.daily_run.journal import Baseline, day_number
 from propense.health.guards import BrokenExportError, check_volume
 from propense.health.period import DailyVolume
 from propense.io.values.days import to_date
 
 RECENT_DAYS = 28
-_MOST_FORTNIGHTS, _LEAST_KEPT, _MOST_GROWN = 52, 0.8, 1.8
-_MOST_DELETED_SHARE, _MOST_DELETED = 0.02, 4
+_FORTNIGHT = 14
+_SETTLING_DAYS = 7
+"""The latest days belong to no fortnight, since late rows may still change them."""
+_MAX_FORTNIGHTS = 52
+"""The journal remembers two years."""
+_MIN_FORTNIGHT_RATIO = 0.8
+_MAX_FORTNIGHT_RATIO = 1.8
+"""A past fortnight that has lost a fifth of its rows, or has nearly doubled, has been exported wrongly."""
+_FORTNIGHT_SLACK_ROWS = 20
+"""In a small log, a few rows would otherwise be enough to pass those ratios."""
+_ROLLING_FORTNIGHTS = 3
+"""An export may roll by the month, so its start may move on this much further than its end has."""
+_MAX_DELETED_SHARE = 0.02
+MAX_DELETED = 4
 """Accounts are erased and merged all the time, so this share or number of users or rows may go."""
-_LEAST_KEPT_OF_A_DAY = 0.9
-"""Filters for bots and duplicates may thin a day of impressions afterwards, but not below this share."""
+_MIN_TRICKLE_DAYS = 3
+"""Rows on fewer days after the data's end are taken for strays."""
 
 
-def check_past(volume: DailyVolume, day: int, rows_then: int) -> None:
-    """Refuse a log that has lost most of the recent rows that the run of `day` saw."""
-    rows = volume.between(day + 1 - RECENT_DAYS, day)
-    if 2 * rows < rows_then:
+def recent_rows(volume: DailyVolume, day: int) -> int:
+    """Count the rows of the four weeks up to `day`."""
+    return volume.between(day + 1 - RECENT_DAYS, day)
+
+
+def rows_by_fortnight(volume: DailyVolume, first_day: int, day: int) -> list[int]:
+    """Count the rows of each whole fortnight from `first_day` to a week before `day`, the latest first."""
+    last_days = range(day - _SETTLING_DAYS, first_day + _FORTNIGHT - 2, -_FORTNIGHT)[:_MAX_FORTNIGHTS]
+    return [volume.between(last_day + 1 - _FORTNIGHT, last_day) for last_day in last_days]
+
+
+def check_recent_rows(volume: DailyVolume, baseline: Baseline) -> None:
+    """Refuse data that has lost over half of the recent rows that an earlier run saw."""
+    rows = recent_rows(volume, day_number(baseline.day))
+    if 2 * rows < baseline.recent_rows:
         raise BrokenExportError(
-            f"The log has {counted(rows, 'row')} for the four weeks up to {to_date(day)}, and had {rows_then:,} at the "
-            "previous run."
+            f"The log has {counted(rows, 'row')} for the four weeks up to {baseline.day}, and had "
+            f"{baseline.recent_rows:,} at the previous run."
         )
 
 
-def fortnights(volume: DailyVolume, first_day: int, day: int) -> list[int]:
-    """Return the rows of each whole fortnight up to a week before `day`, the latest first."""
-    return [volume.between(last - 13, last) for last in range(day - 7, first_day + 12, -14)[:_MOST_FORTNIGHTS]]
+def check_fortnights(volume: DailyVolume, first_day: int, baseline: Baseline, day: int, *, needs_start: bool) -> None:
+    """Refuse data for `day` whose past fortnights differ much from those that an earlier run saw.
 
-
-def check_history(now: list[int], then: list[int], day: int, may_drop: float) -> None:
-    """Refuse `fortnights` that differ much from those that the run of `day` saw. So many of the oldest may go."""
-    for back, (rows, before) in enumerate(zip(now, then, strict=False)):
-        if not _LEAST_KEPT * before - 20 <= rows <= _MOST_GROWN * before + 20:
+    With `needs_start`, also refuse data whose `first_day` has moved on further than a rolling export's would.
+    """
+    baseline_day = day_number(baseline.day)
+    fortnight_rows = rows_by_fortnight(volume, first_day, baseline_day)
+    for index, (rows, rows_before) in enumerate(zip(fortnight_rows, baseline.fortnight_rows, strict=False)):
+        fewest = _MIN_FORTNIGHT_RATIO * rows_before - _FORTNIGHT_SLACK_ROWS
+        most = _MAX_FORTNIGHT_RATIO * rows_before + _FORTNIGHT_SLACK_ROWS
+        if not fewest <= rows <= most:
+            last_day = baseline_day - _SETTLING_DAYS - _FORTNIGHT * index
             raise BrokenExportError(
-                f"The log has {counted(rows, 'row')} for the two weeks up to {to_date(day - 7 - 14 * back)}, and had "
-                f"{before:,} at the previous run."
+                f"The log has {counted(rows, 'row')} for the two weeks up to {to_date(last_day)}, and had "
+                f"{rows_before:,} at the previous run."
             )
-    if (dropped := len(then) - len(now)) > may_drop:
+    max_dropped = _ROLLING_FORTNIGHTS + max(day - baseline_day, 0) // _FORTNIGHT if needs_start else math.inf
+    dropped = len(baseline.fortnight_rows) - len(fortnight_rows)
+    if dropped > max_dropped:
         raise BrokenExportError(f"The log starts about {2 * dropped} weeks later than at the previous run.")
 
 
 def check_trickle(volume: DailyVolume, end: int) -> None:
     """Refuse rows that go on thinly after the log's `end`. They pass for strays, but may be all that still arrives."""
-    if len(after := volume.days[(volume.days > end) & (volume.days <= end + RECENT_DAYS)]) >= 3:
-        check_volume(volume, end, int(after[-1]))
-
-
-def check_day_kept(volume: DailyVolume, day: int, rows_then: int) -> None:
-    """Refuse a table that has lost impressions of a day that was scored."""
-    if (rows := volume.between(day, day)) < _LEAST_KEPT_OF_A_DAY * rows_then - _MOST_DELETED:
-        raise BrokenExportError(
-            f"The table has {counted(rows, 'row')} for {to_date(day)}, and had {rows_then:,} at the previous run."
-        )
-
-
-def check_users_kept(expected: pl.Series, present: pl.Series, day: int) -> None:
-    """Refuse a log whose users, `present`, lack many of those `expected` from the scores of `day`."""
-    lost = expected.filter(~expected.is_in(present.implode()))
-    if is_loss(len(lost), len(expected)):
-        raise BrokenExportError(
-            f"The log lacks {len(lost):,} of the {counted(len(expected), 'user')} scored on {to_date(day)}, such as "
-            f"{lost[0]!r}. It may be cut short, or its IDs may be written differently."
-        )
+    later_days = volume.days[(volume.days > end) & (volume.days <= end + RECENT_DAYS)]
+    if len(later_days) >= _MIN_TRICKLE_DAYS:
+        check_volume(volume, end, int(later_days[-1]))
 
 
 def is_loss(lost: int, total: int) -> bool:
     """Tell whether more users or rows have gone than ordinary deletions explain."""
-    return lost > max(_MOST_DELETED, _MOST_DELETED_SHARE * total)
+    return lost > max(MAX_DELETED, _MAX_DELETED_SHARE * total)

@@ -1,83 +1,87 @@
 """The options that a folder remembers."""
 
-import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from propense.activity.api import train_activity
-from propense.activity.events.columns import EventColumns
-from propense.clicks.api import train_clicks
 from propense.core.errors import InputError
 from propense.daily_run.journal import Journal
-from propense.daily_run.step import OWN_OPTIONS
+from propense.daily_run.step import StepOptions
+from propense.daily_run.tasks import step_classes, task_of_new_folder
 from propense.io.databases import Address, is_address
 from propense.io.sources import is_path
-from propense.io.values.parse_options import ParseOptions
-from propense.task.arguments import checked_max_rows, names, plain, to_learner
-
-_KNOWN = {
-    "activity": {
-        *inspect.signature(train_activity).parameters,
-        *(own.name for own in fields(EventColumns)),
-        *OWN_OPTIONS,
-    }
-    - {"events", "layout", "previous", "window", "cluster"},
-    "clicks": {*inspect.signature(train_clicks).parameters, *(own.name for own in fields(ParseOptions)), *OWN_OPTIONS}
-    - {"table", "notation", "resume", "holdout", "cluster", "checkpoints"},
-}
-_PLACES = "users", "items", "out"
-_OF_THE_QUESTION = {
-    "horizon": 7, "target": "return", "target_action": [], "passive_action": [], "active_within": None,
-    "timezone": "UTC", "label": None, "all_visits": False,
-}  # fmt: skip
-_NOT_OF_THE_MODEL = (*OWN_OPTIONS, *_PLACES, "encoding", "decimal", "date_order", "trust")
+from propense.task.arguments import names, plain
 
 
-def settle(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Journal, dict[str, Any]]:
-    """The journal with what it is to remember, and all options for this run. Passwords and tables are not kept."""
+def merge_options(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Journal, dict[str, Any]]:
+    """Check a run's options, and merge them into those that the folder remembers.
+
+    Args:
+        journal: The folder's journal, which is changed in place, or None for a new folder.
+        given: The caller's options. One that is None was not given.
+
+    Returns:
+        The journal, and all options for this run. Those may hold passwords and tables, which the journal does not.
+    """
     given = {name: value for name, value in given.items() if value is not None}
-    kept = {name: own for name, value in given.items() if (own := _to_keep(name, value)) is not None}
-    if journal is None:
-        if "label" in given and not given.get("time"):
-            raise InputError("A daily click model needs --time as well as --label.")
-        journal = Journal("clicks" if "label" in given else "activity", kept)
-    if unknown := given.keys() - _KNOWN[journal.task]:
-        hint = " Give --label and --time, in a new --dir, for a click model." * (journal.task == "activity")
-        raise InputError(f"--{min(unknown).replace('_', '-')} does not apply to a daily run for {journal.task}.{hint}")
-    for name in "retrain_every", "window":
-        if name in kept and not (isinstance(kept[name], int) and kept[name] >= 1):
-            raise InputError(f"--{name.replace('_', '-')} takes a whole number of days from 1 on, not {kept[name]!r}.")
-    changed = [name for name, value in kept.items() if value != journal.options.get(name, _OF_THE_QUESTION.get(name))]
-    if asked := [name for name in changed if name in _OF_THE_QUESTION]:
-        raise InputError(
-            f"--{asked[0].replace('_', '-')} changes the question that this folder's scores answer. Start a new --dir."
-        )
-    journal.is_outdated |= any(name not in _NOT_OF_THE_MODEL for name in changed)
-    journal.options |= kept
-    options = {
-        name: value
-        for name, value in (journal.options | given).items()
-        if not (name in _PLACES and is_path(value) and not value)
-    }
-    get = options.get
-    to_learner(get("model", "auto"), get("calibration", "platt"), get("set"), get("seed", 0), get("members"))
-    checked_max_rows(get("max_rows"))
+    task = journal.task if journal else task_of_new_folder(given)
+    step_class = step_classes()[task]
+    declared = step_class.declared_options
+    _check_names(given, declared, task)
+    to_remember = _storable(given, declared)
+    _check_day_counts(to_remember, declared)
+
+    journal = journal or Journal(task=task, options=to_remember)
+    remembered = {**declared.fixed, **journal.options}
+    for name, value in to_remember.items():
+        if value == remembered.get(name):
+            continue
+        if name in declared.fixed:
+            raise InputError(f"{_flag(name)} changes the question that this folder's scores answer. Start a new --dir.")
+        if declared.shapes_model(name):
+            journal.has_new_options = True
+    journal.options |= to_remember
+
+    options = journal.options | given
+    for name in declared.locations:
+        if name in options and is_path(options[name]) and not options[name]:
+            del options[name]  # An empty path clears the option.
+    step_class.check_options(options)
     return journal, options
 
 
-def _to_keep(name: str, value: Any) -> Any:
-    if name in _PLACES:
-        if is_address(value):
-            return str(Address.parse(value))
-        return (
-            (str(Path(value).expanduser().absolute()) if value else "")
-            if isinstance(value, str | os.PathLike)
-            else None
-        )
-    if isinstance(value, Mapping):
-        return {key: plain(own) for key, own in value.items()}
-    is_plain = isinstance(plain(value), str | int | float) and not name.endswith("_action")
-    return plain(value) if is_plain else list(names(value))
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _check_names(given: Mapping[str, Any], declared: StepOptions, task: str) -> None:
+    """Refuse an option that the task does not take, and say how a folder for another task is started."""
+    unknown = given.keys() - declared.names
+    if unknown:
+        hints = [step.how_to_start for name, step in step_classes().items() if name != task and step.how_to_start]
+        raise InputError(" ".join([f"{_flag(min(unknown))} does not apply to a daily run for {task}.", *hints]))
+
+
+def _check_day_counts(options: Mapping[str, Any], declared: StepOptions) -> None:
+    for name in "retrain_every", *declared.day_counts:
+        if name in options and not (isinstance(options[name], int) and options[name] >= 1):
+            raise InputError(f"{_flag(name)} takes a whole number of days from 1 on, not {options[name]!r}.")
+
+
+def _storable(options: Mapping[str, Any], declared: StepOptions) -> dict[str, Any]:
+    """Return the options as JSON can hold them, without passwords and without tables that are in memory."""
+    stored: dict[str, Any] = {}
+    for name, value in options.items():
+        if name in declared.locations:
+            if is_address(value):
+                stored[name] = str(Address.parse(value))
+            elif isinstance(value, str | os.PathLike):
+                stored[name] = str(Path(value).expanduser().absolute()) if value else ""
+        elif isinstance(value, Mapping):
+            stored[name] = {key: plain(item) for key, item in value.items()}
+        elif isinstance(plain(value), str | int | float) and name not in declared.lists:
+            stored[name] = plain(value)
+        else:
+            stored[name] = list(names(value))
+    return stored

@@ -6,36 +6,34 @@ from propense.match.metrics import FUSED
 from propense.match.state import MatchState
 
 
-def described(model: MatchState) -> str:
-    """What orders the items."""
-    if model.source != FUSED:
-        return f"the source {model.source} alone"
-    how = (
-        model.ranker.ensemble.describe()
-        if model.ranker
-        else "their ranks, since the log is too small to teach a ranker"
-    )
-    return f"the candidates of {', '.join(model.sources.names)}, ordered by {how}"
+def described(state: MatchState) -> str:
+    """Say where the model's candidates come from, and what orders them."""
+    if state.source != FUSED:
+        return f"the source {state.source} alone"
+    if state.ranker:
+        order = state.ranker.ensemble.describe()
+    else:
+        order = "their ranks, since the log is too small to teach a ranker"
+    return f"the candidates of {', '.join(state.sources.names)}, ordered by {order}"
 
 
-def held_out(model: MatchState) -> str:
-    """What the test was."""
-    if model.training.split == TIME:
+def describe_holdout(state: MatchState) -> str:
+    """Say which interactions were held out for the test."""
+    if state.training.split == TIME:
         return "the latest interactions"
-    return f"{'the last' if model.columns.time else 'some'} interactions of each user"
+    return f"{'the last' if state.columns.time else 'some'} interactions of each user"
 
 
-def summarise(model: MatchState) -> str:
-    """What was read, the test figures, and what the model is."""
-    training = model.training
-    items = counted(model.catalog.allowed.sum(), "item")
-    sizes = counted(training.rows, "distinct interaction"), counted(training.users, "user"), items
-    tested = (
-        [f"Held out {held_out(model)}.", "", training.test.summary()]
-        if training.test
-        else ["There were too few to test on."]
-    )
-    saved = f"The saved model ({described(model)}) has learned from all rows."
-    return "\n".join(
-        ["Read {} of {}, with a catalogue of {}.".format(*sizes), *tested, "", saved, model.health.brief()]
-    )
+def summarise(state: MatchState) -> str:
+    """Say what was read, how the model did in its test, and what it is."""
+    training = state.training
+    lines = [
+        f"Read {counted(training.rows, 'distinct interaction')} of {counted(training.users, 'user')}, "
+        f"with a catalogue of {counted(state.catalog.allowed.sum(), 'item')}."
+    ]
+    if training.test:
+        lines += [f"Held out {describe_holdout(state)}.", "", training.test.summary()]
+    else:
+        lines.append("There were too few to test on.")
+    lines += ["", f"The saved model ({described(state)}) has learned from all rows.", state.health.brief()]
+    return "\n".join(lines)

@@ -1,4 +1,7 @@
-"""A report's content as HTML. Everything is inlined, and all text is escaped."""
+"""Renders a report's content as HTML. Everything is inlined, and all text is escaped.
+
+A template is named ``package:file``, for a file in that package's ``templates`` folder. A bare file is this package's.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,72 +9,66 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
-import polars as pl
 
-from propense.activity.features.lifecycle import STATUSES
 from propense.io.account import InputAccount
 from propense.metrics.intervals import formatted
-from propense.report.charts import accuracy_charts, learning_charts, list_charts
+from propense.metrics.names import MEASURES
+from propense.report.charts import accuracy_charts, learning_charts
 from propense.report.content import Content
-from propense.task.comparison import GAUC_NOTE, MEASURES
+
+_SHOWN_FEATURES = 10
 
 
 def page(content: Content, accounts: Sequence[InputAccount]) -> str:
-    """The whole report."""
+    """Return the whole report of a model, with the `accounts` of what its training read."""
     tables = {name: table.to_dicts() for name, table in content.tables.items()}
-    return offline(
-        "report.html",
+    return offline_page(
+        content.template,
         **vars(content) | {"tables": tables},
-        rules=_nested(tables["rules"]) if "rules" in tables else None,
+        rules=_rule_tree(tables["rules"]) if "rules" in tables else None,
         accounts=accounts,
-        list_charts=list_charts(content),
-        movement=_movement(content.tables["movement"], content.tables["segments"]) if content.users else None,
         accuracy_charts=accuracy_charts(content),
-        learning_charts=learning_charts(content),
-        features=content.health.features.head(10).to_dicts(),
+        learning_charts=learning_charts(content.tables),
+        features=content.health.features.head(_SHOWN_FEATURES).to_dicts(),
+        **content.template_values(),
     )
 
 
-def offline(template: str, **values: Any) -> str:
-    """A page with Plotly's script in it."""
+def offline_page(template: str, /, **values: Any) -> str:
+    """Render a template that extends ``frame.html``, with Plotly's script inside the page."""
     script = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    return _template(template).render(values, plotly=script)
+    return _environment().get_template(template).render(values, plotly=script)
 
 
 def notebook(content: Content, summary: str) -> str:
-    """The verdict and the summary, with no script."""
-    return _template("notebook.html").render(vars(content), summary=summary)
+    """Return the verdict and the summary as a fragment of HTML, with no script."""
+    return _environment().get_template("notebook.html").render(vars(content), summary=summary)
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("propense.report", "page"),
+        loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["as"] = lambda value, form: "" if value is None else formatted(value, form)
-    environment.globals.update(MEASURES=MEASURES, GAUC_NOTE=GAUC_NOTE, STATUSES=STATUSES)
-    return environment.get_template(name)
+    environment.filters["as"] = lambda value, number_format: "" if value is None else formatted(value, number_format)
+    environment.globals["MEASURES"] = MEASURES
+    return environment
 
 
-def _nested(nodes: list[dict[str, Any]]) -> dict[str, Any]:
-    """The root, with each node's ``children``."""
+def _read_template(name: str) -> str:
+    package, _, file = name.rpartition(":")
+    return (files(package or "propense.report") / "templates" / file).read_text(encoding="utf-8")
+
+
+def _rule_tree(nodes: list[dict[str, Any]]) -> dict[str, Any]:
+    """Nest the rows of a tree, which come in depth-first order, and return the root. Each node gets ``children``."""
     path: list[dict[str, Any]] = []
     for node in nodes:
         path[node["depth"] :] = [node | {"children": []}]
         if node["depth"]:
             path[-2]["children"].append(path[-1])
     return path[0]
-
-
-def _movement(moves: pl.DataFrame, segments: pl.DataFrame) -> list[dict[str, Any]]:
-    """For each earlier segment, its users and their share in each of today's."""
-    users = {(earlier, segment): size for earlier, segment, size in moves.iter_rows()}
-    rows = [
-        (name, [users.get((name, now), 0) for now in segments["segment"]])
-        for name in moves["earlier"].unique(maintain_order=True)
-    ]
-    return [{"earlier": name, "users": sum(own), "shares": [size / sum(own) for size in own]} for name, own in rows]
