@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from daily_run.test_daily import DAY, LAST, QUICK, ago, assert_grades_are_right, contents
+from daily_run.test_daily import DAY, LAST, QUICK, ago, assert_metrics_are_right, contents
 
 import propense
 from propense import InputError
@@ -118,17 +118,17 @@ def test_a_few_erased_accounts_are_no_fault(log, folder):
 
 
 @pytest.mark.parametrize("fault", [lose_last_users, change_ids, lambda log: stop_at_two(log, ago(2))])
-def test_a_grade_from_a_forced_export_is_corrected_after_the_repair(log, folder, fault):
+def test_metrics_from_a_forced_export_are_corrected_after_the_repair(log, folder, fault):
     propense.daily(fault(log), folder, as_of=ago(2), force=True)
     history = propense.daily(log, folder, as_of=ago(1)).history
     back = log.filter(DAY.is_between(ago(3), ago(2)))["user_id"]
     scored = pl.read_csv(folder / "scores" / f"{ago(4)}.csv")["user_id"]
     assert history["observed"][0] == pytest.approx(scored.is_in(back.implode()).mean())
     assert history["observed"].min() > 0
-    assert_grades_are_right(propense.daily(log, folder, redo=ago(3)).history, folder, log, horizon=2)
+    assert_metrics_are_right(propense.daily(log, folder, redo=ago(3)).history, folder, log, horizon=2)
 
 
-def test_a_grade_from_doubled_rows_is_corrected(log, tmp_path):
+def test_metrics_from_doubled_rows_are_corrected(log, tmp_path):
     propense.daily(log, tmp_path, as_of=ago(3), horizon=2, target="events", **QUICK)
     doubled = propense.daily(pl.concat([log, log]), tmp_path, as_of=ago(1), force=True).history
     assert propense.daily(log, tmp_path).history["observed"][0] == pytest.approx(doubled["observed"][0] / 2)

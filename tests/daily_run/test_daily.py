@@ -30,11 +30,11 @@ def contents(folder, *, times=False):
     return {str(path.relative_to(folder)): (path.read_bytes(), times and path.stat().st_mtime_ns) for path in files}
 
 
-def assert_grades_are_right(history, folder, log, horizon=7):
+def assert_metrics_are_right(history, folder, log, horizon=7):
     visits = log.drop_nulls("user_id").select(pl.col("user_id").cast(pl.String), day=DAY).unique()
-    graded = history.drop_nulls("log_loss")
-    assert graded.height == history.height - horizon
-    for row in graded.iter_rows(named=True):
+    evaluated = history.drop_nulls("log_loss")
+    assert evaluated.height == history.height - horizon
+    for row in evaluated.iter_rows(named=True):
         scores = pl.read_csv(folder / "scores" / f"{row['day']}.csv", schema_overrides={"user_id": pl.String})
         back = visits.filter(pl.col("day").is_between(row["day"], row["day"] + dt.timedelta(horizon), "right"))
         y, p = scores["user_id"].is_in(back["user_id"].implode()), scores["probability"]
@@ -62,13 +62,13 @@ def test_a_replay_of_a_real_shop(real_data, tmp_path):
     propense.daily(log, tmp_path, as_of="2011-10-10")
     run = propense.daily(log, tmp_path)
     assert run.history.height == 60
-    assert_grades_are_right(run.history, tmp_path, log.filter(pl.col("amount") >= 0))  # A refund is no return.
+    assert_metrics_are_right(run.history, tmp_path, log.filter(pl.col("amount") >= 0))  # A refund is no return.
 
 
 def test_missed_days_are_done_as_on_their_own_mornings(log, folder, started, tmp_path):
     run = propense.daily(log, folder, as_of=ago(8))
     assert run.scored == [str(ago(days)) for days in range(19, 7, -1)]
-    assert_grades_are_right(run.history, folder, log)
+    assert_metrics_are_right(run.history, folder, log)
     assert "A candidate" in (folder / "report.html").read_text()
 
     every_day = Path(shutil.copytree(started, tmp_path / "every day"))
@@ -100,7 +100,7 @@ def test_late_events_are_regraded(log, folder):
     run = propense.daily(log, folder, as_of=ago(12))
     assert run.regraded == [str(ago(20)), str(ago(19))]
     assert run.history["observed"][0] > early.history["observed"][0]
-    assert_grades_are_right(run.history, folder, log)
+    assert_metrics_are_right(run.history, folder, log)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,9 @@ def test_killed_or_doubled_runs_end_like_a_clean_one(log, folder, started, tmp_p
             process.kill()
         propense.load(folder / "model.propense")
         assert all(
-            own == contents(clean)[name] for name, own in contents(folder).items() if name.startswith("scores/2")
+            content == contents(clean)[name]
+            for name, content in contents(folder).items()
+            if name.startswith("scores/2")
         )
     both = [subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
@@ -252,12 +254,13 @@ def test_a_failure_at_any_write_is_made_good(log, folder, started, tmp_path, mon
         fsync(descriptor)
 
     for writes in range(6):
-        own, left = Path(shutil.copytree(started, tmp_path / str(writes))), writes
+        copy = Path(shutil.copytree(started, tmp_path / str(writes)))
+        left = writes
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):  # noqa: PT012
             patch.setattr(os, "fsync", failing)
-            propense.daily(log, own, as_of=ago(19))
-        propense.daily(log, own, as_of=ago(19))
-        assert contents(own) == contents(folder)
+            propense.daily(log, copy, as_of=ago(19))
+        propense.daily(log, copy, as_of=ago(19))
+        assert contents(copy) == contents(folder)
 
 
 @pytest.mark.parametrize("name", ["lr", "gbdt"])
@@ -287,7 +290,7 @@ def test_folders_of_every_format_go_on(saved, tmp_path):
     before = pl.read_csv(folder / "history.csv")
     run = propense.daily(log, folder, as_of=LAST)
     assert run.history["predicted"][: before.height].to_list() == before["predicted"].to_list()
-    assert_grades_are_right(run.history, folder, pl.read_csv(log, try_parse_dates=True), horizon=2)
+    assert_metrics_are_right(run.history, folder, pl.read_csv(log, try_parse_dates=True), horizon=2)
 
 
 def test_the_command_remembers_its_options(run, log):

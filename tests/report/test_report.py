@@ -68,15 +68,15 @@ def test_a_match_report_has_every_source(opened, interactions):
 
 @pytest.mark.parametrize("task", ["activity", "clicks"])
 def test_the_control_updates_the_confusion_matrix(opened, model, click_model, task):
-    own = model if task == "activity" else click_model
-    page, table = opened(own), own.tables["thresholds"]
+    trained = model if task == "activity" else click_model
+    page, table = opened(trained), trained.tables["thresholds"]
     table = (
         table.reverse().select("tn", "fn", "fp", "tp") if task == "activity" else table.select("tp", "fp", "fn", "tn")
     )
     assert page.locator("#accuracy .chart").count() == 4
-    for at in 0, 40, 150:
-        page.fill("#threshold", str(at))
-        assert matrix(page) == list(table.row(at))
+    for index in 0, 40, 150:
+        page.fill("#threshold", str(index))
+        assert matrix(page) == list(table.row(index))
     page.fill("#cost-of-acting", "2")
     page.fill("#cost-of-missing", "7")
     costs = [2 * (hits + false_alarms) + 7 * misses for hits, false_alarms, misses, _ in table.rows()]
@@ -121,7 +121,8 @@ def test_its_size_does_not_grow_with_the_data(model, tmp_path):
         propense.simulate_events(12_000, 140), max_rows=20_000, segments=len(model.segments)
     )
     sizes = [
-        own.report(tmp_path / "report.html") or (tmp_path / "report.html").stat().st_size for own in (model, larger)
+        trained.report(tmp_path / "report.html") or (tmp_path / "report.html").stat().st_size
+        for trained in (model, larger)
     ]
     assert abs(sizes[1] - sizes[0]) < 10_000
 
@@ -150,18 +151,18 @@ def test_rules_are_true_of_the_rows(impressions):
     model = propense.train_clicks(table, model="tree", set={"max_depth": 2})
     rule, share, rate = model.tables["rules"].sort("rate").select("rule", "share", "rate").row(-1)
     price = float(rule.partition("price over ")[2].split()[0])
-    own = table.filter(pl.col("price") > price, device="desktop")
+    matching = table.filter(pl.col("price") > price, device="desktop")
     assert ("device is desktop" in rule, price) == (True, pytest.approx(30, abs=1))
-    assert (share, rate) == pytest.approx((own.height / table.height, own["click"].mean()), abs=1e-3)
+    assert (share, rate) == pytest.approx((matching.height / table.height, matching["click"].mean()), abs=1e-3)
     assert f"{rate:.1%} clicked" in model.summary()
 
 
 def test_a_notebook_gets_a_summary_and_every_table(model, click_model):
-    for own in model, click_model:
-        assert "beats" in own._repr_html_()
-        assert "<script" not in own._repr_html_()
-        assert {"importance", "rules", "calibration", "thresholds", "costs", "measures", "health"} < set(own.tables)
-        assert all(table.height for table in own.tables.values())
+    for trained in model, click_model:
+        assert "beats" in trained._repr_html_()
+        assert "<script" not in trained._repr_html_()
+        assert {"importance", "rules", "calibration", "thresholds", "costs", "measures", "health"} < set(trained.tables)
+        assert all(table.height for table in trained.tables.values())
 
 
 def test_train_and_report_write_the_same_page(log, run):

@@ -11,6 +11,7 @@ from propense.activity.summary import advised_horizon, describe_gap, describe_pr
 from propense.core.progress import counted
 from propense.io.values.days import to_date
 from propense.metrics.names import GAUC_NOTE
+from propense.report import charts
 from propense.report.content import Content, Figure, Verdict, measure_table, ranking_figures, verdict_of
 
 
@@ -90,9 +91,26 @@ def _template_values(state: ActivityState) -> dict[str, Any]:
         "horizon": counted(state.target_spec.horizon, "day"),
         "movement_days": movement_days(training),
         "movement": _movement(state.tables["movement"], state.tables["segments"]),
+        "learning_charts": _learning_charts(state),
         "STATUSES": STATUSES,
         "GAUC_NOTE": GAUC_NOTE,
     }
+
+
+def _learning_charts(state: ActivityState) -> list[charts.Chart]:
+    """Return the learners' curves, and then that of the loss by the number of snapshots."""
+    curves = charts.learning_charts(state.tables)
+    by_rows = state.tables.get("learning_by_rows")
+    if by_rows is not None:
+        chart = charts.line_chart(
+            title="As users are added",
+            caption="While the line still falls, more data would help.",
+            traces=[charts.line(by_rows["rows"], by_rows["validation"], "Validation", mode="lines+markers")],
+            x_axis=charts.axis("Snapshots learned from", ",d", type="log", tickvals=by_rows["rows"].to_list()),
+            y_axis=charts.axis("Log loss", ".3~f"),
+        )
+        curves.append(chart)
+    return curves
 
 
 def _movement(moves: pl.DataFrame, segments: pl.DataFrame) -> list[dict[str, Any]]:

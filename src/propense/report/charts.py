@@ -129,13 +129,10 @@ def _calibration_chart(bins: pl.DataFrame, metrics: Metrics, outcome: str) -> Ch
 
 
 def learning_charts(tables: Mapping[str, pl.DataFrame]) -> list[Chart]:
-    """Return the curves of the loss by trees, by iterations and by rows, as far as `tables` has them."""
-    charts = []
-    if "learning" in tables:
-        charts += [_loss_by_step(curve) for curve in tables["learning"].partition_by("learner")]
-    if "learning_by_rows" in tables:
-        charts.append(_loss_by_rows(tables["learning_by_rows"]))
-    return charts
+    """Return each learner's curve of the loss by trees or iterations, if `tables` has any."""
+    if "learning" not in tables:
+        return []
+    return [_loss_by_step(curve) for curve in tables["learning"].partition_by("learner")]
 
 
 def _loss_by_step(curve: pl.DataFrame) -> Chart:
@@ -152,15 +149,5 @@ def _loss_by_step(curve: pl.DataFrame) -> Chart:
             for name, colour in zip(splits, COLOURS, strict=False)
         ],
         x_axis=axis(unit.title(), ",d"),
-        y_axis=axis("Log loss", ".3~f"),
-    )
-
-
-def _loss_by_rows(curve: pl.DataFrame) -> Chart:
-    return line_chart(
-        title="As users are added",
-        caption="While the line still falls, more data would help.",
-        traces=[line(curve["rows"], curve["validation"], "Validation", mode="lines+markers")],
-        x_axis=axis("Snapshots learned from", ",d", type="log", tickvals=curve["rows"].to_list()),
         y_axis=axis("Log loss", ".3~f"),
     )

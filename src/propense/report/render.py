@@ -22,16 +22,17 @@ _SHOWN_FEATURES = 10
 def page(content: Content, accounts: Sequence[InputAccount]) -> str:
     """Return the whole report of a model, with the `accounts` of what its training read."""
     tables = {name: table.to_dicts() for name, table in content.tables.items()}
-    return offline_page(
-        content.template,
-        **vars(content) | {"tables": tables},
-        rules=_rule_tree(tables["rules"]) if "rules" in tables else None,
-        accounts=accounts,
-        accuracy_charts=accuracy_charts(content),
-        learning_charts=learning_charts(content.tables),
-        features=content.health.features.head(_SHOWN_FEATURES).to_dicts(),
+    values = {
+        **vars(content),
+        "tables": tables,
+        "rules": _rule_tree(tables["rules"]) if "rules" in tables else None,
+        "accounts": accounts,
+        "accuracy_charts": accuracy_charts(content),
+        "learning_charts": learning_charts(content.tables),
+        "features": content.health.features.head(_SHOWN_FEATURES).to_dicts(),
         **content.template_values(),
-    )
+    }
+    return offline_page(content.template, **values)
 
 
 def offline_page(template: str, /, **values: Any) -> str:
