@@ -55,7 +55,7 @@ class Content:
     template: str = "report.html"
     """A task with sections of its own names a template that extends this one, as ``package:file``."""
     template_values: Callable[[], Mapping[str, Any]] = dict
-    """Returns values to add to those of `render.page`, or to replace them. It is called only when a page is rendered."""
+    """Returns values to add to those of `render.page`, or to replace them. It is called only for a page."""
 
 
 def measure_table(metrics: Metrics, totals: RegressionMetrics | None = None) -> pl.DataFrame:
