@@ -70,8 +70,8 @@ def json_lines(table, folder):
 
 def folder_of_exports(table, folder):
     formats = "%Y-%m-%d %H:%M:%S", "%Y/%-m/%-d %-H:%M", "%Y%m%d%H%M%S", "%s"
-    for at, part in enumerate(table.iter_slices(-(-table.height // len(formats)))):
-        _saved(folder / "data" / f"{at}.csv", part.write_csv(datetime_format=formats[at]).encode())
+    for index, part in enumerate(table.iter_slices(-(-table.height // len(formats)))):
+        _saved(folder / "data" / f"{index}.csv", part.write_csv(datetime_format=formats[index]).encode())
     return folder / "data"
 
 

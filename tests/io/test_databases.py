@@ -40,10 +40,10 @@ def execute(database, statement):
     is_sqlite = database.startswith("sqlite")
     with closing(
         sqlite3.connect(database.removeprefix("sqlite:///")) if is_sqlite else psycopg.connect(database)
-    ) as own:
-        cursor = own.execute(statement)
+    ) as connection:
+        cursor = connection.execute(statement)
         rows = cursor.fetchall() if cursor.description else None
-        own.commit()
+        connection.commit()
     return rows
 
 
@@ -74,7 +74,7 @@ def test_impressions_are_read_like_a_frame(database, impressions, click_model):
 
 def test_values_stay_as_they_are(database):
     text = ["007", "NA", "", None, "'); DROP TABLE x; --", 'a,"b"\n\\.\n', "=1+1", "用户"]
-    frame = pl.DataFrame({'a "name" %s?': text, "id": [9007199254740993 + at for at in range(8)]})
+    frame = pl.DataFrame({'a "name" %s?': text, "id": [9007199254740993 + index for index in range(8)]})
     Destination(f'{database}#a "table"; --').write([frame, frame.clear()])
     assert_frame_equal(read(f'{database}#a "table"; --'), frame)
 

@@ -305,7 +305,10 @@ def test_quotes_after_several_spaces_are_quotes(save):
 
 def test_a_field_that_is_only_sometimes_an_object(save):
     others = ["null", '""', "[]", "5", '{"amount": 9}']
-    lines = [f'{{"user": "u{at}", "date": "2026-08-01", "properties": {own}}}' for at, own in enumerate(others)]
+    lines = [
+        f'{{"user": "u{index}", "date": "2026-08-01", "properties": {properties}}}'
+        for index, properties in enumerate(others)
+    ]
     table = read(save("\n".join(lines), "e.jsonl")).filter(as_of=day(20)).sort("user")
     assert table["log_amount_last"].to_list() == pytest.approx([0, 0, 0, 0, 2.302585])
 
@@ -321,8 +324,8 @@ def test_an_offset_that_is_no_zone(tmp_path):
 @pytest.mark.parametrize("formats", [["%y/%m/%d %H:%M"], ["%Y%m%d%H", "%s"], ["%s", "%Y%m%d%H"]], ids=str)
 def test_a_file_a_day(save, tmp_path, formats):
     log = LOG.with_columns(pl.col("timestamp").dt.truncate("1h"))
-    for at, (_, part) in enumerate(log.group_by(pl.col("timestamp").dt.date(), maintain_order=True)):
-        save(part.write_csv(datetime_format=formats[at % len(formats)]), f"log/{at:02}.csv")
+    for index, (_, part) in enumerate(log.group_by(pl.col("timestamp").dt.date(), maintain_order=True)):
+        save(part.write_csv(datetime_format=formats[index % len(formats)]), f"log/{index:02}.csv")
     assert_same(tmp_path / "log", log)
 
 

@@ -45,7 +45,7 @@ def _small_blocks(monkeypatch):
 @pytest.mark.parametrize("seed", range(40))
 def test_delimited_text_is_read_as_pythons_csv_wrote_it(seed, tmp_path):
     rng = random.Random(seed)
-    names = [f"name{at}" for at in range(rng.randrange(2, 7))]
+    names = [f"name{index}" for index in range(rng.randrange(2, 7))]
     rows = [tuple(word(rng) for _ in names) for _ in range(rng.randrange(1, 300))]
     dialect = {
         "delimiter": rng.choice(",;\t|"),
@@ -66,11 +66,11 @@ def test_json_lines_has_every_field_of_every_line(seed, tmp_path):
     rng = random.Random(seed)
 
     def record(depth):
-        own = {f"key{rng.randrange(30) ** 2 // 100}": word(rng) for _ in range(rng.randrange(1, 3))}
-        return own | {f"in{rng.randrange(2)}": record(depth + 1) for _ in range(rng.random() < 0.4 - 0.1 * depth)}
+        fields = {f"key{rng.randrange(30) ** 2 // 100}": word(rng) for _ in range(rng.randrange(1, 3))}
+        return fields | {f"in{rng.randrange(2)}": record(depth + 1) for _ in range(rng.random() < 0.4 - 0.1 * depth)}
 
     records = [record(0) for _ in range(200)]
-    lines = (json.dumps(own, ensure_ascii=seed % 2, separators=(",", " : "[: seed % 2 + 2])) for own in records)
+    lines = (json.dumps(fields, ensure_ascii=seed % 2, separators=(",", " : "[: seed % 2 + 2])) for fields in records)
     (tmp_path / "t.jsonl").write_text("\n".join(lines), "utf-8")
     read = [{name: value for name, value in row.items() if value} for row in cells(tmp_path / "t.jsonl").to_dicts()]
     assert read == list(map(flattened, records))
@@ -91,14 +91,14 @@ def test_resized_batches_keep_their_rows_places_and_seams(seed):
     rng, batches, first = random.Random(seed), [], 0
     for _ in range(20):
         rows = range(first, first := first + rng.randrange(1, 30))
-        batches.append(Batch(pl.DataFrame({"row": rows}), lambda at, rows=rows: str(rows[at]), (0,)))
-    parts = [own.filter(own.frame["row"] % 3 > -seed % 2 - 1) for own in resized(batches, 10, 17)]
+        batches.append(Batch(pl.DataFrame({"row": rows}), lambda index, rows=rows: str(rows[index]), (0,)))
+    parts = [batch.filter(batch.frame["row"] % 3 > -seed % 2 - 1) for batch in resized(batches, 10, 17)]
     assert all(part.frame.height <= 17 for part in parts)
     kept = [row for row in range(first) if row % 3 > -seed % 2 - 1]
-    assert [int(part.place(at)) for part in parts for at in range(part.frame.height)] == kept
+    assert [int(part.place(index)) for part in parts for index in range(part.frame.height)] == kept
     if len(kept) == first:
-        assert [part.frame["row"][at] for part in parts for at in part.seams] == [
-            own.frame["row"][0] for own in batches
+        assert [part.frame["row"][index] for part in parts for index in part.seams] == [
+            batch.frame["row"][0] for batch in batches
         ]
 
 
@@ -112,9 +112,9 @@ def test_a_damaged_file_is_read_or_refused(form, tmp_path):
     rng, path, refused = random.Random(0), form(random_log(0, rows=40), tmp_path), 0
     whole = path.read_bytes()
     for _ in range(40):
-        at = rng.randrange(len(whole))
-        rest = rng.choice([b"", whole[at + 1 :], whole[at + 50 :]])
-        path.write_bytes(whole[:at] + rng.choice([b"", b"\0", b'"', b"\n", b",", rng.randbytes(3)]) + rest)
+        index = rng.randrange(len(whole))
+        rest = rng.choice([b"", whole[index + 1 :], whole[index + 50 :]])
+        path.write_bytes(whole[:index] + rng.choice([b"", b"\0", b'"', b"\n", b",", rng.randbytes(3)]) + rest)
         refused += 1
         with contextlib.suppress(InputError):
             propense.snapshots(path, features="core")

@@ -10,7 +10,9 @@ from propense.io.databases import is_address
 from propense.io.table import Table, listed
 
 NOT_USED = "not used"
-_MOST_KEPT_NAMES, _MOST_PRINTED_NAMES = 1000, 3
+_MAX_STORED_NAMES = 1000
+"""The account is stored in the model file, which should not grow with the number of input files."""
+_MAX_PRINTED_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,11 @@ class InputAccount:
             reasons: Why some of the other columns are not used.
         """
         unused = {name: f"{NOT_USED}: {reason}" for name, reason in reasons.items()}
-        skipped = list(table.skipped.items())[:_MOST_KEPT_NAMES]
+        skipped = list(table.skipped.items())[:_MAX_STORED_NAMES]
         return cls(
-            files=tuple(_short(part.name) for part in table.parts[:_MOST_KEPT_NAMES]),
+            files=tuple(_short_name(part.name) for part in table.parts[:_MAX_STORED_NAMES]),
             n_files=len(table.parts),
-            skipped={_short(name): reason for name, reason in skipped},
+            skipped={_short_name(name): reason for name, reason in skipped},
             encodings=tuple(table.encodings),
             rows_used=int(rows_used),
             left_out={reason: int(rows) for reason, rows in left_out.items() if rows},
@@ -98,32 +100,33 @@ class InputAccount:
         """Return a sentence on what was read, and then one for each reason that files or rows were left out for."""
         files = self.files[0] if self.files else "nothing"
         if self.n_files > 1:
-            files = f"{self.n_files:,} files ({_some(list(self.files), self.n_files)})"
+            files = f"{self.n_files:,} files ({_first_names(list(self.files), self.n_files)})"
         encoded = f", as {' and '.join(self.encodings)} text" if self.encodings else ""
         used = f"{self.rows_used:,} of " if self.left_out else "all "
+        skipped = _names_by_value(self.skipped)
         return [
             f"Read {files}{encoded}: {used}{counted(self.rows_read, 'row')} used.",
-            *(f"Did not read {_some(names, len(names))}: {why}." for why, names in _grouped(self.skipped).items()),
+            *(f"Did not read {_first_names(names, len(names))}: {reason}." for reason, names in skipped.items()),
             *(f"Left out {counted(rows, 'row')} {reason}." for reason, rows in self.left_out.items()),
         ]
 
     def _lines_on_columns(self) -> list[str]:
-        by_use = _grouped(self.columns)
+        by_use = _names_by_value(self.columns)
         used_as = {use: names for use, names in by_use.items() if not use.startswith(NOT_USED)}
         separator = "; " if any(len(names) > 1 for names in used_as.values()) else ", "
         described = separator.join(f"{use} = {listed(names)}" for use, names in used_as.items())
         lines = [f"Columns: {described}."]
-        unused = [
-            listed(names) + (f" ({reason})" if (reason := use.removeprefix(NOT_USED).removeprefix(": ")) else "")
-            for use, names in by_use.items()
-            if use.startswith(NOT_USED)
-        ]
+        unused = []
+        for use, names in by_use.items():
+            if use.startswith(NOT_USED):
+                reason = use.removeprefix(NOT_USED).removeprefix(": ")
+                unused.append(f"{listed(names)} ({reason})" if reason else listed(names))
         if unused:
             lines.append(f"Not used: {'; '.join(unused)}.")
         return lines
 
 
-def _short(name: str) -> str:
+def _short_name(name: str) -> str:
     """Drop a path's folders, which say where the user works, but keep those that are columns, as ``dt=2026-01-01``."""
     if is_address(name):
         return name
@@ -131,12 +134,12 @@ def _short(name: str) -> str:
     return "/".join([*(folder for folder in folders if "=" in folder), file])
 
 
-def _some(names: list[str], total: int) -> str:
-    shown = ", ".join(names[:_MOST_PRINTED_NAMES])
-    return shown if total <= _MOST_PRINTED_NAMES else f"{shown} and {total - _MOST_PRINTED_NAMES:,} more"
+def _first_names(names: list[str], total: int) -> str:
+    shown = ", ".join(names[:_MAX_PRINTED_NAMES])
+    return shown if total <= _MAX_PRINTED_NAMES else f"{shown} and {total - _MAX_PRINTED_NAMES:,} more"
 
 
-def _grouped(value_of: Mapping[str, str]) -> dict[str, list[str]]:
+def _names_by_value(value_of: Mapping[str, str]) -> dict[str, list[str]]:
     names_of: dict[str, list[str]] = {}
     for name, value in value_of.items():
         names_of.setdefault(value, []).append(name)

@@ -30,14 +30,14 @@ def is_result(columns: Sequence[str]) -> bool:
 
 
 def is_daily_folder(folder: Path) -> bool:
-    """Whether `propense daily` keeps its state and results there."""
+    """Return whether `propense daily` keeps its state and results there."""
     with suppress(OSError), (folder / "daily.json").open("rb") as state:
         return b'"propense daily"' in state.read(1 << 10)
     return False
 
 
 def is_model_file(archive: zipfile.ZipFile) -> bool:
-    """Whether a zip archive is a saved model, whatever it is called."""
+    """Return whether a zip archive is a saved model, whatever it is called."""
     if "manifest.json" not in archive.namelist():
         return False
     with archive.open("manifest.json") as manifest:

@@ -1,5 +1,6 @@
-"""Rows from all over a table, for judging its columns without reading it whole."""
+"""Rows from all over a table, for inspecting its columns without reading it whole."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ _ESTIMATE_MARGIN = 2
 """The rows of a text file are estimated from its first lines, which may be shorter than the rest."""
 _N_RUNS = 24
 """Each run has a fixed cost, such as decoding a Parquet dictionary, so there are few."""
-_REACH = 5
+_OVERREAD_FACTOR = 5
 """A part that cannot seek is read from its start, for this many times the rows that it adds to the sample."""
 
 
@@ -24,13 +25,13 @@ def sample_rows(table: Table, columns: Sequence[str], n_rows: int) -> pl.DataFra
     A small table gives evenly spaced rows. A large one gives runs of consecutive rows, at evenly spaced places.
     """
     sizes = [part.estimate_rows() if isinstance(part, SampledPart) else 0 for part in table.parts]
-    most_rows = max(_WHOLE_ROWS, n_rows)
-    if sum(sizes) <= _ESTIMATE_MARGIN * most_rows:
-        head = _take((batch.frame for batch in table.batches(columns, 1)), most_rows + 1)
-        is_whole = sum(frame.height for frame in head) <= most_rows
+    max_rows = max(_WHOLE_ROWS, n_rows)
+    if sum(sizes) <= _ESTIMATE_MARGIN * max_rows:
+        head = _take((batch.frame for batch in table.batches(columns, fewest=1)), max_rows + 1)
+        is_whole = sum(frame.height for frame in head) <= max_rows
         if is_whole or sizes == [0]:
             return _thin(_concat(head, columns), n_rows)
-    run_rows = -(-n_rows // _N_RUNS)
+    run_rows = math.ceil(n_rows / _N_RUNS)
     samples = [
         _sample_part(part, columns, places, run_rows)
         for part, places in zip(table.parts, _places(sizes), strict=True)
@@ -53,13 +54,14 @@ def _places(sizes: Sequence[int]) -> list[list[float]]:
 
 def _sample_part(part: TablePart, columns: Sequence[str], places: Sequence[float], run_rows: int) -> pl.DataFrame:
     spellings = {name: find_column(name, part.columns, part.name) for name in columns}
-    wanted, n_rows = list(dict.fromkeys(spellings.values())), run_rows * len(places)
+    file_columns = list(dict.fromkeys(spellings.values()))
+    n_rows = run_rows * len(places)
     frames: list[pl.DataFrame] = []
     if isinstance(part, SampledPart):
-        frames = _take(part.runs(wanted, places, run_rows), _REACH * n_rows)
+        frames = _take(part.runs(file_columns, places, run_rows), _OVERREAD_FACTOR * n_rows)
     if not frames:
-        frames = _take((batch.frame for batch in part.batches(wanted)), _REACH * n_rows)
-    sample = _thin(_concat(frames, wanted), n_rows)
+        frames = _take((batch.frame for batch in part.batches(file_columns)), _OVERREAD_FACTOR * n_rows)
+    sample = _thin(_concat(frames, file_columns), n_rows)
     return pl.DataFrame([sample[spelling].alias(name) for name, spelling in spellings.items()])
 
 

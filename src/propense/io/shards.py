@@ -1,117 +1,92 @@
-"""Tables in pieces that workers read and write by themselves."""
+"""Tables split among workers: into splits for reading, and into shards by the hash of an ID."""
 
-import io
-import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from propense.core.arrays import Ints
-from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import stable_hash
 from propense.io.readers.partitioned import PartitionedPart
 from propense.io.readers.typed import TypedTable
 from propense.io.table import Table, TablePart
 from propense.io.values.ids import id_text
-from propense.io.writers.atomic import sync_folder
 
-_PIECE_ROWS, _PART_ROWS = 500_000, 2_000_000
+# These bound the rows that one task holds in memory.
+_SPLIT_ROWS = 500_000
+_SHARD_ROWS = 2_000_000
+_SHARD = "\0"  # No file names a column like this.
 
 
 def split_table(table: Table) -> list[Table]:
-    """A file each, or a run of a Parquet file's rows. They keep the table's order."""
-    return [Table(table.name, [run]) for part in table.parts for run in _runs_of(part)]
+    """Split a table into tables that workers read by themselves, in the table's order.
+
+    Each is a text file, or a range of the rows of a Parquet file or a frame.
+    """
+    return [Table(table.name, [split]) for part in table.parts for split in _split_part(part)]
 
 
-def _runs_of(part: TablePart) -> Sequence[TablePart]:
+def _split_part(part: TablePart) -> Sequence[TablePart]:
     if isinstance(part, PartitionedPart):
-        return [PartitionedPart(run, part.keys) for run in _runs_of(part.part)]
-    return part.split(_PIECE_ROWS) if isinstance(part, TypedTable) else [part]
+        return [PartitionedPart(split, part.keys) for split in _split_part(part.part)]
+    if isinstance(part, TypedTable):
+        return part.split(_SPLIT_ROWS)
+    return [part]
 
 
 def shard_of(ids: pl.Series, n_parts: int) -> Ints:
-    """Each ID's part. The parts stand in the order of the IDs' hashes."""
-    hashes = stable_hash(id_text(ids).fill_null(""))
-    return ((hashes >> np.uint64(32)) * np.uint64(n_parts) >> np.uint64(32)).astype(np.int64)
+    """Return each ID's shard, ``floor(hash / 2**64 * n_parts)``. The shards are thus in the order of the hashes."""
+    high_bits = stable_hash(id_text(ids).fill_null("")) >> np.uint64(32)
+    return ((high_bits * np.uint64(n_parts)) >> np.uint64(32)).astype(np.int64)
 
 
 def shuffle_by_id(
     held: Sequence[Sequence[pl.DataFrame]], rows: int, column: str, executor: Executor
 ) -> list[list[list[pl.DataFrame]]]:
-    """From the frames of each piece to, for each of `shard_of` a column, its share of every piece."""
-    n_parts = max(2 * executor.workers, rows // _PART_ROWS)
+    """Regroup rows among the workers, so that all rows of an ID end up in one shard.
 
-    def deal(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
-        marked = (frame.with_columns(pl.Series("\0", shard_of(frame[column], n_parts))) for frame in frames)
-        by_frame = [frame.partition_by("\0", as_dict=True, include_key=False) for frame in marked]
-        return [[own[part,] for own in by_frame if (part,) in own] for part in range(n_parts)]
+    Args:
+        held: The frames of each split of a table, as the executor has persisted them.
+        rows: The total number of rows, which decides the number of shards.
+        column: The column of IDs.
+        executor: The executor that holds the frames.
 
-    return executor.shuffle(executor.persist(deal, held), n_parts)
+    Returns:
+        The persisted frames, indexed by shard and then by the split that they came from.
+    """
+    n_shards = max(2 * executor.workers, rows // _SHARD_ROWS)
+
+    def partition(frames: Sequence[pl.DataFrame]) -> list[list[pl.DataFrame]]:
+        shards: list[list[pl.DataFrame]] = [[] for _ in range(n_shards)]
+        for frame in frames:
+            marked = frame.with_columns(pl.Series(_SHARD, shard_of(frame[column], n_shards)))
+            for (shard,), shard_rows in marked.partition_by(_SHARD, as_dict=True, include_key=False).items():
+                shards[shard].append(shard_rows)
+        return shards
+
+    return executor.shuffle(executor.persist(partition, held), n_shards)
 
 
 @dataclass(frozen=True)
 class ShardedFrame:
-    """A result whose parts are held where they were computed."""
+    """A result whose shards stay on the workers that computed them. Iterating over it yields the whole result."""
 
     parts: Sequence[pl.DataFrame]
+    """The shards, as the executor has persisted them."""
     executor: Executor
     finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame
-    """Makes one part, or all of them together, into what users get."""
+    """Turns one shard, or all of them concatenated, into the table that users get."""
 
     def joined(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        """Of the parts themselves."""
-        return self.finish(pl.concat([part for part in parts if part.height] or parts[:1], how="vertical_relaxed"))
+        """Concatenate and finish shards that are already in this process."""
+        nonempty = [shard for shard in parts if shard.height]
+        return self.finish(pl.concat(nonempty or parts[:1], how="vertical_relaxed"))
 
     def whole(self) -> pl.DataFrame:
-        """Brought here."""
+        """Fetch the shards from the workers, and return them as one table."""
         return self.joined(self.executor.fetch(self.parts))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         yield self.whole()
-
-
-def check_folder(path: Path) -> None:
-    """Refuse a folder that holds anything but numbered Parquet parts."""
-    if path.is_file() or (path.is_dir() and not all(own.match("part-?????.parquet") for own in path.iterdir())):
-        raise InputError(f"--out {path}{os.sep} holds something other than an earlier result. Name another folder.")
-    if not (parent := path.resolve().parent).is_dir():
-        raise InputError(f"{path} cannot be written: the folder {parent} does not exist.")
-
-
-def write_folder(write: Callable[[Callable[[int, pl.DataFrame], int]], Sequence[int]], path: Path) -> int:
-    """`write` is given a function that writes one numbered part. The folder takes its place once all are on disk."""
-    path = path.resolve()  # A link stays, and the folder that it leads to is replaced.
-    draft, old = (path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.{end}") for end in ("part", "old"))
-
-    def write_part(number: int, frame: pl.DataFrame) -> int:
-        frame.write_parquet(buffer := io.BytesIO())
-        with (draft / f"part-{number:05}.parquet").open("wb") as file:
-            file.write(buffer.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-        return frame.height
-
-    draft.mkdir()
-    try:
-        rows = sum(write(write_part))
-        sync_folder(draft)
-        check_folder(path)
-        if path.exists():
-            shutil.copymode(path, draft)
-            path.rename(old)
-        draft.rename(path)
-        sync_folder(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        for leftover in draft, old:
-            shutil.rmtree(leftover, ignore_errors=True)
-    return rows

@@ -1,4 +1,4 @@
-"""The one door for data: paths, folders, globs and tables in memory."""
+"""The entry point for all input: paths, folders, globs, databases and tables in memory."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ Source: TypeAlias = Any
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _OpenedFile:
     """One file on disk or in an archive, with its parts, or with the reason why it has none."""
 
     name: str
@@ -39,12 +39,19 @@ class _Opened:
     error: str | None = None
     """What to say if no file at all can be read."""
 
-    def skipping(self, reason: str) -> "_Opened":
-        return _Opened(name=self.name, skipped={self.name: reason})
+    def skipping(self, reason: str) -> "_OpenedFile":
+        """Return this file as one that is left out for `reason`."""
+        return _OpenedFile(name=self.name, skipped={self.name: reason})
 
 
 def open_table(source: Source, encoding: str | None = None, executor: Executor | None = None) -> Table:
-    """Find the files and their columns. Rows are read later, in batches. On a cluster, workers open the files."""
+    """Find a source's files and their columns. The rows are read later, in batches.
+
+    Args:
+        source: Anything that `Source` lists. A `Table` is returned as it is.
+        encoding: The encoding of text files, or None to detect it.
+        executor: If it is a cluster, its workers open the files.
+    """
     check_fork()
     if isinstance(source, Table):
         return source
@@ -53,7 +60,10 @@ def open_table(source: Source, encoding: str | None = None, executor: Executor |
     if not is_path(source):
         part = Records(source) if isinstance(source, list) else read_frame(source)
         return Table(part.name, [part])
-    names = _flattened(source)
+    return _open_paths(_flattened(source), encoding, executor)
+
+
+def _open_paths(names: list[Any], encoding: str | None, executor: Executor | None) -> Table:
     if any(map(is_address, names)):
         raise InputError("A database cannot be read in one list with other sources. Join them in a query.")
     found = find(names)
@@ -68,7 +78,7 @@ def open_table(source: Source, encoding: str | None = None, executor: Executor |
         by_entry = executor.fetch(executor.persist(open_entry, absolute))
     else:
         by_entry = list(map(open_entry, readable))
-    opened = _skip_strangers(_skip_results([file for entry in by_entry for file in entry]))
+    opened = _skip_unrelated(_skip_results([file for entry in by_entry for file in entry]))
 
     name = ", ".join(map(os.fspath, names))
     parts = [with_keys(part, file.keys) for file in opened for part in file.parts]
@@ -81,7 +91,7 @@ def open_table(source: Source, encoding: str | None = None, executor: Executor |
 
 
 def is_path(source: Source) -> bool:
-    """Whether `source` names files, as against holding a table."""
+    """Return whether `source` names files, rather than holding a table."""
     if isinstance(source, list | tuple):
         return bool(source) and all(map(is_path, source))
     return isinstance(source, str | os.PathLike)
@@ -99,15 +109,15 @@ def _flattened(source: Source) -> list[Any]:
     return [name for item in source for name in _flattened(item)] if isinstance(source, list | tuple) else [source]
 
 
-def _open_entry(entry: Found, encoding: str | None, named: set[Path]) -> list[_Opened]:
+def _open_entry(entry: Found, encoding: str | None, named: set[Path]) -> list[_OpenedFile]:
     file = DataFile(path=entry.path, size=entry.path.stat().st_size)
     return list(_open_file(file, entry.root, encoding, is_named=entry.path.absolute() in named))
 
 
-def _open_file(file: DataFile, root: Path | None, encoding: str | None, *, is_named: bool) -> Iterator[_Opened]:
+def _open_file(file: DataFile, root: Path | None, encoding: str | None, *, is_named: bool) -> Iterator[_OpenedFile]:
     """Open a file, or each file of a zip archive. One that is plainly data and cannot be read is an error."""
     is_declared = is_named or has_data_extension(PurePosixPath(file.member).name if file.member else file.path.name)
-    opened = _Opened(name=file.name, size=file.size, is_declared=is_declared)
+    opened = _OpenedFile(name=file.name, size=file.size, is_declared=is_declared)
     file_format = format_of(file, encoding)
     if file_format == "zip":
         yield from _open_archive(file, root, encoding)
@@ -123,7 +133,7 @@ def _open_file(file: DataFile, root: Path | None, encoding: str | None, *, is_na
         yield replace(opened, parts=table.parts, skipped=dict(table.skipped), keys=keys)
 
 
-def _open_archive(archive: DataFile, root: Path | None, encoding: str | None) -> Iterator[_Opened]:
+def _open_archive(archive: DataFile, root: Path | None, encoding: str | None) -> Iterator[_OpenedFile]:
     if not archive.is_plain:
         raise InputError(f"{archive.name} is a zip archive inside another archive. Unpack it first.")
     for file in archive.members():
@@ -136,12 +146,12 @@ def _open_archive(archive: DataFile, root: Path | None, encoding: str | None) ->
         if is_marker(inner.name):
             continue
         if reason := reason_to_skip(inner):
-            yield _Opened(name=file.name).skipping(reason)
+            yield _OpenedFile(name=file.name).skipping(reason)
         else:
             yield from _open_file(file, root, encoding, is_named=False)
 
 
-def _skip_results(opened: list[_Opened]) -> list[_Opened]:
+def _skip_results(opened: list[_OpenedFile]) -> list[_OpenedFile]:
     """Leave out Propense's results where they lie beside data. If there is nothing else, they are what was meant."""
     kinds = [kind_of_result(file.parts[0].columns) if file.parts else None for file in opened]
     if not any(file.parts and not kind for file, kind in zip(opened, kinds, strict=True)):
@@ -152,8 +162,8 @@ def _skip_results(opened: list[_Opened]) -> list[_Opened]:
     ]
 
 
-def _skip_strangers(opened: list[_Opened]) -> list[_Opened]:
-    """A file with an unknown extension is data if it has the columns of the data files, or of the largest file."""
+def _skip_unrelated(opened: list[_OpenedFile]) -> list[_OpenedFile]:
+    """Leave out the files with unknown extensions that lack the columns of the data files, or of the largest file."""
     tables = [file for file in opened if file.parts]
     if all(file.is_declared for file in tables):
         return opened
@@ -168,9 +178,8 @@ def _skip_strangers(opened: list[_Opened]) -> list[_Opened]:
 
 
 def _are_alike(columns: Sequence[str], others: Sequence[str]) -> bool:
-    """Whether most of the names agree or, where a file has no header, the number of columns does."""
+    """Return whether most of the names agree or, where a file has no header, the number of columns does."""
     if is_positional(columns) or is_positional(others):
         return len(columns) == len(others)
-    return 2 * len(set(map(normalise_name, columns)) & set(map(normalise_name, others))) > min(
-        len(columns), len(others)
-    )
+    shared = set(map(normalise_name, columns)) & set(map(normalise_name, others))
+    return 2 * len(shared) > min(len(columns), len(others))

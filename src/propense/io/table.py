@@ -1,4 +1,4 @@
-"""What every reader offers: column names, and the chosen columns in batches."""
+"""The interface of every reader: a table has column names, and yields any of its columns in batches of rows."""
 
 import re
 import unicodedata
@@ -14,9 +14,12 @@ import polars as pl
 
 from propense.core.errors import InputError
 
-_FEWEST_ROWS, _MOST_ROWS = 50_000, 250_000
+_MIN_BATCH_ROWS = 50_000
+"""Every batch has a fixed cost, so smaller ones are joined."""
+_MAX_BATCH_ROWS = 250_000
+"""Larger batches are split, which bounds the memory that converting one takes."""
 _PREVIOUS_ROWS = 100
-"""Enough to have a value, though some cells are empty."""
+"""A batch keeps this many rows of the one before: enough to hold a value, though some cells are empty."""
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 """The type that RecBole writes after each column's name, as in ``user_id:token``."""
 
@@ -34,81 +37,99 @@ def normalise_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows. Text formats give text, and conversion is left to the caller."""
+    """Consecutive rows of a table. Text formats give text, and conversion is left to the caller."""
 
     frame: pl.DataFrame
     place: Callable[[int], str]
-    """Where a row of the frame stands in its file, for messages."""
+    """Gives the file and the line of a row of the frame, for messages. It may read the file again."""
     seams: tuple[int, ...] = ()
-    """The rows at which another file starts."""
+    """The indices of the rows at which a file starts."""
     previous: pl.DataFrame | None = None
-    """The last rows of the batch before, for checks that span batches. Parts of a batch do not keep it."""
+    """The last rows of the batch before, for checks that span batches. Slicing and filtering drop them."""
 
     def refuse(self, column: str, bad: pl.Series, problem: str) -> None:
-        """Raise for the first row where `bad` holds, naming its file, line, column and value."""
+        """Raise an `InputError` for the first row where `bad` is true, if there is one.
+
+        The message names the row's file and line and its value in `column`, and goes on with `problem`.
+        """
         if bad.any():
             row = int(bad.arg_true()[0])
             value = str(self.frame[column][row])[:80]
             raise InputError(f"{self.place(row)}, column {column!r}: {value!r} {problem}")
 
     def filter(self, keep: pl.Series) -> "Batch":
-        """The rows where `keep` holds, which still know their places."""
+        """Return the rows where `keep` is true. Messages still give their original lines."""
         if keep.all(ignore_nulls=False):
             return self
         rows = keep.arg_true()
-        seams = tuple(rows.search_sorted(pl.Series(self.seams, dtype=rows.dtype)))
-        return Batch(self.frame.filter(keep), lambda row: self.place(rows[row]), seams)
+        file_starts = tuple(rows.search_sorted(pl.Series(self.seams, dtype=rows.dtype)))
+        return Batch(frame=self.frame.filter(keep), place=lambda row: self.place(rows[row]), seams=file_starts)
 
     def slice(self, first: int, length: int) -> "Batch":
-        """Consecutive rows, which still know their places."""
-        seams = tuple(seam - first for seam in self.seams if first <= seam < first + length)
-        return Batch(self.frame.slice(first, length), lambda row: self.place(first + row), seams)
+        """Return `length` rows from the row `first` on. Messages still give their original lines."""
+        file_starts = tuple(start - first for start in self.seams if first <= start < first + length)
+        return Batch(
+            frame=self.frame.slice(first, length), place=lambda row: self.place(first + row), seams=file_starts
+        )
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
-        """The rows of all, without a copy."""
-        places = [batch.place for batch in batches]
-        starts = list(accumulate((batch.frame.height for batch in batches), initial=0))
+        """Concatenate batches without copying their rows."""
+        locators = [batch.place for batch in batches]
+        offsets = list(accumulate((batch.frame.height for batch in batches), initial=0))
 
-        def place(row: int) -> str:
-            at = bisect_right(starts, row) - 1
-            return places[at](row - starts[at])
+        def locate(row: int) -> str:
+            index = bisect_right(offsets, row) - 1
+            return locators[index](row - offsets[index])
 
-        seams = tuple(start + seam for start, own in zip(starts, batches, strict=False) for seam in own.seams)
-        return cls(pl.concat((own.frame for own in batches), rechunk=False), place, seams)
+        file_starts = [offset + start for offset, batch in zip(offsets, batches, strict=False) for start in batch.seams]
+        frame = pl.concat((batch.frame for batch in batches), rechunk=False)
+        return cls(frame=frame, place=locate, seams=tuple(file_starts))
 
 
 def resized(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
-    """Batches of `fewest` to `most` rows, wherever the files and their blocks end, as long as their types agree."""
-    waiting, size = list[Batch](), 0
+    """Yield the same rows in batches of `fewest` to `most` rows.
+
+    A batch is shorter only at the end, or where the columns' types change from one file to the next.
+    """
+    pending: list[Batch] = []
+    n_pending = 0
     for batch in batches:
-        if waiting and waiting[0].frame.dtypes != batch.frame.dtypes:
-            yield Batch.join(waiting)
-            waiting, size = [], 0
-        first = 0
-        while first < batch.frame.height:
-            waiting.append(batch.slice(first, most - size))
-            first, size = (own + waiting[-1].frame.height for own in (first, size))
-            if size >= fewest:
-                yield Batch.join(waiting)
-                waiting, size = [], 0
-    if waiting:
-        yield Batch.join(waiting)
+        if pending and pending[0].frame.dtypes != batch.frame.dtypes:
+            yield Batch.join(pending)
+            pending = []
+            n_pending = 0
+        start = 0
+        while start < batch.frame.height:
+            taken = batch.slice(start, most - n_pending)
+            pending.append(taken)
+            start += taken.frame.height
+            n_pending += taken.frame.height
+            if n_pending >= fewest:
+                yield Batch.join(pending)
+                pending = []
+                n_pending = 0
+    if pending:
+        yield Batch.join(pending)
 
 
 class TablePart(Protocol):
-    """One file, or one frame in memory."""
+    """One file, worksheet or frame of a table."""
 
     name: str
     columns: list[str]
 
+    @property
+    def encoding(self) -> str | None:
+        """The encoding that its text has so far been read in. It is None for UTF-8, and for what is not a text file."""
+
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """The given columns of every row."""
+        """Yield the given columns of every row."""
 
 
 @runtime_checkable
 class SampledPart(Protocol):
-    """What a part offers besides, if it can be sampled without being read whole."""
+    """A part that can be sampled without being read whole."""
 
     def estimate_rows(self) -> int:
         """Estimate the number of rows without reading them, or return 0 if that cannot be done."""
@@ -132,7 +153,7 @@ class Table:
     @property
     def encodings(self) -> list[str]:
         """The encodings other than UTF-8 that its text has so far been read in."""
-        return sorted({encoding for part in self.parts if (encoding := getattr(part, "encoding", None))})
+        return sorted({encoding for part in self.parts if (encoding := part.encoding)})
 
     @cached_property
     def columns(self) -> list[str]:
@@ -145,45 +166,49 @@ class Table:
 
     @property
     def common_columns(self) -> list[str]:
-        """Those that every part has, once."""
-        folded = [Counter(map(normalise_name, part.columns)) for part in self.parts]
-        once = [{name for name, times in Counter(part.columns).items() if times == 1} for part in self.parts]
-        return [
-            name
-            for name in self.columns
-            if all(name in own or f[normalise_name(name)] == 1 for own, f in zip(once, folded, strict=True))
-        ]
+        """The columns that every part has exactly once, so that they can be read without an error."""
+        common = list(self.columns)
+        for part in self.parts:
+            exact = Counter(part.columns)
+            normalised = Counter(map(normalise_name, part.columns))
+            common = [name for name in common if exact[name] == 1 or normalised[normalise_name(name)] == 1]
+        return common
 
-    def batches(self, columns: Sequence[str], fewest: int = _FEWEST_ROWS) -> Iterator[Batch]:
-        """The given columns of every row of every part. Small batches are joined, since each has a fixed cost."""
-        batches = (batch for part in self.parts for batch in _renamed(part, columns))
+    def batches(self, columns: Sequence[str], fewest: int = _MIN_BATCH_ROWS) -> Iterator[Batch]:
+        """Yield the given columns of every row of every part, in batches of at least `fewest` rows where possible."""
+        batches = (batch for part in self.parts for batch in _read_part(part, columns))
         previous = None
-        for batch in resized(batches, fewest, _MOST_ROWS):
+        for batch in resized(batches, fewest, _MAX_BATCH_ROWS):
             yield replace(batch, previous=previous)
             previous = batch.frame.tail(_PREVIOUS_ROWS)
 
 
-def _renamed(part: TablePart, columns: Sequence[str]) -> Iterator[Batch]:
-    own = {name: find_column(name, part.columns, part.name) for name in columns}
-    for at, batch in enumerate(part.batches(list(dict.fromkeys(own.values())))):
+def _read_part(part: TablePart, columns: Sequence[str]) -> Iterator[Batch]:
+    """Yield a part's batches with the columns spelled as in `columns`, and with its first row marked as a file's."""
+    spellings = {name: find_column(name, part.columns, part.name) for name in columns}
+    for index, batch in enumerate(part.batches(list(dict.fromkeys(spellings.values())))):
         frame = batch.frame
-        if frame.columns != list(own):
-            frame = pl.DataFrame([frame[theirs].alias(name) for name, theirs in own.items()])
-        yield Batch(frame, batch.place, (0,) * (at == 0) + batch.seams)
+        if frame.columns != list(spellings):
+            frame = pl.DataFrame([frame[spelling].alias(name) for name, spelling in spellings.items()])
+        yield Batch(frame=frame, place=batch.place, seams=(0, *batch.seams) if index == 0 else batch.seams)
 
 
-def find_column(wanted: str, columns: Sequence[str], source: str) -> str:
-    """The column called `wanted`, in its exact spelling or else in any letter case and spacing."""
-    found = [name for name in columns if name == wanted]
-    found = found or [name for name in columns if normalise_name(name) == normalise_name(wanted)]
-    if not found:
-        raise InputError(f"{source} has no column {wanted!r}. Its columns are: {listed(columns)}.")
-    if len(found) > 1:
-        raise InputError(f"{source} has {len(found)} columns called {wanted!r}. Rename or remove all but one.")
-    return found[0]
+def find_column(name: str, columns: Sequence[str], source: str) -> str:
+    """Return the one of `columns` that is called `name`, exactly or else in any letter case and spacing.
+
+    `source` names the table in the error that is raised if there is none, or more than one.
+    """
+    matches = [column for column in columns if column == name]
+    if not matches:
+        matches = [column for column in columns if normalise_name(column) == normalise_name(name)]
+    if not matches:
+        raise InputError(f"{source} has no column {name!r}. Its columns are: {listed(columns)}.")
+    if len(matches) > 1:
+        raise InputError(f"{source} has {len(matches)} columns called {name!r}. Rename or remove all but one.")
+    return matches[0]
 
 
 def listed(names: Sequence[str], most: int = 30) -> str:
-    """Names for a message."""
+    """Quote and join names for a message. Those beyond the first `most` are only counted."""
     shown = ", ".join(repr(name[:60]) for name in names[:most] if name)
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -20,72 +20,88 @@ from propense.io.table import Table, listed
 
 _POSTGRES = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:@/#\s]*)(?::(?P<password>[^@/#]*))?@)?"
-    r"(?P<place>(?:[\w.%-]*|\[[\da-fA-F:]+\])(?::\d+)?/[^?#@/]*)(?:\?(?P<settings>[^#]*))?#(?P<what>.+)",
+    r"(?P<location>(?:[\w.%-]*|\[[\da-fA-F:]+\])(?::\d+)?/[^?#@/]*)"
+    r"(?:\?(?P<settings>[^#]*))?#(?P<table_or_query>.+)",
     re.DOTALL,
 )
-_SQLITE = re.compile(r"sqlite:///(?P<path>[^#]+)#(?P<what>.+)", re.DOTALL)
+_SQLITE = re.compile(r"sqlite:///(?P<path>[^#]+)#(?P<table_or_query>.+)", re.DOTALL)
 _QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|values|table)\s)", re.IGNORECASE)
 _SECRETS = "password", "sslpassword"
-_SET_ASIDE: dict[str, dict[str, str]] = {}
+_SECRETS_BY_DATABASE: dict[str, dict[str, str]] = {}
+"""The passwords that `Address.without_secrets` has taken out of addresses in this process."""
 _DAY = "as_of"
+"""In a result with this column, writing replaces only the rows of the same days."""
 
 
 def is_address(source: Any) -> bool:
-    """Of any kind of server, since a mistyped one may hold a password too."""
+    """Return whether `source` is the URL of any kind of server, since a mistyped one may hold a password too."""
     return isinstance(source, str) and re.match(r"\s*[A-Za-z][\w+:]+://|.*:/[^/]+:[^/]+@", source) is not None
 
 
 @dataclass(frozen=True)
 class Address:
-    """As text, it is the address without its passwords."""
+    """A table or a query in a database. Converting it to text gives the address without its passwords."""
 
     database: str
-    what: str
-    """A table, or a query."""
+    table_or_query: str
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        """An error does not repeat the text."""
+        """Parse an address. An error does not repeat the text, which may hold a password."""
         if match := _SQLITE.fullmatch(text):
-            return cls(f"sqlite:///{Path(match['path']).expanduser().absolute()}", match["what"].strip())
-        if not (match := _POSTGRES.fullmatch(text)):
+            path = Path(match["path"]).expanduser().absolute()
+            return cls(database=f"sqlite:///{path}", table_or_query=match["table_or_query"].strip())
+        match = _POSTGRES.fullmatch(text)
+        if not match:
             raise InputError(
                 "A database is given as postgresql://USER@HOST/DATABASE#TABLE or sqlite:///FILE#TABLE, or with a "
                 "SELECT after the #. In a password, write @ as %40, / as %2F and # as %23; or set PGPASSWORD."
             )
-        settings = [pair.partition("=") for pair in (match["settings"] or "").split("&") if pair]
-        secrets = {name: unquote(value) for name, _, value in settings if name in _SECRETS}
-        secrets |= {"password": unquote(match["password"])} if match["password"] else {}
-        others = "&".join("".join(pair) for pair in settings if pair[0] not in _SECRETS)
+        secrets = {}
+        public_settings = []
+        for setting in filter(None, (match["settings"] or "").split("&")):
+            name, _, value = setting.partition("=")
+            if name in _SECRETS:
+                secrets[name] = unquote(value)
+            else:
+                public_settings.append(setting)
+        if match["password"]:
+            secrets["password"] = unquote(match["password"])
         user = f"{match['user']}@" if match["user"] else ""
-        database = f"postgresql://{user}{match['place']}{'?' * bool(others)}{others}"
-        return cls(database, match["what"].strip(), secrets or _SET_ASIDE.get(database, {}))
+        database = f"postgresql://{user}{match['location']}"
+        if public_settings:
+            database += "?" + "&".join(public_settings)
+        return cls(
+            database=database,
+            table_or_query=match["table_or_query"].strip(),
+            secrets=secrets or _SECRETS_BY_DATABASE.get(database, {}),
+        )
 
     @classmethod
     def without_secrets(cls, text: str) -> str:
-        """An address that works in this process as `text` does, and that any message may show."""
+        """Return an address that any message may show, and that works in this process as `text` does."""
         address = cls.parse(text)
-        _SET_ASIDE[address.database] = address.secrets
+        _SECRETS_BY_DATABASE[address.database] = address.secrets
         return str(address)
 
     def __str__(self) -> str:
-        return f"{self.database}#{self.what}"
+        return f"{self.database}#{self.table_or_query}"
 
     @property
     def name(self) -> str:
-        """For messages."""
-        return f"the query on {self.database}" if _QUERY.match(self.what) else str(self)
+        """Its name for messages, which leaves out the text of a query."""
+        return f"the query on {self.database}" if _QUERY.match(self.table_or_query) else str(self)
 
     @property
     def files(self) -> list[Path]:
-        """That of an SQLite database."""
+        """The file of an SQLite database, or no file for a server."""
         return [Path(self.database.removeprefix("sqlite:///"))] if self.database.startswith("sqlite") else []
 
     def read(self) -> Table:
-        """The query runs once, in a transaction that cannot write, and its result is held in memory."""
+        """Run the query once, in a transaction that cannot write, and return its result as a table in memory."""
         with self._session(writing=False) as session:
-            frame = _joined(list(session.frames(self._query)))
+            frame = _concat(list(session.frames(self._query)))
         return Table(self.name, [TypedTable(self.name, frame.lazy())])
 
     def read_back(self, n_rows: int | None) -> pl.DataFrame:
@@ -93,14 +109,14 @@ class Address:
         with self._session(writing=False) as session:
             if not session.has_table(self._table):
                 return pl.DataFrame()
-            return _joined(list(session.frames(self._query if n_rows is None else f"{self._query} LIMIT {n_rows}")))
+            return _concat(list(session.frames(self._query if n_rows is None else f"{self._query} LIMIT {n_rows}")))
 
     def check_writable(self, inputs: Sequence["Address"] = ()) -> None:
         """Refuse, before any long work, a table that cannot be written or that one of `inputs` reads."""
-        if _QUERY.match(self.what):
+        if _QUERY.match(self.table_or_query):
             raise InputError("--out takes a table's name after the #, and not a query.")
         with self._session(writing=True) as session:
-            session.check_names(self.what.split("."), [])
+            session.check_names(self.table_or_query.split("."), [])
             if not inputs or not session.has_table(self._table):
                 return
             written = session.tables_read(self._query)
@@ -110,71 +126,90 @@ class Address:
                     raise InputError(f"--out {self} is also an input: {source.name} reads it. Name another table.")
 
     def write(self, frames: Iterable[pl.DataFrame], *, recreate: bool = False) -> int:
-        """In one transaction, replace the rows of the frames' ``as_of`` days, or all rows if they have no days.
+        """Replace the rows of the frames' ``as_of`` days, or all rows if they have no days, in one transaction.
 
         With `recreate`, the table is dropped first, so its columns need not be those of the frames.
+
+        Returns:
+            The number of rows written.
         """
-        first, written, days = next(frames := iter(frames)), 0, set[Any]()
+        frames = iter(frames)
+        first = next(frames)
         is_dated = _DAY in first
+        table_and_columns = f"{self._table} ({', '.join(map(_quoted, first.columns))})"
+        cleared_days: set[Any] = set()
+        n_rows = 0
         with self._session(writing=True) as session:
-            execute, names = session.execute, list(map(_quoted, first.columns))
-            columns = ", ".join(f"{name} {_sql_type(dtype)}" for name, dtype in zip(names, first.dtypes, strict=True))
-            stored = set(session.check_names(self.what.split("."), first.columns))
-            if recreate:
-                execute(f"DROP TABLE IF EXISTS {self._table}")
-            session.claim(self._table, columns)
-            present = [column[0] for column in execute(f"SELECT * FROM {self._table} LIMIT 0").description]
-            if not (stored <= set(present) if is_dated else stored == set(present)):
-                raise InputError(
-                    f"{self} has the columns {listed(present)}, and the result has {listed(first.columns)}. "
-                    "It was left as it is. Name another table."
-                )
+            self._prepare_table(session, first, recreate=recreate)
             if not is_dated:
-                execute(f"DELETE FROM {self._table}")
+                session.execute(f"DELETE FROM {self._table}")
             for frame in chain([first], frames):
-                for day in sorted({*frame[_DAY].unique().drop_nulls()} - days) if is_dated else ():
-                    if not re.fullmatch(r"[\w :./+-]*", str(day)):
-                        raise InputError(f"The column {_DAY!r} must hold days, and has {day!r}.")
-                    execute(f"DELETE FROM {self._table} WHERE {_DAY} = '{day}'")
-                    days.add(day)
-                session.insert(f"{self._table} ({', '.join(names)})", frame)
-                written += frame.height
-        return written
+                if is_dated:
+                    new_days = set(frame[_DAY].unique().drop_nulls()) - cleared_days
+                    self._delete_days(session, sorted(new_days))
+                    cleared_days |= new_days
+                session.insert(table_and_columns, frame)
+                n_rows += frame.height
+        return n_rows
+
+    def _prepare_table(self, session: Session, frame: pl.DataFrame, *, recreate: bool) -> None:
+        """Create and lock the table, and refuse it if its columns are not those of the frame."""
+        definitions = ", ".join(f"{_quoted(name)} {_sql_type(dtype)}" for name, dtype in frame.schema.items())
+        needed = set(session.check_names(self.table_or_query.split("."), frame.columns))
+        if recreate:
+            session.execute(f"DROP TABLE IF EXISTS {self._table}")
+        session.create_and_lock(self._table, definitions)
+        present = [column[0] for column in session.execute(f"SELECT * FROM {self._table} LIMIT 0").description]
+        fits = needed <= set(present) if _DAY in frame else needed == set(present)
+        if not fits:
+            raise InputError(
+                f"{self} has the columns {listed(present)}, and the result has {listed(frame.columns)}. "
+                "It was left as it is. Name another table."
+            )
+
+    def _delete_days(self, session: Session, days: Iterable[Any]) -> None:
+        for day in days:
+            if not re.fullmatch(r"[\w :./+-]*", str(day)):  # The value goes into the statement as text.
+                raise InputError(f"The column {_DAY!r} must hold days, and has {day!r}.")
+            session.execute(f"DELETE FROM {self._table} WHERE {_DAY} = '{day}'")
 
     @property
     def _query(self) -> str:
-        return self.what.rstrip("; \n") if _QUERY.match(self.what) else f"SELECT * FROM {self._table}"
+        if _QUERY.match(self.table_or_query):
+            return self.table_or_query.rstrip("; \n")
+        return f"SELECT * FROM {self._table}"
 
     @property
     def _table(self) -> str:
-        return ".".join(map(_quoted, self.what.split(".")))
+        return ".".join(map(_quoted, self.table_or_query.split(".")))
 
     @contextmanager
     def _session(self, *, writing: bool) -> Iterator[Session]:
-        kind = Sqlite if self.files else Postgres
+        """Open a transaction, and turn the driver's errors into ours, with any password masked."""
+        backend = Sqlite if self.files else Postgres
         connect = (
             partial(Sqlite.open, *self.files) if self.files else partial(Postgres.open, self.database, self.secrets)
         )
         try:
             with connect(writing=writing) as session:
                 yield session
-        except kind.errors() as error:
+        except backend.errors() as error:
             reason = " ".join(str(error).split())
             for secret in filter(None, self.secrets.values()):
                 reason = reason.replace(secret, "***")
-            if kind.is_disk_failure(error):
+            if backend.is_disk_failure(error):
                 raise OSError(errno.EIO, reason.rstrip("."), self.name) from None
             raise InputError(f"{self.name}: {reason}") from None
 
 
-def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+def _concat(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Concatenate batches in which a column's type may differ: SQLite's values have types, and its columns none."""
     schemas = {tuple(frame.dtypes) for frame in frames}
     if len(schemas) == 1:
         return pl.concat(frames, rechunk=False)
     mixed = [name for name, *types in zip(frames[0].columns, *schemas, strict=True) if len(set(types)) > 1]
-    whole = {name: sqlite_column([value for frame in frames for value in frame[name]]) for name in mixed}
-    return pl.concat(frames, how="vertical_relaxed").with_columns(**whole)
+    retyped = {name: sqlite_column([value for frame in frames for value in frame[name]]) for name in mixed}
+    return pl.concat(frames, how="vertical_relaxed").with_columns(**retyped)
 
 
 def _quoted(name: str) -> str:
@@ -186,4 +221,6 @@ def _sql_type(dtype: pl.DataType) -> str:
         return "TIMESTAMP WITH TIME ZONE" if dtype.time_zone else "TIMESTAMP"
     if dtype.is_numeric() and dtype not in (pl.UInt64, pl.Int128):
         return "BIGINT" if dtype.is_integer() else "DOUBLE PRECISION"
-    return "DATE" if dtype == pl.Date else "BOOLEAN" if dtype == pl.Boolean else "TEXT"
+    if dtype == pl.Date:
+        return "DATE"
+    return "BOOLEAN" if dtype == pl.Boolean else "TEXT"

@@ -15,7 +15,7 @@ from propense.core.errors import InputError, needing_extra
 from propense.io.readers.records import column_of
 from propense.io.table import listed
 
-_ROWS = 100_000
+_BATCH_ROWS = 100_000
 _SQLITE_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/|"(?P<name>(?:[^"]|"")*)\"""", re.DOTALL)
 """Text, comments and quoted names. Only a name in double quotes is captured."""
 _FIRST_USER_OID = 16_384
@@ -23,14 +23,15 @@ _FIRST_USER_OID = 16_384
 
 
 class Sqlite:
-    """Through Python's own driver."""
+    """A transaction on an SQLite file, through Python's built-in driver."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection, self.execute = connection, connection.execute
+        self._connection = connection
+        self.execute = connection.execute
 
     @staticmethod
     def errors() -> type[Exception]:
-        """What the driver raises."""
+        """Return the base class of the driver's errors."""
         return sqlite3.Error
 
     @staticmethod
@@ -41,7 +42,7 @@ class Sqlite:
     @classmethod
     @contextmanager
     def open(cls, path: Path, *, writing: bool) -> Iterator["Sqlite"]:
-        """It commits at the end, unless there was an error."""
+        """Connect and begin a transaction, which is committed at the end of the block unless there was an error."""
         uri = f"{path.as_uri()}?mode={'rwc' if writing else 'ro'}"
         with closing(sqlite3.connect(uri, timeout=60, uri=True, isolation_level=None)) as connection, connection:
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
@@ -76,17 +77,17 @@ class Sqlite:
         """Return the names under which the columns are stored. SQLite takes names of any length."""
         return list(columns)
 
-    def claim(self, table: str, columns: str) -> None:
+    def create_and_lock(self, table: str, columns: str) -> None:
         """Create the table if it is missing. The transaction already holds the whole file."""
         self.execute(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
 
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
-        """At least one."""
+        """Yield the result of a query in batches. Even an empty result gives one frame."""
         cursor = self.execute(query)
         self._check_quoted_names(query)
-        names, rows = _names(cursor.description or ()), cursor.fetchmany(_ROWS)
-        yield _frame(names, rows)
-        while rows := cursor.fetchmany(_ROWS):
+        names = _column_names(cursor.description or ())
+        yield _frame(names, cursor.fetchmany(_BATCH_ROWS))
+        while rows := cursor.fetchmany(_BATCH_ROWS):
             yield _frame(names, rows)
 
     def _check_quoted_names(self, query: str) -> None:
@@ -106,7 +107,7 @@ class Sqlite:
             raise sqlite3.OperationalError(f"{error}. Double quotes are for names; text takes single quotes.") from None
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
-        """Times go in as ISO text."""
+        """Insert rows into ``table (columns)``. Times, and numbers that SQLite cannot hold, go in as text."""
         plain = frame.with_columns(
             (pl.selectors.temporal() | pl.selectors.by_dtype(pl.UInt64, pl.Int128, pl.Decimal)).cast(pl.String)
         )
@@ -114,14 +115,15 @@ class Sqlite:
 
 
 class Postgres:
-    """Through psycopg, with COPY in both directions."""
+    """A transaction on a PostgreSQL server, through psycopg. Rows travel by COPY in both directions."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection, self.execute = connection, connection.execute
+        self._connection = connection
+        self.execute = connection.execute
 
     @staticmethod
     def errors() -> Any:
-        """What the driver raises."""
+        """Return the base class of the driver's errors."""
         return _psycopg().Error
 
     @staticmethod
@@ -132,9 +134,9 @@ class Postgres:
     @classmethod
     @contextmanager
     def open(cls, url: str, secrets: Mapping[str, str], *, writing: bool) -> Iterator["Postgres"]:
-        """It commits at the end, unless there was an error."""
-        waiting = {} if "connect_timeout" in url else {"connect_timeout": 20}
-        with _psycopg().connect(url, client_encoding="UTF8", **waiting, **secrets) as connection:
+        """Connect and begin a transaction, which is committed at the end of the block unless there was an error."""
+        timeout = {} if "connect_timeout" in url else {"connect_timeout": 20}
+        with _psycopg().connect(url, client_encoding="UTF8", **timeout, **secrets) as connection:
             connection.read_only = not writing
             # Under a stricter default, a writer who has waited for the lock would not see the other's rows.
             connection.isolation_level = _psycopg().IsolationLevel.READ_COMMITTED
@@ -168,14 +170,15 @@ class Postgres:
                 raise InputError(f"The name {name!r} is over PostgreSQL's limit of 63 bytes. Give --out a shorter one.")
         first_of: dict[str, str] = {}
         for name in columns:
-            if (other := first_of.setdefault(stored[name], name)) != name:
+            other = first_of.setdefault(stored[name], name)
+            if other != name:
                 raise InputError(
                     f"PostgreSQL keeps only 63 bytes of a name, which makes the columns {other!r} and {name!r} one. "
                     "Shorten the names in the input, or write to a file."
                 )
         return list(first_of)
 
-    def claim(self, table: str, columns: str) -> None:
+    def create_and_lock(self, table: str, columns: str) -> None:
         """Create the table if it is missing, and lock it: two writers of one day would each miss the other's rows."""
         self.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
         if not self.has_table(table):  # Even IF NOT EXISTS needs the right.
@@ -184,17 +187,19 @@ class Postgres:
     def frames(self, query: str) -> Iterator[pl.DataFrame]:
         """Yield the result as one frame. What is not converted is text, as in a CSV file."""
         described = self._describe(query)
-        names, types = _names(described), self._connection.adapters.types
-        kinds = [_kind(types.get(column.type_code), column.type_code) for column in described]
+        names = _column_names(described)
+        types = self._connection.adapters.types
+        type_names = [_type_name(types.get(column.type_code), column.type_code) for column in described]
         schema = dict.fromkeys(names, pl.String)
         batches = []
         with self._connection.cursor().copy(f"COPY ({query}\n) TO STDOUT (FORMAT csv, FORCE_QUOTE *)") as copy:
             lines = iter(copy)
-            while text := b"".join(islice(lines, _ROWS)):
-                batches.append(pl.DataFrame(map(_typed, pl.read_csv(text, has_header=False, schema=schema), kinds)))
+            while text := b"".join(islice(lines, _BATCH_ROWS)):
+                cells = pl.read_csv(text, has_header=False, schema=schema)
+                batches.append(pl.DataFrame(map(_from_copy_text, cells, type_names)))
         frame = pl.concat(batches, how="vertical_relaxed", rechunk=False) if batches else pl.DataFrame(schema=schema)
         yield frame.with_columns(
-            _from_numeric(column) for column, kind in zip(frame, kinds, strict=True) if kind == "numeric"
+            _from_numeric(column) for column, type_name in zip(frame, type_names, strict=True) if type_name == "numeric"
         )
 
     def _describe(self, query: str) -> Any:
@@ -202,10 +207,11 @@ class Postgres:
         return self.execute(f"SELECT * FROM ({query}\n) AS result LIMIT 0", binary=True).description
 
     def insert(self, into: str, frame: pl.DataFrame) -> None:
-        """An empty cell is NULL. Text is quoted, since a bare backslash and point would end the data."""
+        """Insert rows into ``table (columns)``. Text is quoted, since a bare backslash and point would end the data."""
         with self._connection.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv)") as copy:
-            for part in frame.iter_slices(_ROWS):
-                part.write_csv(buffer := io.BytesIO(), include_header=False, quote_style="non_numeric")
+            for rows in frame.iter_slices(_BATCH_ROWS):
+                buffer = io.BytesIO()
+                rows.write_csv(buffer, include_header=False, quote_style="non_numeric")
                 copy.write(buffer.getbuffer())
 
 
@@ -218,24 +224,28 @@ def _psycopg() -> Any:
     return psycopg
 
 
-def _kind(known: Any, code: int) -> str:
-    return "" if known is None else "array" if known.array_oid == code else str(known.name)
+def _type_name(type_info: Any, oid: int) -> str:
+    """Return PostgreSQL's name for a type: ``array`` for any array, and ``""`` if psycopg does not know it."""
+    if type_info is None:
+        return ""
+    return "array" if type_info.array_oid == oid else str(type_info.name)
 
 
-def _typed(text: pl.Series, kind: str) -> pl.Series:
+def _from_copy_text(text: pl.Series, type_name: str) -> pl.Series:
     """Convert a column from the text that COPY writes for its PostgreSQL type."""
-    if kind == "bytea":
+    if type_name == "bytea":
         return text.str.strip_prefix("\\x").str.decode("hex")
-    if kind == "array":
+    if type_name == "array":
         items = text.str.replace_all(r"([{,])NULL\b", "${1}").str.extract_all(r'"(?:[^"\\]|\\.)*"|[^{},]+')
         return items.list.eval(pl.element().str.strip_chars('"')).list.join("|") + "|"
-    if kind in ("int2", "int4", "int8"):
+    if type_name in ("int2", "int4", "int8"):
         return text.cast(pl.Int64)
-    if kind in ("float4", "float8"):
+    if type_name in ("float4", "float8"):
         return text.cast(pl.Float64)
-    if kind == "date" and (days := text.str.to_date("%Y-%m-%d", strict=False)).null_count() == text.null_count():
-        return days
-    return text == "t" if kind == "bool" else text
+    if type_name == "date":
+        days = text.str.to_date("%Y-%m-%d", strict=False)
+        return days if days.null_count() == text.null_count() else text
+    return text == "t" if type_name == "bool" else text
 
 
 def _from_numeric(text: pl.Series) -> pl.Series:
@@ -248,7 +258,7 @@ def _from_numeric(text: pl.Series) -> pl.Series:
     return text.str.replace(r"\.0+$", "")
 
 
-def _names(description: Sequence[Sequence[Any]]) -> list[str]:
+def _column_names(description: Sequence[Sequence[Any]]) -> list[str]:
     names = [column[0] for column in description]
     if not names:
         raise InputError("The query gives no columns. It needs a SELECT.")

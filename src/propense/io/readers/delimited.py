@@ -16,16 +16,19 @@ import pyarrow.csv
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.io.readers import text
-from propense.io.readers.header import LABELS, filled, find_header
+from propense.io.readers.header import LABELS, filled, find_header, is_filled
 from propense.io.readers.quotes import RowPattern, scan_quotes
 from propense.io.table import Batch, EmptyInputError
 
-_HIVE, _DOUBLE_COLON = "\x01", "\x1f"
+_HIVE = "\x01"
+_DOUBLE_COLON = "\x1f"
+"""CSV parsers take a separator of one character, so this one, which text never holds, stands in for ``::``."""
 SEPARATORS = f",;\t|{_HIVE}{_DOUBLE_COLON} "
 _SAMPLE_ROWS = 200
+"""The separator and the header are found from this many rows."""
 _LABEL_ROWS = 3000
 """A log that is sorted by user may start with hundreds of rows of user 1, which look like labels."""
-_MOST_RESTARTS = 8
+_MAX_RESTARTS = 8
 """A run of a sample that still does not parse after so many quotes holds a bad row, and is given up."""
 
 
@@ -38,8 +41,8 @@ class DelimitedFile(text.TextPart):
         head = file.head()
         if not head.strip(SEPARATORS.encode() + b"\r\n"):
             raise EmptyInputError(f"{self.name} is empty. It needs a header row and rows of data.")
-        self._separator = _separator(head)
-        head = self._with_short_separator(head)
+        self._separator = _detect_separator(head)
+        head = self._replace_double_colons(head)
         sample = list(islice(_rows(head, self._separator), _SAMPLE_ROWS))
         if all(row[0] in LABELS for _, row in sample):
             sample = list(islice(_rows(head, self._separator), _LABEL_ROWS))
@@ -53,16 +56,16 @@ class DelimitedFile(text.TextPart):
         self._width = max(len(self.columns), _usual_width(rows[first_row:]))
         self._row_pattern = RowPattern(rows[first_row:_SAMPLE_ROWS], self._width, self._separator)
 
-    def _with_short_separator(self, block: bytes) -> bytes:
-        """CSV parsers take a separator of one character, so one that text never holds stands in for ``::``."""
+    def _replace_double_colons(self, block: bytes) -> bytes:
         return block.replace(b"::", _DOUBLE_COLON.encode()) if self._separator == _DOUBLE_COLON else block
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """The given columns of every row below the header."""
+        """Yield the given columns of every row below the header. Blocks are parsed on several threads."""
         positions = {name: self.columns.index(name) for name in columns}
 
         def parse(numbered: tuple[int, bytes]) -> Batch:
-            return Batch(self._parse(*numbered, positions), partial(self._place, numbered[0]))
+            first_line, block = numbered
+            return Batch(frame=self._parse(first_line, block, positions), place=partial(self._locate, first_line))
 
         return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
 
@@ -77,13 +80,13 @@ class DelimitedFile(text.TextPart):
             yield from (self._parse(line, block, positions) for line, block in self._blocks())
             return
         for window in self._file.windows(places, round(n_rows * self._lines_per_row), self._header_line):
-            yield from self._parse_window(self._with_short_separator(window), positions)
+            yield from self._parse_window(self._replace_double_colons(window), positions)
 
     def _parse_window(self, window: bytes, positions: dict[str, int]) -> Iterator[pl.DataFrame]:
         """Parse lines that may start inside a quoted cell. If they do not parse, start again below the next quote."""
-        for _ in range(_MOST_RESTARTS):
+        for _ in range(_MAX_RESTARTS):
             try:
-                frame = self._parse(1, window[: self._whole_rows(window)], positions)
+                frame = self._parse(1, window[: self._end_of_rows(window)], positions)
             except InputError:
                 window = window.partition(b'"')[2].partition(b"\n")[2]
             else:
@@ -92,62 +95,73 @@ class DelimitedFile(text.TextPart):
                 return
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        pieces = map(self._with_short_separator, self._file.pieces())
-        for line, block in self._file.cut(pieces, self._whole_rows):
-            if (above := self._header_line + 1 - line) > 0:
-                skipped = block.splitlines(keepends=True)[:above]
-                line, block = line + len(skipped), block[sum(map(len, skipped)) :]  # noqa: PLW2901
-            if block:
-                yield line, block
+        chunks = map(self._replace_double_colons, self._file.chunks())
+        for first_line, block in self._file.to_blocks(chunks, self._end_of_rows):
+            n_header_lines = self._header_line + 1 - first_line
+            header = block.splitlines(keepends=True)[:n_header_lines] if n_header_lines > 0 else []
+            if body := block[sum(map(len, header)) :]:
+                yield first_line + len(header), body
 
-    def _whole_rows(self, block: bytes) -> int:
+    def _end_of_rows(self, block: bytes) -> int:
         if b'"' not in block:
-            return text.whole_lines(block)
+            return text.end_of_lines(block)
         return scan_quotes(np.frombuffer(block, np.uint8), ord(self._separator))[0]
 
-    def _parse(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        frame = self._parse_cells(line, block, positions)
-        if self._separator == _DOUBLE_COLON and b'"' in block:  # Inside quotes it was no separator.
+    def _parse(self, first_line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
+        """Parse the columns at `positions` from a block: with Arrow where it can, and else row by row."""
+        has_quotes = b'"' in block
+        if has_quotes:
+            self._refuse_stray_quotes(first_line, block)
+        frame = None
+        if self._separator != " " and not (has_quotes and self._has_padded_quotes(block)):
+            frame = self._parse_with_arrow(block, positions, has_quotes=has_quotes)
+        if frame is None:
+            rows = [row for _, row in self._checked_rows(first_line, block)]
+            cells = {name: [row[position] for row in rows] for name, position in positions.items()}
+            frame = pl.DataFrame(cells, schema=dict.fromkeys(positions, pl.String))
+        if self._separator == _DOUBLE_COLON and has_quotes:  # Inside quotes it was no separator.
             return frame.with_columns(pl.all().str.replace_all(_DOUBLE_COLON, "::", literal=True))
         return frame
 
-    def _parse_cells(self, line: int, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        padded_quotes = None
-        if b'"' in block:
-            self._refuse_stray_quotes(line, block)
-            padded_quotes = b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block)
-        if self._separator != " " and not padded_quotes:
-            try:
-                return self._parse_regular(block, positions)
-            except pa.ArrowInvalid:
-                pass  # The rows differ in length: only a row-by-row reading can tell blank from ragged.
-        rows = [row for _, row in self._checked_rows(line, block)]
-        cells = {name: [row[position] for row in rows] for name, position in positions.items()}
-        return pl.DataFrame(cells, schema=dict.fromkeys(positions, pl.String))
+    def _has_padded_quotes(self, block: bytes) -> bool:
+        """Return whether spaces stand before a cell's opening quote, which Arrow would then take for text."""
+        return b' "' in block and re.search(rb'(?m)(^|[\r%b]) +"' % self._separator.encode(), block) is not None
 
-    def _parse_regular(self, block: bytes, positions: dict[str, int]) -> pl.DataFrame:
-        spare, has_quotes = range(len(self.columns), self._width), b'"' in block
-        wanted = [str(position) for position in (*positions.values(), *spare)]
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(n) for n in range(self._width)], block_size=len(block) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._separator, quote_char=has_quotes and '"', newlines_in_values=has_quotes
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
-            ),
-        )
-        if any((pl.Series(table[str(position)]) != "").any() for position in spare):
-            raise pa.ArrowInvalid("A value stands beyond the last named column.")
-        return pl.DataFrame(table.select(wanted[: len(positions)]).rename_columns(list(positions)))
+    def _parse_with_arrow(self, block: bytes, positions: dict[str, int], *, has_quotes: bool) -> pl.DataFrame | None:
+        """Parse a block, or return None if its rows differ in length or have values beyond the named columns.
 
-    def _refuse_stray_quotes(self, line: int, block: bytes) -> None:
-        if not (stray := self._row_pattern.find_stray_quote(block)):
+        Only a reading row by row can then tell a blank row from a ragged one, and name its line.
+        """
+        selected = [str(position) for position in positions.values()]
+        unnamed = [str(position) for position in range(len(self.columns), self._width)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block),
+                read_options=pyarrow.csv.ReadOptions(
+                    column_names=[str(position) for position in range(self._width)],
+                    block_size=len(block) + 1,
+                    use_threads=False,
+                ),
+                parse_options=pyarrow.csv.ParseOptions(
+                    delimiter=self._separator, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+                ),
+                convert_options=pyarrow.csv.ConvertOptions(
+                    include_columns=selected + unnamed,
+                    column_types=dict.fromkeys(selected + unnamed, pa.string()),
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if any((pl.Series(table[name]) != "").any() for name in unnamed):
+            return None
+        return pl.DataFrame(table.select(selected).rename_columns(list(positions)))
+
+    def _refuse_stray_quotes(self, first_line: int, block: bytes) -> None:
+        stray = self._row_pattern.find_stray_quote(block)
+        if stray is None:
             return
-        line += len(block[: stray.start].splitlines())
+        line = first_line + len(block[: stray.start].splitlines())
         value = stray.lines[0][:80].decode(errors="replace")
         if stray.is_open:
             raise InputError(f"{self.name}, line {line}: a quote is opened and never closed in {value!r}.")
@@ -157,30 +171,30 @@ class DelimitedFile(text.TextPart):
             "which writes a quote in a cell as two."
         )
 
-    def _checked_rows(self, line: int, block: bytes) -> Iterator[tuple[int, list[str]]]:
-        named = len(self.columns)
-        for number, row in _rows(block, self._separator):
-            if len(row) == named or (len(row) > named and not filled(row[named:])):
-                yield line + number - 1, row
-            elif filled(row):
-                if len(row) < named:
+    def _checked_rows(self, first_line: int, block: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row with its line in the file. A row of the wrong length is an error, unless it is blank."""
+        n_columns = len(self.columns)
+        for line_in_block, row in _rows(block, self._separator):
+            line = first_line + line_in_block - 1
+            if len(row) == n_columns or (len(row) > n_columns and not is_filled(row[n_columns:])):
+                yield line, row
+            elif is_filled(row):
+                if len(row) < n_columns:
                     problem = f"nothing for column {self.columns[len(row)]!r} after {row[-1][:80]!r}"
                 else:
-                    problem = f"{filled(row[named:])[0][:80]!r} stands after the last column, {self.columns[-1]!r}"
+                    problem = f"{filled(row[n_columns:])[0][:80]!r} stands after the last column, {self.columns[-1]!r}"
                 raise InputError(
-                    f"{self.name}, line {line + number - 1}: the header has {named} columns "
+                    f"{self.name}, line {line}: the header has {n_columns} columns "
                     f"and this row has {len(row)}: {problem}."
                 )
 
-    def _place(self, line: int, row: int) -> str:
-        """The block is read again, so that a batch need not hold it."""
-        block = next(block for first, block in self._blocks() if first == line)
-        number, _ = next(islice(self._checked_rows(line, block), row, None))
-        return f"{self.name}, line {number}"
+    def _locate(self, first_line: int, row: int) -> str:
+        line, _ = next(islice(self._checked_rows(first_line, self._reread_block(first_line)), row, None))
+        return f"{self.name}, line {line}"
 
 
 def _rows(block: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not an empty line, with the number of the line on which it ends."""
+    """Yield each row that is not an empty line, with the number of the block's line on which it ends."""
     lines = io.TextIOWrapper(io.BytesIO(block), "utf-8", newline="")
     trimmed = (line.strip() + "\n" for line in lines) if separator == " " else lines
     reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
@@ -188,22 +202,28 @@ def _rows(block: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    widths = Counter(len(row) for row in rows if "".join(row).strip())
+    widths = Counter(len(row) for row in rows if is_filled(row))
     return max(widths, key=widths.__getitem__, default=0)
 
 
-def _separator(head: bytes) -> str:
-    """The separator that cuts most of the first rows, header included, into equally many cells."""
+def _detect_separator(head: bytes) -> str:
+    """Return the separator that cuts most of the first rows, header included, into equally many cells."""
 
     @cache
-    def fit(separator: str) -> tuple[int, int]:
+    def score(separator: str) -> tuple[int, int]:
+        """Return the number of rows that have the commonest width, and that width."""
         lines = head.replace(b"::", separator.encode()) if separator == _DOUBLE_COLON else head
         if separator.encode() not in lines:
             return 0, 0
         rows = [row for _, row in islice(_rows(lines, separator), _SAMPLE_ROWS)]
         width = _usual_width(rows)
-        return (sum(len(row) == width for row in rows), width) if width > 1 else (0, 0)
+        if width <= 1:
+            return 0, 0
+        return sum(len(row) == width for row in rows), width
 
-    # Times and free text hold spaces, so a space separates only where nothing else does.
-    best = max(SEPARATORS[:-1], key=fit)
-    return " " if 2 * fit(best)[0] < _SAMPLE_ROWS and 2 * fit(best)[0] < fit(" ")[0] else best
+    # Times and free text hold spaces, so a space separates only where it fits over twice as many rows.
+    best = max(SEPARATORS.removesuffix(" "), key=score)
+    n_fitting, _ = score(best)
+    if 2 * n_fitting < _SAMPLE_ROWS and 2 * n_fitting < score(" ")[0]:
+        return " "
+    return best

@@ -24,7 +24,7 @@ class Found:
     root: Path | None = None
     """The folder in which it was found, or None if it was named."""
     is_linked: bool = False
-    """Whether a symbolic link led to it."""
+    """Return whether a symbolic link led to it."""
     skipped: str | None = None
     """Why it is not read."""
 
@@ -51,14 +51,14 @@ def find(names: Sequence[str | os.PathLike[str]]) -> list[Found]:
 
 
 def is_marker(name: str) -> bool:
-    """Whether a file is one that tools put beside the data, such as ``_SUCCESS``, a checksum or Excel's lock."""
+    """Return whether a file is one that tools put beside the data, such as ``_SUCCESS``, a checksum or Excel's lock."""
     if name.startswith(("~$", "._")) or name.endswith((".crc", "_$folder$")):
         return True
     return name.startswith((".", "_")) and not has_data_extension(name)
 
 
 def reason_to_skip(relative: PurePath) -> str | None:
-    """Say why a file is not data, judging only by its path within a folder or an archive."""
+    """Say why a file is not data, going only by its path within a folder or an archive."""
     if any(map(_is_hidden, relative.parts)):
         return "it is hidden"
     return reason_by_name(relative.name)
@@ -69,7 +69,7 @@ def _is_hidden(name: str) -> bool:
 
 
 def _expand(name: str | os.PathLike[str]) -> list[Found]:
-    """A name that exists is never taken as a pattern."""
+    """Return what one path, folder or glob stands for. A name that exists is never taken as a pattern."""
     path = Path(name).expanduser()
     if not os.path.lexists(path):
         return _match(path, os.fspath(name))
@@ -90,12 +90,13 @@ def _with_data(found: list[Found], source: str) -> list[Found]:
 
 
 def _walk(root: Path) -> Iterator[Found]:
-    """Each folder is entered once, and links are followed last, so loops end and a folder goes by its real name."""
+    """Yield all below a folder. Links are followed last and no folder is entered twice, so that loops end."""
     entered: dict[object, Path] = {}
-    waiting = deque([Found(path=root, root=root, is_linked=root.is_symlink())])
-    while waiting:
-        folder = waiting.popleft()
-        if (first := entered.setdefault(_identity(folder.path), folder.path)) != folder.path:
+    pending = deque([Found(path=root, root=root, is_linked=root.is_symlink())])
+    while pending:
+        folder = pending.popleft()
+        first = entered.setdefault(_identity(folder.path), folder.path)
+        if first != folder.path:
             yield replace(folder, skipped=f"it is the same folder as {first}")
             continue
         for path in _list(folder.path):
@@ -105,18 +106,18 @@ def _walk(root: Path) -> Iterator[Found]:
             if _is_hidden(path.name):
                 yield replace(entry, skipped="it is hidden")
             elif not os.path.isdir(path):  # noqa: PTH112  (Unlike Path's, it does not raise without permission.)
-                yield _judge_file(entry)
+                yield _check_file(entry)
             elif is_daily_folder(path):
                 yield replace(entry, skipped="it is the folder of a daily run")
             elif not path.is_symlink():
-                waiting.appendleft(entry)
+                pending.appendleft(entry)
             elif path.resolve() in root.resolve().parents:
                 yield replace(entry, skipped="it links to a folder above")
             else:
-                waiting.append(entry)
+                pending.append(entry)
 
 
-def _judge_file(entry: Found) -> Found:
+def _check_file(entry: Found) -> Found:
     if reason := reason_by_name(entry.path.name):
         return replace(entry, skipped=reason)
     if not stat.S_ISREG(_stat(entry.path).st_mode):
@@ -125,8 +126,9 @@ def _judge_file(entry: Found) -> Found:
 
 
 def _match(pattern: Path, name: str) -> list[Found]:
-    n_fixed = next((at for at, part in enumerate(pattern.parts) if _WILDCARD.search(part)), len(pattern.parts))
-    root, wild_parts = Path(*pattern.parts[:n_fixed]), pattern.parts[n_fixed:]
+    n_fixed = next((index for index, part in enumerate(pattern.parts) if _WILDCARD.search(part)), len(pattern.parts))
+    root = Path(*pattern.parts[:n_fixed])
+    wild_parts = pattern.parts[n_fixed:]
     matches = sorted(map(Path, _glob(root, wild_parts))) if wild_parts and root.is_dir() else []
     if not matches:
         raise InputError(f"{name}: no such file or folder.")
@@ -147,7 +149,7 @@ def _match(pattern: Path, name: str) -> list[Found]:
             inside = sorted(_walk(path), key=lambda inner: inner.path)
             found += [replace(inner, root=root) for inner in inside]
         else:
-            found.append(_judge_file(entry))
+            found.append(_check_file(entry))
     return _with_data(found, name)
 
 
@@ -159,7 +161,7 @@ def _glob(folder: Path, parts: Sequence[str]) -> set[Path]:
         if folder.is_symlink():
             _stat(folder)
         return set()
-    part, below = parts[0], parts[1:]
+    part, *below = parts
     if part != "**":
         _list(folder)
         names = glob.glob(part, root_dir=folder)  # noqa: PTH207
@@ -189,13 +191,13 @@ def _stat(path: Path) -> os.stat_result:
 
 
 def _identity(path: Path) -> object:
-    """What all links to one file share. Some file systems do not number their files."""
+    """Return what all links to one file share: its inode, or its real path where the file system has none."""
     status = _stat(path)
     return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
 
 
 def _refuse_table_formats(found: Sequence[Found]) -> None:
-    """These formats keep the files of deleted and replaced rows, and only their log tells which files are live."""
+    """Refuse Delta, Hudi and Iceberg tables, which keep the files of deleted rows. Only their log tells which."""
     folders: set[Path] = set()
     for folder, root in {(entry.path.parent, entry.root or entry.path.parent) for entry in found}:
         depth = len(folder.parts) - len(root.parts)

@@ -53,7 +53,7 @@ class NotDataError(InputError):
 
 
 def has_data_extension(name: str) -> bool:
-    """Whether a name says that its file is data, as ``web.csv``, ``web.csv.1`` and ``part_00.gz`` do."""
+    """Return whether a name says that its file is data, as ``web.csv``, ``web.csv.1`` and ``part_00.gz`` do."""
     name = _ROTATED.sub("", name.lower())
     return bool(_COMPRESSED.search(name)) or PurePath(name).suffix in _FORMAT_OF_EXTENSION
 

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import partial
 
 import polars as pl
 
@@ -18,54 +16,54 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d")
 
 
 def is_libsvm(head: bytes) -> bool:
-    """Whether the first lines are each a label and pairs, whatever the file is called."""
-    lines = [
-        line
-        for raw in head[: 1 << 16].splitlines()[:20]
-        if (line := raw.partition(b"#")[0].decode(errors="replace").strip())
-    ]
-    if lines and _TIME.search(lines[0]):
+    """Return whether the first lines are each a label and pairs, whatever the file is called."""
+    uncommented = (line.partition(b"#")[0] for line in head[: 1 << 16].splitlines()[:20])
+    lines = list(filter(None, (line.decode(errors="replace").strip() for line in uncommented)))
+    if not any(":" in line for line in lines[:5]) or _TIME.search(lines[0]):
         return False
-    return any(":" in line for line in lines[:5]) and all(
-        re.match(_LINE, line) for line in lines[: max(len(lines) - 1, 1)][:3]
-    )
+    whole_lines = lines[:-1] or lines  # The last may be cut short.
+    return all(re.match(_LINE, line) for line in whole_lines[:3])
 
 
 class LibsvmFile(text.TextPart):
-    """Indices are names like any others, so 4000000000 needs no table of that size."""
+    """A file of sparse rows. Indices are names like any others, so 4000000000 needs no table of that size."""
 
     def __init__(self, file: text.TextFile) -> None:
         super().__init__(file)
         has_queries = b" qid:" in file.head()
-        self.columns = ["label", *["qid"] * has_queries, "features"]
+        self.columns = ["label", "qid", "features"] if has_queries else ["label", "features"]
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """The given columns of every line that is not empty or a comment."""
-        return (self._parse(first, block, columns) for first, block in self._file.blocks())
+        """Yield the given columns of every line that is not empty or a comment."""
+        return (self._parse(first_line, block, columns) for first_line, block in self._blocks())
 
     def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
         """Yield rows for a sample, as `SampledPart` describes."""
         if not self._file.can_seek:
-            yield from (batch.frame for batch in self.batches(columns))
-            return
-        for window in filter(bytes.strip, self._file.windows(places, n_rows)):
-            with suppress(InputError):  # The whole read reports it, with the right line.
-                yield self._parse(1, window, columns).frame
+            return (batch.frame for batch in self.batches(columns))
+        return self._parse_windows(lambda window: self._parse(1, window, columns).frame, places, n_rows)
 
-    def _parse(self, first: int, block: bytes, columns: Sequence[str]) -> Batch:
-        content = pl.col("line").str.replace("#.*", "").str.strip_chars()
-        words = pl.col("line").str.replace(r"\sqid:\S+", "").str.extract_all(r"\S+:\S+")
-        parts = {
-            "label": pl.col("line").str.extract(r"^([^\s:]+)(\s|$)"),
-            "qid": pl.col("line").str.extract(r"\sqid:(\S+)"),
-            "features": words.list.join("|"),
+    def _blocks(self) -> Iterator[tuple[int, bytes]]:
+        return self._file.blocks()
+
+    def _parse(self, first_line: int, block: bytes, columns: Sequence[str]) -> Batch:
+        content = pl.col("content")
+        lines = pl.DataFrame({"content": block.decode().splitlines()}).with_row_index("line", offset=first_line)
+        lines = lines.with_columns(content.str.replace("#.*", "").str.strip_chars()).filter(content != "")
+        malformed = lines.filter(~content.str.contains(_LINE))
+        if malformed.height:
+            label, *pairs = malformed["content"][0].split()
+            bad = next((pair for pair in pairs if not re.fullmatch(_PAIR, pair)), label)
+            raise InputError(
+                f"{self.name}, line {malformed['line'][0]}: {bad[:80]!r} is not a label or an index:value pair."
+            )
+        expressions = {
+            "label": content.str.extract(r"^([^\s:]+)(\s|$)"),
+            "qid": content.str.extract(r"\sqid:(\S+)"),
+            "features": content.str.replace(r"\sqid:\S+", "").str.extract_all(r"\S+:\S+").list.join("|"),
         }
-        lines = pl.DataFrame({"line": block.decode().splitlines()}).with_row_index("number", first)
-        lines = lines.with_columns(content).filter(pl.col("line") != "")
-        for number, line in lines.filter(~pl.col("line").str.contains(_LINE)).head(1).rows():
-            bad = next((word for word in line.split()[1:] if not re.fullmatch(_PAIR, word)), line.split()[0])
-            raise InputError(f"{self.name}, line {number}: {bad[:80]!r} is not a label or an index:value pair.")
-        return Batch(lines.select(**{name: parts[name] for name in columns}), partial(self._place, lines["number"]))
-
-    def _place(self, numbers: pl.Series, row: int) -> str:
-        return f"{self.name}, line {numbers[row]}"
+        line_numbers = lines["line"]
+        return Batch(
+            frame=lines.select(**{name: expressions[name] for name in columns}),
+            place=lambda row: f"{self.name}, line {line_numbers[row]}",
+        )

@@ -42,18 +42,20 @@ class PartitionedPart:
     """A file's columns, and those that its folders stand for."""
 
     def __init__(self, part: TablePart, keys: Mapping[str, str | None]) -> None:
-        self.name, self.part, self.keys = part.name, part, keys
+        self.name = part.name
+        self.part = part
+        self.keys = keys
         self.columns = [*part.columns, *keys]
 
     @property
     def encoding(self) -> str | None:
         """The file's encoding, if it is text in another than UTF-8."""
-        return getattr(self.part, "encoding", None)
+        return self.part.encoding
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the given columns of every row."""
-        for batch in self.part.batches(self._stored(columns)):
-            yield replace(batch, frame=self._completed(batch.frame, columns))
+        for batch in self.part.batches(self._file_columns(columns)):
+            yield replace(batch, frame=self._add_keys(batch.frame, columns))
 
     def estimate_rows(self) -> int:
         """Estimate the number of rows, as `SampledPart` describes."""
@@ -62,14 +64,14 @@ class PartitionedPart:
     def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
         """Yield rows for a sample, as `SampledPart` describes."""
         if isinstance(self.part, SampledPart):
-            for frame in self.part.runs(self._stored(columns), places, n_rows):
-                yield self._completed(frame, columns)
+            for frame in self.part.runs(self._file_columns(columns), places, n_rows):
+                yield self._add_keys(frame, columns)
 
-    def _stored(self, columns: Sequence[str]) -> list[str]:
-        """The columns to read from the file: at least one, which tells the number of rows."""
+    def _file_columns(self, columns: Sequence[str]) -> list[str]:
+        """Return the columns to read from the file: at least one, which tells the number of rows."""
         return [name for name in columns if name not in self.keys] or self.part.columns[:1]
 
-    def _completed(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
+    def _add_keys(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         return pl.DataFrame(
             {
                 name: pl.repeat(self.keys[name], frame.height, dtype=pl.String, eager=True)

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from propense.core.errors import InputError
-from propense.io.readers.binary import binary_text
+from propense.io.readers.conversions import binary_text
 from propense.io.table import Batch, normalise_name
 
 Record = Mapping[str, Any]
@@ -19,70 +19,80 @@ _TYPES: Mapping[frozenset[type], type[pl.DataType]] = {
     frozenset([bool]): pl.Boolean,
     frozenset([str]): pl.String,
 }
+_EXACT_FLOAT_LIMIT = 2**53
+"""Below this, a float holds every whole number exactly."""
 
 
 class Records:
-    """A key that a row lacks is an empty cell. Nested fields become columns such as ``properties.plan``."""
+    """A list of dicts as a part of a table. Nested fields become columns such as ``properties.plan``.
+
+    Args:
+        rows: The rows. A key that a row lacks is an empty cell.
+        also: Columns that the table has, as empty ones, even if no row does.
+    """
 
     name = "the rows"
+    encoding = None
 
     def __init__(self, rows: Sequence[Record], also: Sequence[str] = ()) -> None:
         if not all(isinstance(row, Mapping) for row in rows):
             raise InputError("Expected a list of paths, or of rows as dicts.")
         self.rows = list(map(flattened, rows))
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
-        self._folded = set(map(normalise_name, self.columns))
+        self._normalised_names = set(map(normalise_name, self.columns))
         self.columns += [name for name in also if not self.has(name)]
 
     def has(self, column: str) -> bool:
-        """Whether any row has it, in any letter case and spacing."""
-        return normalise_name(column) in self._folded
+        """Return whether any row has the column, in any letter case and spacing."""
+        return normalise_name(column) in self._normalised_names
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        """The given columns of every row."""
-        yield Batch(pl.DataFrame({name: column_of([row.get(name) for row in self.rows]) for name in columns}), place)
+        """Yield the given columns of every row, as one batch."""
+        frame = pl.DataFrame({name: column_of([row.get(name) for row in self.rows]) for name in columns})
+        yield Batch(frame=frame, place=_locate)
 
 
-def place(row: int) -> str:
-    """For messages."""
+def _locate(row: int) -> str:
     return f"Row {row + 1}"
 
 
 def flattened(row: Record) -> Record:
-    """With dotted names for what is nested."""
+    """Return a row with its nested fields under dotted names."""
     if not any(isinstance(value, dict) for value in row.values()):
         return row
     flat: dict[str, Any] = {}
     for name, value in row.items():
-        flat |= (
-            {f"{name}.{inner}": own for inner, own in flattened(value).items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        if isinstance(value, dict):
+            flat |= {f"{name}.{field}": leaf for field, leaf in flattened(value).items()}
+        else:
+            flat[name] = value
     return flat
 
 
 def column_of(values: Sequence[Any]) -> pl.Series:
-    """Values of one plain type keep it. Any others become text, as in a CSV file, and lists become ``a|b|c``."""
-    kinds = frozenset(map(type, values)) - {type(None)}
-    if kinds == {int, float} and all(type(value) is not int or abs(value) < 2**53 for value in values):
+    """Convert Python values to a column.
+
+    Values of one plain type keep it. Any others become text, as in a CSV file, and lists become ``a|b|c|``.
+    """
+    types = frozenset(map(type, values)) - {type(None)}
+    if types == {int, float} and all(type(value) is not int or abs(value) < _EXACT_FLOAT_LIMIT for value in values):
         return pl.Series(values, dtype=pl.Float64)
-    if kinds == {bytes}:
+    if types == {bytes}:
         return binary_text(pl.Series(values, dtype=pl.Binary))
-    if dtype := _TYPES.get(kinds):
+    if dtype := _TYPES.get(types):
         with suppress(OverflowError, TypeError):  # Whole numbers past 64 bits.
             return pl.Series(values, dtype=dtype)
-    return pl.Series(list(map(_text, values)), dtype=pl.String)
+    return pl.Series(list(map(_cell_text, values)), dtype=pl.String)
 
 
-def _text(value: Any) -> str | None:
-    if value is None or value != value:
+def _cell_text(value: Any) -> str | None:
+    if value is None or value != value:  # Only NaN and NaT differ from themselves.
         return None
     if isinstance(value, list | tuple):
-        return "".join(f"{_text(item) or ''}|" for item in value)
+        return "".join(f"{_cell_text(item) or ''}|" for item in value)
     if isinstance(value, bool | dict):
         return json.dumps(value, default=str)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOAT_LIMIT:
         return str(int(value))
     if isinstance(value, Decimal) and value.is_finite():
         return format(value.to_integral() if value == value.to_integral() else value, "f")

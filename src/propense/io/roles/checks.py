@@ -19,19 +19,21 @@ from propense.io.values.labels import LABEL_WORDS
 from propense.io.values.numbers import NumberColumn
 
 _LIKE_A_DATE = r"\d\d\d\d.*\D\d+\D|\d\D.*\D\d\d\d\d|\d+[-/]\d+[-/]\d|\D \d+:\d\d|^\d{8}"
-_LEAST_FILLED = 0.5
+_MIN_FILLED_SHARE = 0.5
 """Shops have guests, so a good user column may be a quarter empty."""
-_FEWEST_IDS = 20
+_MIN_IDS = 20
 """Fewer are tills, shops or accounts rather than people, if another column has more."""
-_FEWEST_STEPS = 10
-"""Of repeated IDs or of changes within them, before a pattern in those is believed."""
+_MIN_STEPS = 10
+"""A pattern in repeated IDs, or in the changes within them, is believed only if there are this many."""
 _GUESTS = ("0", "-1", "guest", "anonymous", "unknown")
-_CROWD = 10
+_GUEST_RATIO = 10
 """An ID such as 0 stands for all guests if it has so many times the rows of any other."""
 _NEARLY_ALL = 0.95
+_MAX_FALLS_PER_RISE = 0.15
+"""A running total falls now and then, because of refunds."""
 _WIDEST_OFFSET = 14
-"""In hours, between a time zone and UTC."""
-_MOST_STARS = 11
+"""The most hours by which a time zone differs from UTC."""
+_MAX_RATING_VALUES = 11
 """The values on a scale of 0 to 10, or of half stars."""
 
 
@@ -62,7 +64,7 @@ _NO_DATES = Objection(Severity.VETO, "holds no dates")
 
 @dataclass(frozen=True)
 class Candidate:
-    """A column under judgement, with what is known of its table."""
+    """A column that is being checked for a role, with what is known of its table."""
 
     column: str
     sign: Sign
@@ -77,7 +79,7 @@ class Candidate:
         """A sample of the column."""
         return self.evidence.values(self.column)
 
-    def owners(self) -> list[str]:
+    def id_columns(self) -> list[str]:
         """Return the user and item columns, or before they are settled, the likeliest of each."""
         likeliest = (self.settled.get(role) or _first(self.all_columns, role) for role in ("user", "item"))
         return [name for name in likeliest if name and name != self.column]
@@ -95,10 +97,11 @@ def check_id(candidate: Candidate) -> Objection | None:
         if objection.severity is Severity.DOUBT and candidate.evidence.histories(candidate.column).height:
             return Objection(Severity.CONFLICT, "is empty in nearly all of the rows")
         return objection
-    if (distinct := ids.drop_nulls().n_unique()) < min(_FEWEST_IDS, ids.count() ** 0.5):
+    distinct = ids.drop_nulls().n_unique()
+    if distinct < min(_MIN_IDS, ids.count() ** 0.5):
         return Objection(Severity.DOUBT, f"has only {distinct} different values")
     (commonest, most_rows), *others = ids.drop_nulls().alias("id").value_counts(sort=True).head(2).rows()
-    if commonest.lower() in _GUESTS and others and most_rows > _CROWD * others[0][1]:
+    if commonest.lower() in _GUESTS and others and most_rows > _GUEST_RATIO * others[0][1]:
         return Objection(Severity.CONFLICT, f"is {commonest!r} in {most_rows / len(ids):.0%} of the rows")
     columns = [candidate.column, *filter(None, [candidate.settled.get("time")])]
     if not _repeats(candidate.evidence.sample(*columns)) and not _repeats(candidate.evidence.histories(*columns)):
@@ -109,7 +112,7 @@ def check_id(candidate: Candidate) -> Objection | None:
 def _check_filled(text: pl.Series) -> Objection | None:
     if not text.count():
         return Objection(Severity.DOUBT, "is empty")
-    if text.count() < _LEAST_FILLED * len(text):
+    if text.count() < _MIN_FILLED_SHARE * len(text):
         return Objection(Severity.CONFLICT, f"is empty in {text.null_count() / len(text):.0%} of the rows")
     return None
 
@@ -122,7 +125,7 @@ def _repeats(rows: pl.DataFrame) -> bool:
 
 
 def check_time(candidate: Candidate) -> Objection | None:
-    """Require of a time that it parses and, if only its values speak for it, that it is each row's own."""
+    """Require of a time that it parses and, if only its values speak for it, that it varies within an ID."""
     values = candidate.values
     evidence = time_evidence(values)
     if evidence is TimeEvidence.CLOCK:
@@ -130,10 +133,10 @@ def check_time(candidate: Candidate) -> Objection | None:
     if candidate.sign is not Sign.KNOWN:
         if evidence is not TimeEvidence.DATES:
             return _NO_DATES
-        return _check_filled(as_text(values)) or _check_varies_within_owner(candidate)
+        return _check_filled(as_text(values)) or _check_varies_within_id(candidate)
     if evidence is not TimeEvidence.NONE:
         # In a table joined with the customers', what was created may be the account.
-        return _check_varies_within_owner(candidate) if "created" in words_of(candidate.column) else None
+        return _check_varies_within_id(candidate) if "created" in words_of(candidate.column) else None
     # Taking what may be dates in an unknown format leads to an error that names the line and the value.
     text = as_text(values).drop_nulls()
     if 2 * text.str.contains(_LIKE_A_DATE).sum() >= len(text):
@@ -145,21 +148,25 @@ def is_day_of(dates: pl.Series, times: pl.Series) -> bool:
     """Return whether each date is the day of the time beside it, in some time zone."""
     for order in DATE_ORDERS:
         with suppress(InputError):
-            days, moments = (to_minutes(Batch(v.to_frame(), str), v.name, "UTC", order) for v in (dates, times))
+            days, moments = (
+                to_minutes(Batch(column.to_frame(), str), column.name, "UTC", order) for column in (dates, times)
+            )
             hours_into_day = ((moments - days) / 60).drop_nulls()
             if len(hours_into_day) and hours_into_day.is_between(-_WIDEST_OFFSET, 24 + _WIDEST_OFFSET).all():
                 return True
     return False
 
 
-def _check_varies_within_owner(candidate: Candidate) -> Objection | None:
+def _check_varies_within_id(candidate: Candidate) -> Objection | None:
     """Object to a column such as a date of birth or an item's mean rating, which is the same in all of an ID's rows."""
-    for owner in candidate.owners():
-        rows = candidate.evidence.sample(owner, candidate.column)
-        rows = pl.DataFrame({"owner": as_text(rows[owner]), "value": as_text(rows[candidate.column])}).drop_nulls()
-        repeated = rows.group_by("owner").agg(pl.len(), pl.n_unique("value")).filter(pl.col("len") > 1)
-        if repeated.height >= _FEWEST_STEPS and (repeated["value"] == 1).all() and rows["value"].n_unique() > 1:
-            return Objection(Severity.DOUBT, f"is the same in all rows of each {owner!r}")
+    for id_column in candidate.id_columns():
+        rows = candidate.evidence.sample(id_column, candidate.column)
+        rows = pl.DataFrame(
+            {"id_column": as_text(rows[id_column]), "value": as_text(rows[candidate.column])}
+        ).drop_nulls()
+        repeated = rows.group_by("id_column").agg(pl.len(), pl.n_unique("value")).filter(pl.col("len") > 1)
+        if repeated.height >= _MIN_STEPS and (repeated["value"] == 1).all() and rows["value"].n_unique() > 1:
+            return Objection(Severity.DOUBT, f"is the same in all rows of each {id_column!r}")
     return None
 
 
@@ -174,7 +181,7 @@ def check_clock(candidate: Candidate) -> Objection | None:
 
 
 def check_amount(candidate: Candidate) -> Objection | None:
-    """Require of an amount that it is a number, and the event's own rather than a total of the user's."""
+    """Require of an amount that it is a number, and belongs to the event rather than being a total of the user's."""
     if objection := check_price(candidate):
         return objection
     if candidate.sign is not Sign.KNOWN and (numbers_of(candidate.values).drop_nulls() == 0).all():
@@ -188,8 +195,8 @@ def check_amount(candidate: Candidate) -> Objection | None:
         if _keeps_growing(steps):
             return Objection(Severity.VETO, "is a running total of each user")
     # A few plans' prices are the same in all of a user's rows too, but totals are nearly all different.
-    if as_text(candidate.values).n_unique() > _FEWEST_IDS:
-        return _check_varies_within_owner(candidate)
+    if as_text(candidate.values).n_unique() > _MIN_IDS:
+        return _check_varies_within_id(candidate)
     return None
 
 
@@ -209,8 +216,8 @@ def _check_differs_between_lines(candidate: Candidate) -> Objection | None:
         rows = rows.drop_nulls().filter(amount.str.contains("[1-9]"))
         n_amounts = rows.group_by(order).agg(amount.n_unique(), _lines=lines).filter(pl.col("_lines") > 1)
         n_repeated = (n_amounts[candidate.column] == 1).sum()
-        has_many_values = rows[candidate.column].n_unique() > _FEWEST_IDS
-        return has_many_values and n_repeated >= max(_NEARLY_ALL * n_amounts.height, _FEWEST_STEPS)
+        has_many_values = rows[candidate.column].n_unique() > _MIN_IDS
+        return has_many_values and n_repeated >= max(_NEARLY_ALL * n_amounts.height, _MIN_STEPS)
 
     # The first test needs no further column to be read, and most logs fail it.
     if has_one_amount_an_order(candidate.column, pl.len()) and has_one_amount_an_order(line, pl.n_unique(line)):
@@ -263,7 +270,7 @@ def _steps(rows: pl.DataFrame, date_order: str | None) -> pl.DataFrame:
     frame = pl.DataFrame({"user": as_text(user), "time": times, "amount": numbers_of(amount)}).drop_nulls()
     value = pl.col("amount")
     by_time = frame.filter(value > 0).group_by("user", "time").agg(value.max()).sort("time")
-    if 10 * (by_time["amount"].diff() < 0).sum() < by_time.height and by_time.height > 2 * _FEWEST_STEPS:
+    if 10 * (by_time["amount"].diff() < 0).sum() < by_time.height and by_time.height > 2 * _MIN_STEPS:
         by_time = by_time.clear()  # What rises from one user's row to another's is a price, and nobody's total.
     return by_time.group_by("user").agg(
         rises=(value.diff() > 0).sum(), falls=(value.diff() < 0).sum(), growth=value.last() / value.first()
@@ -275,9 +282,11 @@ def _keeps_growing(steps: pl.DataFrame) -> bool:
 
     Prices that go up, and upgrades, never fall either. But those happen once, or in small steps.
     """
-    rises, risen = int(steps["rises"].sum()), steps.filter(pl.col("rises") > 0)
+    rises = int(steps["rises"].sum())
+    risen = steps.filter(pl.col("rises") > 0)
     doubled_in_steps = ((risen["rises"] >= 2) & (risen["growth"] >= 2)).sum()
-    return rises >= _FEWEST_STEPS and steps["falls"].sum() <= 0.15 * rises and 4 * doubled_in_steps >= risen.height
+    seldom_falls = steps["falls"].sum() <= _MAX_FALLS_PER_RISE * rises
+    return rises >= _MIN_STEPS and seldom_falls and 4 * doubled_in_steps >= risen.height
 
 
 def check_rating(candidate: Candidate) -> Objection | None:
@@ -285,8 +294,8 @@ def check_rating(candidate: Candidate) -> Objection | None:
     if objection := _check_numbers(candidate):
         return Objection(Severity.VETO, objection.reason)
     n_values = numbers_of(candidate.values).drop_nulls().n_unique()
-    if n_values > 2 and (objection := _check_varies_within_owner(candidate)):
-        return Objection(Severity.VETO, objection.reason) if n_values > _MOST_STARS else objection
+    if n_values > 2 and (objection := _check_varies_within_id(candidate)):
+        return Objection(Severity.VETO, objection.reason) if n_values > _MAX_RATING_VALUES else objection
     return None
 
 

@@ -1,4 +1,4 @@
-"""The values that a column's role is judged by."""
+"""The values that a column's role is inferred from."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,20 @@ class Evidence:
     """Reads as little of a table as will do: a sample first, and whole histories only where that leaves a doubt.
 
     Args:
-        table: The table whose columns are judged.
-        likely: Columns that will probably be asked for. They are sampled together with the first that is.
+        table: The table whose columns are inspected.
+        likely: Columns that will probably be needed. They are sampled together with the first that is.
     """
 
     def __init__(self, table: Table, likely: Sequence[str]) -> None:
-        self._table, self._likely = table, likely
+        self._table = table
+        self._likely = likely
         self._sample = pl.DataFrame()
 
     def sample(self, *columns: str) -> pl.DataFrame:
         """Return rows from all over the table. They are the same rows whatever the columns."""
         if not set(columns) <= set(self._sample.columns):
-            wanted = list(dict.fromkeys([*self._sample.columns, *self._likely, *columns]))
-            self._sample = sample_rows(self._table, wanted, _SAMPLE_ROWS)
+            needed = list(dict.fromkeys([*self._sample.columns, *self._likely, *columns]))
+            self._sample = sample_rows(self._table, needed, _SAMPLE_ROWS)
         return pl.DataFrame([self._sample[name] for name in dict.fromkeys(columns)])
 
     def values(self, column: str) -> pl.Series:
@@ -41,13 +42,14 @@ class Evidence:
 
         In a sample of a large log few users appear twice, so it says little of what happens within a user's rows.
         """
-        wanted = list(dict.fromkeys([key, *columns]))
-        kept, largest_hash = pl.DataFrame(schema=dict.fromkeys(wanted, pl.String)), 2**64 - 1
+        needed = list(dict.fromkeys([key, *columns]))
+        kept = pl.DataFrame(schema=dict.fromkeys(needed, pl.String))
+        largest_hash = 2**64 - 1
 
         def thinned(rows: pl.DataFrame) -> pl.DataFrame:
             return rows.filter(stable_hash(rows[key].fill_null("")) <= largest_hash)
 
-        for batch in self._table.batches(wanted):
+        for batch in self._table.batches(needed):
             rows = pl.DataFrame([as_text(values) for values in batch.frame]).drop_nulls(key)
             kept = pl.concat([kept, thinned(rows)])
             while kept.height > _HISTORY_ROWS and kept[key].n_unique() > 1:

@@ -11,7 +11,8 @@ _CHANNELS = frozenset(["email", "mail", "sms", "push", "notification", "newslett
 _DELIVERIES = frozenset(
     ["sent", "send", "delivered", "delivery", "received", "receive", "bounced", "bounce", "dropped", "deferred"]
 )
-_OPENS, _CLICKS = frozenset(["open", "opened"]), frozenset(["click", "clicked"])
+_OPENS = frozenset(["open", "opened"])
+_CLICKS = frozenset(["click", "clicked"])
 _DONE_BY_USER = _OPENS | _CLICKS | {"request", "requested", "view", "viewed", "change", "changed"}
 _PAYMENTS = frozenset(["payment", "charge", "invoice", "billing", "renewal"])
 _PURCHASES = _PAYMENTS | {"pay", "purchase", "order", "buy", "checkout", "sale", "transaction", "subscription"}

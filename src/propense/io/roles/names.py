@@ -179,7 +179,7 @@ def example_name(role: str) -> str:
 def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
     """Group the columns that could play `role`, from the likeliest to the least likely. None stands twice."""
     names = _NAMES[role]
-    usual, rarer = _folded(names.usual), _folded(names.rarer)
+    usual, rarer = _normalised(names.usual), _normalised(names.rarer)
     leaves = {name: normalise_name(name.rpartition(".")[2]) for name in columns if "." in name and names.may_be_nested}
     if role == "amount":  # As in GA4's user_ltv.revenue, the parent says that the sum is not the event's.
         leaves = {name: leaf for name, leaf in leaves.items() if _OF_A_LIFETIME.isdisjoint(words_of(name))}
@@ -195,12 +195,13 @@ def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
         ([name for name, leaf in leaves.items() if leaf in usual | rarer], Sign.KNOWN),
         *((passing(hint), Sign.HINT) for hint in names.hints),
         (
-            [name for name in columns if leaves.get(name, normalise_name(name)) in _folded(names.last_resort)],
+            [name for name in columns if leaves.get(name, normalise_name(name)) in _normalised(names.last_resort)],
             Sign.KNOWN,
         ),
         (passing(names.guess), Sign.GUESS),
     ]
-    tiers, seen = [], set[str]()
+    tiers = []
+    seen: set[str] = set()
     for group, sign in groups:
         if unseen := [name for name in group if name not in seen]:
             tiers.append(Tier(columns=unseen, sign=sign))
@@ -232,5 +233,5 @@ def currency_column(columns: Sequence[str], amount: str) -> str:
 
 
 @lru_cache
-def _folded(names: str) -> frozenset[str]:
+def _normalised(names: str) -> frozenset[str]:
     return frozenset(map(normalise_name, names.split()))

@@ -22,7 +22,7 @@ class Resolver:
 
     Args:
         table: The table to look at.
-        given: For each role that will be asked for, the user's column: None to look for it, or ``""`` for none.
+        given: For each role that will be looked up, the user's column: None to look for it, or ``""`` for none.
         reserved: Columns that must get no role, unless they are given.
         remembered: For some roles, the column that a model found at training. If this table lacks it, the role stays
             empty, where any other missing column is an error.
@@ -40,13 +40,14 @@ class Resolver:
         for role, name in (remembered or {}).items():
             if name and given[role] == name and normalise_name(name) not in map(normalise_name, table.columns):
                 given[role] = ""
-        self.table, self._given = table, given
+        self.table = table
+        self._given = given
         self.settled = {role: find_column(name, table.columns, table.name) for role, name in given.items() if name}
         """The column of each role that has been filled so far."""
         self.passed_over: dict[str, str] = {}
         """The columns that had a name for a role but not the values, each with the reason."""
         self.date_order: str | None = None
-        """Of the time column, once `settle_date_order` has run."""
+        """The date order of the time column, once `settle_date_order` has run."""
         self._reserved = set(reserved)
 
     @cached_property
@@ -67,7 +68,7 @@ class Resolver:
         """Return the column of a role that the table cannot do without."""
         if column := self._settle(role, advice=f"Choose one with --{role}."):
             return column
-        if self.table.columns == [str(place + 1) for place in range(len(self.table.columns))]:
+        if self.table.columns == [str(index + 1) for index in range(len(self.table.columns))]:
             raise InputError(self._ask_for_positions(role))
         names = [name for tier in self._tiers(role) for name in tier.columns if name in self.passed_over]
         reasons = "".join(f" {name!r} {self.passed_over[name]}." for name in names[:3])
@@ -107,11 +108,12 @@ class Resolver:
 
     def find_clock(self) -> str:
         """Return the column with the times of day that go with a time column of bare dates, or ``""``."""
-        time = self.settled.get("time")
-        if self._given.get("clock") is None and not (
-            time in self._common_columns and self._tiers("clock") and not has_time_of_day(self.evidence.values(time))
-        ):
-            return ""
+        if self._given.get("clock") is None:
+            time = self.settled.get("time")
+            if time not in self._common_columns or not self._tiers("clock"):
+                return ""
+            if has_time_of_day(self.evidence.values(time)):
+                return ""
         return self.find("clock")
 
     def settle_date_order(self, given: str | None, usual: str | None) -> str | None:
@@ -131,11 +133,11 @@ class Resolver:
         for tier in self._tiers(role):
             if fallback and tier.sign is Sign.GUESS and role != "time":
                 break  # That a column's values would do is no reason to prefer it to one with the role's own name.
-            verdicts = self._judge(role, tier)
+            verdicts = self._check_tier(role, tier)
             objections |= {name: objection for name, objection in verdicts.items() if objection}
             if fitting := [name for name, objection in verdicts.items() if not objection]:
                 self._refuse_conflict(role, fitting, objections)
-                return self._without_parts(fitting) if role == "amount" and tier.sign is Sign.HINT else fitting
+                return self._without_subtotals(fitting) if role == "amount" and tier.sign is Sign.HINT else fitting
             takeable = [name for name in verdicts if objections[name].severity in (Severity.DOUBT, Severity.CONFLICT)]
             if tier.sign is Sign.KNOWN and not fallback:
                 fallback = takeable
@@ -155,7 +157,7 @@ class Resolver:
         finer = [name for name in times if has_time_of_day(sample[name])]
         return [name for name in times if name in finer or not any(is_day_of(sample[name], sample[f]) for f in finer)]
 
-    def _without_parts(self, amounts: list[str]) -> list[str]:
+    def _without_subtotals(self, amounts: list[str]) -> list[str]:
         """Of columns of money, leave out any that is a part of another, as a subtotal is."""
         if len(amounts) == 1:
             return amounts
@@ -163,7 +165,7 @@ class Resolver:
         wholes = [name for name in amounts if not any(is_part_of(sample[name], other) for other in sample)]
         return wholes or amounts
 
-    def _judge(self, role: str, tier: Tier) -> dict[str, Objection | None]:
+    def _check_tier(self, role: str, tier: Tier) -> dict[str, Objection | None]:
         """Check the values of a tier's columns. One that some files lack counts only if its name is known."""
         readable = [name for name in tier.columns if name in self._common_columns]
         verdicts: dict[str, Objection | None] = dict.fromkeys(tier.columns if tier.sign is Sign.KNOWN else readable)
@@ -193,7 +195,7 @@ class Resolver:
         return half_empty if half_empty[0] in fallback else []
 
     def _refuse_conflict(self, role: str, fitting: list[str], objections: Mapping[str, Objection]) -> None:
-        """Ask where a likelier ID is half empty: logged-in users and all visitors are different questions."""
+        """Ask where a likelier ID is half empty: logged-in users and all visitors are different populations."""
         for name, objection in objections.items():
             if objection.severity is Severity.CONFLICT and role in _ID_ROLES:
                 raise InputError(

@@ -1,4 +1,4 @@
-"""How a column of text writes its dates, and whether it holds any."""
+"""The formats in which text writes dates and times of day."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ DATE_ORDERS = ("dmy", "mdy", "ymd")
 _EITHER_ORDER = r"\d{1,2}([-/.])\d{1,2}[-/.]"
 _WHOLE_DATE = rf"^{_EITHER_ORDER}\d{{1,4}}"
 _END_ROWS = 20
+"""The rows at each end of a file whose dates are looked at first."""
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _DATES = (
     (r"\d{4}([-/._年])\d{1,2}([-/._月])\d{1,2}(日?)", r"%Y\1%m\2%d\3"),
@@ -30,7 +31,8 @@ _DATES = (
     (r"(?:0?[1-9]|1[0-2])([-/])(?:19|20)\d\d$", r"%m\1%Y"),
     (_MONTH + r"([-/ ])\d{4}$", r"%B\1%Y"),
 )
-_YEAR_FIRST = ((r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d"),)
+"""Patterns of dates, each with the template of its strptime format. The first that fits is taken."""
+_YEAR_FIRST = (r"\d\d([-/.])\d{1,2}[-/.]\d{1,2}", r"%y\1%m\1%d")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){0,2})?|1[2-9]\d{8}(\d{3}){0,3}")
 """``20260905``, or seconds and finer units since 1970 in the years 2008 to 2033."""
 
@@ -38,7 +40,7 @@ _CLOCK = re.compile(
     r"(?P<gap>T|,?\s+|:)\d{1,2}"
     # After an hour without minutes, as in 09-10, a minus starts a range of hours and not an offset.
     r"(?:(?P<minutes>:\d\d)(?P<seconds>:\d\d)?(?P<fraction>\.\d+)?|(?!\s?-))"
-    r"(?P<half>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
+    r"(?P<am_pm>\s?[AaPp][Mm])?(?:(?P<space> ?)(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
 )
 
 
@@ -81,6 +83,7 @@ def _dates_at_ends(part: TablePart, column: str) -> Dates:
 
 
 def _dates_until_settled(part: TablePart, column: str) -> Dates:
+    """Return a file's distinct dates, reading only until they tell their order."""
     dates: Dates = []
     for text in _dates_in_either_order(part, column):
         # Ten characters hold any such date, and have far fewer distinct values than whole times.
@@ -92,7 +95,8 @@ def _dates_until_settled(part: TablePart, column: str) -> Dates:
 
 
 def _dates_in_either_order(part: TablePart, column: str) -> Iterator[pl.Series]:
-    for batch in Table(part.name, [part]).batches([column], 1):
+    """Yield a column's text in batches, for as long as it is written like ``05/09/2026``."""
+    for batch in Table(part.name, [part]).batches([column], fewest=1):
         if not is_text(batch.frame[column]):
             return
         text = stripped(batch.frame[column]).drop_nulls()
@@ -103,42 +107,37 @@ def _dates_in_either_order(part: TablePart, column: str) -> Iterator[pl.Series]:
 
 
 def looks_like_dates(text: pl.Series) -> bool:
-    """Whether most of a text column's first values are written as dates."""
+    """Return whether most of a text column's first values are written as dates."""
     sample = text.drop_nulls().head(100).to_list()
     dates = [value for value in sample if (_COMPACT.fullmatch(value) if value.isdigit() else formats_of(value, None))]
     return len(dates) > 0.9 * len(sample)
 
 
-def holds_only_clock_times(table: Table, column: str) -> bool:
-    """Whether a column starts with times of day that have no date."""
-    for batch in table.batches([column], 1):
-        values = batch.frame[column].head(100)
-        return values.dtype == pl.Time or (is_text(values) and all(map(is_clock_time, stripped(values).drop_nulls())))
-    return False
-
-
 def is_clock_time(value: str) -> bool:
     """Return whether the text is a time of day without a date, such as ``14:05`` or ``2 PM``."""
     clock = _CLOCK.fullmatch(f" {value}")
-    return bool(clock and (clock["minutes"] or clock["half"]))
+    return bool(clock and (clock["minutes"] or clock["am_pm"]))
 
 
 def is_text(values: pl.Series) -> bool:
-    """In any of Polars's types for it."""
+    """Return whether a column has any of Polars' types for text."""
     return values.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 
 def stripped(values: pl.Series) -> pl.Series:
-    """As text without spaces around it, and null where that leaves nothing."""
+    """Return the values as text without spaces around it, and null where that leaves nothing."""
     text = values.cast(pl.String).str.strip_chars()
-    return text.set(empty, None) if (empty := text == "").any() else text
+    is_empty = text == ""
+    return text.set(is_empty, None) if is_empty.any() else text
 
 
 def formats_of(value: str, order: str | None) -> tuple[str, str] | None:
-    """The strptime formats of a value's date and of its time of day."""
+    """Return the strptime formats of a value's date and of its time of day, or None if it is not a date."""
     first, second = ("%m", "%d") if order == "mdy" else ("%d", "%m")
-    for pattern, template in _YEAR_FIRST * (order == "ymd") + _DATES:
-        if not (date := re.match(pattern, value)):
+    patterns = (_YEAR_FIRST, *_DATES) if order == "ymd" else _DATES
+    for pattern, template in patterns:
+        date = re.match(pattern, value)
+        if not date:
             continue
         date_format = date.expand(template).replace("{first}", first).replace("{second}", second)
         if date.end() == len(value):
@@ -154,10 +153,16 @@ def has_offset(clock_format: str) -> bool:
 
 
 def _clock_format(clock: re.Match[str]) -> str:
-    result = clock["gap"] + ("%I" if clock["half"] else "%H") + (":%M" if clock["minutes"] else "")
-    result += (":%S" if clock["seconds"] else "") + ("%.f" if clock["fraction"] else "")
-    if clock["half"]:
-        result += clock["half"][:-2] + "%p"
+    """Return the strptime format of a match of `_CLOCK`."""
+    result = clock["gap"] + ("%I" if clock["am_pm"] else "%H")
+    if clock["minutes"]:
+        result += ":%M"
+    if clock["seconds"]:
+        result += ":%S"
+    if clock["fraction"]:
+        result += "%.f"
+    if clock["am_pm"]:
+        result += clock["am_pm"][:-2] + "%p"  # Any space before AM or PM is kept.
     if clock["zone"]:
         result += clock["space"] + ("%#z" if clock["zone"][0] in "+-" else clock["zone"])
     return result

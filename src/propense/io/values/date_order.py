@@ -20,7 +20,8 @@ Dates: TypeAlias = Sequence[str]
 _WORDS = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
 _TELLING_DATES = 20
 """With a year of two digits, fewer dates such as 26/05/01 do not yet show which number varies from day to day."""
-_NEAR_DAYS, _FAR_DAYS = 7, 28
+_NEAR_DAYS = 7
+_FAR_DAYS = 28
 """Read in the wrong order, the days of one week fall a month or more apart."""
 
 
@@ -58,25 +59,26 @@ def settle(dates_by_file: Mapping[str, Dates], usual: str | None, source: str) -
     """
     usual = None if usual is None else str(usual)
     orders = _orders_that_dates_tell(dates_by_file)
-    open_files = [name for name in dates_by_file if name not in orders]
+    ambiguous_files = [name for name in dates_by_file if name not in orders]
     if not orders:
-        if open_files and not usual:
+        if ambiguous_files and not usual:
+            example = dates_by_file[ambiguous_files[0]][0]
             raise InputError(
-                f"{source}: dates such as {dates_by_file[open_files[0]][0]!r} fit both day-first and month-first. "
+                f"{source}: dates such as {example!r} fit both day-first and month-first. "
                 "Decide with --date-order dmy, mdy or ymd."
             )
         return usual
     file_by_order = {order: name for name, order in orders.items()}
     evidence = " and ".join(f"{name} puts {_WORDS[order]} first" for order, name in file_by_order.items())
     if len(file_by_order) > 1:
-        if open_files:
+        if ambiguous_files:
             raise InputError(
-                f"{source}: {evidence}, and the dates of {_named(open_files)} fit both. Since --date-order "
+                f"{source}: {evidence}, and the dates of {_named(ambiguous_files)} fit both. Since --date-order "
                 "holds for every file, write those dates as 2026-09-05."
             )
         return OrderByFile.of(orders)
     (order,) = file_by_order
-    if order != "ymd" and (doubtful := _doubtful_files(dates_by_file, open_files, order)):
+    if order != "ymd" and (doubtful := _doubtful_files(dates_by_file, ambiguous_files, order)):
         raise InputError(
             f"{source}: {evidence}, but dates such as {dates_by_file[doubtful[0]][0]!r} in {_named(doubtful)} "
             f"fit both orders and look like the other. If they put {_WORDS[order]} first too, pass "
@@ -124,14 +126,14 @@ def _order_of(dates: Dates) -> str | None:
     return statistics.mode(votes) if votes else None  # The first breaks a tie.
 
 
-def _doubtful_files(dates_by_file: Mapping[str, Dates], open_files: Sequence[str], order: str) -> list[str]:
-    """Return the open files whose days lie scattered under `order`, and close together under the other order."""
-    if not open_files:
+def _doubtful_files(dates_by_file: Mapping[str, Dates], ambiguous_files: Sequence[str], order: str) -> list[str]:
+    """Return the ambiguous files whose days lie scattered under `order`, and close together under the other order."""
+    if not ambiguous_files:
         return []
     other_order = "mdy" if order == "dmy" else "dmy"
     all_days = _day_numbers(list({date for dates in dates_by_file.values() for date in dates}), order)
     doubtful = []
-    for name in open_files:
+    for name in ambiguous_files:
         days, other_days = (_day_numbers(dates_by_file[name], reading) for reading in (order, other_order))
         rest = np.setdiff1d(all_days, days)
         if len(days) and len(rest) and _gap(days, rest) >= _FAR_DAYS and _gap(other_days, rest) <= _NEAR_DAYS:

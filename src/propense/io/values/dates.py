@@ -25,18 +25,21 @@ from propense.io.values.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY, MIL
 from propense.io.values.numbers import MISSING
 from propense.io.values.runs import split_by_file
 
-_FIRST_MINUTE, _LAST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY, FARTHEST_DAY * MINUTES_A_DAY
+_FIRST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY
+_LAST_MINUTE = FARTHEST_DAY * MINUTES_A_DAY
 _FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_A_DAY
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
 _HOUR = r"(?:\d:\d\d(?:\.\d+)?|\d[T ]\d{1,2}\b|\dT\d\d)(?:\s?[AaPp][Mm])?"
 _OFFSET = rf"({_HOUR}) ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
-_NO_SHIFT = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
-_VERSION, _PADDED = r"^\d{1,2}\.\d{1,2}\.\d{1,2}$", r"^\d\d\.\d\d\.\d\d$"
+_ZERO_OFFSET = r"(Z|UTC|GMT|[-+]00(:?00)?)$"
+_VERSION = r"^\d{1,2}\.\d{1,2}\.\d{1,2}$"
+_PADDED = r"^\d\d\.\d\d\.\d\d$"
 """``5.9.26`` may be a date, but is more often the version of an app. ``05.09.26`` is a date."""
-_SAMPLE_SIZE, _GLANCED_CELLS = 300, 12
+_SAMPLE_SIZE = 300
+_GLANCED_CELLS = 12
 _PLACEHOLDERS = (*MISSING, "0", "-1")
-_LEAST_SHARE = 0.8
+_MIN_SHARE = 0.8
 """The share of a sample that must agree with a verdict, which leaves room for a few bad cells in a short one."""
 _USUAL_YEARS = 1973, 2099
 """Numbers that give other years are hardly times. Seconds since 1970 reach nine digits in 1973."""
@@ -68,64 +71,81 @@ def check_timezone(zone: str) -> None:
 
 
 def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
-    """Int32 minutes. Empty cells give nulls; a value that is no date is an error."""
-    return _to_times(batch, column, _Clock(zone, 1), order)
+    """Convert a column of times to Int32 minutes since 1970. An empty cell gives null, and any other non-time raises.
+
+    Args:
+        batch: The rows.
+        column: A column of typed dates or times, of text, or of numbers.
+        zone: The time zone whose clock the result is on. A time without an offset is taken to be on it already.
+        order: The order of day, month and year, as `find_date_order` returns it.
+    """
+    return _to_times(batch, column, _Scale(zone=zone, units_a_minute=1), order)
 
 
 def to_milliseconds(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
-    """Like `to_minutes`, as Int64, for where the order within a minute matters."""
-    return _to_times(batch, column, _Clock(zone, MILLISECONDS_A_MINUTE), order)
+    """Convert times as `to_minutes` does, but to Int64 milliseconds, for where the order within a minute matters."""
+    return _to_times(batch, column, _Scale(zone=zone, units_a_minute=MILLISECONDS_A_MINUTE), order)
 
 
-class _Clock(NamedTuple):
+class _Scale(NamedTuple):
+    """The clock and the unit that times are converted to."""
+
     zone: str
     units_a_minute: int
 
+    @property
+    def dtype(self) -> type[pl.DataType]:
+        """The smallest type that holds any time in this unit."""
+        return pl.Int32 if self.units_a_minute == 1 else pl.Int64
 
-def _to_times(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
-    """Each file may have a format of its own."""
+
+def _to_times(batch: Batch, column: str, scale: _Scale, order: str | None) -> pl.Series:
+    """Convert a batch in runs of rows, since each file may write its times in another format."""
     runs = split_by_file(batch) if isinstance(order, OrderByFile) else _split_by_format(batch, column)
-    times = pl.concat(_of_one_format(run, column, clock, order_at(run, order)) for run in runs)
+    times = pl.concat(_parse_run(run, column, scale, order_at(run, order)) for run in runs)
     if len(runs) > 1 and is_text(batch.frame[column]):
-        _check_offsets_across_files(batch, column, clock.zone)
-    _check_offsets_across_batches(batch, column, clock.zone)
+        _check_offsets_across_files(batch, column, scale.zone)
+    _check_offsets_across_batches(batch, column, scale.zone)
     return times
 
 
 def _split_by_format(batch: Batch, column: str) -> list[Batch]:
     """Split a batch where a file starts, but keep together the neighbours whose first times look alike."""
-    values, firsts = batch.frame[column], [0]
-    if (seams := [seam for seam in batch.seams if 0 < seam < len(values)]) and (
-        is_text(values) or values.dtype.is_numeric()
-    ):
-        # Plain numbers keep their first digit, which tells 2026090108 from 1788336000.
-        text = stripped(values.gather([0, *seams]))
-        looks = (text.str.replace_all(r"\d", "0") + text.str.extract(r"^(\d)[\d.]*$").fill_null("")).to_list()
-        firsts += [seam for seam, (one, other) in zip(seams, pairwise(looks), strict=True) if one != other or not one]
-    return [batch.slice(first, end - first) for first, end in pairwise([*firsts, len(values)])]
+    values = batch.frame[column]
+    file_starts = [start for start in batch.seams if 0 < start < len(values)]
+    run_starts = [0]
+    if file_starts and (is_text(values) or values.dtype.is_numeric()):
+        # A shape has zeros for digits. Plain numbers keep their first digit, which tells 2026090108 from 1788336000.
+        text = stripped(values.gather([0, *file_starts]))
+        shapes = (text.str.replace_all(r"\d", "0") + text.str.extract(r"^(\d)[\d.]*$").fill_null("")).to_list()
+        for start, (previous_shape, shape) in zip(file_starts, pairwise(shapes), strict=True):
+            if not previous_shape or shape != previous_shape:
+                run_starts.append(start)
+    return [batch.slice(start, end - start) for start, end in pairwise([*run_starts, len(values)])]
 
 
-def _of_one_format(batch: Batch, column: str, clock: _Clock, order: str | None) -> pl.Series:
+def _parse_run(batch: Batch, column: str, scale: _Scale, order: str | None) -> pl.Series:
+    """Convert rows that share one format, and refuse any value that does not fit it."""
     values = batch.frame[column]
     if is_text(values):
         values = stripped(values)
         if _is_numeric_text(values):
-            times = _from_numbers(values.cast(pl.Float64, strict=False), clock)
+            times = _from_numbers(values.cast(pl.Float64, strict=False), scale)
         else:
-            times, n_formats = _from_text(values, clock, order)
+            times, n_formats = _from_text(values, scale, order)
             if n_formats > 1:
-                _check_offsets(batch, column, values, clock.zone)
+                _check_offsets(batch, column, values, scale.zone)
     elif values.dtype in (pl.Date, pl.Datetime):
-        times = _from_instants(values, clock)
+        times = _from_instants(values, scale)
     elif values.dtype.is_numeric():
         values = values.cast(pl.Float64).fill_nan(None)
-        times = _from_numbers(values, clock)
+        times = _from_numbers(values, scale)
     else:
         times = pl.repeat(None, len(values), dtype=pl.Int32, eager=True)
     if times.null_count() > values.null_count():
         problem = "cannot be read as a date. One format, such as 2026-09-05 08:00, must fit the whole column."
         batch.refuse(column, times.is_null() & values.is_not_null(), problem)
-    return times.cast(pl.Int32 if clock.units_a_minute == 1 else pl.Int64)
+    return times.cast(scale.dtype)
 
 
 def _has_offsets(text: pl.Series) -> pl.Series:
@@ -142,10 +162,10 @@ def _check_offsets(batch: Batch, column: str, text: pl.Series, zone: str) -> Non
 
 
 def _check_offsets_across_files(batch: Batch, column: str, zone: str) -> None:
-    """Files may differ in whether they write the offset only where all is in UTC, so that it changes nothing."""
+    """Refuse files that differ in whether they write an offset, unless all is in UTC, where it changes nothing."""
     text = stripped(batch.frame[column])
     has_offsets = _has_offsets(text)
-    if zone != "UTC" or not text.filter(has_offsets).str.contains(_NO_SHIFT).all():
+    if zone != "UTC" or not text.filter(has_offsets).str.contains(_ZERO_OFFSET).all():
         _check_offsets(batch, column, text, zone)
 
 
@@ -153,12 +173,13 @@ def _check_offsets_across_batches(batch: Batch, column: str, zone: str) -> None:
     """Compare the first rows of a batch with the last rows of the one before."""
     if batch.previous is None or column not in batch.previous.columns:
         return
-    before, after = batch.previous[column], batch.frame[column].head(batch.previous.height)
+    before = batch.previous[column]
+    after = batch.frame[column].head(batch.previous.height)
     if not (is_text(before) and is_text(after)):
         return
     rows = pl.concat([stripped(before), stripped(after)])
-    joint = Batch(rows.to_frame(), lambda row: batch.place(max(row - len(before), 0)))
-    if any(seam < len(after) for seam in batch.seams) or not _is_of_one_kind(before):
+    joint = Batch(frame=rows.to_frame(), place=lambda row: batch.place(max(row - len(before), 0)))
+    if any(start < len(after) for start in batch.seams) or not _is_of_one_kind(before):
         _check_offsets_across_files(joint, column, zone)
     else:
         _check_offsets(joint, column, rows, zone)
@@ -181,20 +202,23 @@ def _is_numeric_text(text: pl.Series) -> bool:
     return 2 * sample.str.contains(_NUMBER).sum() > len(sample)
 
 
-def _from_instants(values: pl.Series, clock: _Clock) -> pl.Series:
+def _from_instants(values: pl.Series, scale: _Scale) -> pl.Series:
     if not isinstance(values.dtype, pl.Datetime):
-        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1, clock)
+        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1, scale)
     units = _UNITS_A_MINUTE[values.dtype.time_unit]
-    if values.dtype.time_zone and clock.zone != "UTC":
-        values = values.dt.convert_time_zone(clock.zone).dt.replace_time_zone(None)
-    return _from_ticks(values.cast(pl.Int64), units, clock)
+    if values.dtype.time_zone and scale.zone != "UTC":
+        values = values.dt.convert_time_zone(scale.zone).dt.replace_time_zone(None)
+    return _from_ticks(values.cast(pl.Int64), units, scale)
 
 
-def _from_ticks(ticks: pl.Series, ticks_a_minute: int, clock: _Clock) -> pl.Series:
-    if (units := clock.units_a_minute) > 1:
-        return ticks // (ticks_a_minute // units) if ticks_a_minute > units else ticks * (units // ticks_a_minute)
+def _from_ticks(ticks: pl.Series, ticks_a_minute: int, scale: _Scale) -> pl.Series:
+    """Convert whole numbers of any unit since 1970 to the unit of `scale`, rounding down."""
+    if scale.units_a_minute > 1:
+        if ticks_a_minute > scale.units_a_minute:
+            return ticks // (ticks_a_minute // scale.units_a_minute)
+        return ticks * (scale.units_a_minute // ticks_a_minute)
     if ticks.null_count():
-        return _from_ticks(ticks.fill_null(0), ticks_a_minute, clock).set(ticks.is_null(), None)
+        return _from_ticks(ticks.fill_null(0), ticks_a_minute, scale).set(ticks.is_null(), None)
     values = ticks.to_numpy()
     values.flags.writeable = False  # One array type means one compilation.
     return pl.Series(_whole_minutes(values, ticks_a_minute))
@@ -202,8 +226,13 @@ def _from_ticks(ticks: pl.Series, ticks_a_minute: int, clock: _Clock) -> pl.Seri
 
 @kernel
 def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
-    """Floor division, by a product that is then made exact: several times faster than dividing."""
-    minutes, factor = np.empty(len(ticks), np.int32), 1 / ticks_a_minute
+    """Return ``clip(ticks // ticks_a_minute, _FIRST_MINUTE, _LAST_MINUTE)`` as int32, in the shape of `ticks`.
+
+    Multiplying by the reciprocal is several times faster than dividing. The product may be off by one, which the
+    remainder shows, and booleans are added to correct that without a branch.
+    """
+    minutes = np.empty(len(ticks), np.int32)
+    factor = 1 / ticks_a_minute
     for row in range(len(ticks)):
         guess = np.int64(ticks[row] * factor)
         rest = ticks[row] - guess * ticks_a_minute
@@ -211,39 +240,42 @@ def _whole_minutes(ticks: Ints, ticks_a_minute: int) -> Ints:
     return minutes
 
 
-def _from_numbers(numbers: pl.Series, clock: _Clock) -> pl.Series:
-    return _from_instants(numeric_times.to_datetimes(numbers), clock)
+def _from_numbers(numbers: pl.Series, scale: _Scale) -> pl.Series:
+    return _from_instants(numeric_times.to_datetimes(numbers), scale)
 
 
-def _from_text(text: pl.Series, clock: _Clock, order: str | None) -> tuple[pl.Series, int]:
-    """Parse in rounds, since the time of day may vary in precision and offset; the date may not vary.
+def _from_text(text: pl.Series, scale: _Scale, order: str | None) -> tuple[pl.Series, int]:
+    """Parse text, and return the times and the number of formats that it took. What does not parse is null.
 
-    Returns the times and the number of rounds.
+    The time of day may vary in precision and offset, but the date's format may not vary. Each pass takes the format of
+    the first value that is still unparsed, and applies it to all that are.
     """
-    minutes = pl.repeat(None, len(text), dtype=pl.Int32 if clock.units_a_minute == 1 else pl.Int64, eager=True)
+    times = pl.repeat(None, len(text), dtype=scale.dtype, eager=True)
     rows = text.is_not_null().arg_true()
-    date_format, n_rounds = None, 0
+    date_format = None
+    n_formats = 0
     while len(rows):
-        left = text if len(rows) == len(text) else text.gather(rows)
-        formats = formats_of(left[0], order)
-        if formats is None or formats[0] != (date_format := date_format or formats[0]):
+        unparsed = text if len(rows) == len(text) else text.gather(rows)
+        formats = formats_of(unparsed[0], order)
+        if formats is None or date_format not in (None, formats[0]):
             break
-        parsed = _from_instants(_parse(left, *formats), clock)
+        date_format, clock_format = formats
+        parsed = _from_instants(_parse(unparsed, date_format, clock_format), scale)
         # %Y also takes two digits, as a year of the first century. The year 1 is a usual placeholder.
-        first, last = (clock.units_a_minute * end for end in _FIRST_CENTURY)
+        first, last = (scale.units_a_minute * end for end in _FIRST_CENTURY)
         parsed = parsed.set(parsed.is_between(first, last), None)
         if parsed[0] is None:
             break
         if len(rows) == len(text) and not parsed.null_count():
             return parsed, 1
-        minutes.scatter(rows, parsed)
+        times.scatter(rows, parsed)
         rows = rows.filter(parsed.is_null())
-        n_rounds += 1
-    return minutes, n_rounds
+        n_formats += 1
+    return times, n_formats
 
 
 def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
-    """Datetimes, in UTC if the format has a zone, and null where the format does not fit."""
+    """Parse text as datetimes, which are in UTC if the format has an offset, and null where it does not fit."""
     has_zone = has_offset(clock_format)
     if date_format == "%Y-%m-%d":
         with suppress(pa.ArrowInvalid):  # Arrow reads strict ISO 8601 ten times as fast, but all rows or none.
@@ -251,16 +283,18 @@ def _parse(text: pl.Series, date_format: str, clock_format: str) -> pl.Series:
             return pl.Series(plain.cast(pa.timestamp("us", "UTC" if has_zone else None)))
     # strptime needs a day beside a month, and minutes beside an hour.
     if "%d" not in date_format:
-        text, date_format = "01 " + text, "%d " + date_format
+        text = "01 " + text
+        date_format = "%d " + date_format
     elif clock_format and "%M" not in clock_format:
-        text, date_format = "00 " + text, "%M " + date_format
-    repeats = text.head(1000).n_unique() < 900
-    instants = text.str.to_datetime(date_format + clock_format, time_unit="us", strict=False, cache=repeats)
+        text = "00 " + text
+        date_format = "%M " + date_format
+    has_repeats = text.head(1000).n_unique() < 900  # Caching parsed values pays only if they come again.
+    instants = text.str.to_datetime(date_format + clock_format, time_unit="us", strict=False, cache=has_repeats)
     return instants.dt.replace_time_zone("UTC") if has_zone else instants
 
 
 def time_evidence(values: pl.Series) -> TimeEvidence:
-    """Judge whether a column holds times, from a sample spread over `values`. It never raises.
+    """Return how strongly a column seems to hold times, from a sample spread over `values`. It never raises.
 
     A few bad cells or placeholders among the values do not change the verdict.
     """
@@ -349,7 +383,7 @@ def _as_written(sample: pl.Series) -> pl.Series:
 
 
 def _mostly(holds: pl.Series) -> bool:
-    return holds.sum() >= _LEAST_SHARE * len(holds)
+    return holds.sum() >= _MIN_SHARE * len(holds)
 
 
 def _is_past_midnight(times: pl.Series) -> pl.Series:
@@ -369,7 +403,8 @@ def join_date_and_clock(dates: pl.Series, clocks: pl.Series) -> pl.Series:
     An empty clock means midnight, and an empty date gives an empty time. Dates in text keep their order of day and
     month. A value that cannot be read stays as it is written, so that the error about it shows it.
     """
-    date_text, clock_text = _map_distinct(dates, _date_text), _map_distinct(clocks, _clock_text)
+    date_text = _map_distinct(dates, _date_text)
+    clock_text = _map_distinct(clocks, _clock_text)
     return (date_text + (" " + clock_text).fill_null("")).alias(dates.name)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from propense.core.errors import InputError
 
-MINUTES_A_DAY, MILLISECONDS_A_MINUTE = 1440, 60_000
+MINUTES_A_DAY = 1440
+MILLISECONDS_A_MINUTE = 60_000
 MILLISECONDS_A_DAY = MINUTES_A_DAY * MILLISECONDS_A_MINUTE
 NO_TIME = int(np.iinfo(np.int32).min)
 """Stands for an empty cell in an array of minutes."""
@@ -17,12 +18,12 @@ FARTHEST_DAY = (dt.date(6000, 1, 1) - EPOCH).days
 
 
 def to_date(day: int) -> dt.date:
-    """The date of a day number, counted from 1970."""
+    """Convert a number of days since 1970 to a date."""
     return EPOCH + dt.timedelta(int(day))
 
 
 def to_day(value: dt.date | str, option: str) -> int:
-    """The day number of a date that the user gave for `option`."""
+    """Convert a date that the user gave to a number of days since 1970. `option` names it in errors."""
     try:
         date = value if isinstance(value, dt.date) else dt.datetime.fromisoformat(str(value).strip())
     except ValueError:

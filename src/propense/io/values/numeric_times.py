@@ -9,7 +9,8 @@ from propense.io.values.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY
 _FIRST_MILLISECOND = float((dt.date.min - EPOCH).days * MILLISECONDS_A_DAY)
 _LAST_MILLISECOND = float(FARTHEST_DAY * MILLISECONDS_A_DAY)
 
-_SERIAL_OF_1970, _JULIAN_DAY_OF_1970 = 25_569, 2_440_587.5
+_SERIAL_OF_1970 = 25_569
+_JULIAN_DAY_OF_1970 = 2_440_587.5
 _DAYS_SINCE_1970 = 10_000, 29_221
 """The years 1997 to 2049. As spreadsheet serials these would be 1927 to 1979, when hardly any log was kept."""
 _SERIALS = 29_221, 80_000
@@ -18,7 +19,7 @@ _JULIAN_DAYS = 2_415_020, 2_488_070
 """The years 1900 to 2099."""
 _AVAZU_HOURS = 1e7, 1e8
 """Two digits each for the year, the month, the day and the hour."""
-_FEWEST_SECONDS = 1e8
+_MIN_SECONDS = 1e8
 """Smaller numbers would be times before March 1973, and are more likely durations or counts."""
 _RECENT_SECONDS = 1.2e9, 2e9
 """The years 2008 to 2033."""
@@ -45,8 +46,9 @@ def to_datetimes(numbers: pl.Series) -> pl.Series:
         return _from_days(numbers - _SERIAL_OF_1970)
     if _is_within(typical, _JULIAN_DAYS):
         return _from_days(numbers - _JULIAN_DAY_OF_1970).dt.replace_time_zone("UTC")
-    if typical < _FEWEST_SECONDS:
+    if typical < _MIN_SECONDS:
         return pl.repeat(None, len(numbers), dtype=pl.Datetime("ms"), eager=True)
+    # Each number's size tells whether it counts seconds, milliseconds, microseconds or nanoseconds.
     x = pl.lit(numbers)
     milliseconds = (
         pl.when(x < 1e11).then(x * 1e3).when(x < 1e14).then(x).when(x < 1e17).then(x / 1e3).otherwise(x / 1e6)

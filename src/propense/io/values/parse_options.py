@@ -12,7 +12,14 @@ from propense.io.values.dates import check_timezone
 
 @dataclass(frozen=True)
 class ParseOptions:
-    """What is None is found from the table."""
+    """The options for parsing a table. Those that are None are inferred from the table.
+
+    Attributes:
+        timezone: The zone whose clock times are put on, and in which days begin and end.
+        date_order: ``"dmy"``, ``"mdy"`` or ``"ymd"``, for dates such as ``05/09/26``.
+        decimal: The decimal mark, ``"."`` or ``","``.
+        encoding: The encoding of text files.
+    """
 
     timezone: str = "UTC"
     date_order: str | None = None
@@ -27,13 +34,14 @@ class ParseOptions:
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """Apply a caller's keyword arguments. None changes nothing."""
+        """Return a copy with a caller's keyword arguments applied. A value of None changes nothing."""
         known = [field.name for field in fields(self)]
-        for name in sorted(changes.keys() - known):
+        if unknown := changes.keys() - known:
+            name = min(unknown)
             guess = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, known, 1))
             raise InputError(f"There is no argument {name!r} here.{guess}")
         return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
     def for_another_table(self) -> Self:
-        """How a table writes its dates and numbers is read from that table. An earlier one only breaks a tie."""
+        """Return a copy without the date order and the decimal mark, which are inferred anew for each table."""
         return replace(self, date_order=None, decimal=None)

@@ -1,11 +1,12 @@
 """Tables out, as CSV, TSV, Parquet, JSON Lines or xlsx by the file's extension."""
 
+import glob
 import gzip
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatch
-from itertools import chain, starmap
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -16,25 +17,28 @@ from propense.core.errors import InputError
 from propense.core.progress import counted, note
 from propense.io.databases import Address, is_address
 from propense.io.results import is_result
-from propense.io.shards import ShardedFrame, check_folder, write_folder
+from propense.io.shards import ShardedFrame
 from propense.io.sources import Source, files, is_path
-from propense.io.values.ids import id_text
-from propense.io.writers.atomic import check_destination, replacing
-from propense.io.writers.earlier import read_back
+from propense.io.values.ids import SPREADSHEET_LIMIT, id_text
+from propense.io.writers.atomic import check_destination, check_folder, replacing, replacing_folder, write_shard
 
 _FORMATS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".jsonl", ".xlsx")
-_SHEET_ROWS, _SLICE_ROWS = 1_048_575, 1 << 19
+_SHEET_ROWS = 1_048_575
+"""Excel's limit, less the header."""
+_SLICE_ROWS = 1 << 19
+"""Text is made for this many rows at a time, which bounds its memory."""
 _SAMPLE_ROWS = 1000
 """Enough to turn away nearly any real table without reading all of it."""
 _LONGEST_HEADER_BYTES = 200
 """A longer file in which no row is found may have rows in a form that is not ours."""
 _FORMULA = r"^([=@\t\r]|[-+].*[^\d.,\seE+-].*$|[-+].*[\d.][-+].*$)"
+"""Text that a spreadsheet would run. It starts with =, @, a tab or a return, or with a sign and is not a number."""
 
 
 def check_output(path: Path, *inputs: Source) -> None:
     """Refuse to write over an input, or into a folder that is read as one."""
     check_destination(path)
-    _check_apart(path, inputs)
+    _check_not_input(path, inputs)
 
 
 def check_replaces_its_kind(path: Path, signature: bytes, kind: str, option: str) -> None:
@@ -47,8 +51,10 @@ def check_replaces_its_kind(path: Path, signature: bytes, kind: str, option: str
         raise InputError(f"{path} exists and is not a Propense {kind}. Give {option} another name, or delete it first.")
 
 
-def _check_apart(path: Path, inputs: Iterable[Source]) -> None:
-    for source in (own for own in inputs if is_path(own) and own):
+def _check_not_input(path: Path, inputs: Iterable[Source]) -> None:
+    for source in inputs:
+        if not (is_path(source) and source):
+            continue
         if path.exists() and any(path.samefile(file) for file in files(source)):
             raise InputError(f"--out {path} is also an input. Choose another name.")
         if path.name.lower().endswith(_FORMATS) and is_inside(path, source):
@@ -56,11 +62,13 @@ def _check_apart(path: Path, inputs: Iterable[Source]) -> None:
 
 
 def is_inside(path: Path, source: Source) -> bool:
-    """Whether a new file there would be read as part of a folder or a glob."""
-    sources = source if isinstance(source, list | tuple) else [source]
-    path, names = path.resolve(), [str(Path(own).expanduser().resolve()) for own in sources if not is_address(own)]
+    """Return whether a new file at `path` would be read as part of a folder or a glob that `source` names."""
+    names = source if isinstance(source, list | tuple) else [source]
+    patterns = [str(Path(name).expanduser().resolve()) for name in names if not is_address(name)]
+    path = path.resolve()
     return any(
-        path.is_relative_to(name) or path.match(name) or ("**" in name and fnmatch(str(path), name)) for name in names
+        path.is_relative_to(pattern) or path.match(pattern) or ("**" in pattern and fnmatch(str(path), pattern))
+        for pattern in patterns
     )
 
 
@@ -79,20 +87,22 @@ class Destination:
         self, out: str | os.PathLike[str], *inputs: Source, is_for_result: bool = True, force: bool = False
     ) -> None:
         self._force = force
-        self._name, self._is_folder = os.fspath(out), os.fspath(out).endswith(("/", os.sep))
-        self._place = Address.parse(self._name) if is_address(out) else Path(out).expanduser()
-        if isinstance(self._place, Address):
-            self._name, self._is_folder = str(self._place), False
-            self._place.check_writable([Address.parse(source) for source in inputs if is_address(source)])
+        self._name = os.fspath(out)
+        self._is_folder = self._name.endswith(("/", os.sep))
+        self._target = Address.parse(self._name) if is_address(out) else Path(out).expanduser()
+        if isinstance(self._target, Address):
+            self._name = str(self._target)
+            self._is_folder = False
+            self._target.check_writable([Address.parse(source) for source in inputs if is_address(source)])
             return
         if self._is_folder:
-            check_folder(self._place)
-            for part in sorted({self._place / "part-00000.parquet", *self._place.glob("*")}):
-                _check_apart(part, inputs)
+            check_folder(self._target)
+            for file in sorted({self._target / "part-00000.parquet", *self._target.glob("*")}):
+                _check_not_input(file, inputs)
         else:
-            check_output(self._place, *inputs)
-            table_format(self._place)
-        self._place = self._place.absolute()
+            check_output(self._target, *inputs)
+            table_format(self._target)
+        self._target = self._target.absolute()
         if is_for_result and not self.holds_only(lambda table: is_result(table.collect_schema().names())):
             raise InputError(
                 f"--out {self} exists and is not an earlier result. Choose another name, or delete it first."
@@ -101,45 +111,52 @@ class Destination:
     def holds_only(self, is_expendable: Callable[[pl.LazyFrame], bool], *, check_all_rows: bool = False) -> bool:
         """Return whether writing would replace no rows, or only tables that `is_expendable` accepts."""
         for n_rows in (_SAMPLE_ROWS, None) if check_all_rows else (1,):
-            if isinstance(self._place, Address):
-                table = self._place.read_back(n_rows)
+            if isinstance(self._target, Address):
+                table = self._target.read_back(n_rows)
                 if table.height and not is_expendable(table.lazy()):
                     return False
                 continue
-            for path in self._place.glob("*") if self._is_folder else [self._place]:
+            for path in self._target.glob("*") if self._is_folder else [self._target]:
                 if path.exists() and path.stat().st_size and not _is_expendable_file(path, n_rows, is_expendable):
                     return False
         return True
 
     @property
     def is_database(self) -> bool:
-        """Then a day's rows replace only that day's."""
-        return isinstance(self._place, Address)
+        """Whether it is a database's table, in which a day's rows replace only the rows of that day."""
+        return isinstance(self._target, Address)
 
     def __str__(self) -> str:
         return self._name
 
     def write(self, frames: Iterable[pl.DataFrame]) -> int:
-        """All or nothing. It gives the number of rows. What workers hold, workers write."""
-        place = self._place
+        """Write the frames as one table, and return the number of rows. After an error, nothing has changed."""
         if isinstance(frames, ShardedFrame) and frames.executor.is_cluster:
-            scattered, run = frames, frames.executor.map
-            if not (self._is_folder and isinstance(place, Path)):
-                return run(lambda parts: self.write([scattered.joined(parts)]), [list(scattered.parts)])[0]
-            numbered: list[Any] = [[part, number] for number, part in enumerate(scattered.parts)]
-            return write_folder(lambda write: run(lambda own: write(own[1], scattered.finish(own[0])), numbered), place)
-        if isinstance(place, Address):
-            return place.write(map(flat, frames), recreate=self._force)
-        return (
-            write_folder(lambda write: list(starmap(write, enumerate(frames))), place)
-            if self._is_folder
-            else write_table(frames, place)
-        )
+            return self._write_on_workers(frames)
+        if isinstance(self._target, Address):
+            return self._target.write(map(flat, frames), recreate=self._force)
+        if not self._is_folder:
+            return write_table(frames, self._target)
+        with replacing_folder(self._target) as draft:
+            return sum(write_shard(draft, index, frame) for index, frame in enumerate(frames))
+
+    def _write_on_workers(self, result: ShardedFrame) -> int:
+        """Have each worker write its shards into a folder, or one worker write them all to a file or a database."""
+        executor = result.executor
+        if not (self._is_folder and isinstance(self._target, Path)):
+            return executor.map(lambda shards: self.write([result.joined(shards)]), [list(result.parts)])[0]
+        with replacing_folder(self._target) as draft:
+
+            def write(task: list[Any]) -> int:
+                shard, index = task
+                return write_shard(draft, index, result.finish(shard))
+
+            return sum(executor.map(write, [[shard, index] for index, shard in enumerate(result.parts)]))
 
 
 def _is_expendable_file(path: Path, n_rows: int | None, is_expendable: Callable[[pl.LazyFrame], bool]) -> bool:
     try:
-        table = read_back(path, table_format(path), n_rows)
+        table = _read_back(path, n_rows)
         is_empty = table.head(1).collect().is_empty() and path.stat().st_size <= _LONGEST_HEADER_BYTES
         return is_empty or is_expendable(table)
     except OSError:
@@ -148,8 +165,32 @@ def _is_expendable_file(path: Path, n_rows: int | None, is_expendable: Callable[
         return False
 
 
+def _read_back(path: Path, n_rows: int | None) -> pl.LazyFrame:
+    """Return the first `n_rows` rows of a file, or all of them, read as this module writes its extension.
+
+    It guesses no separator or encoding: a file that needs a guess is somebody else's, and may raise any error here.
+    """
+    extension = table_format(path)
+    if extension == ".parquet":
+        return pl.scan_parquet(path, glob=False, n_rows=n_rows)
+    if extension == ".jsonl":
+        return pl.scan_ndjson(glob.escape(str(path)), n_rows=n_rows, infer_schema_length=n_rows)
+    if extension == ".xlsx":
+        import fastexcel
+
+        book = fastexcel.read_excel(path)
+        if len(book.sheet_names) > 1:
+            raise ValueError("A workbook of several sheets is not a result.")
+        return book.load_sheet(0, n_rows=n_rows, schema_sample_rows=None).to_polars().lazy()
+    return pl.scan_csv(path, separator=_separator(extension), infer_schema=False, glob=False, n_rows=n_rows)
+
+
+def _separator(extension: str) -> str:
+    return "\t" if extension.startswith(".tsv") else ","
+
+
 def table_format(path: Path) -> str:
-    """The extension that decides how a table is written."""
+    """Return the extension that decides how a table is written, or raise if it is not a known one."""
     for extension in _FORMATS:
         if path.name.lower().endswith(extension):
             return extension
@@ -157,8 +198,9 @@ def table_format(path: Path) -> str:
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
-    """Write the frames, of which there is at least one, as one table; or leave the earlier file as it was."""
-    extension, heights = table_format(path), []
+    """Write one or more frames as one file, and return the number of rows. An error leaves any earlier file whole."""
+    extension = table_format(path)
+    heights = []
 
     def counting() -> Iterator[pl.DataFrame]:
         for frame in frames:
@@ -171,45 +213,46 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
 
 
 def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> None:
-    separator = "\t" if extension.startswith(".tsv") else ","
     if extension == ".parquet":
         first = next(frames)
         with pyarrow.parquet.ParquetWriter(file, first.head(0).to_arrow().schema, compression="zstd") as writer:
             for frame in chain([first], frames):
                 writer.write_table(frame.cast(first.schema).to_arrow())
     elif extension == ".jsonl":
-        file.writelines(part.write_ndjson().encode() for frame in frames for part in frame.iter_slices(_SLICE_ROWS))
+        file.writelines(rows.write_ndjson().encode() for frame in frames for rows in frame.iter_slices(_SLICE_ROWS))
     elif extension == ".xlsx":
         file.write(_workbook(pl.concat(map(flat, frames), how="vertical_relaxed")))
     elif extension.endswith(".gz"):
-        with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
-            write_csv(frames, cast("IO[bytes]", packed), separator)
+        with gzip.GzipFile(filename="", mode="wb", compresslevel=4, fileobj=file, mtime=0) as compressed:
+            write_csv(frames, cast("IO[bytes]", compressed), _separator(extension))
     else:
-        write_csv(frames, file, separator)
+        write_csv(frames, file, _separator(extension))
 
 
 def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    changed, is_first = 0, True
+    """Write frames as delimited text. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    n_escaped = 0
+    is_first = True
     for frame in map(flat, frames):
-        risky = frame.select(pl.selectors.string().str.contains(_FORMULA).sum())
-        changed += sum(column.item() for column in risky)
-        safe = frame.with_columns(pl.col(c.name).str.replace(_FORMULA, "'${1}") for c in risky if c.item())
+        counts = frame.select(pl.selectors.string().str.contains(_FORMULA).sum())
+        n_escaped += sum(count.item() for count in counts)
+        with_formulas = [count.name for count in counts if count.item()]
+        safe = frame.with_columns(pl.col(name).str.replace(_FORMULA, "'${1}") for name in with_formulas)
         safe.columns = pl.Series(frame.columns).str.replace(_FORMULA, "'${1}").to_list()
         for start in range(0, max(safe.height, 1), _SLICE_ROWS):
             buffer = io.BytesIO()
             safe.slice(start, _SLICE_ROWS).write_csv(buffer, separator=separator, include_header=is_first)
             file.write(buffer.getbuffer())
             is_first = False
-    if changed:
+    if n_escaped:
         note(
-            f"An apostrophe was put before {counted(changed, 'value')} that a spreadsheet would run as a formula. "
+            f"An apostrophe was put before {counted(n_escaped, 'value')} that a spreadsheet would run as a formula. "
             "Parquet and xlsx output keep such values as they are."
         )
 
 
 def flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """With only what a cell can hold: lists become ``a|b|c``."""
+    """Convert to text the columns that a cell cannot hold. Lists become ``a|b|c``, and other nested values JSON."""
     columns = []
     for column in frame:
         if isinstance(column.dtype, pl.List | pl.Array) and not column.dtype.inner.is_nested():
@@ -227,7 +270,11 @@ def _workbook(table: pl.DataFrame) -> bytes:
     if table.height > _SHEET_ROWS:
         raise InputError(f"{table.height:,} rows do not fit in a sheet's {_SHEET_ROWS:,}. Write CSV or Parquet.")
     # A spreadsheet keeps 15 digits of a number, so longer IDs go in as text.
-    long = [c.cast(pl.String) for c in table if c.dtype.is_integer() and (c.cast(pl.Float64).abs() >= 1e15).any()]
+    long_ids = [
+        column.cast(pl.String)
+        for column in table
+        if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= SPREADSHEET_LIMIT).any()
+    ]
     options: dict[str, Any] = {
         "strings_to_formulas": False,
         "strings_to_urls": False,
@@ -239,10 +286,10 @@ def _workbook(table: pl.DataFrame) -> bytes:
     with xlsxwriter.Workbook(buffer, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet()
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # Even ``{=1+1}``.
-        day = book.add_format({"num_format": "yyyy-mm-dd"})
+        date_format = book.add_format({"num_format": "yyyy-mm-dd"})
         sheet.write_row(0, 0, table.columns)
-        for at, column in enumerate(table.with_columns(long)):
-            sheet.write_column(1, at, column.to_list(), day if column.dtype == pl.Date else None)
+        for index, column in enumerate(table.with_columns(long_ids)):
+            sheet.write_column(1, index, column.to_list(), date_format if column.dtype == pl.Date else None)
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, table.width - 1, 18)
     return buffer.getvalue()
