@@ -1,4 +1,4 @@
-"""Combinations of ID columns, such as site and app together, that say more than each does alone."""
+"""Feature crosses: combinations of ID columns, such as site and app together, that say more than each does alone."""
 
 from itertools import combinations
 
@@ -13,13 +13,24 @@ from propense.learners.dataset import Dataset
 from propense.learners.linear import fit_linear
 from propense.metrics.losses import sigmoid
 
+Cross = tuple[int, ...]
+"""The numbers of the columns that are combined."""
+
 _MOST_ROWS, _MOST_COLUMNS = 100_000, 40
-_LEAST_SURPRISE = 2.5
-_SHRINKAGE, _ABSORBED = 1.0, 0.25
+"""The search looks at no more than these, since the pairs grow with the square of the columns."""
+_LEAST_Z_SCORE = 2.5
+_EXTENDED_PAIRS = 8
+"""Triples are made from so many of the best pairs."""
+_RETESTED_A_PLACE = 3
+"""For each cross that may be kept, so many of the best candidates are tested again, given those kept before them."""
+_ABSORBED_SHARE = 0.25
+"""Of the Newton step along a kept cross's prediction, which is taken so that its near copies are not kept too."""
+_SHRINKAGE = 1.0
+_SINGLE_COLUMN_L2 = 10.0
 
 
-def crossed(ids: Ints, columns: tuple[int, ...]) -> Ints:
-    """One fingerprint a row for the combination of some columns of `ids`."""
+def crossed(ids: Ints, columns: Cross) -> Ints:
+    """Return one fingerprint a row for the combination of some columns of `ids`."""
     result = ids[:, columns[0]]
     for column in columns[1:]:
         result = combine(result, ids[:, column])
@@ -27,66 +38,82 @@ def crossed(ids: Ints, columns: tuple[int, ...]) -> Ints:
 
 
 def choose_crosses(
-    ids: Ints, usable: list[int], y: Floats, folds: Ints, most: int, executor: Executor
-) -> tuple[tuple[int, ...], ...]:
-    """Greedily, those within which the errors of a model of single columns agree more than chance allows."""
+    ids: Ints, usable: list[int], y: Floats, folds: Ints, max_crosses: int, executor: Executor
+) -> tuple[Cross, ...]:
+    """Choose, greedily, the crosses within which the residuals of a model of single columns agree beyond chance.
+
+    Two thirds of the places go to pairs, and the rest to triples that extend the best pairs.
+
+    Args:
+        ids: Fingerprints, ``(n_rows, n_columns)``.
+        usable: The columns that may be combined.
+        y: The labels.
+        folds: Each row's fold, for the target encoding of the single columns.
+        max_crosses: The most to choose.
+        executor: Where to run.
+    """
     usable = usable[:_MOST_COLUMNS]
-    if len(usable) < 2 or not most:
+    if len(usable) < 2 or not max_crosses:
         return ()
-    every = slice(None, None, len(y) // _MOST_ROWS + 1)
-    ids, y = np.asfortranarray(ids[every]), y[every]
-    z = _single_column_log_odds(ids[:, usable], y, folds[every] % FOLDS, executor)
-    cells = np.zeros((1 << int(np.log2(len(y)) + 5), 3), np.float32)
-    chosen: list[tuple[int, ...]] = []
+    rows = slice(None, None, len(y) // _MOST_ROWS + 1)
+    ids, y = np.asfortranarray(ids[rows]), y[rows]
+    log_odds = _single_column_log_odds(ids[:, usable], y, folds[rows] % FOLDS, executor)
+    counts = np.zeros((1 << int(np.log2(len(y)) + 5), 3), np.float32)  # Some 16 slots a row, so that few collide.
+    chosen: list[Cross] = []
 
-    def add_best(candidates: list[tuple[int, ...]], room: int) -> None:
-        p, steps = sigmoid(z), np.empty((2, len(y)))
-        surprises = [_surprise(crossed(ids, cross), y, p, cells, steps) for cross in candidates]
-        for at in np.argsort(surprises)[::-1][: 3 * room]:
-            if len(chosen) < room and _surprise(crossed(ids, candidates[at]), y, p, cells, steps) > _LEAST_SURPRISE:
-                chosen.append(candidates[at])
-                for step in steps:
-                    z[:] += (
-                        np.clip(_ABSORBED * np.sum((y - p) * step) / (np.sum(p * (1 - p) * step**2) + 1), 0, 1) * step
-                    )
-                    p = sigmoid(z)
+    def add_best(candidates: list[Cross], n_places: int) -> None:
+        p, predictions = sigmoid(log_odds), np.empty((2, len(y)))
+        z_scores = [_residual_z_score(crossed(ids, cross), y, p, counts, predictions) for cross in candidates]
+        for index in np.argsort(z_scores)[::-1][: _RETESTED_A_PLACE * n_places]:
+            if len(chosen) >= n_places:
+                break
+            if _residual_z_score(crossed(ids, candidates[index]), y, p, counts, predictions) > _LEAST_Z_SCORE:
+                chosen.append(candidates[index])
+                for prediction in predictions:
+                    gain = _ABSORBED_SHARE * np.sum((y - p) * prediction)
+                    log_odds[:] += np.clip(gain / (np.sum(p * (1 - p) * prediction**2) + 1), 0, 1) * prediction
+                    p = sigmoid(log_odds)
 
-    add_best(list(combinations(usable, 2)), (2 * most + 2) // 3)
-    triples = {tuple(sorted({*pair, column})) for pair in chosen[:8] for column in usable if column not in pair}
-    add_best(sorted(triples), most)
+    add_best(list(combinations(usable, 2)), (2 * max_crosses + 2) // 3)
+    best_pairs = chosen[:_EXTENDED_PAIRS]
+    triples = {tuple(sorted({*pair, column})) for pair in best_pairs for column in usable if column not in pair}
+    add_best(sorted(triples), max_crosses)
     return tuple(chosen)
 
 
-def _single_column_log_odds(ids: Ints, y: Floats, folds: Ints, executor: Executor) -> Floats:
-    numbers, firsts = Vocabulary().add(ids.T.ravel())
-    rows = np.tile(np.arange(len(y)), ids.shape[1])
-    leans = (
-        TargetEncoder.count(numbers, rows, y, len(firsts))
-        .encode_out_of_fold(numbers, rows, y, folds)
-        .reshape(-1, len(y))
-    )
-    return fit_linear(Dataset(leans, y=y, weights=np.ones(len(y))), 10.0, executor).log_odds(leans)
+def _single_column_log_odds(fingerprints: Ints, y: Floats, folds: Ints, executor: Executor) -> Floats:
+    """Return the log-odds of a logistic regression on each column's out-of-fold target encoding."""
+    ids, first_occurrences = Vocabulary().add(fingerprints.T.ravel())
+    rows = np.tile(np.arange(len(y)), fingerprints.shape[1])
+    encoder = TargetEncoder.count(ids, rows, y, len(first_occurrences))
+    encoded = encoder.encode_out_of_fold(ids, rows, y, folds).reshape(-1, len(y))
+    return fit_linear(Dataset(encoded, y=y, weights=np.ones(len(y))), _SINGLE_COLUMN_L2, executor).log_odds(encoded)
 
 
 @kernel
-def _surprise(fingerprints: Ints, y: Floats, p: Floats, cells: Floats, steps: Floats) -> float:
-    """How far beyond chance the other rows of its combination predict each row's error, in standard deviations.
+def _residual_z_score(fingerprints: Ints, y: Floats, p: Floats, counts: Floats, predictions: Floats) -> float:
+    """Return how far beyond chance the other rows with a row's fingerprint predict its residual ``y - p``.
 
-    Their errors tell most where a combination is common, and their labels where it is rare. `steps` gets both guesses.
+    There are two predictions, each a shrunk Newton step: from the other rows' residuals, which tell most where a
+    combination is common, and from their labels, where it is rare. Both are written to `predictions`, ``(2, n_rows)``,
+    and the larger z-score is returned. `counts` is a hash table of zeros, ``(a power of 2, 3)``, and is left so.
     """
-    places = (fingerprints >> 2) & (len(cells) - 1)
-    for row, place in enumerate(places):
-        cells[place, 0] += 1
-        cells[place, 1] += y[row]
-        cells[place, 2] += p[row]
-    gains, squares = np.zeros(2), np.full(2, 1e-3)
-    for row, place in enumerate(places):
-        others, clicks, expected = cells[place, 0] - 1, cells[place, 1] - y[row], cells[place, 2] - p[row]
+    slots = (fingerprints >> 2) & (len(counts) - 1)
+    for row, slot in enumerate(slots):
+        counts[slot, 0] += 1
+        counts[slot, 1] += y[row]
+        counts[slot, 2] += p[row]
+    gains, variances = np.zeros(2), np.full(2, 1e-3)
+    for row, slot in enumerate(slots):
+        others = counts[slot, 0] - 1
+        clicks = counts[slot, 1] - y[row]
+        expected = counts[slot, 2] - p[row]
         curvature = p[row] * (1 - p[row])
-        for guess, surplus in enumerate((clicks - expected, clicks - others * p[row])):
-            steps[guess, row] = step = surplus / (others * curvature + _SHRINKAGE)
-            gains[guess] += (y[row] - p[row]) * step
-            squares[guess] += 2 * curvature * step**2
-    for place in places:
-        cells[place, 0] = cells[place, 1] = cells[place, 2] = 0
-    return (gains / np.sqrt(squares)).max()  # type: ignore[no-any-return]
+        for kind, surplus in enumerate((clicks - expected, clicks - others * p[row])):
+            prediction = surplus / (others * curvature + _SHRINKAGE)
+            predictions[kind, row] = prediction
+            gains[kind] += (y[row] - p[row]) * prediction
+            variances[kind] += 2 * curvature * prediction**2
+    for slot in slots:
+        counts[slot, 0] = counts[slot, 1] = counts[slot, 2] = 0
+    return (gains / np.sqrt(variances)).max()  # type: ignore[no-any-return]

@@ -1,17 +1,17 @@
 """The fitted encoding of a table, which gives learners their sparse and their dense inputs.
 
-The sparse features are, in order: one for each ID column's rare and unseen values; each ID column's log count;
-each number; if asked for, each ID column's feedback; and then one for every ID, bin and list item.
+A *source* is where an ID comes from: an ID field, the bins of a number field, a cross, or a list. The sparse features
+are, in order: one for each ID column's rare and unseen values; each ID column's log count; each number; if asked for,
+each ID column's target encoding; and then one for every ID, bin and list item. `FeatureNames` lists the dense ones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from propense.core.arrays import Array, Bools, Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
@@ -20,60 +20,35 @@ from propense.core.sparse import CsrMatrix, side_by_side
 from propense.encoding.crosses import choose_crosses
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, MAIN, OTHER, POSITION, Field
 from propense.encoding.index import FeatureIndex, commonest
-from propense.encoding.layout import NO_COLUMNS, Features, TableLayout
+from propense.encoding.layout import NO_COLUMNS, FeatureOffsets, TableLayout
 from propense.encoding.numbers import NumberColumns, NumberScale
 from propense.encoding.raw import RawFeatures, salt
-from propense.encoding.target_encoding import TargetEncoder, rows_in_own_group
+from propense.encoding.statistics import LabelFolds, log_counts, target_encodings
+from propense.encoding.tables import IdTable, all_ids, joined_ids, occurrences
+from propense.encoding.target_encoding import TargetEncoder
 from propense.learners.dataset import ModelInputs
+
+__all__ = ["MOST_IDS", "Encoder", "LabelFolds"]
 
 MOST_IDS = 500_000
 _DENSE_ITEMS = 128
-_LEAST_SIDE_COUNT = np.log1p(np.float32(50))
-
-
-class LabelFolds(NamedTuple):
-    """The labels, folds and groups of the rows that an encoder was fitted on."""
-
-    y: Floats
-    folds: Ints
-    groups: Ints
-
-
-class _Table(NamedTuple):
-    """One table's rows with every kind of ID as a fingerprint or as a number."""
-
-    ids: Ints
-    """ID fields, then the bins of number fields; in the own table, then the crosses."""
-    numbers: Floats
-    lists: tuple[CsrMatrix, ...]
-    rows: Ints | None
-    """For a side table, which of its rows each impression has."""
-
-    def of_rows(self, values: Array) -> Array:
-        return values if self.rows is None else values[self.rows]
-
-    def list_rows(self, block: CsrMatrix) -> Ints | None:
-        """Return which row of one of `lists` each impression has, or None if each has its own."""
-        return self.rows if block.n_rows == len(self.ids) else np.zeros(len(self.ids), np.int64)
-
-    def of_list_rows(self, block: CsrMatrix, values: Array) -> Array:
-        """Return each impression's value, from those of the rows of one of `lists`."""
-        rows = self.list_rows(block)
-        return values if rows is None else values[rows]
+"""Trees get so many of the commonest list items as columns."""
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Fields stand in the order of their tables."""
+    """Turns raw features into model inputs. Its fields stand in the order of their tables."""
 
     fields: tuple[Field, ...]
     scales: tuple[NumberScale, ...]
+    """One for each number field."""
     crosses: tuple[tuple[int, ...], ...]
     index: FeatureIndex
     target_encoder: TargetEncoder | None
     dense_items: Ints
     """The numbers of the commonest list items, which trees get as columns."""
     sparse_target_encoding: bool
+    """Whether the sparse input has the target encodings too, as a cascade needs."""
     first_sources: Ints
     """For each number that the index had when it was fitted, its place in `sources`."""
 
@@ -83,308 +58,319 @@ class Encoder:
 
     @classmethod
     def hashing(cls, fields: tuple[Field, ...], raw: RawFeatures, hash_bits: int) -> "Encoder":
-        """For a stream, of which `raw` is the start. It has no vocabulary and no statistics."""
-        numbers = [column for cells, _ in raw.tables() for column in cells.numbers.T]
-        none = np.empty(0, np.int64)
-        index = FeatureIndex(none, hash_bits, tuple(sorted({field.role for field in fields})) * bool(hash_bits))
-        return cls(fields, tuple(map(NumberScale.fit, numbers)), (), index, None, none, False, none)
+        """Return an encoder with no vocabulary and no statistics, as for a stream of which `raw` is the start."""
+        numbers = [column for columns, _ in raw.tables() for column in columns.numbers.T]
+        roles = tuple(sorted({field.role for field in fields})) if hash_bits else ()
+        empty = np.empty(0, np.int64)
+        return cls(
+            fields=fields,
+            scales=tuple(map(NumberScale.fit, numbers)),
+            crosses=(),
+            index=FeatureIndex(fingerprints=empty, hash_bits=hash_bits, hashed_roles=roles),
+            target_encoder=None,
+            dense_items=empty,
+            sparse_target_encoding=False,
+            first_sources=empty,
+        )
 
     @classmethod
     def fit(
-        cls, fields: tuple[Field, ...], raw: RawFeatures, counted: LabelFolds, crosses: tuple[tuple[int, ...], ...],
-        hash_bits: int = 0, *, sparse_feedback: bool = False, most_ids: int = MOST_IDS, scaled_by: RawFeatures | None = None,
-        team: Communicator = SINGLE_PROCESS, also: Sequence[RawFeatures] = (),
-    ) -> "Encoder":  # fmt: skip
-        """With a vocabulary, unless `hash_bits` is given, and with statistics.
+        cls,
+        fields: tuple[Field, ...],
+        raw: RawFeatures,
+        counted: LabelFolds,
+        crosses: tuple[tuple[int, ...], ...],
+        hash_bits: int = 0,
+        *,
+        sparse_feedback: bool = False,
+        most_ids: int = MOST_IDS,
+        scaled_by: RawFeatures | None = None,
+        team: Communicator = SINGLE_PROCESS,
+        also: Sequence[RawFeatures] = (),
+    ) -> "Encoder":
+        """Fit the scales, the vocabulary and the target encoding.
 
-        Those are the whole team's, but each member keeps only the IDs of its own rows and of those it reads `also`.
+        Args:
+            fields: How each column is read.
+            raw: The training rows.
+            counted: Their labels, folds and groups.
+            crosses: The combinations of ID columns, from `useful_crosses`.
+            hash_bits: If not 0, IDs are hashed into 2 to this power of features, and there is no vocabulary.
+            sparse_feedback: Put the target encodings in the sparse input too.
+            most_ids: The size of the vocabulary. The rarest IDs are left out.
+            scaled_by: The rows that the numbers' scales are fitted to, if not `raw`.
+            team: The workers over whose rows everything is counted. Each keeps only the IDs that it needs.
+            also: Other rows that this worker will encode, and whose IDs it therefore needs too.
         """
         encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
         encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_feedback)
-        tables, others = encoder._fingerprints(raw), [encoder._fingerprints(own) for own in also if team.size > 1]
+        tables = encoder._fingerprinted(raw)
+        other_readings = [encoder._fingerprinted(rows) for rows in also] if team.size > 1 else []
         if not hash_bits:
-            asked = [ids for own in others for ids in encoder._plain_and_crossed(own)]
-            encoder = replace(
-                encoder, index=FeatureIndex(commonest(encoder._plain_and_crossed(tables), asked, most_ids, team))
-            )
+            needed = [ids for reading in other_readings for ids in encoder._plain_and_crossed(reading)]
+            vocabulary = commonest(encoder._plain_and_crossed(tables), needed, most_ids, team)
+            encoder = replace(encoder, index=FeatureIndex(vocabulary))
         tables = encoder._numbered(tables)
-        feedback = TargetEncoder.allreduced(_occurrences(tables, len(raw)), counted.y, encoder.index, team)
-        items = np.unique(np.concatenate([[-1], *(block.columns for table in tables for block in table.lists)]))[1:]
-        items = items[np.argsort(-feedback.shown[items], kind="stable")[:_DENSE_ITEMS]]
+        target_encoder = TargetEncoder.allreduced(occurrences(tables), counted.y, encoder.index, team)
+        items = np.unique(np.concatenate([[-1], *(items.columns for table in tables for items in table.lists)]))[1:]
+        common_items = items[np.argsort(-target_encoder.shown[items], kind="stable")[:_DENSE_ITEMS]]
         return replace(
             encoder,
-            target_encoder=feedback,
-            dense_items=items.astype(np.int64),
-            first_sources=encoder._sources_in(tables, *map(encoder._numbered, others)),
+            target_encoder=target_encoder,
+            dense_items=common_items.astype(np.int64),
+            first_sources=encoder._sources_in(tables, *map(encoder._numbered, other_readings)),
         )
-
-    def _plain_and_crossed(self, tables: list[_Table]) -> tuple[Ints, Ints]:
-        own, singles = tables[0], self._layouts[0].n_singles
-        return _all_ids([own._replace(ids=own.ids[:, :singles]), *tables[1:]]), own.ids[:, singles:].ravel()
 
     @classmethod
     def useful_crosses(
         cls, fields: tuple[Field, ...], raw: RawFeatures, counted: LabelFolds, most: int, executor: Executor
     ) -> tuple[tuple[int, ...], ...]:
-        """Positions take no part, so that they can be held fixed."""
+        """Choose up to `most` crosses. Positions take no part, so that they can be held fixed."""
         encoder = cls.hashing(fields, raw, 0)
-        usable = [at for at, field in enumerate(encoder._id_fields) if field.role != POSITION]
-        return choose_crosses(_joined_ids(encoder._fingerprints(raw)), usable, counted.y, counted.folds, most, executor)
+        usable = [column for column, field in enumerate(encoder._id_fields) if field.role != POSITION]
+        return choose_crosses(joined_ids(encoder._fingerprinted(raw)), usable, counted.y, counted.folds, most, executor)
 
     def with_ids(self, raw: RawFeatures) -> "Encoder":
-        """With the new IDs of `raw` in the vocabulary. New combinations stay rare ones."""
+        """Return the encoder with the new IDs of `raw` in its vocabulary. New combinations stay rare ones."""
         if self.index.hash_bits:
             return self
-        return replace(self, index=self.index.with_ids(_all_ids(replace(self, crosses=())._fingerprints(raw))))
+        return replace(self, index=self.index.with_ids(all_ids(replace(self, crosses=())._fingerprinted(raw))))
+
+    def encode(
+        self,
+        raw: RawFeatures,
+        *,
+        dense: bool,
+        sparse: bool,
+        counted: LabelFolds | None = None,
+        common: frozenset[str] = NO_COLUMNS,
+        own_labels: Floats | None = None,
+    ) -> ModelInputs:
+        """Return the model inputs of some rows.
+
+        Args:
+            raw: The rows.
+            dense: Whether to make the dense form.
+            sparse: Whether to make the sparse form.
+            counted: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
+            common: Columns that are equal in all rows, and so are stored and multiplied once. A list among them may
+                come as one row.
+            own_labels: Given if the rows are only some of those of `fit`. Each then leaves out just its own label.
+        """
+        tables = self._numbered(self._fingerprinted(raw))
+        encodings = []
+        if dense or self.sparse_target_encoding:
+            assert self.target_encoder is not None
+            encodings = target_encodings(tables, self.target_encoder, counted, own_labels)
+        counts = log_counts(tables, self.target_encoder, counted)
+        return ModelInputs(
+            self._dense(tables, encodings, counts) if dense else None,
+            self._sparse(tables, encodings, counts, common) if sparse else None,
+        )
+
+    def is_unseen(self, fingerprints: Ints, is_learned: Bools | None = None) -> Bools:
+        """Return which IDs training never had. A stream knows that by which sparse features `is_learned`."""
+        ids = self.index.find(fingerprints)
+        if self.target_encoder is None and is_learned is not None:
+            return ~is_learned[ids + len(self.fixed_sources)]
+        if self.target_encoder and self.index.hash_bits:
+            return self.target_encoder.shown[ids] == 0  # type: ignore[no-any-return]
+        return ids < 0
+
+    # What each sparse feature is.
 
     @cached_property
     def n_features(self) -> int:
-        """Of the sparse input."""
+        """The number of sparse features."""
         return len(self.fixed_sources) + len(self.index)
 
     @property
     def keys(self) -> Ints:
-        """For each sparse feature, a number that is the same for all members of a team."""
+        """For each sparse feature, a number that is the same on every worker."""
         return np.concatenate([np.arange(self.n_features - len(self.index.fingerprints)), self.index.fingerprints])
 
     def features_of(self, role: int) -> Bools:
-        """Which sparse features come from fields of a role."""
-        fixed = np.array(self._column_roles, np.uint8)[self.fixed_sources]
-        return np.concatenate([fixed, self.index.roles]) == role  # type: ignore[no-any-return]
+        """Return which sparse features come from fields of a role."""
+        fixed_roles = np.array(self._column_roles, np.uint8)[self.fixed_sources]
+        return np.concatenate([fixed_roles, self.index.roles]) == role  # type: ignore[no-any-return]
 
     @property
     def combined_features(self) -> Bools:
-        """Which sparse features come from combinations of columns. Only for an encoder as it was fitted."""
-        return np.array([len(own) > 1 for own in self.sources])[np.append(self.fixed_sources, self.first_sources)]  # type: ignore[no-any-return]
+        """Which sparse features come from crosses. It holds only until the vocabulary grows."""
+        is_cross = np.array([len(fields) > 1 for fields in self.sources])
+        return is_cross[np.append(self.fixed_sources, self.first_sources)]  # type: ignore[no-any-return]
 
     @property
     def target_encoded_features(self) -> Bools:
-        """Which sparse features are feedback."""
-        end = len(self.fixed_sources)
-        return np.isin(
-            np.arange(self.n_features), np.arange(end - self.sparse_target_encoding * len(self._column_roles), end)
-        )
-
-    def is_unseen(self, fingerprints: Ints, is_learned: Bools | None = None) -> Bools:
-        """Return which IDs training never had. A stream knows that by its learned features."""
-        numbers = self.index.find(fingerprints)
-        if self.target_encoder is None and is_learned is not None:
-            return ~is_learned[numbers + len(self.fixed_sources)]
-        if self.target_encoder and self.index.hash_bits:
-            return self.target_encoder.shown[numbers] == 0  # type: ignore[no-any-return]
-        return numbers < 0
-
-    def encode(
-        self, raw: RawFeatures, *, dense: bool, sparse: bool, counted: LabelFolds | None = None,
-        common: frozenset[str] = NO_COLUMNS, own_labels: Floats | None = None,
-    ) -> ModelInputs:  # fmt: skip
-        """With `counted`, the rows are those of `fit`, and their statistics leave themselves out.
-
-        For only some of those rows, `own_labels` does that more roughly. The `common` columns are equal in all rows,
-        and so are stored and multiplied once. A list among them may come as one row.
-        """
-        tables = self._numbered(self._fingerprints(raw))
-        leans = self._leans(tables, len(raw), counted, own_labels) if dense or self.sparse_target_encoding else []
-        counts = self._log_counts(tables, counted)
-        return ModelInputs(
-            self._dense(tables, leans, counts) if dense else None,
-            self._sparse(tables, leans, counts, common) if sparse else None,
-        )
-
-    @cached_property
-    def _id_fields(self) -> list[Field]:
-        """The field of each column of `_joined_ids`."""
-        singles = [field for field in self.fields if field.kind not in LIST_KINDS]
-        return sorted(singles, key=lambda field: (field.table, field.kind not in ID_KINDS))
+        """Which sparse features are target encodings."""
+        is_encoding = np.zeros(self.n_features, bool)
+        if self.sparse_target_encoding:
+            is_encoding[len(self.fixed_sources) - len(self.id_columns) : len(self.fixed_sources)] = True
+        return is_encoding
 
     @cached_property
     def id_columns(self) -> list[tuple[Field, ...]]:
-        """The field of each column of all tables' `ids`, or the fields that it combines."""
+        """The field of each column of all tables' `IdTable.ids`, or the fields that it combines."""
         singles: list[tuple[Field, ...]] = [(field,) for field in self._id_fields]
-        n_own = sum(field.table == MAIN for field in self._id_fields)
-        crosses = [tuple(self._id_fields[at] for at in cross) for cross in self.crosses]
-        return singles[:n_own] + crosses + singles[n_own:]
+        n_main = sum(field.table == MAIN for field in self._id_fields)
+        crosses = [tuple(self._id_fields[column] for column in cross) for cross in self.crosses]
+        return singles[:n_main] + crosses + singles[n_main:]
 
     @property
     def sources(self) -> list[tuple[Field, ...]]:
         """Where an ID can come from: `id_columns`, and then the lists."""
         return self.id_columns + [(field,) for field in self.fields if field.kind in LIST_KINDS]
 
-    def sources_of_numbers(self, raw: RawFeatures) -> Ints:
-        """For each number of the index that training or `raw` has, its place in `sources`."""
-        if len(self.first_sources) == len(self.index):
-            return self.first_sources
-        return self._sources_in(self._numbered(self._fingerprints(raw)))
-
-    def _sources_in(self, *readings: list[_Table]) -> Ints:
-        sources = np.zeros(len(self.index) + 1, np.int32)  # The last takes the number -1.
-        for tables in readings:
-            ids = [column for table in tables for column in table.ids.T]
-            for source, numbers in enumerate(ids + [block.columns for table in tables for block in table.lists]):
-                sources[numbers] = source
-        sources[: len(self.first_sources)] = self.first_sources
-        return sources[:-1]
-
-    @cached_property
-    def _column_roles(self) -> list[int]:
-        return [own[0].role if len({field.role for field in own}) == 1 else OTHER for own in self.id_columns]
-
     @cached_property
     def number_sources(self) -> list[int]:
         """Each number field's place in `sources`, which is that of its bins."""
-        places = {own: at for at, own in enumerate(self.id_columns)}
-        return [places[field,] for field in self.fields if field.kind == "number"]
+        source_of = {fields: source for source, fields in enumerate(self.id_columns)}
+        return [source_of[field,] for field in self.fields if field.kind == "number"]
 
     @cached_property
     def fixed_sources(self) -> Ints:
         """For each sparse feature before those of the index, its place in `sources`."""
-        ids, counted = list(range(len(self.id_columns))), self.target_encoder is not None
-        places = (
-            ids * (not self.index.hash_bits) + ids * counted + self.number_sources + ids * self.sparse_target_encoding
-        )
-        return np.array(places, np.int32)
+        id_sources = range(len(self.id_columns))
+        sources: list[int] = []
+        if not self.index.hash_bits:
+            sources += id_sources  # Rare and unseen values.
+        if self.target_encoder is not None:
+            sources += id_sources  # Log counts.
+        sources += self.number_sources
+        if self.sparse_target_encoding:
+            sources += id_sources
+        return np.array(sources, np.int32)
+
+    def sources_of_numbers(self, raw: RawFeatures) -> Ints:
+        """Return, for each number of the index that training or `raw` has, its place in `sources`."""
+        if len(self.first_sources) == len(self.index):
+            return self.first_sources
+        return self._sources_in(self._numbered(self._fingerprinted(raw)))
+
+    def _sources_in(self, *readings: list[IdTable]) -> Ints:
+        sources = np.zeros(len(self.index) + 1, np.int32)  # The last takes the number -1.
+        for tables in readings:
+            id_columns = [column for table in tables for column in table.ids.T]
+            for source, ids in enumerate(id_columns + [items.columns for table in tables for items in table.lists]):
+                sources[ids] = source
+        sources[: len(self.first_sources)] = self.first_sources
+        return sources[:-1]
+
+    @cached_property
+    def _id_fields(self) -> list[Field]:
+        """The field of each column of `joined_ids`, before any cross is added."""
+        singles = [field for field in self.fields if field.kind not in LIST_KINDS]
+        return sorted(singles, key=lambda field: (field.table, field.kind not in ID_KINDS))
+
+    @cached_property
+    def _column_roles(self) -> list[int]:
+        """The role of each of `id_columns`. A cross of fields with different roles has none of theirs."""
+        return [fields[0].role if len({field.role for field in fields}) == 1 else OTHER for fields in self.id_columns]
+
+    # From raw features to the two forms of input.
 
     @cached_property
     def _layouts(self) -> list[TableLayout]:
-        """One for the own table and for each side table."""
+        """One for the main table, and one for each side table."""
         scales = dict(zip([field for field in self.fields if field.kind == "number"], self.scales, strict=True))
-        n_columns, hashed = len(self._column_roles), bool(self.index.hash_bits)
-        first_count = n_columns * (not hashed) if self.target_encoder else None
-        place, number, layouts = 0, n_columns * ((not hashed) + (self.target_encoder is not None)), []
+        n_unseen = 0 if self.index.hash_bits else len(self.id_columns)
+        n_counts = 0 if self.target_encoder is None else len(self.id_columns)
+        first_column, first_number, layouts = 0, n_unseen + n_counts, []
         for table in sorted({MAIN, *(field.table for field in self.fields)}):
-            numbers = [field for field in scales if field.table == table]
+            number_fields = [field for field in scales if field.table == table]
             n_singles = sum(field.table == table for field in self._id_fields)
-            width = n_singles + len(self.crosses) * (table == MAIN)
-            columns = NumberColumns([scales[field] for field in numbers], list(map(salt, numbers)))
-            features = Features(len(self.fixed_sources), place, number, first_count)
-            layouts.append(TableLayout(self.id_columns[place : place + width], n_singles, columns, features))
-            place, number = place + width, number + len(numbers)
+            n_columns = n_singles + len(self.crosses) if table == MAIN else n_singles
+            layouts.append(
+                TableLayout(
+                    columns=self.id_columns[first_column : first_column + n_columns],
+                    n_singles=n_singles,
+                    numbers=NumberColumns([scales[field] for field in number_fields], list(map(salt, number_fields))),
+                    offsets=FeatureOffsets(
+                        ids=len(self.fixed_sources),
+                        unseen=first_column,
+                        numbers=first_number,
+                        counts=n_unseen + first_column if self.target_encoder else None,
+                    ),
+                )
+            )
+            first_column += n_columns
+            first_number += len(number_fields)
         return layouts
 
     @cached_property
     def _cross_table(self) -> Ints:
-        """As `combine_columns` takes them."""
-        roles, most = self._column_roles[self._layouts[0].n_singles :], max(map(len, self.crosses))
+        """The crosses as `combine_columns` takes them: a row of columns, padded with -1, and then the role."""
         if not all(len(cross) > 1 and 0 <= min(cross) <= max(cross) < len(self._id_fields) for cross in self.crosses):
             raise ValueError("a combination reads a column that does not exist")
+        roles = self._column_roles[self._layouts[0].n_singles :]
+        width = max(map(len, self.crosses))
         return np.array(
-            [[*own, *[-1] * (most - len(own)), role] for own, role in zip(self.crosses, roles, strict=False)]
+            [[*cross, *[-1] * (width - len(cross)), role] for cross, role in zip(self.crosses, roles, strict=False)]
         )
 
-    def _fingerprints(self, raw: RawFeatures) -> list[_Table]:
+    def _fingerprinted(self, raw: RawFeatures) -> list[IdTable]:
+        """Return the tables with their numbers scaled, and with fingerprints for bins and crosses too."""
         tables = []
-        for (cells, rows), layout in zip(raw.tables(), self._layouts, strict=True):
-            ids, n_ids = cells.ids, cells.ids.shape[1]
-            if n_ids < len(layout.columns):
+        for (columns, rows), layout in zip(raw.tables(), self._layouts, strict=True):
+            ids, n_id_fields = columns.ids, columns.ids.shape[1]
+            if n_id_fields < len(layout.columns):
                 ids = np.empty((len(ids), len(layout.columns)), np.int64)
-                ids[:, :n_ids] = cells.ids
-            tables.append(_Table(ids, layout.numbers.convert(cells.numbers, ids, n_ids), cells.lists, rows))
+                ids[:, :n_id_fields] = columns.ids
+            tables.append(IdTable(ids, layout.numbers.convert(columns.numbers, ids, n_id_fields), columns.lists, rows))
         if self.crosses:
-            own, n_singles = tables[0], self._layouts[0].n_singles
-            joined = _joined_ids([own._replace(ids=own.ids[:, :n_singles]), *tables[1:]]) if raw.sides else own.ids
-            combine_columns(joined, self._cross_table, own.ids, n_singles)
+            main = tables[0]
+            singles = joined_ids(self._without_crosses(tables)) if raw.sides else main.ids
+            combine_columns(singles, self._cross_table, main.ids, self._layouts[0].n_singles)
         return tables
 
-    def _numbered(self, tables: list[_Table]) -> list[_Table]:
-        find = self.index.find
-        return [
-            _Table(find(ids), numbers, lists and tuple(own._replace(columns=find(own.columns)) for own in lists), rows)
-            for ids, numbers, lists, rows in tables
-        ]
+    def _without_crosses(self, tables: list[IdTable]) -> list[IdTable]:
+        main, *sides = tables
+        return [main._replace(ids=main.ids[:, : self._layouts[0].n_singles]), *sides]
 
-    def _leans(self, tables: list[_Table], n_rows: int, counted: LabelFolds | None, y: Floats | None) -> list[Floats]:
-        """For each row: the feedback of each ID column, and then the mean feedback of each list."""
-        assert self.target_encoder is not None
-        if counted is None and y is None:
-            return self._leans_of_new_rows(tables, self.target_encoder)
-        groups = list(_occurrences(tables, n_rows))
-        numbers, rows = map(np.concatenate, zip(*groups, strict=True))
-        leans = (
-            self.target_encoder.encode_out_of_fold(numbers, rows, counted.y, counted.folds)
-            if counted
-            else self.target_encoder.encode(numbers, None if y is None else y[rows])
-        )
-        parts = np.split(leans, np.cumsum([len(own) for own, _ in groups])[:-1])
-        n_columns = len(self._column_roles)
-        means = [
-            np.bincount(own, lean, n_rows) / np.bincount(own, minlength=n_rows).clip(1)
-            for lean, (_, own) in zip(parts[n_columns:], groups[n_columns:], strict=True)
-        ]
-        return parts[:n_columns] + means
+    def _plain_and_crossed(self, tables: list[IdTable]) -> tuple[Ints, Ints]:
+        return all_ids(self._without_crosses(tables)), tables[0].ids[:, self._layouts[0].n_singles :].ravel()
 
-    @staticmethod
-    def _leans_of_new_rows(tables: list[_Table], feedback: TargetEncoder) -> list[Floats]:
-        """No row leaves its own label out, so a list that many rows share is averaged once."""
-        leans = [column for table in tables for column in table.of_rows(feedback.encode(table.ids)).T]
-        for table in tables:
-            for block in table.lists:
-                sums = np.bincount(block.entry_rows, feedback.encode(block.columns), block.n_rows)
-                leans.append(table.of_list_rows(block, sums / np.diff(block.starts).clip(1)))
-        return leans
+    def _numbered(self, tables: list[IdTable]) -> list[IdTable]:
+        return [table.numbered(self.index) for table in tables]
 
-    def _log_counts(self, tables: list[_Table], counted: LabelFolds | None) -> list[Floats]:
-        """For each table's IDs. A side table's row serves many groups and cannot leave one out, so it has a floor."""
-        if self.target_encoder is None:
-            return [np.empty((len(table.ids), 0), np.float32) for table in tables]
-        own = rows_in_own_group(tables[0].ids, counted.groups) if counted else None
-        sides = [np.maximum(self.target_encoder.log_shown(table.ids), _LEAST_SIDE_COUNT) for table in tables[1:]]
-        return [self.target_encoder.log_shown(tables[0].ids, own), *sides]
-
-    def _dense(self, tables: list[_Table], leans: list[Floats], counts: list[Floats]) -> Floats:
-        columns = list(leans)
-        for table, own_counts in zip(tables, counts, strict=True):
-            columns += map(table.of_rows, [*table.numbers.T, *own_counts.T])
-            columns += [table.of_list_rows(block, np.log1p(np.diff(block.starts))) for block in table.lists]
+    def _dense(self, tables: list[IdTable], encodings: list[Floats], counts: list[Floats]) -> Floats:
+        columns = list(encodings)
+        for table, table_counts in zip(tables, counts, strict=True):
+            columns += map(table.by_impression, [*table.numbers.T, *table_counts.T])
+            columns += [table.list_by_impression(items, np.log1p(np.diff(items.starts))) for items in table.lists]
         if len(self.dense_items):
-            items = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
+            item_columns = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
             for table in tables:
-                for block in table.lists:
-                    values = DesignMatrix(_known(block, 0), len(self.index)).dense(self.dense_items)
-                    items += table.of_list_rows(block, values.T).T
-            columns += list(np.sign(items) if all(f.kind != "sparse" for f in self.fields) else items)
+                for items in table.lists:
+                    values = DesignMatrix(_known(items, 0), len(self.index)).dense(self.dense_items)
+                    item_columns += table.list_by_impression(items, values.T).T
+            has_values = any(field.kind == "sparse" for field in self.fields)
+            columns += list(item_columns if has_values else np.sign(item_columns))
         return np.array(columns, np.float32)
 
     def _sparse(
-        self, tables: list[_Table], leans: list[Floats], counts: list[Floats], common: frozenset[str]
+        self, tables: list[IdTable], encodings: list[Floats], counts: list[Floats], common: frozenset[str]
     ) -> DesignMatrix:
-        n_columns, n_fixed, blocks = len(self._column_roles), len(self.fixed_sources), []
-        for table, own_counts, layout in zip(tables, counts, self._layouts, strict=True):
-            parts = [layout.rows(table.ids, table.numbers, own_counts, common if table.rows is None else NO_COLUMNS)]
-            parts += [_known(block, n_fixed) for block in table.lists if block.n_rows == len(table.ids)]
-            if self.sparse_target_encoding and table.rows is None:
-                values = np.column_stack(leans[:n_columns]).astype(np.float32)
-                parts.append(
-                    CsrMatrix.of_fields(np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape), values)
-                )
-            blocks.append(side_by_side(parts))
-        sides = [(block, table.rows) for block, table in zip(blocks, tables, strict=True) if table.rows is not None]
+        """Return the main table's rows, linked to those of the side tables and to one row of the `common` columns."""
+        n_columns, n_fixed, matrices = len(self.id_columns), len(self.fixed_sources), []
+        for table, table_counts, layout in zip(tables, counts, self._layouts, strict=True):
+            is_main = table.rows is None
+            blocks = [layout.rows(table.ids, table.numbers, table_counts, common if is_main else NO_COLUMNS)]
+            blocks += [_known(items, n_fixed) for items in table.lists if items.n_rows == len(table.ids)]
+            if self.sparse_target_encoding and is_main:
+                values = np.column_stack(encodings[:n_columns]).astype(np.float32)
+                features = np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape)
+                blocks.append(CsrMatrix.of_fields(features, values))
+            matrices.append(side_by_side(blocks))
+        shared = [(rows, table.rows) for rows, table in zip(matrices, tables, strict=True) if table.rows is not None]
         if common:
-            own = tables[0]
-            first = self._layouts[0].rows(own.ids[:1], own.numbers[:1], counts[0][:1], common, only_common=True)
-            lists = [_known(block, n_fixed) for block in own.lists if block.n_rows != len(own.ids)]
-            sides.append((side_by_side([first, *lists]), np.zeros(len(own.ids), np.int64)))
-        return DesignMatrix.linked(blocks[0], self.n_features, sides)
+            main = tables[0]
+            first_row = self._layouts[0].rows(main.ids[:1], main.numbers[:1], counts[0][:1], common, only_common=True)
+            lists = [_known(items, n_fixed) for items in main.lists if items.n_rows != len(main.ids)]
+            shared.append((side_by_side([first_row, *lists]), np.zeros(len(main.ids), np.int64)))
+        return DesignMatrix.linked(matrices[0], self.n_features, shared)
 
 
-def _joined_ids(tables: list[_Table]) -> Ints:
-    return np.hstack([table.of_rows(table.ids) for table in tables])
-
-
-def _all_ids(tables: list[_Table]) -> Ints:
-    return np.concatenate([ids.ravel() for table in tables for ids in (table.ids, *(b.columns for b in table.lists))])
-
-
-def _occurrences(tables: list[_Table], n_rows: int) -> Iterator[tuple[Ints, Ints]]:
-    """For each ID column and then each list: the number and the row of every occurrence."""
-    rows = np.arange(n_rows, dtype=np.int32)
-    for table in tables:
-        yield from ((table.of_rows(column), rows) for column in table.ids.T)
-    for table in tables:
-        for block in table.lists:
-            joined = block if table.rows is None else block.take(table.rows)
-            yield joined.columns, np.repeat(rows, np.diff(joined.starts))
-
-
-def _known(block: CsrMatrix, offset: int) -> CsrMatrix:
-    """Without the items that the vocabulary lacks."""
-    return block.where(block.columns >= 0).moved(offset)
+def _known(items: CsrMatrix, offset: int) -> CsrMatrix:
+    """Return lists without the items that the vocabulary lacks, and with `offset` added to the others' numbers."""
+    return items.where(items.columns >= 0).moved(offset)

@@ -15,10 +15,21 @@ from propense.learners.attributions import FeatureGroups
 from propense.metrics.losses import logit, sigmoid
 
 RATE, NUMBER, ROWS, LENGTH, ITEM = range(5)
+"""The kinds of dense feature: a target encoding, a number, an ID's count, a list's length, and one item of a list."""
+_NAME_FORMS = {
+    RATE: "past click rate of {}",
+    NUMBER: "{}",
+    ROWS: "rows with the same {}",
+    LENGTH: "number of {}",
+    ITEM: "one of {}",
+}
 _MOST_NAMED = 6
+"""A rule names a column's values only if so few stand on one side of it."""
+_ROWS_A_COMMON_ROW, _FEWEST_COMMON_ROWS, _LEAST_COVERED = 200, 10, 0.95
+"""A value is common in one of so many rows and in so many at least, and common values must cover that share."""
 
 
-class Dense(NamedTuple):
+class DenseFeature(NamedTuple):
     """One dense feature."""
 
     kind: int
@@ -27,80 +38,90 @@ class Dense(NamedTuple):
 
 
 class FeatureNames:
-    """It follows the order in which `Encoder` writes its features."""
+    """Describes an encoder's features. It follows the order in which `Encoder` writes them."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self.sources = encoder, encoder.sources
-        self._numbers = encoder.number_sources
+        self._encoder = encoder
+        self._number_sources = encoder.number_sources
+        self.sources = encoder.sources
         self.columns = list(dict.fromkeys((field.table, field.column) for field in encoder.fields))
-        """The table and the name of each."""
+        """The table and the name of each column that is read."""
 
     @cached_property
-    def dense(self) -> list[Dense]:
-        """Every dense feature."""
-        encoder, n_ids = self._encoder, len(self._encoder.id_columns)
-        features = [Dense(RATE, at) for at in range(len(self.sources))]
-        tables = [own[0].table * (len(own) == 1) for own in self.sources]
-        for table in sorted(set(tables)):
-            here = [at for at, own in enumerate(tables) if own == table]
-            features += [Dense(NUMBER, at) for at in self._numbers if at in here]
-            features += [Dense(ROWS if at < n_ids else LENGTH, at) for at in here]
-        return features + [Dense(ITEM, int(at)) for at in encoder.first_sources[encoder.dense_items]]
+    def dense(self) -> list[DenseFeature]:
+        """Every dense feature, in order."""
+        encoder, n_id_columns = self._encoder, len(self._encoder.id_columns)
+        features = [DenseFeature(RATE, source) for source in range(len(self.sources))]
+        table_of_source = [fields[0].table if len(fields) == 1 else MAIN for fields in self.sources]
+        for table in sorted(set(table_of_source)):
+            sources = [source for source in range(len(self.sources)) if table_of_source[source] == table]
+            features += [DenseFeature(NUMBER, source) for source in self._number_sources if source in sources]
+            features += [DenseFeature(ROWS if source < n_id_columns else LENGTH, source) for source in sources]
+        return features + [DenseFeature(ITEM, int(source)) for source in encoder.first_sources[encoder.dense_items]]
 
     def groups(self, raw: RawFeatures) -> FeatureGroups:
-        """Each source is a topic."""
+        """Group the features by their source, for the attributions of the rows `raw`."""
         sparse = np.concatenate([self._encoder.fixed_sources, self._encoder.sources_of_numbers(raw)])
         return FeatureGroups(len(self.sources), np.array([feature.source for feature in self.dense]), sparse)
 
     def by_column(self, values: Floats) -> Floats:
-        """From ``(n_rows, n_sources)`` to ``(n_rows, n_columns)``. The columns of a combination share it equally."""
+        """Sum ``(n_rows, n_sources)`` into ``(n_rows, n_columns)``. The columns of a cross share it equally."""
         out = np.zeros((len(self.columns), len(values)))
-        for own, fields in zip(values.T, self.sources, strict=True):
+        for source_values, fields in zip(values.T, self.sources, strict=True):
             for field in fields:
-                out[self.columns.index((field.table, field.column))] += own / len(fields)
+                out[self.columns.index((field.table, field.column))] += source_values / len(fields)
         return out.T
 
     def field(self, feature: int) -> Field:
-        """The first that a dense feature reads."""
+        """Return the first field that a dense feature reads."""
         return self.sources[self.dense[feature].source][0]
 
     @cached_property
     def readable(self) -> Ints:
-        """The dense features that a reader can picture."""
-        numbers = {self.sources[source][0].column for source in self._numbers}
-        return np.flatnonzero([
-            len(self.sources[source]) == 1 and kind != ITEM and (kind == NUMBER) == (self.field(at).column in numbers)
-            for at, (kind, source) in enumerate(self.dense)
-        ])  # fmt: skip
+        """The dense features that a reader can picture: no cross, no single item, and of a number only its value."""
+        number_columns = {self.sources[source][0].column for source in self._number_sources}
+
+        def is_readable(feature: int) -> bool:
+            kind, source = self.dense[feature]
+            if len(self.sources[source]) > 1 or kind == ITEM:
+                return False
+            return (kind == NUMBER) == (self.field(feature).column in number_columns)
+
+        return np.flatnonzero([is_readable(feature) for feature in range(len(self.dense))])
 
     def name(self, feature: int) -> str:
-        """A dense feature of one column, as a quantity."""
+        """Name a dense feature of one column, as a quantity."""
         field, kind = self.field(feature), self.dense[feature].kind
-        name = f"the {field.kind} of {field.column}" if field.kind in ("hour", "weekday") else field.column
-        name = f"the items of {name}" if field.kind in LIST_KINDS else name
-        forms = "past click rate of {}", "{}", "rows with the same {}", "number of {}", "one of {}"
-        return forms[kind].format(name.removeprefix("the ") if kind == ROWS else name)
+        name = field.column
+        if field.kind in ("hour", "weekday"):
+            name = f"the {field.kind} of {name}"
+        elif field.kind in LIST_KINDS:
+            name = f"the items of {name}"
+        return _NAME_FORMS[kind].format(name.removeprefix("the ") if kind == ROWS else name)
 
     def conditions(self, head: pl.DataFrame, feature: int, threshold: float) -> tuple[str, str]:
-        """The rows at or below a threshold, and the others. `head` is some rows as they were read."""
-        (kind, source), feedback = self.dense[feature], self._encoder.target_encoder
-        if kind == RATE and (named := self._by_value(head, self.field(feature), threshold)):
-            return named
+        """Describe the rows at or below a threshold, and the others. `head` is some rows as they were read."""
+        kind, source = self.dense[feature]
+        target_encoder = self._encoder.target_encoder
+        if kind == RATE and (by_value := self._by_value(head, self.field(feature), threshold)):
+            return by_value
         if kind == NUMBER:
-            shown = f"{self._encoder.scales[self._numbers.index(source)].unscaled(threshold):,.5g}"
-        elif kind == RATE and feedback:
-            shown = f"{sigmoid(threshold + logit(np.array(feedback.rate))):.1%}"
+            shown = f"{self._encoder.scales[self._number_sources.index(source)].unscaled(threshold):,.5g}"
+        elif kind == RATE and target_encoder:
+            shown = f"{sigmoid(threshold + logit(np.array(target_encoder.rate))):.1%}"
         else:
             shown = f"{int(np.expm1(threshold)):,}"
         return f"{self.name(feature)} at most {shown}", f"{self.name(feature)} over {shown}"
 
     def _by_value(self, head: pl.DataFrame, field: Field, threshold: float) -> tuple[str, str] | None:
-        """For a column of a few common values, those on the side that has fewer."""
+        """Describe a split of a column of a few common values, by naming those on the side that has fewer."""
         if field.table != MAIN or field.kind not in ("id", "flag") or not self._encoder.target_encoder:
             return None
         counts = id_text(head[field.column]).fill_null("").alias("value").value_counts()
-        common = counts.filter(pl.col("count") >= max(head.height / 200, 10)).sort("value")
-        if common["count"].sum() < 0.95 * head.height:
+        common = counts.filter(pl.col("count") >= max(head.height / _ROWS_A_COMMON_ROW, _FEWEST_COMMON_ROWS)).sort(
+            "value"
+        )
+        if common["count"].sum() < _LEAST_COVERED * head.height:
             return None
         cells = to_cells(common.select(pl.col("value").alias(field.column)), [field], head.get_column, head.get_column)
         is_low = self._encoder.target_encoder.encode(self._encoder.index.find(cells.ids[:, 0])) <= threshold

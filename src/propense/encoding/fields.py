@@ -28,7 +28,7 @@ _QUANTITY_NAME = (
 )
 _NUMBER_LIKE = r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$"
 _JUDGED_CELLS = 2000
-_LEAST_SURPRISE = 3.5
+_LEAST_Z_SCORE = 3.5
 """In standard deviations. Chance gives that in fewer than one column of a thousand."""
 _FEW_VALUES = 20
 """So few distinct numbers lose nothing by having a weight each."""
@@ -57,7 +57,7 @@ class Field:
 
     @property
     def name(self) -> str:
-        """The column's, whatever its letter case and spaces."""
+        """The column's name, whatever its letter case and spaces."""
         return "_".join(self.column.casefold().split())
 
     def split(self, values: pl.Series) -> pl.Series:
@@ -122,7 +122,7 @@ def _single_kinds(values: pl.Series, text: pl.Series, numbers: NumberColumn, y: 
 
 
 def _kinds_of_numbers(numbers: pl.Series, y: Floats | None) -> tuple[str, ...]:
-    """Whole numbers are IDs if they repeat, and quantities if their order or their name says so. Some are both."""
+    """Take whole numbers as IDs if they repeat, and as quantities if their order or name says so. Some are both."""
     x = numbers.drop_nulls().to_numpy()
     if (x != np.round(x)).any():
         return ("number",)
@@ -135,22 +135,22 @@ def _kinds_of_numbers(numbers: pl.Series, y: Floats | None) -> tuple[str, ...]:
     if y is None or (len(distinct) > 2 and 2 * np.count_nonzero(x == 0) > len(x)):
         return "id", "number"
     y = y[numbers.is_not_null().to_numpy()]
-    # Each value's lean towards clicks, with common values held back: runs of one sign are what order looks like.
+    # Each value's excess click rate, with common values held back: runs of one sign are what order looks like.
     rates, weights = np.bincount(value, y) / rows, np.minimum(rows, 25)
-    lean = (rates - np.average(rates, weights=weights)) * np.sqrt(weights)
-    agreement = [lean[:-gap] * lean[gap:] for gap in range(1, min(len(lean), 4))]
-    surprise = sum(map(np.sum, agreement)) / np.sqrt(sum(np.sum(pairs**2) for pairs in agreement) + 1e-9)
-    return ("id", "number") if surprise > _LEAST_SURPRISE or _has_trend(lean, weights) else ("id",)
+    excess = (rates - np.average(rates, weights=weights)) * np.sqrt(weights)
+    agreement = [excess[:-gap] * excess[gap:] for gap in range(1, min(len(excess), 4))]
+    z_score = sum(map(np.sum, agreement)) / np.sqrt(sum(np.sum(pairs**2) for pairs in agreement) + 1e-9)
+    return ("id", "number") if z_score > _LEAST_Z_SCORE or _has_trend(excess, weights) else ("id",)
 
 
-def _has_trend(lean: Floats, weights: Floats) -> bool:
+def _has_trend(excess: Floats, weights: Floats) -> bool:
     """Return whether the click rate rises or falls over the sorted values.
 
     Among thousands of rare values, next neighbours are too noisy to show that.
     """
-    ranks = np.arange(len(lean))
-    terms = lean * np.sqrt(weights) * (ranks - np.average(ranks, weights=weights))
-    return len(lean) >= _MANY_VALUES and bool(abs(terms.sum()) > _LEAST_SURPRISE * np.linalg.norm(terms))
+    ranks = np.arange(len(excess))
+    terms = excess * np.sqrt(weights) * (ranks - np.average(ranks, weights=weights))
+    return len(excess) >= _MANY_VALUES and bool(abs(terms.sum()) > _LEAST_Z_SCORE * np.linalg.norm(terms))
 
 
 def _is_named_as_quantity(name: str) -> bool:
@@ -159,7 +159,7 @@ def _is_named_as_quantity(name: str) -> bool:
 
 
 def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
-    """The columns under what they are taken for."""
+    """Return the columns under what they are taken for."""
     kinds: dict[str, set[str]] = {}
     for field in fields:
         kinds.setdefault(field.column, set()).add(field.kind)
@@ -171,8 +171,8 @@ def describe(fields: tuple[Field, ...]) -> Mapping[str, list[str]]:
         "hour weekday": "times",
     }
     groups: dict[str, list[str]] = {}
-    for column, own in kinds.items():
-        groups.setdefault(names.get(" ".join(sorted(own)), "lists"), []).append(column)
+    for column, column_kinds in kinds.items():
+        groups.setdefault(names.get(" ".join(sorted(column_kinds)), "lists"), []).append(column)
     return groups
 
 

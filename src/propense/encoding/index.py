@@ -12,11 +12,17 @@ from propense.core.compilation import kernel
 from propense.core.hashing import Vocabulary
 
 _MOST_IDS = 1 << 24
+"""A vocabulary stops growing here, so that resuming for ever cannot fill the memory."""
+_ROLE_BITS = 3
+"""The mask of a fingerprint's role."""
 
 
 @dataclass(frozen=True)
 class FeatureIndex:
-    """Numbers from 0. A fingerprint's two low bits are its field's role, and no number is shared between roles."""
+    """Gives each fingerprint a number from 0.
+
+    A fingerprint's two low bits are its field's role, and no number is shared between roles.
+    """
 
     fingerprints: Ints
     """The vocabulary. Empty if `hash_bits` is not 0."""
@@ -24,8 +30,9 @@ class FeatureIndex:
     hashed_roles: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        hashed = 8 <= self.hash_bits <= 28 and 0 < len(self.hashed_roles) <= 3 and set(self.hashed_roles) <= {0, 1, 2}
-        if self.fingerprints.dtype != np.int64 or self.fingerprints.ndim != 1 or not (hashed or self.hash_bits == 0):
+        has_roles = 0 < len(self.hashed_roles) <= 3 and set(self.hashed_roles) <= {0, 1, 2}
+        hashes_soundly = self.hash_bits == 0 or (8 <= self.hash_bits <= 28 and has_roles)
+        if self.fingerprints.dtype != np.int64 or self.fingerprints.ndim != 1 or not hashes_soundly:
             raise ValueError("the vocabulary is malformed")
 
     def __len__(self) -> int:
@@ -33,6 +40,7 @@ class FeatureIndex:
 
     @property
     def _slots(self) -> int:
+        """How many numbers each role has, when hashing."""
         return (1 << self.hash_bits) // len(self.hashed_roles)
 
     @property
@@ -40,7 +48,7 @@ class FeatureIndex:
         """The role of each number."""
         if self.hash_bits:
             return np.repeat(np.array(self.hashed_roles, np.uint8), self._slots)
-        return (self.fingerprints & 3).astype(np.uint8)
+        return (self.fingerprints & _ROLE_BITS).astype(np.uint8)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -49,19 +57,20 @@ class FeatureIndex:
         return vocabulary
 
     def find(self, fingerprints: Ints) -> Ints:
-        """Int32 numbers in the shape of `fingerprints`, and -1 for those that the vocabulary lacks."""
+        """Return Int32 numbers in the shape of `fingerprints`, and -1 for those that the vocabulary lacks."""
         if not self.hash_bits:
             return self._vocabulary.find(np.ascontiguousarray(fingerprints))
         return _hashed(fingerprints.ravel().view(np.uint64), self._firsts, self._slots).reshape(fingerprints.shape)
 
     @cached_property
     def _firsts(self) -> Ints:
+        """The first number of each role, when hashing."""
         firsts = np.zeros(4, np.uint64)
         firsts[list(self.hashed_roles)] = np.arange(len(self.hashed_roles)) * self._slots
         return firsts
 
     def with_ids(self, fingerprints: Ints) -> "FeatureIndex":
-        """With those of `fingerprints` that are new added at the end, as far as there is room."""
+        """Return the index with those of `fingerprints` that are new added at the end, as far as there is room."""
         if self.hash_bits or len(self) >= _MOST_IDS:
             return self
         vocabulary = self._vocabulary
@@ -71,27 +80,34 @@ class FeatureIndex:
         return larger
 
 
-def commonest(counted: Sequence[Ints], others: Sequence[Ints], most: int, team: Communicator) -> Ints:
-    """Those of the team's `most` commonest fingerprints that this member has, among those `counted` or the `others`.
+def commonest(counted: Sequence[Ints], others: Sequence[Ints], max_ids: int, communicator: Communicator) -> Ints:
+    """Return those of the `max_ids` commonest fingerprints, over all workers, that this worker has.
 
-    Both come as plain ones, and then those that must occur twice.
+    Args:
+        counted: This worker's training fingerprints: the plain ones, and then those of crosses, which must occur twice.
+        others: Pairs like that of other rows that this worker will encode. They are not counted.
+        max_ids: The size of the whole vocabulary.
+        communicator: The workers.
     """
-    everything = np.concatenate([*counted, *others])
-    codes, firsts = Vocabulary().add(everything)
-    ends = np.cumsum([len(own) for own in (*counted, *others)])
-    rows, routes = np.bincount(codes[: ends[1]], minlength=len(firsts)), ShardRouter(team, everything[firsts])
-    owned, least = routes.push(rows), 1
-    if (size := team.allreduce(len(owned))) > most:
-        least = int(team.order_statistics(owned, [size - most - 1])[0]) + 1
-    is_kept = routes.pull(owned) >= np.maximum(least, 1 + np.searchsorted(ends, firsts, "right") % 2)
-    return everything[firsts[is_kept]]
+    fingerprints = np.concatenate([*counted, *others])
+    codes, first_occurrences = Vocabulary().add(fingerprints)
+    ends = np.cumsum([len(group) for group in (*counted, *others)])
+    router = ShardRouter(communicator, fingerprints[first_occurrences])
+    owned_counts = router.push(np.bincount(codes[: ends[1]], minlength=len(first_occurrences)))
+    n_ids, least_count = communicator.allreduce(len(owned_counts)), 1
+    if n_ids > max_ids:
+        least_count = int(communicator.order_statistics(owned_counts, [n_ids - max_ids - 1])[0]) + 1
+    is_cross = np.searchsorted(ends, first_occurrences, "right") % 2 == 1
+    is_kept = router.pull(owned_counts) >= np.maximum(least_count, np.where(is_cross, 2, 1))
+    return fingerprints[first_occurrences[is_kept]]
 
 
 @kernel
 def _hashed(fingerprints: Ints, firsts: Ints, slots: int) -> Ints:
+    """Return ``firsts[role] + floor(slots * high / 2^32)``, where ``high`` is a fingerprint's upper 32 bits."""
     numbers = np.empty(len(fingerprints), np.int32)
-    for at in range(len(numbers)):
-        numbers[at] = firsts[fingerprints[at] & np.uint64(3)] + (
-            (fingerprints[at] >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32)
-        )
+    for index in range(len(numbers)):
+        fingerprint = fingerprints[index]
+        slot = (fingerprint >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32)
+        numbers[index] = firsts[fingerprint & np.uint64(_ROLE_BITS)] + slot
     return numbers

@@ -15,6 +15,8 @@ from propense.encoding.lists import COUNTED
 from propense.io.values.days import MINUTES_A_DAY
 from propense.io.values.ids import id_text
 
+_IDS_A_CACHE_LINE = 8
+
 
 @dataclass(frozen=True)
 class RawColumns:
@@ -30,13 +32,13 @@ class RawColumns:
         return len(self.ids)
 
     def take(self, rows: Ints) -> "RawColumns":
-        """The given rows."""
-        lists = tuple(block.take(rows) for block in self.lists)
+        """Return the given rows."""
+        lists = tuple(items.take(rows) for items in self.lists)
         return RawColumns(self.ids.take(rows, axis=0), self.numbers.take(rows, axis=0), lists)
 
     @classmethod
     def join(cls, parts: Sequence["RawColumns"]) -> "RawColumns":
-        """The rows of all parts."""
+        """Return the rows of all parts."""
         lists = tuple(map(CsrMatrix.stacked, zip(*(part.lists for part in parts), strict=True)))
         return cls(
             np.concatenate([part.ids for part in parts]), np.concatenate([part.numbers for part in parts]), lists
@@ -45,7 +47,7 @@ class RawColumns:
 
 @dataclass(frozen=True)
 class RawFeatures:
-    """Rows with their own cells, and each row's place in every side table."""
+    """The main table's columns, the side tables', and each row's place in every side table."""
 
     main: RawColumns
     sides: tuple[RawColumns, ...]
@@ -56,18 +58,20 @@ class RawFeatures:
         return len(self.main)
 
     def take(self, rows: Ints) -> "RawFeatures":
-        """The given rows."""
+        """Return the given rows."""
         return RawFeatures(self.main.take(rows), self.sides, self.links[rows])
 
     @classmethod
     def join(cls, parts: Sequence["RawFeatures"]) -> "RawFeatures":
-        """The rows of parts that have the same side tables."""
+        """Return the rows of parts that have the same side tables."""
         return cls(
-            RawColumns.join([part.main for part in parts]), parts[0].sides, np.concatenate([p.links for p in parts])
+            RawColumns.join([part.main for part in parts]),
+            parts[0].sides,
+            np.concatenate([part.links for part in parts]),
         )
 
     def tables(self) -> list[tuple[RawColumns, Ints | None]]:
-        """The own cells, and then the used rows of each side table with each row's place among them."""
+        """Return the main table, and then the used rows of each side table with each row's place among them."""
         if not self.sides:
             return [(self.main, None)]
         used = (np.unique(index, return_inverse=True) for index in self.links.T)
@@ -79,7 +83,7 @@ class RawFeatures:
 
 @cache
 def salt(field: Field) -> np.uint64:
-    """Keeps one field's IDs apart from another's. Its two low bits are the role, which fingerprints inherit."""
+    """Return the key that keeps a field's IDs apart from others'. Fingerprints inherit its two low bits, the role."""
     mixed = int(stable_hash(pl.Series([f"{field.table} {field.kind} {field.name}"]))[0])
     return np.uint64(mixed & ~3 | field.role)
 
@@ -90,25 +94,36 @@ def to_cells(
     numbers: Callable[[str], pl.Series],
     minutes: Callable[[str], pl.Series],
 ) -> RawColumns:
-    """`numbers` and `minutes` read a column as such. An empty cell is an ID of its own."""
+    """Convert the `fields` of a frame. An empty cell is an ID of its own.
+
+    `numbers` and `minutes` read the column of a given name as such.
+    """
     id_fields = [field for field in fields if field.kind in ID_KINDS]
-    # Columns are hashed eight at a time, which fill one cache line of each row.
-    ids, lines = np.empty((frame.height, len(id_fields)), np.int64), np.empty((8, frame.height), np.int64)
     minutes = cache(minutes)
-    for at, field in enumerate(id_fields):
-        if field.kind == "id":
-            values = frame[field.column]
-        elif field.kind == "flag":
-            values = id_text(frame[field.column]).str.to_lowercase().replace({"1": "true", "0": "false"})
-        else:
-            time = minutes(field.column)
-            values = time // 60 % 24 if field.kind == "hour" else time // MINUTES_A_DAY % 7
-        _write(values, salt(field), lines[at % 8])
-        if at % 8 == 7 or at + 1 == len(id_fields):
-            ids[:, at - at % 8 : at + 1] = lines[: at % 8 + 1].T
+    ids = np.empty((frame.height, len(id_fields)), np.int64)
+    # Columns are hashed a few at a time, and then copied to the cache line of each row that they fill.
+    hashed = np.empty((_IDS_A_CACHE_LINE, frame.height), np.int64)
+    for first in range(0, len(id_fields), _IDS_A_CACHE_LINE):
+        group = id_fields[first : first + _IDS_A_CACHE_LINE]
+        for field, out in zip(group, hashed, strict=False):
+            _write(_id_values(frame, field, minutes), salt(field), out)
+        ids[:, first : first + len(group)] = hashed[: len(group)].T
     quantities = [numbers(field.column).to_numpy() for field in fields if field.kind == "number"]
-    lists = tuple(_to_block(frame[field.column], field) for field in fields if field.kind in LIST_KINDS)
-    return RawColumns(ids, np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(), lists)
+    return RawColumns(
+        ids=ids,
+        numbers=np.array(quantities, np.float32).reshape(-1, frame.height).T.copy(),
+        lists=tuple(_list_items(frame[field.column], field) for field in fields if field.kind in LIST_KINDS),
+    )
+
+
+def _id_values(frame: pl.DataFrame, field: Field, minutes: Callable[[str], pl.Series]) -> pl.Series:
+    if field.kind == "flag":
+        return id_text(frame[field.column]).str.to_lowercase().replace({"1": "true", "0": "false"})
+    if field.kind == "hour":
+        return minutes(field.column) // 60 % 24
+    if field.kind == "weekday":
+        return minutes(field.column) // MINUTES_A_DAY % 7
+    return frame[field.column]
 
 
 def fingerprints_of(values: pl.Series, field: Field) -> Ints:
@@ -119,17 +134,22 @@ def fingerprints_of(values: pl.Series, field: Field) -> Ints:
 
 
 def _write(values: pl.Series, key: np.uint64, out: Array) -> None:
+    """Hash text as it stands if it is tidy, as it nearly always is, and else after tidying it."""
     if values.dtype != pl.String or values.null_count() or not write_fingerprints(values, key, out):
         write_fingerprints(id_text(values).fill_null(""), key, out)
 
 
-def _to_block(values: pl.Series, field: Field) -> CsrMatrix:
-    """Counts are on a log scale on which 1 stays 1. A list weighs the same whatever its length, unless it is sparse."""
+def _list_items(values: pl.Series, field: Field) -> CsrMatrix:
+    """Return the items of each cell, with their counts on a log scale on which 1 stays 1.
+
+    Each row has length 1, so that a list weighs the same however long it is, unless its kind is ``sparse``.
+    """
     items = pl.DataFrame({"item": field.split(values)}).with_row_index("row").explode("item").drop_nulls()
     item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
     if field.kind in ("counts", "sparse"):
-        parts = item.str.extract_groups(COUNTED)
-        item, size = parts.struct[0].fill_null(item), parts.struct[1].cast(pl.Float64).fill_null(1).clip(-1e30, 1e30)
+        name_and_count = item.str.extract_groups(COUNTED)
+        item = name_and_count.struct[0].fill_null(item)
+        size = name_and_count.struct[1].cast(pl.Float64).fill_null(1).clip(-1e30, 1e30)
     items = items.select("row", item=item, size=size).filter(pl.col("item") != "", pl.col("size") != 0)
     rows, sizes = items["row"].to_numpy(), items["size"].to_numpy()
     sizes = np.copysign(np.log2(1 + np.abs(sizes)), sizes)

@@ -1,4 +1,13 @@
-"""Feedback statistics: how often each ID was shown, and its smoothed click rate. No row sees its own label."""
+"""Target encoding: each ID as its smoothed click rate, and as the number of rows that have it.
+
+An ID that was shown ``n`` times and clicked ``c`` times, in a table whose overall click rate is ``r``, is encoded as::
+
+    logit((c + prior * r) / (n + prior)) - logit(r)
+
+so a rare or unseen ID stays near 0. A training row must not see its own label in ``c``, or the learner would trust the
+encoding far more than new rows deserve. So training rows are dealt into `FOLDS` folds, and each is encoded from the
+other folds alone. Rows that are scored later are encoded from all training rows.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,89 +23,111 @@ from propense.encoding.index import FeatureIndex
 
 FOLDS = 10
 _PRIOR_ROWS = 1.0
+_RARE_RATE = 0.1
+"""Below this rate of clicks or of misses, the prior grows in proportion, since more rows are needed to say anything."""
 
 
 @dataclass(frozen=True)
 class TargetEncoder:
-    """Counts for each number of the vocabulary, then one entry of zeros that serves every later number and -1."""
+    """The counts of each ID, by its number in the `FeatureIndex`.
+
+    One more entry, of zeros, serves the number -1 and the IDs that joined the index later.
+    """
 
     shown: Floats
     clicked: Floats
     rate: float
+    """The overall click rate."""
 
     def __post_init__(self) -> None:
         if not (self.shown.ndim == 1 and self.shown.shape == self.clicked.shape != (0,) and 0 < self.rate < 1):
-            raise ValueError("the feedback counts do not fit together")
+            raise ValueError("the counts of the target encoding do not fit together")
 
     @classmethod
-    def count(cls, numbers: Ints, rows: Ints, y: Floats, size: int) -> "TargetEncoder":
-        """From the number and the row of each occurrence."""
-        known = numbers >= 0
-        shown, clicked = (np.bincount(numbers[known], weights, size + 1) for weights in (None, y[rows[known]]))
-        return cls(shown.astype(np.float32), clicked.astype(np.float32), (float(y.sum()) + 0.5) / (len(y) + 1))
+    def count(cls, ids: Ints, rows: Ints, y: Floats, n_ids: int) -> "TargetEncoder":
+        """Count the occurrences of IDs, each given by the ID's number and the row that it stands in."""
+        is_known = ids >= 0
+        shown = np.bincount(ids[is_known], minlength=n_ids + 1)
+        clicked = np.bincount(ids[is_known], y[rows[is_known]], n_ids + 1)
+        rate = _overall_rate(float(y.sum()), len(y))
+        return cls(shown=shown.astype(np.float32), clicked=clicked.astype(np.float32), rate=rate)
 
     @classmethod
     def allreduced(
-        cls, occurrences: Iterable[tuple[Ints, Ints]], y: Floats, index: FeatureIndex, team: Communicator
+        cls, occurrences: Iterable[tuple[Ints, Ints]], y: Floats, index: FeatureIndex, communicator: Communicator
     ) -> "TargetEncoder":
-        """From each member's numbers and rows, a column at a time."""
+        """Count like `count`, a column of IDs at a time, and over the rows of all workers."""
         counts = np.zeros((len(index) + 1, 2))
-        for numbers, rows in occurrences:
-            _tally(numbers, rows, y, counts)
-        counts[:-1], counts[-1] = ShardRouter(team, index.fingerprints).merged(counts[:-1]), 0
-        clicks, size = team.allreduce(np.array([y.sum(), len(y)]))
-        return cls(*np.ascontiguousarray(counts.T, np.float32), float((clicks + 0.5) / (size + 1)))  # type: ignore[call-arg]
+        for ids, rows in occurrences:
+            _add_counts(ids, rows, y, counts)
+        counts[:-1] = ShardRouter(communicator, index.fingerprints).merged(counts[:-1])
+        counts[-1] = 0
+        shown, clicked = np.ascontiguousarray(counts.T, np.float32)
+        clicks, n_rows = communicator.allreduce(np.array([y.sum(), len(y)]))
+        return cls(shown=shown, clicked=clicked, rate=float(_overall_rate(clicks, n_rows)))
+
+    def encode(self, ids: Ints, own_labels: Floats | None = None) -> Floats:
+        """Return the encoding of IDs. For rows that were counted, `own_labels` leaves each row's own label out."""
+        ids = np.minimum(ids, len(self.shown) - 1)
+        shown, clicked = self.shown[ids], self.clicked[ids]
+        if own_labels is not None:
+            shown = np.maximum(shown - 1, 0)
+            clicked = np.clip(clicked - own_labels, 0, shown)
+        return _smoothed_log_odds(shown, clicked, self.rate)
+
+    def encode_out_of_fold(self, ids: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
+        """Return the encoding of the very occurrences that were counted, each from the rows of the other folds."""
+        encoded = np.zeros(len(ids), np.float32)
+        fold_of_occurrence = np.where(ids >= 0, folds[rows], -1)
+        for fold in range(FOLDS):
+            in_fold = np.flatnonzero(fold_of_occurrence == fold)
+            fold_ids, other_labels = ids[in_fold], y[folds != fold]
+            fold_counts = TargetEncoder.count(fold_ids, rows[in_fold], y, len(self.shown) - 1)
+            encoded[in_fold] = _smoothed_log_odds(
+                shown=self.shown[fold_ids] - fold_counts.shown[fold_ids],
+                clicked=self.clicked[fold_ids] - fold_counts.clicked[fold_ids],
+                rate=_overall_rate(other_labels.sum(), len(other_labels)),
+            )
+        return encoded
 
     @cached_property
     def _log_shown(self) -> Floats:
         return np.log1p(self.shown)
 
-    def log_shown(self, numbers: Ints, own: Floats | float | None = None) -> Floats:
-        """Of how many counted rows have the ID, less `own`."""
-        if own is None:  # As unsigned, -1 is past the end too.
-            return self._log_shown.take(numbers.view(np.uint32), mode="clip")
-        return np.log1p(np.maximum(self.shown[np.minimum(numbers, len(self.shown) - 1)] - own, 0))  # type: ignore[no-any-return]
-
-    def encode(self, numbers: Ints, own: Floats | None = None) -> Floats:
-        """The log-odds of each ID's smoothed rate, less the overall ones. A counted row gives its `own` label."""
-        numbers = np.minimum(numbers, len(self.shown) - 1)
-        shown, clicked = self.shown[numbers], self.clicked[numbers]
-        if own is not None:
-            shown = np.maximum(shown - 1, 0)
-            clicked = np.clip(clicked - own, 0, shown)
-        return _lean(shown, clicked, self.rate)
-
-    def encode_out_of_fold(self, numbers: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:
-        """`encode` for the occurrences that were counted, each from the rows of the other folds."""
-        out, fold_of = np.zeros(len(numbers), np.float32), np.where(numbers >= 0, folds[rows], -1)
-        for fold in range(FOLDS):
-            at = np.flatnonzero(fold_of == fold)
-            own, others = numbers[at], y[folds != fold]
-            inside = TargetEncoder.count(own, rows[at], y, len(self.shown) - 1)
-            rate = (others.sum() + 0.5) / (len(others) + 1)
-            out[at] = _lean(self.shown[own] - inside.shown[own], self.clicked[own] - inside.clicked[own], rate)
-        return out
+    def log_shown(self, ids: Ints, left_out: Floats | float | None = None) -> Floats:
+        """Return ``log(1 + n)`` of the counted rows that have each ID, less any that are `left_out`."""
+        if left_out is None:  # As unsigned, -1 is past the end too.
+            return self._log_shown.take(ids.view(np.uint32), mode="clip")
+        return np.log1p(np.maximum(self.shown[np.minimum(ids, len(self.shown) - 1)] - left_out, 0))  # type: ignore[no-any-return]
 
 
-def rows_in_own_group(numbers: Ints, groups: Ints) -> Floats | float:
-    """For each of ``(n_rows, n_columns)``, how many rows of its group have that ID.
+def rows_in_own_group(ids: Ints, groups: Ints) -> Floats | float:
+    """Return, for each of `ids` of shape ``(n_rows, n_columns)``, how many rows of its group have that ID.
 
     A count must leave those out: a session that ends at its first click tells the label by its length.
     """
-    if len(Vocabulary().add(groups)[1]) == len(groups):
+    n_groups = len(Vocabulary().add(groups)[1])
+    if n_groups == len(groups):
         return 1.0
-    pairs = (Vocabulary().add(combine(column.astype(np.int64), groups))[0] for column in numbers.T)
-    return np.array([np.bincount(own)[own] for own in pairs], np.float32).reshape(numbers.T.shape).T
+    pairs_by_column = (Vocabulary().add(combine(column.astype(np.int64), groups))[0] for column in ids.T)
+    return np.array([np.bincount(pairs)[pairs] for pairs in pairs_by_column], np.float32).reshape(ids.T.shape).T
+
+
+def _overall_rate(clicks: float, n_rows: float) -> float:
+    """Return the click rate, kept off 0 and 1 by half a row of each class."""
+    return (clicks + 0.5) / (n_rows + 1)
+
+
+def _smoothed_log_odds(shown: Floats, clicked: Floats, rate: float) -> Floats:
+    """Apply the formula in the module's docstring."""
+    prior = _PRIOR_ROWS * max(1, _RARE_RATE / min(rate, 1 - rate))
+    odds = (clicked + prior * rate) / (shown - clicked + prior * (1 - rate))
+    return np.log(odds * (1 - rate) / rate).astype(np.float32)
 
 
 @kernel
-def _tally(numbers: Ints, rows: Ints, y: Floats, counts: Floats) -> None:
-    for at in range(len(numbers)):
-        counts[numbers[at], 0] += 1
-        counts[numbers[at], 1] += y[rows[at]]
-
-
-def _lean(shown: Floats, clicked: Floats, rate: float) -> Floats:
-    prior = _PRIOR_ROWS * max(1, 0.1 / min(rate, 1 - rate))  # Rare clicks need more rows to say anything.
-    odds = (clicked + prior * rate) / (shown - clicked + prior * (1 - rate))
-    return np.log(odds * (1 - rate) / rate).astype(np.float32)
+def _add_counts(ids: Ints, rows: Ints, y: Floats, counts: Floats) -> None:
+    """Add each occurrence to its ID's row of `counts`, whose two columns are the rows shown and clicked."""
+    for occurrence in range(len(ids)):
+        counts[ids[occurrence], 0] += 1
+        counts[ids[occurrence], 1] += y[rows[occurrence]]

@@ -136,7 +136,7 @@ def _readable_minutes(
     def bisect(some: pl.Series) -> pl.Series:
         if (minutes := attempt(some)) is not None:
             return minutes
-        if all(attempt(some[at : at + 1]) is None for at in {0, len(some) // 2, len(some) - 1}):
+        if all(attempt(some[row : row + 1]) is None for row in {0, len(some) // 2, len(some) - 1}):
             return pl.repeat(None, len(some), dtype=pl.Int32, eager=True)
         return pl.concat([bisect(some[: len(some) // 2]), bisect(some[len(some) // 2 :])])
 

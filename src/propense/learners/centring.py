@@ -1,4 +1,4 @@
-"""Solving for the intercepts at the average row, and not at a row of zeros.
+"""Solves for the intercepts at the average row, and not at a row of zeros.
 
 Features that most rows have would otherwise all pull as the intercept does, and the solver would take twice the steps.
 """
@@ -14,14 +14,18 @@ from propense.learners.dataset import Dataset
 from propense.optim.lbfgs import Loss
 
 _LEAST_MEAN = 1e-3
+"""A feature with a smaller mean is left as it is, so that the many rare IDs cost nothing."""
 
 
 @dataclass(frozen=True)
 class Centring:
-    """The solver's first row is the intercepts, which a team's first member owns. Its last rows are the features."""
+    """A change of variables in which each feature is measured from its mean.
+
+    The solver's first row of weights is the intercepts, which rank 0 holds. Its last rows are the features.
+    """
 
     rows: Ints
-    """Of the features whose mean matters, counted from the end."""
+    """The rows of the features whose mean matters, counted from the end."""
     means: Floats
     """``(n_rows, width)``, and 0 for weights that no intercept stands beside."""
     spreads: Floats
@@ -29,27 +33,33 @@ class Centring:
     communicator: Communicator
 
     @classmethod
-    def of(cls, sample: Dataset, linear: Floats, executor: Executor) -> "Centring":
-        """`linear` is 1 for each weight that adds to its column's intercept: a row a feature, or one row for all."""
-        (sums, squares), total = sample.moments(executor), sample.total_weight
-        means = np.where(np.abs(sums) > _LEAST_MEAN * total, sums / total, 0)
+    def of(cls, dataset: Dataset, is_linear: Floats, executor: Executor) -> "Centring":
+        """Measure a dataset's features.
+
+        `is_linear` is 1 for each weight that adds to its column's intercept: a row a feature, or one row for all.
+        """
+        sums, squares = dataset.moments(executor)
+        total_weight = dataset.total_weight
+        means = np.where(np.abs(sums) > _LEAST_MEAN * total_weight, sums / total_weight, 0)
         rows = np.flatnonzero(means) - len(means)
-        # The floor stands for the rounding of that difference.
-        spreads = np.maximum(squares - means * sums, 1e-4 * squares)
         return cls(
-            rows, means[rows, None] * (linear[rows] if len(linear) > 1 else linear), spreads, sample.communicator
+            rows=rows,
+            means=means[rows, None] * (is_linear[rows] if len(is_linear) > 1 else is_linear),
+            # The floor stands for the rounding of that difference.
+            spreads=np.maximum(squares - means * sums, 1e-4 * squares),
+            communicator=dataset.communicator,
         )
 
     def centred(self, weights: Floats) -> Floats:
-        """As the solver takes them."""
+        """Return a model's weights as the solver takes them."""
         return self._shifted(weights, 1)
 
     def plain(self, weights: Floats) -> Floats:
-        """The reverse of `centred`."""
+        """Return the solver's weights as a model takes them."""
         return self._shifted(weights, -1)
 
     def around(self, loss: Loss) -> Loss:
-        """The same loss, of centred weights."""
+        """Return `loss` as a function of centred weights."""
 
         def of_centred(weights: Floats) -> tuple[float, Floats]:
             value, gradient = loss(self.plain(weights))
@@ -59,10 +69,8 @@ class Centring:
         return of_centred
 
     def _shifted(self, weights: Floats, sign: int) -> Floats:
-        out = weights.copy()
-        out[0] += (
-            self.communicator.allreduce(np.sum(self.means * weights[self.rows], axis=0))
-            * sign
-            * (self.communicator.rank == 0)
-        )
-        return out
+        shift = self.communicator.allreduce(np.sum(self.means * weights[self.rows], axis=0))
+        shifted = weights.copy()
+        if self.communicator.rank == 0:
+            shifted[0] += shift * sign
+        return shifted

@@ -1,4 +1,4 @@
-"""Rows to learn from."""
+"""The inputs of a model, and the labelled rows that it learns from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from propense.core.hashing import hash_uniform
 from propense.metrics.losses import log_losses
 
 _CHUNK_ROWS = 16_384
-_POOLED_ROWS, _POOLING_SEED = 1_000_000, 1 << 42
+_GATHERED_ROWS, _GATHERING_SEED = 1_000_000, 1 << 42
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ModelInputs:
         return self.sparse
 
     def by_chunks(self, predict: Callable[[Floats], Floats], n_features: int, executor: Executor) -> Floats:
-        """`predict` of the dense form, on runs of rows that fit the cache."""
+        """Apply `predict` to the dense form, in runs of rows that fit the cache."""
         if len(self.x) != n_features:
             raise ValueError(f"expected {n_features} features, not {len(self.x)}")
         runs = (self.x[:, first : first + _CHUNK_ROWS] for first in range(0, max(self.x.shape[1], 1), _CHUNK_ROWS))
@@ -54,60 +54,66 @@ class Dataset(ModelInputs):
     y: Floats
     weights: Floats
     keys: Ints | None = None
-    """Each row's own number, by which draws go, so that they do not depend on who holds it."""
+    """A number for each row that random draws go by, so that they do not depend on which worker holds it."""
 
     @property
     def communicator(self) -> Communicator:
-        """Whose rows together are all the rows."""
+        """The workers whose rows together are the whole dataset."""
         return SINGLE_PROCESS if self.sparse is None else self.sparse.communicator
 
     @property
     def total_weight(self) -> float:
-        """Of the whole team's rows, like `base_log_odds` and `loss`."""
+        """The summed weight over all workers. `base_log_odds` and `loss` span them too."""
         return float(self.communicator.allreduce(self.weights.sum()))
 
     def moments(self, executor: Executor) -> tuple[Floats, Floats]:
-        """Each sparse feature's weighted sum, and that of its squares."""
-        # Python 3.11's `cached_property` holds one lock for all instances, so two members in a process could not meet.
+        """Return each sparse feature's weighted sum, and that of its squares."""
+        # Python 3.11's `cached_property` holds one lock for all instances, so two ranks in a process would deadlock.
         if "_moments" not in vars(self):
             sums = partial(self.design.column_sums, self.weights, executor)
             vars(self)["_moments"] = sums(), sums(np.square)
         return vars(self)["_moments"]  # type: ignore[no-any-return]
 
     def hash_uniform(self, seed: int) -> Floats:
-        """A random number from 0 up to 1 for each row."""
+        """Return a random number from 0 up to 1 for each row."""
         return hash_uniform((np.arange(len(self)) if self.keys is None else self.keys).view(np.uint64), seed)
 
     def allgather(self, *columns: Array) -> tuple[Array, ...]:
-        """Values of these rows and of the team's others; of a million, if a team has more."""
+        """Return the values that all workers have for their rows, or for a sample of a million of those."""
         if self.communicator.size == 1:
             return columns
-        drawn = self.hash_uniform(_POOLING_SEED) < _POOLED_ROWS / self.communicator.allreduce(len(self))
-        return tuple(np.concatenate(self.communicator.allgather(column[..., drawn]), axis=-1) for column in columns)
+        is_sampled = self.hash_uniform(_GATHERING_SEED) < _GATHERED_ROWS / self.communicator.allreduce(len(self))
+        return tuple(
+            np.concatenate(self.communicator.allgather(column[..., is_sampled]), axis=-1) for column in columns
+        )
 
     def __len__(self) -> int:
         return len(self.y)
 
     @property
     def base_log_odds(self) -> float:
-        """Of the weighted rate. Half an observation of each class keeps it finite."""
+        """The log-odds of the weighted rate. Half an observation of each class keeps it finite."""
         positive = float(self.communicator.allreduce(np.sum(self.weights * self.y)))
         return float(np.log((positive + 0.5) / (self.total_weight - positive + 0.5)))
 
-    def loss(self, z: Floats) -> float:
-        """The weighted mean log loss of the log-odds `z`."""
-        return float(self.communicator.allreduce(np.sum(log_losses(self.y, z) * self.weights))) / self.total_weight
+    def loss(self, log_odds: Floats) -> float:
+        """Return the weighted mean log loss of some predictions."""
+        summed = self.communicator.allreduce(np.sum(log_losses(self.y, log_odds) * self.weights))
+        return float(summed) / self.total_weight
 
     def take(self, rows: Ints) -> "Dataset":
-        """The given rows."""
-        dense = None if self.dense is None else self.dense.take(rows, axis=1)
-        sparse = None if self.sparse is None else self.sparse.take(rows)
-        keys = None if self.keys is None else self.keys[rows]
-        offsets = None if self.offsets is None else self.offsets[rows]
-        return Dataset(dense, sparse, offsets, y=self.y[rows], weights=self.weights[rows], keys=keys)
+        """Return the given rows."""
+        return Dataset(
+            dense=None if self.dense is None else self.dense.take(rows, axis=1),
+            sparse=None if self.sparse is None else self.sparse.take(rows),
+            offsets=None if self.offsets is None else self.offsets[rows],
+            y=self.y[rows],
+            weights=self.weights[rows],
+            keys=None if self.keys is None else self.keys[rows],
+        )
 
     def resampled_evenly(self, most_rows: int) -> "Dataset":
-        """At most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
+        """Return at most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
         if not len(self):
             return self
         size, ends = min(most_rows, len(self)), np.cumsum(self.weights)
@@ -115,12 +121,19 @@ class Dataset(ModelInputs):
         return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))
 
 
-def sampling_rates(wanted: Floats, rows: Floats | float, most_rows: int) -> Floats:
-    """Rates in proportion to `wanted` and at most 1, that draw `most_rows` from groups of `rows` each."""
-    rates = np.zeros_like(wanted)
-    while (sure := rates >= 1).sum() < rates.size:
-        spare, open_weight = most_rows - np.sum(sure * rows), np.sum(~sure * wanted * rows)
-        rates = np.where(sure | (open_weight == 0), 1.0, np.minimum(wanted * spare / max(open_weight, 1e-300), 1))
-        if (rates >= 1).sum() == sure.sum():
+def sampling_rates(importance: Floats, rows: Floats | float, most_rows: int) -> Floats:
+    """Return rates, in proportion to `importance` and at most 1, that draw `most_rows` from groups of `rows` each.
+
+    Whatever a group cannot take, because its rate has reached 1, is shared among the others.
+    """
+    rates = np.zeros_like(importance)
+    is_full = rates >= 1
+    while not is_full.all():
+        spare_rows = most_rows - np.sum(np.where(is_full, rows, 0))
+        open_importance = np.sum(np.where(is_full, 0, importance * rows))
+        shared_out = np.minimum(importance * spare_rows / max(open_importance, 1e-300), 1)
+        rates = np.where(is_full | (open_importance == 0), 1.0, shared_out)
+        if (rates >= 1).sum() == is_full.sum():
             break
+        is_full = rates >= 1
     return rates

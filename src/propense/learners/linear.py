@@ -13,6 +13,10 @@ from propense.metrics.losses import log_losses, sigmoid
 _CHUNK_ROWS = 4096
 _MOST_STEPS = 25
 _TOLERANCE = 1e-5
+"""Newton's method stops when a step promises less than this share of the loss."""
+_LEAST_SPREAD = 1e-3
+_INTERCEPT_L2 = 0.01
+"""It keeps the intercept finite when all rows are of one class."""
 _REACH = 0.5
 """How far a feature's effect is carried past the values seen in training, as a share of their range."""
 
@@ -33,67 +37,74 @@ class LinearModel:
 
     @classmethod
     def constant(cls, n_features: int, value: float) -> "LinearModel":
-        """The model that reads nothing."""
+        """Return the model that gives every row the log-odds `value`."""
         zeros = np.zeros(n_features)
-        return cls(zeros, zeros, zeros, zeros, value)
+        return cls(coef=zeros, centre=zeros, low=zeros, high=zeros, intercept=value)
 
     def log_odds(self, x: Floats) -> Floats:
-        """For Float32 ``(n_features, n_rows)``."""
+        """Return the log-odds of each row of `x`, which is Float32 ``(n_features, n_rows)``."""
         return _predict(x, self.coef, self.centre, self.low, self.high, self.intercept)
 
     def shrunk(self, share: float, towards: float) -> "LinearModel":
-        """The blend of this model, at `share`, with constant log-odds."""
+        """Return the blend of this model, at `share`, with the constant log-odds `towards`."""
         return replace(self, coef=self.coef * share, intercept=share * self.intercept + (1 - share) * towards)
 
 
-def fit_linear(sample: Dataset, l2: float, executor: Executor, start: LinearModel | None = None) -> LinearModel:
+def fit_linear(dataset: Dataset, l2: float, executor: Executor, start: LinearModel | None = None) -> LinearModel:
     """Minimise the weighted log loss plus ``l2 / 2`` times the squared weights of standardised features."""
-    centre, spread, low, high = np.array(executor.map(_summary, sample.x), np.float64).T
+    centre, spread, low, high = np.array(executor.map(_mean_spread_and_range, dataset.x), np.float64).T
     spread = np.where(high > low, spread, np.inf)
-    shift, scale = centre.astype(np.float32)[:, None], (1 / spread).astype(np.float32)[:, None]
+    shift = centre.astype(np.float32)[:, None]
+    scale = (1 / spread).astype(np.float32)[:, None]
 
     def standardised(first: int) -> Dataset:
         rows = slice(first, first + _CHUNK_ROWS)
-        x = np.ones((len(centre) + 1, len(sample.y[rows])), np.float32)
-        np.multiply(sample.x[:, rows] - shift, scale, out=x[:-1])
-        return Dataset(x, y=sample.y[rows].astype(np.float32), weights=sample.weights[rows].astype(np.float32))
+        x = np.ones((len(centre) + 1, len(dataset.y[rows])), np.float32)
+        np.multiply(dataset.x[:, rows] - shift, scale, out=x[:-1])
+        return Dataset(x, y=dataset.y[rows].astype(np.float32), weights=dataset.weights[rows].astype(np.float32))
 
-    beta = np.append(np.zeros_like(centre), sample.base_log_odds)
+    beta = np.append(np.zeros_like(centre), dataset.base_log_odds)
     if start is not None:
         offset = start.intercept + np.sum(start.coef * (centre - start.centre))
         beta = np.append(start.coef * np.where(high > low, spread, 0), offset)
-    chunks = executor.map(standardised, range(0, len(sample), _CHUNK_ROWS))
+    chunks = executor.map(standardised, range(0, len(dataset), _CHUNK_ROWS))
     with one_blas_thread():
         beta = _newton(chunks, beta, l2, executor)
     reach = _REACH * (high - low)
-    return LinearModel(beta[:-1] / spread, centre, low - reach, high + reach, float(beta[-1]))
+    return LinearModel(
+        coef=beta[:-1] / spread, centre=centre, low=low - reach, high=high + reach, intercept=float(beta[-1])
+    )
 
 
-def _summary(values: Floats) -> tuple[float, float, float, float]:
-    return float(values.mean()), max(float(values.std()), 1e-3), float(values.min()), float(values.max())
+def _mean_spread_and_range(values: Floats) -> tuple[float, float, float, float]:
+    return float(values.mean()), max(float(values.std()), _LEAST_SPREAD), float(values.min()), float(values.max())
 
 
 def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) -> Floats:
-    # The intercept's slight penalty keeps it finite when all rows are of one class.
-    penalty = np.append(np.full(len(beta) - 1, l2 + 1e-3), 0.01)
+    """Return the minimum that damped Newton steps reach from `beta`, whose last entry is the intercept."""
+    penalty = np.append(np.full(len(beta) - 1, l2 + 1e-3), _INTERCEPT_L2)
 
-    def evaluate(at: Floats) -> tuple[float, Floats, Floats]:
-        parts = executor.map(lambda chunk: _derivatives(chunk, at.astype(np.float32)), chunks)
-        loss, gradient, hessian = (np.sum(terms, axis=0, dtype=np.float64) for terms in zip(*parts, strict=True))
-        return float(loss + np.sum(penalty * at**2) / 2), gradient + penalty * at, hessian + np.diag(penalty)
+    def evaluate(point: Floats) -> tuple[float, Floats, Floats]:
+        by_chunk = executor.map(lambda chunk: _derivatives(chunk, point.astype(np.float32)), chunks)
+        loss, gradient, hessian = (np.sum(terms, axis=0, dtype=np.float64) for terms in zip(*by_chunk, strict=True))
+        return float(loss + np.sum(penalty * point**2) / 2), gradient + penalty * point, hessian + np.diag(penalty)
 
     loss, gradient, hessian = evaluate(beta)
     for _ in range(_MOST_STEPS):
         step = np.linalg.solve(hessian + 1e-6 * np.diag(np.diag(hessian)), gradient)
         if gradient @ step < 2 * _TOLERANCE * loss:
             return beta - step
-        while (trial := evaluate(beta - step))[0] > loss and np.abs(step).max() > 1e-6:
+        last_loss = loss
+        loss, gradient, hessian = evaluate(beta - step)
+        while loss > last_loss and np.abs(step).max() > 1e-6:
             step /= 3
-        beta, (loss, gradient, hessian) = beta - step, trial
+            loss, gradient, hessian = evaluate(beta - step)
+        beta = beta - step
     return beta
 
 
 def _derivatives(chunk: Dataset, beta: Floats) -> tuple[float, Floats, Floats]:
+    """Return the weighted log loss of some rows, with its gradient and its Hessian."""
     z = beta @ chunk.x
     p = sigmoid(z)
     scaled = chunk.x * np.sqrt(chunk.weights * p * (1 - p))
@@ -102,6 +113,7 @@ def _derivatives(chunk: Dataset, beta: Floats) -> tuple[float, Floats, Floats]:
 
 @kernel
 def _predict(x: Floats, coef: Floats, centre: Floats, low: Floats, high: Floats, intercept: float) -> Floats:
+    """Apply the formula of `LinearModel` a feature at a time, so that the inner loop is vectorised."""
     out = np.full(x.shape[1], intercept)
     for feature in range(len(coef)):
         weight, middle, least, most = coef[feature], centre[feature], low[feature], high[feature]

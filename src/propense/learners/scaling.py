@@ -10,11 +10,12 @@ from propense.core.design_matrix import DesignMatrix
 from propense.core.sparse import CsrMatrix
 from propense.learners.dataset import ModelInputs
 
-Rows = TypeVar("Rows", bound=ModelInputs)
+Inputs = TypeVar("Inputs", bound=ModelInputs)
 
-_FARTHEST = 6.0
-_SIZE = 0.3
-"""The spread of each feature. A row has many, and they say much the same."""
+_MAX_Z_SCORE = 6.0
+_LEAST_SPREAD = 0.01
+_SPARSE_SPREAD = 0.3
+"""The spread of each feature in sparse form. A row has many, and they say much the same."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +27,16 @@ class Scaler:
 
     @classmethod
     def fit(cls, x: Floats) -> "Scaler":
-        """From ``(n_features, n_rows)``."""
-        return cls(x.mean(axis=1), x.std(axis=1).clip(0.01))
+        """Measure the features of `x`, of shape ``(n_features, n_rows)``."""
+        return cls(centre=x.mean(axis=1), spread=x.std(axis=1).clip(_LEAST_SPREAD))
 
     def standardised(self, x: Floats) -> Floats:
-        """Float32 ``(n_features, n_rows)``."""
+        """Return bounded z-scores, as Float32 ``(n_features, n_rows)``."""
         scaled = (x - self.centre[:, None]) / self.spread[:, None]
-        return np.ascontiguousarray(scaled.clip(-_FARTHEST, _FARTHEST, out=scaled), np.float32)
+        return np.ascontiguousarray(scaled.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE, out=scaled), np.float32)
 
-    def with_sparse(self, inputs: Rows) -> Rows:
-        """`inputs` with its dense features in sparse form too."""
-        values = np.multiply(self.standardised(inputs.x).T, np.float32(_SIZE), order="C")
+    def with_sparse(self, inputs: Inputs) -> Inputs:
+        """Return `inputs` with its dense features, standardised, in sparse form too."""
+        values = np.multiply(self.standardised(inputs.x).T, np.float32(_SPARSE_SPREAD), order="C")
         columns = np.broadcast_to(np.arange(len(self.centre)), values.shape)
         return replace(inputs, sparse=DesignMatrix(CsrMatrix.of_fields(columns, values), len(self.centre)))

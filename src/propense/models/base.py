@@ -16,7 +16,7 @@ from propense.core.executor import Executor
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.model import NO_ROLES
 from propense.metrics.losses import sigmoid
-from propense.models.matrices import to_block
+from propense.models.matrices import to_csr
 
 Shared: TypeAlias = Sequence[tuple[Any, Any]]
 """Side tables, each ``(matrix, index)``: row ``r`` of X goes on with the columns of ``matrix[index[r]]``."""
@@ -24,6 +24,7 @@ Shared: TypeAlias = Sequence[tuple[Any, Any]]
 _ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 
 _LARGEST_ONLINE = 1000
+"""The online solver diverges on features of a larger size."""
 
 
 class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -37,70 +38,84 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
     n_jobs: int | None
 
     @abstractmethod
-    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> Any:
+    def _fit_batch(self, dataset: Dataset, dtype: type[np.floating]) -> Any:
         """Return the model that the batch solver finds for the rows as they were given, with equal ones unmerged."""
 
     @abstractmethod
-    def _untrained(self, sample: Dataset) -> Any:
-        """Where the online solver starts."""
+    def _untrained(self, dataset: Dataset) -> Any:
+        """Return the model that the online solver starts from."""
 
     def _roles(self, n_features: int) -> Ints:
         return NO_ROLES
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, shared: Shared = ()) -> Self:
-        """Learn from the start. Float32 input is solved in Float32, which is faster."""
-        sample, dtype = self._sample(X, y, sample_weight, shared, None, first=True)
+        """Learn from the start, and return the estimator.
+
+        Args:
+            X: An array or a sparse matrix, ``(n_samples, n_features)``. Float32 is solved in Float32, which is faster.
+            y: The labels, of two classes.
+            sample_weight: Each row's weight. By default, 1.
+            shared: Side tables, each ``(matrix, index)``. Row ``r`` goes on with the columns of ``matrix[index[r]]``.
+        """
+        dataset, dtype = self._to_dataset(X, y, sample_weight, shared, None, first=True)
         if self.solver == "lbfgs":
-            self.model_ = self._fit_batch(sample, dtype)
+            self.model_ = self._fit_batch(dataset, dtype)
             return self
-        self.model_, self.n_iter_, rng = self._untrained(sample), 0, np.random.default_rng(self._seed)
+        self.model_ = self._untrained(dataset)
+        self.n_iter_ = 0
+        rng = np.random.default_rng(self._seed)
         for _ in range(self.passes):
-            self._pass_over(sample.take(rng.permutation(len(sample))))
+            self._pass_over(dataset.take(rng.permutation(len(dataset))))
         return self
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, shared: Shared = ()
     ) -> Self:
-        """One pass of the online solver over the rows in their order, from where the model stands."""
+        """Make one pass of the online solver over the rows in their order, from where the model stands.
+
+        The arguments are as for `fit`. The first call also needs the two `classes`.
+        """
         first = not hasattr(self, "model_")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        sample, _ = self._sample(X, y, sample_weight, shared, classes, first=first)
+        dataset, _ = self._to_dataset(X, y, sample_weight, shared, classes, first=first)
         if first:
-            self.model_, self.n_iter_ = self._untrained(sample), 0
+            self.model_, self.n_iter_ = self._untrained(dataset), 0
         elif not self.model_.is_open:
-            self.model_ = self.model_.reopened(sample.design.n_features)
-        self._pass_over(sample)
+            self.model_ = self.model_.reopened(dataset.design.n_features)
+        self._pass_over(dataset)
         return self
 
-    def _pass_over(self, sample: Dataset) -> None:
-        values = [block.values for block in (sample.design.per_row, sample.design.shared) if len(block.values)]
-        if (largest := max((max(own.max(), -own.min()) for own in values), default=0)) > _LARGEST_ONLINE:
+    def _pass_over(self, dataset: Dataset) -> None:
+        values = [rows.values for rows in (dataset.design.per_row, dataset.design.shared) if len(rows.values)]
+        largest = max((max(entries.max(), -entries.min()) for entries in values), default=0)
+        if largest > _LARGEST_ONLINE:
             raise ValueError(
                 f"X has a value of {largest:.3g}, and the online solver diverges beyond {_LARGEST_ONLINE}. "
                 "Scale the features first, as with MaxAbsScaler."
             )
-        self.model_ = self.model_.partial_fit(sample, self._roles(sample.design.n_features), self._seed)
+        self.model_ = self.model_.partial_fit(dataset, self._roles(dataset.design.n_features), self._seed)
         self.n_iter_ += 1
 
     def decision_function(self, X: Any, *, shared: Shared = ()) -> Floats:
-        """The log-odds of the second class."""
+        """Return each row's log-odds of the second class. The arguments are as for `fit`."""
         design = self._checked(X, shared)
         return self.model_.decision_function(ModelInputs(sparse=design), self._executor)  # type: ignore[no-any-return]
 
     def predict_proba(self, X: Any, *, shared: Shared = ()) -> Floats:
-        """The probability of each class, ``(n_samples, 2)``."""
-        z = self.decision_function(X, shared=shared)
-        return np.column_stack([sigmoid(-z), sigmoid(z)])
+        """Return the probability of each class, ``(n_samples, 2)``. The arguments are as for `fit`."""
+        log_odds = self.decision_function(X, shared=shared)
+        return np.column_stack([sigmoid(-log_odds), sigmoid(log_odds)])
 
     def predict(self, X: Any, *, shared: Shared = ()) -> Array:
-        """The likelier class."""
-        second = self.decision_function(X, shared=shared) > 0
-        return self.classes_[second.astype(int)]  # type: ignore[no-any-return]
+        """Return each row's likelier class. The arguments are as for `fit`."""
+        is_second = self.decision_function(X, shared=shared) > 0
+        return self.classes_[is_second.astype(int)]  # type: ignore[no-any-return]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class, tags.input_tags.sparse = False, True
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -125,11 +140,11 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
                 or index.max() >= side.shape[0]
             ):
                 raise ValueError("Each index in shared must give, for every row of X, a row number of its matrix.")
-            sides.append((to_block(side, self._executor, n_features), index.astype(np.int64)))
+            sides.append((to_csr(side, self._executor, n_features), index.astype(np.int64)))
             n_features += side.shape[1]
-        return DesignMatrix.linked(to_block(x, self._executor), n_features, sides)
+        return DesignMatrix.linked(to_csr(x, self._executor), n_features, sides)
 
-    def _sample(
+    def _to_dataset(
         self, X: Any, y: Any, sample_weight: Any, shared: Shared, classes: Any, *, first: bool
     ) -> tuple[Dataset, type[np.floating]]:
         self._check_parameters()
@@ -143,20 +158,20 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
         if first:
             self.classes_ = _two_classes(y if classes is None else classes)
             self._seed = int(check_random_state(self.random_state).randint(2**31))
-        second = y == self.classes_[1]
-        if not (second | (y == self.classes_[0])).all():
+        is_second = y == self.classes_[1]
+        if not (is_second | (y == self.classes_[0])).all():
             raise ValueError(f"y has a label that is not one of the classes {self.classes_.tolist()}.")
-        return Dataset(None, design, y=second.astype(np.float64), weights=weights), x.dtype.type
+        return Dataset(sparse=design, y=is_second.astype(np.float64), weights=weights), x.dtype.type
 
     def _check_parameters(self) -> None:
         if self.solver not in ("lbfgs", "online"):
             raise ValueError(f"solver must be 'lbfgs' or 'online', not {self.solver!r}.")
         for name, least in self._at_least.items():
-            value, kinds = getattr(self, name), int | np.integer if isinstance(least, int) else int | float | np.number
+            value, is_whole = getattr(self, name), isinstance(least, int)
+            kinds = int | np.integer if is_whole else int | float | np.number
             if value is not None and not (isinstance(value, kinds) and least <= value < np.inf):
-                raise ValueError(
-                    f"{name} must be a {'whole ' * isinstance(least, int)}number of {least} or more, not {value!r}."
-                )
+                noun = "whole number" if is_whole else "number"
+                raise ValueError(f"{name} must be a {noun} of {least} or more, not {value!r}.")
 
 
 def _two_classes(labels: Any) -> Array:

@@ -10,7 +10,7 @@ from propense.learners.dataset import Dataset
 from propense.learners.fm.fit import FMSettings, fit_fm
 from propense.learners.fm.model import FMModel
 from propense.models.base import SparseClassifier
-from propense.models.matrices import merged
+from propense.models.matrices import merge_equal_rows
 from propense.models.selection import (
     DEFAULT_L2,
     Holdout,
@@ -36,27 +36,68 @@ class FMClassifier(SparseClassifier):
     are left in `l2_`, `factor_l2_` and `n_iter_`. With `factor_l2`, or with under 100 rows of a class, nothing is
     held out, and what is not given is ``l2=1`` and ``factor_l2=10``.
 
-    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]] * 20, [1, 0, 0, 1] * 20
-    >>> FMClassifier(random_state=0).fit(X, y).score(X, y)
-    1.0
+    Args:
+        n_factors: The length of each feature's vector ``v``.
+        l2: The ridge on the linear weights.
+        factor_l2: The ridge on the factors.
+        solver: ``lbfgs`` or ``online``. `partial_fit` is always online.
+        max_iter: The batch solver's most iterations.
+        tol: It stops when five iterations lower the objective by less than this share.
+        learning_rate: The online solver's.
+        passes: How often the online solver goes over the rows in `fit`.
+        random_state: Fixes the start and the held-out rows.
+        n_jobs: Threads; by default all cores. The model does not depend on it.
+
+    Attributes:
+        classes_: The two classes. The model gives the probability of the second.
+        n_iter_: The batch solver's iterations, or the online solver's passes.
+        l2_: The ridge on the linear weights that the batch solver used.
+        factor_l2_: Likewise on the factors.
+
+    Example:
+        >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]] * 20, [1, 0, 0, 1] * 20
+        >>> FMClassifier(random_state=0).fit(X, y).score(X, y)
+        1.0
     """
 
     _at_least: ClassVar = {
-        "n_factors": 1, "l2": 0.0, "factor_l2": 0.0, "max_iter": 0, "tol": 0.0, "learning_rate": 1e-12, "passes": 1,
-    }  # fmt: skip
+        "n_factors": 1,
+        "l2": 0.0,
+        "factor_l2": 0.0,
+        "max_iter": 0,
+        "tol": 0.0,
+        "learning_rate": 1e-12,
+        "passes": 1,
+    }
 
     def __init__(
-        self, n_factors: int = 16, *, l2: float | None = None, factor_l2: float | None = None, solver: str = "lbfgs",
-        max_iter: int = 200, tol: float = 1e-6, learning_rate: float = 0.05, passes: int = 2,
-        random_state: Any = None, n_jobs: int | None = None,
-    ) -> None:  # fmt: skip
-        self.n_factors, self.l2, self.factor_l2, self.solver = n_factors, l2, factor_l2, solver
-        self.max_iter, self.tol, self.learning_rate, self.passes = max_iter, tol, learning_rate, passes
-        self.random_state, self.n_jobs = random_state, n_jobs
+        self,
+        n_factors: int = 16,
+        *,
+        l2: float | None = None,
+        factor_l2: float | None = None,
+        solver: str = "lbfgs",
+        max_iter: int = 200,
+        tol: float = 1e-6,
+        learning_rate: float = 0.05,
+        passes: int = 2,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_factors = n_factors
+        self.l2 = l2
+        self.factor_l2 = factor_l2
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.learning_rate = learning_rate
+        self.passes = passes
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
     @property
     def coef_(self) -> Floats:
-        """``(1, n_features)``."""
+        """The linear weights, ``(1, n_features)``."""
         return self.model_.table[None, :, self.model_.n_factors]  # type: ignore[no-any-return]
 
     @property
@@ -66,10 +107,10 @@ class FMClassifier(SparseClassifier):
 
     @property
     def intercept_(self) -> Floats:
-        """``(1,)``."""
+        """The intercept, ``(1,)``."""
         return self.model_.intercept_state[:1]  # type: ignore[no-any-return]
 
-    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> FMModel:
+    def _fit_batch(self, dataset: Dataset, dtype: type[np.floating]) -> FMModel:
         settings = FMSettings(
             n_factors=self.n_factors,
             l2=DEFAULT_L2 if self.l2 is None else self.l2,
@@ -78,13 +119,13 @@ class FMClassifier(SparseClassifier):
             tol=self.tol,
             learning_rate=self.learning_rate,
         )
-        holdout = hold_out(sample, self._seed, self._executor) if self.factor_l2 is None else None
-        sample, linear = merged(sample, self._executor), None
+        holdout = hold_out(dataset, self._seed, self._executor) if self.factor_l2 is None else None
+        dataset, linear = merge_equal_rows(dataset, self._executor), None
         if holdout:
             settings = self._choose(holdout, settings, dtype)
-            linear = _as_start(fit_ridge(sample, settings.l2, self._executor, dtype))
-        model, descent = fit_fm(sample, settings, self._seed, self._executor, linear=linear, dtype=dtype)
-        self.l2_, self.factor_l2_, self.n_iter_ = settings.l2, settings.factor_l2, descent.iterations
+            linear = _as_start(fit_ridge(dataset, settings.l2, self._executor, dtype))
+        model, result = fit_fm(dataset, settings, self._seed, self._executor, linear=linear, dtype=dtype)
+        self.l2_, self.factor_l2_, self.n_iter_ = settings.l2, settings.factor_l2, result.iterations
         return model
 
     def _choose(self, holdout: Holdout, settings: FMSettings, dtype: type[np.floating]) -> FMSettings:
@@ -94,15 +135,15 @@ class FMClassifier(SparseClassifier):
 
         def attempt(factor_l2: float) -> tuple[float, FMSettings]:
             candidate = replace(settings, l2=ridge.l2, factor_l2=factor_l2)
-            model, descent = fit_fm(
+            model, result = fit_fm(
                 holdout.train, candidate, self._seed, executor, holdout.valid, _as_start(ridge), dtype
             )
-            return holdout.loss(model, executor), replace(candidate, max_iter=descent.iterations)
+            return holdout.loss(model, executor), replace(candidate, max_iter=result.iterations)
 
         return search(_FACTOR_RIDGES, _DEFAULT_FACTOR_L2, attempt)[1]
 
-    def _untrained(self, sample: Dataset) -> FMModel:
-        return FMModel.untrained(self.n_factors, sample.design.n_features, self.learning_rate)
+    def _untrained(self, dataset: Dataset) -> FMModel:
+        return FMModel.untrained(self.n_factors, dataset.design.n_features, self.learning_rate)
 
 
 def _as_start(ridge: RidgeFit) -> Floats:

@@ -1,4 +1,4 @@
-"""Arrays and SciPy matrices as designs."""
+"""Arrays and SciPy matrices as the sparse rows that the learners read."""
 
 from typing import Any
 
@@ -12,23 +12,23 @@ from propense.core.executor import Executor
 from propense.core.sparse import ONES, CsrMatrix
 from propense.learners.dataset import Dataset
 
-_SCAN = 1 << 22
+_SCANNED_VALUES = 1 << 22
 
 
-def to_block(x: Any, executor: Executor, first_column: int = 0) -> CsrMatrix:
-    """A validated array or CSR matrix, without copying where it can. Refuses values that are not finite."""
+def to_csr(x: Any, executor: Executor, first_column: int = 0) -> CsrMatrix:
+    """Convert a validated array or CSR matrix, without copying where it can, and refuse values that are not finite."""
     if scipy.sparse.issparse(x):
         x = _canonical(x)
-        block = CsrMatrix(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
+        matrix = CsrMatrix(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
     else:
-        block = CsrMatrix.of_dense(x)
-    runs = [block.values[first : first + _SCAN] for first in range(0, len(block.values), _SCAN)]
-    others, not_finite = np.sum([(0, 0), *executor.map(_scan, runs)], axis=0)
+        matrix = CsrMatrix.of_dense(x)
+    runs = [matrix.values[first : first + _SCANNED_VALUES] for first in range(0, len(matrix.values), _SCANNED_VALUES)]
+    has_values, not_finite = np.sum([(0, 0), *executor.map(_scan, runs)], axis=0)
     if not_finite:
         raise ValueError("Input X contains NaN or infinity.")
-    columns = block.columns + np.int32(first_column) if first_column else block.columns
+    columns = matrix.columns + np.int32(first_column) if first_column else matrix.columns
     # Kernels are compiled for writable arrays, and a memory-mapped input is not.
-    arrays = block.starts, columns, block.values if others else ONES
+    arrays = matrix.starts, columns, matrix.values if has_values else ONES
     return CsrMatrix._make(np.require(array, requirements=["C", "W"]) for array in arrays)
 
 
@@ -45,21 +45,24 @@ def _canonical(x: Any) -> Any:
 
 @kernel
 def _scan(values: Floats) -> tuple[int, int]:
-    """Whether any value is not 1, and whether any is not finite."""
-    others = not_finite = False
-    for at in range(len(values)):
-        others |= values[at] != 1
-        not_finite |= values[at] - values[at] != 0
-    return int(others), int(not_finite)
+    """Return whether any value is not 1, and whether any is not finite."""
+    has_values = not_finite = False
+    for index in range(len(values)):
+        has_values |= values[index] != 1
+        not_finite |= values[index] - values[index] != 0
+    return int(has_values), int(not_finite)
 
 
-def merged(sample: Dataset, executor: Executor) -> Dataset:
-    """Equal rows as one, in an order of their own: a weight of 2 and a repeated row then give the same model."""
-    design: DesignMatrix = sample.design
+def merge_equal_rows(dataset: Dataset, executor: Executor) -> Dataset:
+    """Return equal rows as one, in an order of their own, so that a weight of 2 and a repeated row give one model.
+
+    Rows are compared by two random projections.
+    """
+    design: DesignMatrix = dataset.design
     probes = np.random.default_rng(0).standard_normal((design.n_features, 2))
-    keys: Array = np.column_stack([design.times(probes, executor), sample.y])
+    keys: Array = np.column_stack([design.times(probes, executor), dataset.y])
     order = np.lexsort(keys.T[::-1])
-    order = order[sample.weights[order] > 0]
+    order = order[dataset.weights[order] > 0]
     firsts = np.flatnonzero(np.append(True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1)))
     rows = order[firsts]
-    return Dataset(None, design.take(rows), y=sample.y[rows], weights=np.add.reduceat(sample.weights[order], firsts))
+    return Dataset(sparse=design.take(rows), y=dataset.y[rows], weights=np.add.reduceat(dataset.weights[order], firsts))

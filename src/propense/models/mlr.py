@@ -11,7 +11,7 @@ from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
 from propense.learners.mlr.model import MLRModel
 from propense.metrics.losses import sigmoid
 from propense.models.base import Shared, SparseClassifier
-from propense.models.matrices import merged
+from propense.models.matrices import merge_equal_rows
 from propense.models.selection import Holdout, choose_ridge, fit_ridge, hold_out, search
 
 _SHARED_L1, _SHARED_L2, _SHARED_L21S = 0.02, 0.3, (0.5, 3.0)
@@ -60,74 +60,121 @@ class MLRClassifier(SparseClassifier):
         random_state: Fixes the start.
         n_jobs: Threads; by default all cores. The model does not depend on it.
 
-    >>> X = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
-    >>> y = np.abs(X).sum(axis=1) < 1
-    >>> MLRClassifier(n_regions=4, random_state=0).fit(X, y).predict([[0.2, -0.3], [0.7, 0.7]])
-    array([ True, False])
+    Attributes:
+        classes_: The two classes. The model gives the probability of the second.
+        n_iter_: The batch solver's iterations, or the online solver's passes.
+        objective_curve_: The batch solver's objective at the start and after each iteration.
+        region_shares_: Each region's share of the training rows, after the batch solver.
+        n_collapsed_regions_: How many of those hold next to no rows, or repeat another's expert.
+
+    Example:
+        >>> X = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
+        >>> y = np.abs(X).sum(axis=1) < 1
+        >>> MLRClassifier(n_regions=4, random_state=0).fit(X, y).predict([[0.2, -0.3], [0.7, 0.7]])
+        array([ True, False])
     """
 
     _at_least: ClassVar = {
-        "n_regions": 1, "l1": 0.0, "l21": 0.0, "l2": 0.0, "n_starts": 1, "max_iter": 0, "tol": 0.0,
-        "learning_rate": 1e-12, "passes": 1,
-    }  # fmt: skip
+        "n_regions": 1,
+        "l1": 0.0,
+        "l21": 0.0,
+        "l2": 0.0,
+        "n_starts": 1,
+        "max_iter": 0,
+        "tol": 0.0,
+        "learning_rate": 1e-12,
+        "passes": 1,
+    }
 
     def __init__(
-        self, n_regions: int = 12, *, l1: float | None = None, l21: float | None = None, l2: float | None = None,
-        solver: str = "lbfgs", gate_features: Any = None, pretrain: bool = False, bias_features: Any = None,
-        cascade_features: Any = None, n_starts: int = 3, max_iter: int = 500, tol: float = 1e-8,
-        learning_rate: float | None = None, passes: int = 3, random_state: Any = None, n_jobs: int | None = None,
-    ) -> None:  # fmt: skip
-        self.n_regions, self.l1, self.l21, self.l2, self.solver = n_regions, l1, l21, l2, solver
-        self.gate_features, self.pretrain = gate_features, pretrain
-        self.bias_features, self.cascade_features = bias_features, cascade_features
-        self.n_starts, self.max_iter, self.tol, self.learning_rate = n_starts, max_iter, tol, learning_rate
-        self.passes, self.random_state, self.n_jobs = passes, random_state, n_jobs
+        self,
+        n_regions: int = 12,
+        *,
+        l1: float | None = None,
+        l21: float | None = None,
+        l2: float | None = None,
+        solver: str = "lbfgs",
+        gate_features: Any = None,
+        pretrain: bool = False,
+        bias_features: Any = None,
+        cascade_features: Any = None,
+        n_starts: int = 3,
+        max_iter: int = 500,
+        tol: float = 1e-8,
+        learning_rate: float | None = None,
+        passes: int = 3,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_regions = n_regions
+        self.l1 = l1
+        self.l21 = l21
+        self.l2 = l2
+        self.solver = solver
+        self.gate_features = gate_features
+        self.pretrain = pretrain
+        self.bias_features = bias_features
+        self.cascade_features = cascade_features
+        self.n_starts = n_starts
+        self.max_iter = max_iter
+        self.tol = tol
+        self.learning_rate = learning_rate
+        self.passes = passes
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
     @property
     def gate_coef_(self) -> Floats:
-        """``(n_regions, n_features)``."""
-        return self._mixture.weights[:, : self._m].T
+        """The gates' weights ``U``, ``(n_regions, n_features)``."""
+        return self._model.weights[:, : self._n_regions].T
 
     @property
     def expert_coef_(self) -> Floats:
-        """``(n_regions, n_features)``."""
-        return self._mixture.weights[:, self._m : 2 * self._m].T
+        """The experts' weights ``W``, ``(n_regions, n_features)``."""
+        return self._model.weights[:, self._n_regions : 2 * self._n_regions].T
 
     @property
     def gate_intercept_(self) -> Floats:
-        """``(n_regions,)``."""
-        return self._mixture.intercepts[0, : self._m]
+        """The gates' intercepts, ``(n_regions,)``."""
+        return self._model.intercepts[0, : self._n_regions]
 
     @property
     def expert_intercept_(self) -> Floats:
-        """``(n_regions,)``."""
-        return self._mixture.intercepts[0, self._m : 2 * self._m]
+        """The experts' intercepts, ``(n_regions,)``."""
+        return self._model.intercepts[0, self._n_regions : 2 * self._n_regions]
 
     def regions(self, X: Any, *, shared: Shared = ()) -> Floats:
-        """How much of each row belongs to each region, ``(n_samples, n_regions)``."""
+        """Return each row's share in each region, ``(n_samples, n_regions)``. The arguments are as for `fit`."""
         design = self._checked(X, shared)
-        return self._mixture.region_shares(design, self._executor)
+        return self._model.region_shares(design, self._executor)
 
     def relevance(self, X: Any, *, shared: Shared = ()) -> Floats:
-        """The probability without the bias factor. It ranks items as if all stood in one position."""
-        design, model = self._checked(X, shared), self._mixture
+        """Return the probability without the bias factor, which ranks items as if all stood in one position."""
+        design, model = self._checked(X, shared), self._model
         unbiased = replace(model, head=model.head._replace(bias=False), table=model.weights, lazy=False)
         return sigmoid(unbiased.decision_function(ModelInputs(sparse=design), self._executor))
 
     @property
-    def _mixture(self) -> MLRModel:
+    def _model(self) -> MLRModel:
         return self.model_  # type: ignore[no-any-return]
 
     @property
-    def _m(self) -> int:
-        return self._mixture.head.regions
+    def _n_regions(self) -> int:
+        return self._model.head.regions
 
     def _settings(self, default_penalty: float) -> MLRSettings:
         l1, l21 = (default_penalty if value is None else value for value in (self.l1, self.l21))
         return MLRSettings(
-            int(self.n_regions), l1, l21, self.l2 or 0.0, max_iter=self.max_iter, tol=self.tol, n_starts=self.n_starts,
-            pretrain=self.pretrain, learning_rate=self.learning_rate,
-        )  # fmt: skip
+            n_regions=int(self.n_regions),
+            l1=l1,
+            l21=l21,
+            l2=self.l2 or 0.0,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            n_starts=self.n_starts,
+            pretrain=self.pretrain,
+            learning_rate=self.learning_rate,
+        )
 
     def _structure(self, n_features: int) -> Structure:
         def mask(name: str) -> Any:
@@ -141,29 +188,29 @@ class MLRClassifier(SparseClassifier):
             return chosen
 
         cascade = mask("cascade_features")
-        return Structure(mask("gate_features"), mask("bias_features"), cascade, cascade)
+        return Structure(gates=mask("gate_features"), bias=mask("bias_features"), cascade=cascade, cascade_only=cascade)
 
     def _roles(self, n_features: int) -> Ints:
         structure = self._structure(n_features)
-        return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._m)
+        return (replace(structure, gates=None) if self.pretrain and self.n_iter_ else structure).roles(self._n_regions)
 
-    def _fit_batch(self, sample: Dataset, dtype: type[np.floating]) -> MLRModel:
-        structure, executor = self._structure(sample.design.n_features), self._executor
-        n_weights = 2 * self.n_regions * sample.design.n_features
-        plan = _Plan(self._settings(min(2 * np.sqrt(n_weights / sample.weights.sum()), 1.0)), structure)
+    def _fit_batch(self, dataset: Dataset, dtype: type[np.floating]) -> MLRModel:
+        structure, executor = self._structure(dataset.design.n_features), self._executor
+        n_weights = 2 * self.n_regions * dataset.design.n_features
+        plan = _Plan(self._settings(min(2 * np.sqrt(n_weights / dataset.weights.sum()), 1.0)), structure)
         choices = self.l1, self.l21, self.l2, self.gate_features, self.cascade_features
-        if all(choice is None for choice in choices) and (holdout := hold_out(sample, self._seed, executor)):
+        if all(choice is None for choice in choices) and (holdout := hold_out(dataset, self._seed, executor)):
             plan = self._choose(holdout, plan, dtype)
-        sample, linear = merged(sample, executor), None
+        dataset, linear = merge_equal_rows(dataset, executor), None
         if plan.shares_lr:
-            linear = fit_ridge(sample, plan.settings.cascade_l2, executor, dtype, structure.bias).weights
-        model, descent = fit_mlr(
-            sample, plan.settings, plan.structure, self._seed, executor, linear=linear, dtype=dtype
+            linear = fit_ridge(dataset, plan.settings.cascade_l2, executor, dtype, structure.bias).weights
+        model, result = fit_mlr(
+            dataset, plan.settings, plan.structure, self._seed, executor, linear=linear, dtype=dtype
         )
         if plan.shares_lr:
             model = _with_cascade_in_experts(model)
-        self.n_iter_, self.objective_curve_ = descent.iterations, np.array(descent.objectives)
-        self.region_shares_ = np.average(model.region_shares(sample.design, self._executor), 0, sample.weights)
+        self.n_iter_, self.objective_curve_ = result.iterations, np.array(result.objectives)
+        self.region_shares_ = np.average(model.region_shares(dataset.design, self._executor), 0, dataset.weights)
         self.n_collapsed_regions_ = model.collapsed_regions(self.region_shares_)
         return model
 
@@ -175,7 +222,7 @@ class MLRClassifier(SparseClassifier):
 
         def attempt(plan: _Plan) -> tuple[float, _Plan]:
             linear = ridge.weights if plan.shares_lr else None
-            model, descent = fit_mlr(
+            model, result = fit_mlr(
                 holdout.train,
                 plan.settings,
                 plan.structure,
@@ -185,7 +232,7 @@ class MLRClassifier(SparseClassifier):
                 linear=linear,
                 dtype=dtype,
             )
-            stopped = replace(plan, settings=replace(plan.settings, max_iter=descent.iterations))
+            stopped = replace(plan, settings=replace(plan.settings, max_iter=result.iterations))
             return holdout.loss(model, executor), stopped
 
         def attempt_shared(l21: float) -> tuple[float, _Plan]:
@@ -196,8 +243,8 @@ class MLRClassifier(SparseClassifier):
         attempts = attempt(plain), search(_SHARED_L21S, _SHARED_L21S[-1], attempt_shared)
         return min(attempts, key=lambda tried: tried[0])[1]
 
-    def _untrained(self, sample: Dataset) -> MLRModel:
-        n_features = sample.design.n_features
+    def _untrained(self, dataset: Dataset) -> MLRModel:
+        n_features = dataset.design.n_features
         head = self._structure(n_features).head(int(self.n_regions))
         return MLRModel.untrained(head, n_features, self._settings(0.0).steps, self._seed)
 

@@ -13,7 +13,7 @@ from propense.learners.dataset import Dataset
 from propense.learners.fm.model import FMModel
 from propense.learners.mlr.fit import MLRSettings, Structure, fit_mlr
 from propense.learners.mlr.model import MLRModel
-from propense.models.matrices import merged
+from propense.models.matrices import merge_equal_rows
 
 Result = TypeVar("Result")
 
@@ -38,16 +38,16 @@ class Holdout:
         return self.valid.loss(model.decision_function(self.valid, executor))
 
 
-def hold_out(sample: Dataset, seed: int, executor: Executor) -> Holdout | None:
+def hold_out(dataset: Dataset, seed: int, executor: Executor) -> Holdout | None:
     """Set aside a random fifth of each class, or return None where the rows are too few for that."""
-    rng, is_held_out = np.random.default_rng(seed), np.zeros(len(sample), bool)
+    rng, is_held_out = np.random.default_rng(seed), np.zeros(len(dataset), bool)
     for label in 0, 1:
-        rows = np.flatnonzero((sample.y == label) & (sample.weights > 0))
+        rows = np.flatnonzero((dataset.y == label) & (dataset.weights > 0))
         if len(rows) < _FEWEST_OF_A_CLASS:
             return None
         is_held_out[rng.choice(rows, int(_HELD_OUT_SHARE * len(rows)), replace=False)] = True
-    train, valid = (sample.take(np.flatnonzero(rows)) for rows in (~is_held_out, is_held_out))
-    return Holdout(train=merged(train, executor), valid=valid)
+    train, valid = (dataset.take(np.flatnonzero(rows)) for rows in (~is_held_out, is_held_out))
+    return Holdout(train=merge_equal_rows(train, executor), valid=valid)
 
 
 def search(
@@ -71,12 +71,12 @@ class RidgeFit:
 
 
 def fit_ridge(
-    sample: Dataset, l2: float, executor: Executor, dtype: type[np.floating], bias: Bools | None = None
+    dataset: Dataset, l2: float, executor: Executor, dtype: type[np.floating], bias: Bools | None = None
 ) -> RidgeFit:
     """Fit logistic regression at the ridge `l2`. The features in `bias` enter as MLR's bias factor."""
     settings = MLRSettings(n_regions=0, l1=0.0, l21=0.0, l2=l2)
-    model, descent = fit_mlr(sample, settings, Structure(bias=bias), seed=0, executor=executor, dtype=dtype)
-    return RidgeFit(l2=l2, model=model, weights=descent.weights)
+    model, result = fit_mlr(dataset, settings, Structure(bias=bias), seed=0, executor=executor, dtype=dtype)
+    return RidgeFit(l2=l2, model=model, weights=result.weights)
 
 
 def choose_ridge(

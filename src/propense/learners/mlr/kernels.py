@@ -1,7 +1,17 @@
-"""MLR's compiled loops. Prediction and both solvers share one forward and backward pass, `_to_odds` and `_head`.
+"""MLR's forward pass and gradient, as compiled loops. Prediction and every solver share `_forward` and `_backward`.
 
-A row of weights, like a row of their sums, is ``[gates | experts | cascade | bias]``. `top` holds two more
-rows: the intercepts, and the weights of the cascade's output as a feature.
+With m regions, the probability of a click is (Gai et al. 2017)::
+
+    p = p_seen * p_mixture
+    p_mixture = sum over k of share[k] * p_expert[k]
+    share = softmax(gates),  p_expert = sigmoid(experts),  p_seen = sigmoid(bias), or 1 without a bias
+
+A feature's row of weights is ``[m gates | m experts | cascade | bias]``. A data row's *sums* have the same layout, and
+are the sum of its features' rows, each times the feature's value. The cascade is a first logistic regression, whose
+log-odds are added to every expert, and feed gates and experts as one more feature. Without regions it is the
+whole model.
+
+``intercepts`` has two rows of that layout: the intercepts themselves, and the weights of the cascade as a feature.
 """
 
 from typing import Any, NamedTuple
@@ -13,14 +23,20 @@ from propense.core.compilation import bare_kernel, inlined, kernel, prefetch
 from propense.core.simd import Lanes, Vector, at_least, at_most, exp, largest, load, store, total, zeros
 from propense.core.sparse import CsrMatrix
 
-_SUREST = 40.0
-_AHEAD, _BLOCK_ROWS = 40, 64
-_WARM_UP = 200.0
+_MAX_LOG_ODDS = 40.0
+"""Scores are clipped to this size, so that no exponential overflows and no probability is exactly 0."""
+_PREFETCH_ENTRIES = 40
+"""How many entries ahead the online solver asks the processor for a feature's weights."""
+_FLOATS_A_CACHE_LINE = 16
+_BLOCK_ROWS = 64
+_SMALLEST_LIKELIHOOD = 1e-200
+"""A product of probabilities is turned into a logarithm before it can underflow."""
+_WARM_UP_SQUARES = 200.0
 """Penalties wait until the intercepts' squared gradients sum to this, or they would erase the gates' start."""
 
 
 class Head(NamedTuple):
-    """Which parts a row has. Without regions the model is LR, and the cascade is all of it."""
+    """Which parts a row of weights has. Without regions the model is LR, and the cascade is all of it."""
 
     regions: int
     cascade: bool
@@ -28,7 +44,7 @@ class Head(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The weights that a feature has."""
+        """The number of weights that a feature has."""
         return 2 * self.regions + self.cascade + self.bias
 
 
@@ -42,56 +58,73 @@ class Steps(NamedTuple):
 
 
 @inlined
-def _both_sigmoids(z: Any) -> tuple[Any, Any]:
-    odds = np.exp(min(max(z, -_SUREST), _SUREST))
+def _sigmoid_and_complement(log_odds: Any) -> tuple[Any, Any]:
+    """Return ``sigmoid(z)`` and ``1 - sigmoid(z)``, the second without the rounding of a subtraction."""
+    odds = np.exp(min(max(log_odds, -_MAX_LOG_ODDS), _MAX_LOG_ODDS))
     return odds / (1 + odds), 1 / (1 + odds)
 
 
 @inlined
-def _to_odds(sums: Floats, row: int, top: Floats, head: Head, regions: Lanes) -> None:
-    """The first half of a row's pass: it adds the intercepts, and turns gates and experts into their exponentials."""
+def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: Lanes) -> None:
+    """Add the intercepts and the cascade to ``sums[row]``, and replace its gates and experts by their exponentials."""
     m = head.regions
-    for lane in range(2 * m, 2 * m + head.cascade + head.bias):
-        sums[row, lane] += top[0, lane]
+    for column in range(2 * m, 2 * m + head.cascade + head.bias):
+        sums[row, column] += intercepts[0, column]
     if m:
-        gates = load(sums, row, 0, regions) + load(top, 0, 0, regions)
-        experts = load(sums, row, m, regions) + load(top, 0, m, regions)
+        gates = load(sums, row, 0, regions) + load(intercepts, 0, 0, regions)
+        experts = load(sums, row, m, regions) + load(intercepts, 0, m, regions)
         if head.cascade:
-            fed = sums[row, 2 * m]
-            gates, experts = gates + load(top, 1, 0, regions) * fed, experts + load(top, 1, m, regions) * fed + fed
-        store(sums, row, 0, exp(at_least(gates - largest(gates), -_SUREST)))
-        store(sums, row, m, exp(at_most(at_least(experts, -_SUREST), _SUREST)))
+            cascade = sums[row, 2 * m]
+            gates = gates + load(intercepts, 1, 0, regions) * cascade
+            experts = experts + load(intercepts, 1, m, regions) * cascade + cascade
+        store(sums, row, 0, exp(at_least(gates - largest(gates), -_MAX_LOG_ODDS)))
+        store(sums, row, m, exp(at_most(at_least(experts, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
 
 
 @inlined
-def _head(
-    sums: Floats, row: int, y: float, weight: float, top: Floats, head: Head, regions: Lanes
+def _backward(
+    sums: Floats, row: int, y: float, weight: float, intercepts: Floats, head: Head, regions: Lanes
 ) -> tuple[float, float]:
-    """After `_to_odds`, the chances of a click and of none. The row becomes the gradient of the weighted log loss."""
+    """After `_forward`, return ``p`` and ``1 - p``, and replace ``sums[row]`` by the gradient of the row's loss.
+
+    The loss is ``-weight * (y log p + (1 - y) log(1 - p))``. With ``q`` for one minus a probability::
+
+        slope = d loss / d p_mixture = weight * p_seen / ((1 - y) q - y p)
+        d loss / d gate[k]   = slope * share[k] * (p_expert[k] - p_mixture)
+        d loss / d expert[k] = slope * share[k] * p_expert[k] * q_expert[k]
+        d loss / d bias      = slope * p_mixture * q_seen
+    """
     m = head.regions
-    seen, unseen = _both_sigmoids(sums[row, 2 * m + head.cascade]) if head.bias else (1.0, 0.0)
+    bias_column = 2 * m + head.cascade
+    p_seen, q_seen = _sigmoid_and_complement(sums[row, bias_column]) if head.bias else (1.0, 0.0)
     if m:
-        shares, odds = load(sums, row, 0, regions), load(sums, row, m, regions)
-        noes = 1 / (odds + 1)
-        shares, yeses = shares * (1 / total(shares)), odds * noes
-        liked, disliked = np.float64(total(shares * yeses)), np.float64(total(shares * noes))
+        exp_gates = load(sums, row, 0, regions)
+        expert_odds = load(sums, row, m, regions)
+        share = exp_gates * (1 / total(exp_gates))
+        q_expert = 1 / (expert_odds + 1)
+        p_expert = expert_odds * q_expert
+        p_mixture = np.float64(total(share * p_expert))
+        q_mixture = np.float64(total(share * q_expert))
     else:
-        liked, disliked = _both_sigmoids(sums[row, 0])
-    click, none = seen * liked, unseen + seen * disliked
-    slope = weight * seen / (none * (1 - y) - click * y)  # A branch on the label could not be predicted.
+        p_mixture, q_mixture = _sigmoid_and_complement(sums[row, 0])
+    p = p_seen * p_mixture
+    q = q_seen + p_seen * q_mixture
+    slope = weight * p_seen / (q * (1 - y) - p * y)  # A branch on the label could not be predicted.
     if m:
-        to_gates = shares * (yeses * disliked - noes * liked) * (slope if m > 1 else 0.0)
-        to_experts = shares * yeses * noes * slope
-        store(sums, row, 0, to_gates)
-        store(sums, row, m, to_experts)
+        # The difference equals p_expert - p_mixture, and keeps its precision where both are near 1.
+        gate_gradient = share * (p_expert * q_mixture - q_expert * p_mixture) * (slope if m > 1 else 0.0)
+        expert_gradient = share * p_expert * q_expert * slope
+        store(sums, row, 0, gate_gradient)
+        store(sums, row, m, expert_gradient)
         if head.cascade:
-            through = to_gates * load(top, 1, 0, regions) + to_experts * (load(top, 1, m, regions) + 1)
-            sums[row, 2 * m] = total(through)
+            through_gates = gate_gradient * load(intercepts, 1, 0, regions)
+            through_experts = expert_gradient * (load(intercepts, 1, m, regions) + 1)
+            sums[row, 2 * m] = total(through_gates + through_experts)
     else:
-        sums[row, 0] = slope * liked * disliked if head.bias else weight * (liked - y)
+        sums[row, 0] = slope * p_mixture * q_mixture if head.bias else weight * (p_mixture - y)
     if head.bias:
-        sums[row, 2 * m + head.cascade] = slope * liked * unseen
-    return click, none
+        sums[row, bias_column] = slope * p_mixture * q_seen
+    return p, q
 
 
 @bare_kernel
@@ -99,62 +132,78 @@ def finish_rows(
     sums: Floats,
     y: Floats,
     weights: Floats,
-    top: Floats,
+    intercepts: Floats,
     head: Head,
     regions: Lanes,
     width: Lanes,
-    top_gradient: Floats,
+    intercept_gradient: Floats,
 ) -> float:
-    """The weighted log loss. Each row's sums become its gradient."""
-    to_intercepts, to_feeds = load(top_gradient, 0, 0, width), load(top_gradient, 1, 0, width)
+    """Return the summed, weighted log loss of some rows, and work out its gradient in place.
+
+    `sums`, of shape ``(n_rows, width)``, becomes the gradient with respect to itself. The gradient of `intercepts` is
+    added to `intercept_gradient`, of shape ``(2, width)``.
+    """
+    of_intercepts = load(intercept_gradient, 0, 0, width)
+    of_cascade_weights = load(intercept_gradient, 1, 0, width)
     loss, likelihood = 0.0, 1.0
     for first in range(0, len(sums), _BLOCK_ROWS):
         rows = range(first, min(first + _BLOCK_ROWS, len(sums)))
         for row in rows:  # Short loops let the processor work on several rows at once.
-            _to_odds(sums, row, top, head, regions)
+            _forward(sums, row, intercepts, head, regions)
         for row in rows:
-            fed = sums[row, 2 * head.regions] if head.cascade else 0.0
-            click, none = _head(sums, row, y[row], weights[row], top, head, regions)
+            cascade = sums[row, 2 * head.regions] if head.cascade else 0.0
+            p, q = _backward(sums, row, y[row], weights[row], intercepts, head, regions)
             if head.cascade and head.regions:
-                to_feeds = to_feeds + load(sums, row, 0, width) * fed
-            chance = click * y[row] + none * (1 - y[row])
-            if weights[row] == 1 and likelihood > 1e-200:  # One logarithm then serves hundreds of rows.
-                likelihood *= chance
+                of_cascade_weights = of_cascade_weights + load(sums, row, 0, width) * cascade
+            p_label = p * y[row] + q * (1 - y[row])
+            if weights[row] == 1 and likelihood > _SMALLEST_LIKELIHOOD:  # One logarithm then serves hundreds of rows.
+                likelihood *= p_label
             else:
-                loss, likelihood = loss - np.log(likelihood) - weights[row] * np.log(chance), 1.0
+                loss = loss - np.log(likelihood) - weights[row] * np.log(p_label)
+                likelihood = 1.0
         for row in rows:
-            to_intercepts = to_intercepts + load(sums, row, 0, width)
-    store(top_gradient, 0, 0, to_intercepts)
-    store(top_gradient, 1, 0, to_feeds)
+            of_intercepts = of_intercepts + load(sums, row, 0, width)
+    store(intercept_gradient, 0, 0, of_intercepts)
+    store(intercept_gradient, 1, 0, of_cascade_weights)
     return loss - float(np.log(likelihood))
 
 
 @kernel
-def predict_rows(sums: Floats, top: Floats, m: int, cascade: bool, bias: bool, regions: Lanes) -> Floats:
-    """From each row's sums to its log-odds. The `Head` comes in pieces, which Numba takes in much faster."""
-    out = np.empty(len(sums))
+def predict_rows(sums: Floats, intercepts: Floats, m: int, cascade: bool, bias: bool, regions: Lanes) -> Floats:
+    """Return each row's log-odds from its `sums`, which are overwritten.
+
+    The `Head` comes in pieces, since Numba takes those in much faster than a tuple.
+    """
+    log_odds = np.empty(len(sums))
     for row in range(len(sums)):
-        _to_odds(sums, row, top, Head(m, cascade, bias), regions)
-        click, none = _head(sums, row, 0.0, 0.0, top, Head(m, cascade, bias), regions)
-        out[row] = np.log(click / none)
-    return out
+        _forward(sums, row, intercepts, Head(m, cascade, bias), regions)
+        p, q = _backward(sums, row, 0.0, 0.0, intercepts, Head(m, cascade, bias), regions)
+        log_odds[row] = np.log(p / q)
+    return log_odds
+
+
+# The online solvers stay in this file, since Numba's cache does not notice changes to a callee in another.
 
 
 @inlined
 def _damping(squares: Any, steps: Steps) -> Any:
-    """The inverse root is read off the float's bits (Lomont 2003): within 4%, and a fifth of a pass faster."""
+    """Return about ``1 / sqrt(floor + squares)``.
+
+    The inverse root is read off the float's bits (Lomont 2003): within 4%, and a fifth of a pass faster.
+    """
     bits = np.float32(np.float32(steps.floor) + squares).view(np.uint32)
     return np.uint32(np.uint32(0x5F3759DF) - (bits >> np.uint32(1))).view(np.float32)
 
 
 @inlined
 def _rate(squares: Any, steps: Steps) -> Any:
+    """Return AdaGrad's learning rate for a sum of squared gradients."""
     return np.float32(steps.rate) * _damping(squares, steps)
 
 
 @kernel
 def rates_of(squares: Floats, steps: Steps) -> Floats:
-    """Each feature's learning rate, from its summed squared gradients."""
+    """Return each feature's learning rate, from its summed squared gradients."""
     rates = np.empty(len(squares), np.float32)
     for feature in range(len(squares)):
         rates[feature] = _rate(squares[feature], steps)
@@ -162,93 +211,150 @@ def rates_of(squares: Floats, steps: Steps) -> Floats:
 
 
 @inlined
-def _excess(lazy: Vector, rate: float, steps: Steps, penalised: Vector) -> Vector:
-    """How much of a feature's lazy weights the penalties take away."""
-    covered, limit = lazy * penalised, rate * np.float32(steps.l1)
-    soft = covered - at_most(at_least(covered, -limit), limit)
-    length = np.sqrt(total(soft * soft)) + np.float32(1e-30)
-    return covered - soft * max(np.float32(1) - rate * np.float32(steps.l21) / length, np.float32(0))
+def _shrinkage(lazy: Vector, rate: float, steps: Steps, penalised: Vector) -> Vector:
+    """Return what the proximal step of L1 and then L2,1 takes from a feature's lazy weights.
+
+    `penalised` is 1 for the weights that the penalties cover, and 0 for the others.
+    """
+    covered = lazy * penalised
+    threshold = rate * np.float32(steps.l1)
+    soft = covered - at_most(at_least(covered, -threshold), threshold)
+    norm = np.sqrt(total(soft * soft)) + np.float32(1e-30)
+    return covered - soft * max(np.float32(1) - rate * np.float32(steps.l21) / norm, np.float32(0))
 
 
 @inlined
-def _learn_top(
-    top: Floats, gradient: Vector, sums: Floats, fed: Any, head: Head, regions: Lanes, width: Lanes, steps: Steps
+def _step_intercepts(
+    intercepts: Floats,
+    gradient: Vector,
+    sums: Floats,
+    cascade: Any,
+    head: Head,
+    regions: Lanes,
+    width: Lanes,
+    steps: Steps,
 ) -> None:
-    n_lanes, m, square = len(width), len(regions), total(gradient * gradient)
-    top[0, n_lanes] += square
-    store(top, 0, 0, load(top, 0, 0, width) - gradient * _rate(top[0, n_lanes], steps))
+    """Take one AdaGrad step on both rows of `intercepts`, each of which ends in its summed squared gradients."""
+    squares_column, m = len(width), len(regions)
+    square = total(gradient * gradient)
+    intercepts[0, squares_column] += square
+    store(intercepts, 0, 0, load(intercepts, 0, 0, width) - gradient * _rate(intercepts[0, squares_column], steps))
     if head.cascade and head.regions:
-        top[1, n_lanes] += square * fed * fed
-        rate, to_experts = _rate(top[1, n_lanes], steps) * fed, load(sums, 0, m, regions)
-        store(top, 1, 0, load(top, 1, 0, regions) - load(sums, 0, 0, regions) * rate)
-        store(top, 1, m, load(top, 1, m, regions) - (to_experts - total(to_experts) / m) * rate)
+        intercepts[1, squares_column] += square * cascade * cascade
+        rate = _rate(intercepts[1, squares_column], steps) * cascade
+        expert_gradient = load(sums, 0, m, regions)
+        store(intercepts, 1, 0, load(intercepts, 1, 0, regions) - load(sums, 0, 0, regions) * rate)
+        # The experts' weights on the cascade keep a mean of 0, as in the batch solver.
+        store(intercepts, 1, m, load(intercepts, 1, m, regions) - (expert_gradient - total(expert_gradient) / m) * rate)
 
 
 @bare_kernel
 def learn_online(
-    block: CsrMatrix, y: Floats, weights: Floats, table: Floats, top: Floats, head: Head, regions: Lanes, width: Lanes,
-    spacing: Lanes, steps: Steps, gains: Floats, sums: Floats,
-    values: Floats | None, roles: Ints | None, penalised: Floats | None, noise: Floats | None,
-) -> None:  # fmt: skip
-    """One pass of FTRL-Proximal (McMahan et al. 2013) with one rate a feature; without penalties, AdaGrad.
+    rows: CsrMatrix,
+    y: Floats,
+    weights: Floats,
+    table: Floats,
+    intercepts: Floats,
+    head: Head,
+    regions: Lanes,
+    width: Lanes,
+    spacing: Lanes,
+    steps: Steps,
+    gains: Floats,
+    sums: Floats,
+    values: Floats | None,
+    roles: Ints | None,
+    penalised: Floats | None,
+    noise: Floats | None,
+) -> None:
+    """Make one pass of FTRL-Proximal (McMahan et al. 2013) with one rate a feature; without penalties, of AdaGrad.
 
-    A row of `table` is a feature's lazy weights, which `_excess` turns into its weights, and then its summed
-    squared gradients. ``gains[roles[feature]]`` scales its gradient, and is 0 for weights that it does not have.
-    The table comes as one line, with its rows `spacing` apart, so that finding a row takes no multiplication.
-    `sums` is room for one row. The last four arguments may be None, and their code is then compiled away.
+    It changes `table` and `intercepts` in place. The last four arguments may be None, and their code is then compiled
+    away.
+
+    Args:
+        rows: The features of each row.
+        y: The labels, ``(n_rows,)``.
+        weights: The rows' weights, ``(n_rows,)``.
+        table: For each feature, its lazy weights, from which `_shrinkage` gives its weights, and then its summed
+            squared gradients. It comes as one line, so that finding a feature takes no multiplication.
+        intercepts: As in the module's docstring, with the summed squared gradients after each row.
+        head: The parts of a row of weights.
+        regions: As many lanes as there are regions, or 1.
+        width: As many lanes as a feature has weights.
+        spacing: As many lanes as the features stand apart in `table`.
+        steps: The learning rate and the penalties.
+        gains: For each role, the factor on each weight's gradient, which is 0 for weights that the role lacks.
+        sums: Room for one row of sums, ``(1, width)``.
+        values: The value of each entry of `rows`, or None if all are 1.
+        roles: Each feature's role, or None if all have every weight.
+        penalised: 1 for each weight that the penalties cover, ``(1, width)``, or None without penalties.
+        noise: Random first steps for the gates, a row of which a feature takes when it is first seen.
     """
-    starts, columns, _ = block
-    n_lanes, stride = np.uint64(len(width)), np.uint64(len(spacing))
+    starts, columns, _ = rows
+    n_weights, stride = np.uint64(len(width)), np.uint64(len(spacing))
     for row in range(len(y)):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        ahead = np.uint64(min(_AHEAD, len(columns) - starts[row + 1]))
-        z, is_warm = zeros(table, width), len(regions) == 1 or top[0, n_lanes] > _WARM_UP
+        ahead = np.uint64(min(_PREFETCH_ENTRIES, len(columns) - starts[row + 1]))
+        is_warm = len(regions) == 1 or intercepts[0, n_weights] > _WARM_UP_SQUARES
+
+        row_sums = zeros(table, width)
         for entry in range(first, end):
-            coming, at = np.uint32(columns[entry + ahead]) * stride, np.uint32(columns[entry]) * stride
+            coming = np.uint32(columns[entry + ahead]) * stride
+            offset = np.uint32(columns[entry]) * stride
             prefetch(table, coming)
-            if len(width) > 15:
-                prefetch(table, coming + n_lanes)
-            own = load(table, 0, at, width)
+            if len(width) >= _FLOATS_A_CACHE_LINE:
+                prefetch(table, coming + n_weights)
+            current = load(table, 0, offset, width)
             if penalised is not None and is_warm:
-                own = own - _excess(own, _rate(table[0, at + n_lanes], steps), steps, load(penalised, 0, 0, width))
-            z = z + own if values is None else z + own * values[entry]
-        store(sums, 0, 0, z)
-        _to_odds(sums, 0, top, head, regions)
-        fed = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
-        _head(sums, 0, y[row], weights[row], top, head, regions)
+                rate = _rate(table[0, offset + n_weights], steps)
+                current = current - _shrinkage(current, rate, steps, load(penalised, 0, 0, width))
+            row_sums = row_sums + current if values is None else row_sums + current * values[entry]
+        store(sums, 0, 0, row_sums)
+
+        _forward(sums, 0, intercepts, head, regions)
+        cascade = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
+        _backward(sums, 0, y[row], weights[row], intercepts, head, regions)
         gradient = load(sums, 0, 0, width) * load(gains, len(gains) - 1, 0, width)
-        square, step = total(gradient * gradient) + np.float32(1e-20), gradient * steps.rate
-        _learn_top(top, gradient, sums, fed, head, regions, width, steps)
+        square = total(gradient * gradient) + np.float32(1e-20)
+        step = gradient * steps.rate
+        _step_intercepts(intercepts, gradient, sums, cascade, head, regions, width, steps)
 
         for entry in range(first, end):
-            feature, x = np.uint32(columns[entry]), np.float32(1) if values is None else np.float32(values[entry])
-            at = feature * stride
-            own, before = load(table, 0, at, width), table[0, at + n_lanes]
-            table[0, at + n_lanes] = after = before + square * x * x
-            change = step * (_damping(after, steps) * x)
+            feature = np.uint32(columns[entry])
+            x = np.float32(1) if values is None else np.float32(values[entry])
+            offset = feature * stride
+            lazy = load(table, 0, offset, width)
+            old_squares = table[0, offset + n_weights]
+            new_squares = old_squares + square * x * x
+            table[0, offset + n_weights] = new_squares
+            change = step * (_damping(new_squares, steps) * x)
             if penalised is not None and is_warm:
-                rate, old_rate = _rate(after, steps), _rate(before, steps)
-                own = own - _excess(own, old_rate, steps, load(penalised, 0, 0, width)) * (1 - rate / old_rate)
-            if noise is not None and before == 0:  # Regions that start alike would stay alike.
+                new_rate, old_rate = _rate(new_squares, steps), _rate(old_squares, steps)
+                shrinkage = _shrinkage(lazy, old_rate, steps, load(penalised, 0, 0, width))
+                lazy = lazy - shrinkage * (1 - new_rate / old_rate)
+            if noise is not None and old_squares == 0:  # Regions that start alike would stay alike.
                 change = change + load(noise, feature % len(noise), 0, width)
             if roles is not None:
                 change = change * at_most(load(gains, roles[feature], 0, width), 1)
-            store(table, 0, at, own - change)
+            store(table, 0, offset, lazy - change)
 
 
 @inlined
-def _summed(block: CsrMatrix, row: int, table: Floats, regions: Lanes) -> Vector:
+def _row_sums(rows: CsrMatrix, row: int, table: Floats, regions: Lanes) -> Vector:
+    """Return ``rows[row] @ table``, over the table's first ``len(regions)`` columns."""
     sums = zeros(table, regions)
-    for entry in range(block.starts[row], block.starts[row + 1]):
-        sums = sums + load(table, block.columns[entry], 0, regions) * block.values[entry]
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        sums = sums + load(table, rows.columns[entry], 0, regions) * rows.values[entry]
     return sums
 
 
 @inlined
-def _step(block: CsrMatrix, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
+def _adagrad_step(rows: CsrMatrix, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
+    """Move the weights of one row's features against `gradient`, which is with respect to `_row_sums`."""
     square = total(gradient * gradient)
-    for entry in range(block.starts[row], block.starts[row + 1]):
-        feature, x = block.columns[entry], block.values[entry]
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        feature, x = rows.columns[entry], rows.values[entry]
         table[feature, len(regions)] += square * x * x
         rate = _rate(table[feature, len(regions)], steps) * x
         store(table, feature, 0, load(table, feature, 0, regions) - gradient * rate)
@@ -256,24 +362,50 @@ def _step(block: CsrMatrix, row: int, gradient: Vector, table: Floats, regions: 
 
 @bare_kernel
 def learn_lists(
-    users: CsrMatrix, items: CsrMatrix, shown: Ints, y: Floats, weights: Floats, gate_table: Floats, expert_table: Floats,
-    head: Head, regions: Lanes, steps: Steps, softness: float, sums: Floats, top: Floats,
-) -> None:  # fmt: skip
-    """AdaGrad under the structure prior. Each row of `users` is multiplied once for all the `items` it is `shown`.
+    users: CsrMatrix,
+    items: CsrMatrix,
+    shown: Ints,
+    y: Floats,
+    weights: Floats,
+    gate_table: Floats,
+    expert_table: Floats,
+    head: Head,
+    regions: Lanes,
+    steps: Steps,
+    entropy_reward: float,
+    sums: Floats,
+    intercepts: Floats,
+) -> None:
+    """Make one AdaGrad pass under the structure prior, in which gates read the user and experts the item.
 
-    `y` has a label a column of `shown`. A table's row ends in its summed squared gradients. `softness` rewards the
-    gates' entropy: a region that takes a whole user leaves the others nothing to learn from. `top` is zeros.
+    Each user's gates are multiplied once for their whole list. Both tables are changed in place.
+
+    Args:
+        users: The features of each list's user.
+        items: The features of each item.
+        shown: The items of each list, ``(n_lists, list_length)``.
+        y: The label of each place in a list, ``(list_length,)``.
+        weights: The weight of each entry of `shown`.
+        gate_table: For each user feature, its gate weights and then its summed squared gradients.
+        expert_table: Likewise for each item feature.
+        head: The parts of a row of sums.
+        regions: As many lanes as there are regions.
+        steps: The learning rate.
+        entropy_reward: The weight of the gates' entropy. A region that takes a whole user leaves the others nothing to
+            learn from.
+        sums: Room for one row of sums.
+        intercepts: Zeros, in the shape that `_forward` reads.
     """
     for row in range(len(shown)):
-        gates = _summed(users, row, gate_table, regions)
-        logs = at_least(gates - largest(gates), -_SUREST)
-        shares = exp(logs) * (1 / total(exp(logs)))
-        to_gates = shares * (logs - total(shares * logs)) * softness
-        for at in range(shown.shape[1]):
+        gates = _row_sums(users, row, gate_table, regions)
+        log_shares = at_least(gates - largest(gates), -_MAX_LOG_ODDS)
+        shares = exp(log_shares) * (1 / total(exp(log_shares)))
+        gate_gradient = shares * (log_shares - total(shares * log_shares)) * entropy_reward
+        for place in range(shown.shape[1]):
             store(sums, 0, 0, gates)
-            store(sums, 0, len(regions), _summed(items, shown[row, at], expert_table, regions))
-            _to_odds(sums, 0, top, head, regions)
-            _head(sums, 0, y[at], weights[row, at], top, head, regions)
-            to_gates = to_gates + load(sums, 0, 0, regions)
-            _step(items, shown[row, at], load(sums, 0, len(regions), regions), expert_table, regions, steps)
-        _step(users, row, to_gates, gate_table, regions, steps)
+            store(sums, 0, len(regions), _row_sums(items, shown[row, place], expert_table, regions))
+            _forward(sums, 0, intercepts, head, regions)
+            _backward(sums, 0, y[place], weights[row, place], intercepts, head, regions)
+            gate_gradient = gate_gradient + load(sums, 0, 0, regions)
+            _adagrad_step(items, shown[row, place], load(sums, 0, len(regions), regions), expert_table, regions, steps)
+        _adagrad_step(users, row, gate_gradient, gate_table, regions, steps)

@@ -1,0 +1,60 @@
+"""The main table and its side tables while they are encoded, with every kind of ID as a fingerprint or a number."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from propense.core.arrays import Array, Floats, Ints
+from propense.core.sparse import CsrMatrix
+from propense.encoding.index import FeatureIndex
+
+
+class IdTable(NamedTuple):
+    """One table's rows. A list of these starts with the main table, which has a row for each impression."""
+
+    ids: Ints
+    """``(n_rows, n_columns)``: the ID fields, then the bins of the number fields, and in the main table the crosses."""
+    numbers: Floats
+    lists: tuple[CsrMatrix, ...]
+    rows: Ints | None
+    """For a side table, which of its rows each impression has."""
+
+    def numbered(self, index: FeatureIndex) -> "IdTable":
+        """Return the table with numbers in place of its fingerprints."""
+        lists = self.lists and tuple(items._replace(columns=index.find(items.columns)) for items in self.lists)
+        return IdTable(index.find(self.ids), self.numbers, lists, self.rows)
+
+    def by_impression(self, values: Array) -> Array:
+        """Return each impression's value, from those of this table's rows."""
+        return values if self.rows is None else values[self.rows]
+
+    def list_by_impression(self, items: CsrMatrix, values: Array) -> Array:
+        """Return each impression's value, from those of the rows of one of `lists`, whose one row may serve all."""
+        if items.n_rows == len(self.ids):
+            return self.by_impression(values)
+        return values[np.zeros(len(self.ids), np.int64)]
+
+
+def joined_ids(tables: list[IdTable]) -> Ints:
+    """Return the ID columns of all tables side by side, with a row for each impression."""
+    return np.hstack([table.by_impression(table.ids) for table in tables])
+
+
+def all_ids(tables: list[IdTable]) -> Ints:
+    """Return every ID and every list item of the tables, in one flat array."""
+    return np.concatenate(
+        [ids.ravel() for table in tables for ids in (table.ids, *(items.columns for items in table.lists))]
+    )
+
+
+def occurrences(tables: list[IdTable]) -> Iterator[tuple[Ints, Ints]]:
+    """Yield, for each ID column and then for each list, the ID and the impression of every occurrence."""
+    impressions = np.arange(len(tables[0].ids), dtype=np.int32)
+    for table in tables:
+        for column in table.ids.T:
+            yield table.by_impression(column), impressions
+    for table in tables:
+        for items in table.lists:
+            joined = items if table.rows is None else items.take(table.rows)
+            yield joined.columns, np.repeat(impressions, np.diff(joined.starts))
