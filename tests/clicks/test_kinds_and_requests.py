@@ -11,9 +11,7 @@ from dask.distributed import Client
 
 import propense
 from propense import InputError
-from propense.clicks import infer_schema as opening
-from propense.clicks import reading
-from propense.clicks import state as fitted
+from propense.clicks import infer_schema, reading, state
 from propense.clicks.model import ClickModel
 from propense.encoding.fields import guess_fields
 from propense.io.sources import open_table
@@ -37,7 +35,7 @@ def kinds(model, column):
     return [field.kind for field in model.fitted.schema.fields if field.column == column]
 
 
-def chances(model, table, **options):
+def probabilities(model, table, **options):
     return model.score(table, **options)["probability"].to_numpy()
 
 
@@ -51,14 +49,14 @@ def guessed(cells, name="x"):
 def only_the_start_is_sampled(monkeypatch):
     """As in a large compressed file."""
     monkeypatch.setattr(reading, "CHUNK_ROWS", 500)
-    monkeypatch.setattr(opening, "CHUNK_ROWS", 10**9)
+    monkeypatch.setattr(infer_schema, "CHUNK_ROWS", 10**9)
 
 
 @pytest.fixture
 def the_table_is_long(monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_ROWS", 500)
-    monkeypatch.setattr(opening, "CHUNK_ROWS", 500)
-    monkeypatch.setattr(opening, "JUDGED_ROWS", 300)
+    monkeypatch.setattr(infer_schema, "CHUNK_ROWS", 500)
+    monkeypatch.setattr(infer_schema, "JUDGED_ROWS", 300)
 
 
 @pytest.mark.parametrize(
@@ -70,11 +68,9 @@ def test_a_list_with_any_separator_gives_the_model_of_one_with_bars(separator, o
     items = np.random.default_rng(0).integers(1, 40, (ROWS, 3))
     bars = clicks((items < 8).sum(axis=1) - 1, x=["|".join(map(item.format, row)) for row in items])
     table = bars.with_columns(pl.col("x").str.replace_all("|", separator, literal=True))
-    model, expected = (
-        propense.train_clicks(table, **QUICK, **options),
-        chances(propense.train_clicks(bars, **QUICK), bars),
-    )
-    assert np.array_equal(chances(model, table), expected)
+    model = propense.train_clicks(table, **QUICK, **options)
+    expected = probabilities(propense.train_clicks(bars, **QUICK), bars)
+    assert np.array_equal(probabilities(model, table), expected)
     assert [row["probability"] for row in model.live().score(table[:5].to_dicts())] == pytest.approx(expected[:5])
 
 
@@ -132,15 +128,16 @@ def test_a_word_among_numbers_is_a_missing_value(years, settings, tmp_path, capl
     assert "count as missing: 1 in 'year'" in caplog.text
     assert kinds(model, "year") == ["id", "number"]
     assert model.live().score([table.row(2001, named=True)])[0]["probability"] == pytest.approx(
-        chances(model, table)[2001]
+        probabilities(model, table)[2001]
     )
     with pytest.raises(InputError, match="row 2002, column 'year': 'unknown'"):
         propense.train_clicks(table, numbers="year", **settings)
 
 
 def test_a_model_of_clean_numbers_accepts_strays_and_refuses_another_kind_of_column(years):
-    model, stray = propense.train_clicks(years, **QUICK), with_cell(years, "year", "unknown")
-    assert chances(model, stray)[2001] == chances(model, with_cell(years, "year", None))[2001]
+    model = propense.train_clicks(years, **QUICK)
+    stray = with_cell(years, "year", "unknown")
+    assert probabilities(model, stray)[2001] == probabilities(model, with_cell(years, "year", None))[2001]
     assert propense.train_clicks(stray, resume=model).fitted.schema.tolerance.unreadable == {"year": 1}
     for broken in years.with_columns(pl.col("year") + " AD"), years.with_columns(year="site"):
         with pytest.raises(InputError, match="row 1, column 'year'"):
@@ -154,8 +151,8 @@ def test_a_bad_cell_in_a_second_column_of_dates_is_missing(odd):
     days = [f"2026-03-{day:02}" for day in np.random.default_rng(0).integers(1, 29, ROWS)]
     table, where = clicks(timestamp=sorted(days), joined=days), ROW.is_in([0, 2001])
     dirty, blank = (with_cell(table, "joined", value, where) for value in (odd, None))
-    expected = chances(propense.train_clicks(blank, **QUICK), blank)
-    assert np.array_equal(chances(propense.train_clicks(dirty, **QUICK), dirty), expected)
+    expected = probabilities(propense.train_clicks(blank, **QUICK), blank)
+    assert np.array_equal(probabilities(propense.train_clicks(dirty, **QUICK), dirty), expected)
     with pytest.raises(InputError, match="cannot be read as a date"):
         propense.train_clicks(with_cell(table, "timestamp", odd), time="timestamp", **QUICK)
 
@@ -169,7 +166,7 @@ def test_a_number_that_starts_late_is_learned(request, sampling, settings, start
     table = with_cell(clicks(z, x=(50_000 + 5000 * z).round(1).astype(str)), "x", start, ROW < 1000)
     model = propense.train_clicks(table, **settings)
     assert kinds(model, "x") == ["number"]
-    assert np.corrcoef(chances(model, table)[1000:], z[1000:])[0, 1] > 0.8
+    assert np.corrcoef(probabilities(model, table)[1000:], z[1000:])[0, 1] > 0.8
 
 
 @pytest.mark.parametrize(
@@ -196,8 +193,8 @@ def test_each_file_keeps_its_decimal_mark_beside_a_word(tmp_path):
     table = with_cell(clicks(prices / 30 - 1, price=[f"{price:.2f}" for price in prices]), "price", "unknown")
     table[:1500].write_csv(tmp_path / "a.csv")
     table[1500:].with_columns(pl.col("price").str.replace(".", ",", literal=True)).write_csv(tmp_path / "b.csv")
-    expected = chances(propense.train_clicks(table, **QUICK), table)
-    assert np.array_equal(chances(propense.train_clicks(tmp_path, **QUICK), tmp_path), expected)
+    expected = probabilities(propense.train_clicks(table, **QUICK), table)
+    assert np.array_equal(probabilities(propense.train_clicks(tmp_path, **QUICK), tmp_path), expected)
 
 
 def test_each_file_keeps_its_date_order_beside_a_word(tmp_path):
@@ -205,13 +202,13 @@ def test_each_file_keeps_its_date_order_beside_a_word(tmp_path):
         joined=pl.datetime(2026, 3, 1) + pl.duration(hours=ROW % 701), timestamp=pl.date(2026, 4, 1)
     )
     table = with_cell(table, "joined", None)
-    for at, order in enumerate(["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"]):
-        part = table[1500 * at : 1500 * (at + 1)]
-        part.with_columns(pl.col("joined").dt.strftime(order).fill_null("never")).write_csv(tmp_path / f"{at}.csv")
+    for index, order in enumerate(["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"]):
+        part = table[1500 * index : 1500 * (index + 1)]
+        part.with_columns(pl.col("joined").dt.strftime(order).fill_null("never")).write_csv(tmp_path / f"{index}.csv")
     model = propense.train_clicks(tmp_path, time="timestamp", **QUICK)
     assert model.fitted.schema.tolerance.with_hours == ("joined",)
     assert np.array_equal(
-        chances(model, tmp_path), chances(propense.train_clicks(table, time="timestamp", **QUICK), table)
+        probabilities(model, tmp_path), probabilities(propense.train_clicks(table, time="timestamp", **QUICK), table)
     )
 
 
@@ -239,15 +236,15 @@ def test_a_side_table_has_its_kinds_guessed_alike():
     items = pl.DataFrame(
         {
             "item_id": range(200),
-            "tags": [f"{at % 7},{at % 5},{at % 3}" for at in range(200)],
-            "rating": ["unknown", *(f"{at / 41:.2f}" for at in range(199))],
+            "tags": [f"{index % 7},{index % 5},{index % 3}" for index in range(200)],
+            "rating": ["unknown", *(f"{index / 41:.2f}" for index in range(199))],
         }
     )
     table = clicks(item_id=np.arange(ROWS) % 200)
     model = propense.train_clicks(table, items=items, **QUICK)
     assert (kinds(model, "tags"), kinds(model, "rating")) == (["list"], ["number"])
     blank = with_cell(items, "rating", None, ROW == 0)
-    assert np.array_equal(chances(model, table, items=items), chances(model, table, items=blank))
+    assert np.array_equal(probabilities(model, table, items=items), probabilities(model, table, items=blank))
     with pytest.raises(InputError, match="'unknown'"):
         propense.train_clicks(table, items=items, numbers="rating", **QUICK)
 
@@ -269,7 +266,7 @@ def test_a_model_that_learned_hours_refuses_bare_dates(impressions, click_model,
 def test_midnight_is_a_time_of_day(impressions, click_model):
     row = impressions.late.row(0, named=True) | {"timestamp": "2026-09-06T00:00"}
     assert click_model.live().score([row])[0]["probability"] == pytest.approx(
-        chances(click_model, pl.DataFrame([row]))[0]
+        probabilities(click_model, pl.DataFrame([row]))[0]
     )
 
 
@@ -281,24 +278,27 @@ def as_of_format_1(model):
 
 @pytest.mark.parametrize("name", ["clicks-auto", "clicks-online"])
 def test_a_model_of_format_1_knows_its_hours_and_its_position(name):
-    model, table = propense.load(FORMAT_1 / f"{name}.propense"), pl.read_csv(FORMAT_1 / "impressions.csv", n_rows=9)
+    model = propense.load(FORMAT_1 / f"{name}.propense")
+    table = pl.read_csv(FORMAT_1 / "impressions.csv", n_rows=9)
     assert model.fitted.schema.first_position == "1"
     with pytest.raises(InputError, match="no time of day"):
         model.score(table.with_columns(pl.col("timestamp").str.head(10)))
 
 
 @pytest.mark.parametrize("settings", [QUICK, ONLINE], ids=["in memory", "streamed"])
-@pytest.mark.parametrize("places", [["top", "side"], [0, 2], [3, 4], ["upper, left", "lower"]], ids=str)
-def test_candidates_are_ranked_at_a_position_that_training_had(places, settings):
+@pytest.mark.parametrize("positions", [["top", "side"], [0, 2], [3, 4], ["upper, left", "lower"]], ids=str)
+def test_candidates_are_ranked_at_a_position_that_training_had(positions, settings):
     is_first = np.arange(ROWS) % 3 > 0
-    table = clicks(is_first * 2 - 2, position=np.where(is_first, *places))
-    model, candidates = propense.train_clicks(table, **settings), [{"site": "a"}]
-    live, old = model.live(), as_of_format_1(model).live()
-    first, second = (chances(model, pl.DataFrame(candidates), at_position=place)[0] for place in places)
-    assert model.fitted.schema.first_position == str(places[0])
+    table = clicks(is_first * 2 - 2, position=np.where(is_first, *positions))
+    model = propense.train_clicks(table, **settings)
+    candidates = [{"site": "a"}]
+    live = model.live()
+    old = as_of_format_1(model).live()
+    first, second = (probabilities(model, pl.DataFrame(candidates), at_position=position)[0] for position in positions)
+    assert model.fitted.schema.first_position == str(positions[0])
     assert live.rank({}, candidates)[0]["probability"] == pytest.approx(first)
-    assert old.rank({"position": places[1]}, candidates)[0]["probability"] == pytest.approx(second)
-    if places[1] == "lower":
+    assert old.rank({"position": positions[1]}, candidates)[0]["probability"] == pytest.approx(second)
+    if positions[1] == "lower":
         with pytest.raises(InputError, match="Give one of them in 'user'"):
             old.rank({}, candidates)
     else:
@@ -324,17 +324,18 @@ def peak_megabytes(call):
 @pytest.mark.parametrize("name", ["lr", "gbdt", "fm", "gbdt-lr", "mlr"])
 @pytest.mark.parametrize("in_side_table", [False, True])
 def test_a_users_long_list_is_not_copied_for_each_candidate(name, in_side_table, monkeypatch):
-    monkeypatch.setattr(fitted, "_MOST_JOINED_ENTRIES", 400_000)
-    users = pl.DataFrame({"user_id": range(300), "seen": [f"i{at % 9}|i{at % 31}" for at in range(300)]})
+    monkeypatch.setattr(state, "_MOST_JOINED_ENTRIES", 400_000)
+    users = pl.DataFrame({"user_id": range(300), "seen": [f"i{index % 9}|i{index % 31}" for index in range(300)]})
     table = clicks((np.arange(ROWS) % 300 % 9 < 3) * 2 - 1, user_id=np.arange(ROWS) % 300)
-    user = {"user_id": 0, "seen": "|".join(f"i{at % 40}" for at in range(2000))}
+    user = {"user_id": 0, "seen": "|".join(f"i{index % 40}" for index in range(2000))}
     sides = {"users": pl.DataFrame([user])} if in_side_table else {}
     settings = {"model": name, "set": {"crosses": 0}}
     if in_side_table:
         model = propense.train_clicks(table, users=users, **settings)
     else:
         model = propense.train_clicks(table.join(users, "user_id", maintain_order="left"), **settings)
-    live, candidates = model.live(**sides), [{"site": "a"}] * 4000
+    live = model.live(**sides)
+    candidates = [{"site": "a"}] * 4000
     ranked, peak = peak_megabytes(lambda: live.rank(user, candidates))
     assert peak < 30  # Eight million entries would take twice as much, for their fingerprints alone.
     assert ranked[0]["probability"] == pytest.approx(live.score([user | candidates[0]])[0]["probability"], abs=1e-5)
@@ -392,12 +393,12 @@ def test_the_account_is_kept_and_each_line_is_printed_once(options, caplog):
 def test_a_date_and_a_clock_give_the_model_of_one_time(offset, zone):
     one = timed().with_columns(pl.col("date") + offset)
     two = in_two_columns(one)
-    twin, model = (propense.train_clicks(table, timezone=zone, **QUICK) for table in (one, two))
-    expected = chances(twin, one)
+    reference, model = (propense.train_clicks(table, timezone=zone, **QUICK) for table in (one, two))
+    expected = probabilities(reference, one)
     assert model.test.auc.value > 0.7
     assert model.score(two).drop("probability").equals(two)
-    for trained, table in (model, two), (model, one), (model, one.rename({"date": "timestamp"})), (twin, two):
-        np.testing.assert_array_equal(chances(trained, table), expected)
+    for trained, table in (model, two), (model, one), (model, one.rename({"date": "timestamp"})), (reference, two):
+        np.testing.assert_array_equal(probabilities(trained, table), expected)
         live, rows = trained.live(), table.head(3).to_dicts()
         assert [row["probability"] for row in live.score(rows)] == pytest.approx(expected[:3], abs=1e-6)
         ranked = live.rank(
@@ -412,19 +413,22 @@ def test_a_date_and_a_clock_give_the_model_of_one_time(offset, zone):
 def test_overlapping_files_give_the_model_of_one_copy(options, tmp_path):
     table = timed().with_row_index("id")
     folder = written(tmp_path / "both", a=table[:2000], b=table[1200:], c=table[1200:])
-    model, twin = (propense.train_clicks(source, **options) for source in (folder, written(tmp_path / "one", a=table)))
-    np.testing.assert_array_equal(chances(model, table), chances(twin, table))
+    model, reference = (
+        propense.train_clicks(source, **options) for source in (folder, written(tmp_path / "one", a=table))
+    )
+    np.testing.assert_array_equal(probabilities(model, table), probabilities(reference, table))
     assert model.accounts[0].left_out["that another file has too"] == 800 + 1800
     assert model.score(folder).height == 2000 + 2 * 1800
 
 
 def test_resuming_and_evaluating_read_one_copy_of_either_form_of_time(tmp_path):
     table = timed()
-    model, later = propense.train_clicks(table[:1500], **ONLINE), in_two_columns(table[1500:])
+    model = propense.train_clicks(table[:1500], **ONLINE)
+    later = in_two_columns(table[1500:])
     folder = written(tmp_path / "later", a=later[:1000], b=later[500:])
     assert model.evaluate(folder) == model.evaluate(table[1500:])
-    resumed, twin = (propense.train_clicks(source, resume=model) for source in (folder, table[1500:]))
-    np.testing.assert_array_equal(chances(resumed, table), chances(twin, table))
+    resumed, reference = (propense.train_clicks(source, resume=model) for source in (folder, table[1500:]))
+    np.testing.assert_array_equal(probabilities(resumed, table), probabilities(reference, table))
     assert resumed.accounts[0].rows_used == 1500
 
 
@@ -448,8 +452,8 @@ def test_daily_reads_one_copy_with_its_clock(tmp_path):
     sources = written(tmp_path / "both", a=two[:2000], b=two[1200:]), written(tmp_path / "one", a=table)
     for source in sources:
         propense.daily(source, dir=tmp_path / f"{source.name}-daily", label="click", time="date", **QUICK)
-    model, twin = (propense.load(tmp_path / f"{source.name}-daily" / "model.propense") for source in sources)
-    np.testing.assert_array_equal(chances(model, table), chances(twin, table))
+    model, reference = (propense.load(tmp_path / f"{source.name}-daily" / "model.propense") for source in sources)
+    np.testing.assert_array_equal(probabilities(model, table), probabilities(reference, table))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The account of a table of impressions and of its side tables."""
+"""Accounts for the input: which rows of a click table and its side tables were used, and each column as what."""
 
 from collections.abc import Mapping
 
@@ -22,21 +22,23 @@ def accounts_of(
 
     Args:
         reader: The table's reader.
-        kinds: How the columns were judged, if that was done on this table.
+        kinds: The columns' kinds, if they were inferred from this table.
         unused_rows: The number of labelled rows that were read and then not used, by reason.
         scored_rows: The number of rows, if they were scored and so needed no label.
     """
-    is_labelled, unused_rows = scored_rows is None, unused_rows or {}
+    unused_rows = unused_rows or {}
     reasons = kinds.reasons(MAIN) if kinds else {}
-    uses = _kinds(reader, MAIN)
-    for name, reason in kinds.passed_over.items() if kinds else ():
+    uses = _feature_kinds(reader, MAIN)
+    passed_over = kinds.passed_over if kinds else {}
+    for name, reason in passed_over.items():
         if name in uses:
             uses[name] += f" (passed over, as it {reason})"
         else:
             reasons.setdefault(name, reason)
-    needed = reader.columns(labelled=is_labelled)
+    needed = reader.columns(labelled=scored_rows is None)
     uses = {name: use for name, use in (uses | _roles(reader)).items() if name in needed}
-    by_fold = {normalise_name(name): use for name, use in uses.items() if name not in reader.table.columns}
+    # The table may spell a column differently from the model.
+    respelled = {normalise_name(name): use for name, use in uses.items() if name not in reader.table.columns}
     main = InputAccount.of(
         reader.overlap.all_files if reader.overlap else reader.table,
         rows_used=reader.n_labelled - sum(unused_rows.values()) if scored_rows is None else scored_rows,
@@ -45,13 +47,13 @@ def accounts_of(
             "with no label": reader.n_unlabelled,
             **unused_rows,
         },
-        roles={name: uses.get(name) or by_fold.get(normalise_name(name), "") for name in reader.table.columns},
+        roles={name: uses.get(name) or respelled.get(normalise_name(name), "") for name in reader.table.columns},
         reasons=reasons,
     )
-    sides = kinds.sides if kinds else reader.sides
-    return main, *(
-        side.account(_kinds(reader, where), kinds.reasons(where) if kinds else {}) for where, side in sides.items()
-    )
+    accounts = [main]
+    for side, table in (kinds.sides if kinds else reader.sides).items():
+        accounts.append(table.account(_feature_kinds(reader, side), kinds.reasons(side) if kinds else {}))
+    return tuple(accounts)
 
 
 def log_accounts(accounts: tuple[InputAccount, ...]) -> None:
@@ -67,12 +69,13 @@ def log_columns(reader: Reader, kinds: ColumnKinds | None = None) -> None:
         inform(line)
 
 
-def _kinds(reader: Reader, where: int) -> dict[str, str]:
-    fields = tuple(field for field in reader.schema.fields if field.table == where)
+def _feature_kinds(reader: Reader, source: int) -> dict[str, str]:
+    fields = tuple(field for field in reader.schema.fields if field.table == source)
     return {name: kind for kind, names in describe(fields).items() for name in names}
 
 
 def _roles(reader: Reader) -> dict[str, str]:
-    schema, (time, clock) = reader.schema, reader.time_columns
+    schema = reader.schema
+    time, clock = reader.time_columns
     roles = {schema.user: "user", schema.item: "item", schema.group: "group", schema.label: "label"}
     return roles | dict.fromkeys(schema.position_columns, "position") | {time: "time", clock: "clock"}

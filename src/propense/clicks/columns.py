@@ -1,4 +1,4 @@
-"""Settles how each column is read: as the user says, or as a sample suggests until the other rows say otherwise."""
+"""Infers each column's kind (ID, number, list or time) from a sample, and revises it if later rows disagree."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -39,16 +39,24 @@ from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
 
 JUDGED_ROWS = 20_000
-_ROW_NAMES = ("id", "rowid", "index", "uuid", "eventid")
-_OPTIONS = "ignore", "ids", "numbers", "lists", "user_features", "position"
+"""The size of the sample that a column's kind is inferred from."""
+_ROW_ID_NAMES = ("id", "rowid", "index", "uuid", "eventid")
+_COLUMN_OPTIONS = ("ignore", "ids", "numbers", "lists", "user_features", "position")
 
+# A mark is a regular expression. One that a column's sample lacks, and later rows have, casts doubt on its kind.
 _ANY_VALUE = "."
-_SEPARATORS, _FRACTION, _LETTER, _SPACE = (r"\|", ",", ";", r"\^"), r"\.\d", r"[^\W\d_]", " "
-"""Marks, as patterns. One that a column's sample lacks, and later rows have, casts doubt on the column's kind."""
+_SEPARATORS = (r"\|", ",", ";", r"\^")
+_FRACTION = r"\.\d"
+_LETTER = r"[^\W\d_]"
+_SPACE = " "
 _RARE_MARK_SHARE = 0.002
-"""A mark in fewer of the sample's cells had no part in the guess."""
-_WATCHED_ROWS, _FEWEST_MISFITS = 128, 3
-"""Of each chunk so many rows are looked at, and so many of them must have a mark. Fewer are strays."""
+"""A mark in a smaller share of the sample's cells had no part in the guess."""
+_WATCHED_ROWS = 128
+"""So many rows of each chunk are searched for marks."""
+_MIN_MISFITS = 3
+"""So many of the watched rows must have a mark. Fewer are strays."""
+_GOLDEN_STEP = 0.6180339887
+"""Steps of the golden ratio spread evenly over a chunk, and keep step with no period of its rows."""
 
 
 class KindsRevisedError(Exception):
@@ -68,7 +76,7 @@ class ColumnKind:
 
     fields: tuple[Field, ...]
     values: pl.Series
-    """The cells that it was judged by."""
+    """The cells that the kind was inferred from."""
     why_unused: str = ""
     """The reason, if it has no fields."""
 
@@ -77,57 +85,68 @@ class ColumnKinds:
     """The kinds of a table's columns and of its side tables' columns.
 
     They are guessed from a `sample` of the table, and from the whole of each side table. As the table is read, a column
-    with cells unlike those of the sample is judged anew, once, from all its rows.
+    with cells unlike those of the sample is inferred anew, once, from all its rows.
+
+    A column is known by its name and its `source`, which is `MAIN` or the key of a side table.
     """
 
     def __init__(
         self,
         table: Table,
         roles: Roles,
-        notation: ParseOptions,
+        parse_options: ParseOptions,
         sample: LabelledRows,
         sides: Mapping[int, SideTable],
     ) -> None:
-        self.table, self.schema, self.notation, self.sides = table, roles.schema, notation, sides
-        self.passed_over, self._not_features = roles.passed_over, roles.not_features
+        self.table = table
+        self.schema = roles.schema
+        self.notation = parse_options
+        self.sides = sides
+        self.passed_over = roles.passed_over
+        self._not_features = roles.not_features
         known = list(dict.fromkeys([*table.columns, *(name for side in sides.values() for name in side.text.columns)]))
-        self._named = {
+        self._columns_by_option = {
             option: [find_column(name, known, table.name) for name in getattr(roles.asked, option) or ()]
-            for option in _OPTIONS
+            for option in _COLUMN_OPTIONS
         }
-        self.columns = {(MAIN, values.name): self._judge(MAIN, values, sample.y) for values in sample.frame}
+        self.columns = {(MAIN, values.name): self._infer(MAIN, values, sample.y) for values in sample.frame}
         """The kind of each column, by its table and its name."""
-        for where, side in sides.items():
-            self.columns |= {(where, values.name): self._judge(where, _spread(values), None) for values in side.text}
+        for source, side in sides.items():
+            self.columns |= {
+                (source, values.name): self._infer(source, _even_sample(values), None) for values in side.text
+            }
         self.watched_marks = {name: marks for name in table.columns if (marks := self._marks_to_watch(name))}
         """For each column whose kind may still be revised, the marks that would lead to that."""
         self._check()
 
     @property
     def fields(self) -> tuple[Field, ...]:
-        """In an order of their own, so that the file's does not change the model. Positions keep the user's."""
-        places = {name: at for at, name in enumerate(self._named["position"], 1)}
-        fields = (field for kind in self.columns.values() for field in kind.fields)
-        return tuple(
-            sorted(fields, key=lambda field: (field.table, places.get(field.column, 0), normalise_name(field.column)))
-        )
+        """The fields, sorted so that the file's order does not change the model. Positions keep the user's order."""
+        position_order = {name: index for index, name in enumerate(self._columns_by_option["position"], 1)}
+
+        def sort_key(field: Field) -> tuple[int, int, str]:
+            return field.table, position_order.get(field.column, 0), normalise_name(field.column)
+
+        return tuple(sorted((field for kind in self.columns.values() for field in kind.fields), key=sort_key))
 
     @property
     def tolerance(self) -> Tolerance:
         """What a model with these fields accepts in other tables."""
-        strict = sorted({*self._named["numbers"], self.schema.time} - {""})
+        strict = sorted({*self._columns_by_option["numbers"], self.schema.time} - {""})
         with_hours = [field.column for field in self.fields if field.kind == "hour" and self._tells_hours(field.column)]
         return Tolerance(strict=tuple(strict), with_hours=tuple(with_hours))
 
-    def reasons(self, where: int) -> dict[str, str]:
-        """Return why each column of one table that is no feature is none."""
-        return {name: kind.why_unused for (at, name), kind in self.columns.items() if at == where and not kind.fields}
+    def reasons(self, source: int) -> dict[str, str]:
+        """Return the unused columns of one table, each with the reason."""
+        return {
+            name: kind.why_unused for (table, name), kind in self.columns.items() if table == source and not kind.fields
+        }
 
     def sampled_numbers(self) -> dict[Field, Floats]:
-        """Return the values that each number field was judged by, with NaN where missing."""
+        """Return the values that each number field was inferred from, with NaN where missing."""
         return {
-            field: parse_numbers(kind.values, self._number_column(where, name))[0].cast(pl.Float32).to_numpy()
-            for (where, name), kind in self.columns.items()
+            field: parse_numbers(kind.values, self._number_column(source, name))[0].cast(pl.Float32).to_numpy()
+            for (source, name), kind in self.columns.items()
             for field in kind.fields
             if field.kind == "number"
         }
@@ -139,7 +158,7 @@ class ColumnKinds:
             yield batch
 
     def revise(self, suspects: set[str]) -> None:
-        """Judge some columns by all their rows, and raise `KindsRevisedError` if that changes a kind."""
+        """Infer some columns anew from all their rows, and raise `KindsRevisedError` if that changes a kind."""
         if not suspects:
             return
         # Columns that start empty often fill together, and one pass serves them all.
@@ -148,10 +167,12 @@ class ColumnKinds:
         revised: list[Field] = []
         for name, (values, y) in _filled_samples(self.table, names, self.schema.label).items():
             del self.watched_marks[name]
-            if len(values):
-                earlier, self.columns[MAIN, name] = self.columns[MAIN, name], self._judge(MAIN, values, y)
-                if self.columns[MAIN, name].fields != earlier.fields:
-                    revised += self.columns[MAIN, name].fields
+            if values.is_empty():
+                continue
+            inferred = self._infer(MAIN, values, y)
+            if inferred.fields != self.columns[MAIN, name].fields:
+                revised += inferred.fields
+            self.columns[MAIN, name] = inferred
         for kind, columns in describe(tuple(revised)).items():
             inform(f"Read as {kind} after all, judging by every row: {listed(columns)}.")
         if revised:
@@ -161,9 +182,9 @@ class ColumnKinds:
         """Stop using these columns of the side tables, and raise `KindsRevisedError` if there are any."""
         if not leaks:
             return
-        for where, name in leaks:
-            self.columns[where, name] = replace(self.columns[where, name], fields=(), why_unused=LEAK)
-            note(f"Left out {name!r} of {self.sides[where].source.name} as {LEAK}. {TRUST_ADVICE}")
+        for source, name in leaks:
+            self.columns[source, name] = replace(self.columns[source, name], fields=(), why_unused=LEAK)
+            note(f"Left out {name!r} of {self.sides[source].source.name} as {LEAK}. {TRUST_ADVICE}")
         if not self.fields:
             raise InputError(f"{self.table.name} has no column to learn from but leaks. {TRUST_ADVICE}")
         raise KindsRevisedError
@@ -173,36 +194,47 @@ class ColumnKinds:
         """The columns that were left out as leaks."""
         return [name for (_, name), kind in self.columns.items() if kind.why_unused == LEAK]
 
-    def _judge(self, where: int, values: pl.Series, y: Floats | None) -> ColumnKind:
-        name, said = values.name, self._said(values.name)
+    def _infer(self, source: int, values: pl.Series, y: Floats | None) -> ColumnKind:
+        """Return the kind that the user's options give a column, or else that its role or its `values` suggest."""
+        name = values.name
+        stated = self._options_naming(name)
         fields: tuple[Field, ...]
-        if "ignore" in said:
+        if "ignore" in stated:
             return ColumnKind(fields=(), values=values.clear(), why_unused="--ignore")
-        if name in self._not_features and (where == MAIN or name != self.schema.clock):
+        if name in self._not_features and (source == MAIN or name != self.schema.clock):
             return ColumnKind(fields=(), values=values.clear(), why_unused=self._not_features[name])
-        if where == MAIN and all(_is_libsvm_column(part, name) for part in self.table.parts):
+        if source == MAIN and all(_is_libsvm_column(part, name) for part in self.table.parts):
             fields = (Field(name, "sparse"),)
-        elif "lists" in said:
+        elif "lists" in stated:
             fields = (list_field(values),)
-        elif said & {"ids", "position", "numbers"}:
-            options = {"id": {"ids", "position"}, "number": {"numbers"}}
-            fields = tuple(Field(name, kind) for kind in options if said & options[kind])
-        elif where == MAIN and name == self.schema.time:
+        elif stated & {"ids", "position", "numbers"}:
+            options_by_kind = {"id": {"ids", "position"}, "number": {"numbers"}}
+            fields = tuple(Field(name, kind) for kind, options in options_by_kind.items() if stated & options)
+        elif source == MAIN and name == self.schema.time:
             fields = Field(name, "hour"), Field(name, "weekday")
-        elif where != MAIN and holds_dates(values):
+        elif source != MAIN and holds_dates(values):
             return ColumnKind(fields=(), values=values, why_unused="dates of a side table")
-        # A row's name is known by what it is called, since user IDs too may all differ in a sample of a large table.
-        elif where == MAIN and normalise_name(name) in _ROW_NAMES and values.n_unique() == len(values):
+        # Row IDs are known by the column's name too, since user IDs too may all differ in a sample of a large table.
+        elif source == MAIN and normalise_name(name) in _ROW_ID_NAMES and values.n_unique() == len(values):
             return ColumnKind(fields=(), values=values, why_unused="row numbers")
-        elif not (fields := guess_fields(values, self._number_column(where, name), y)):
+        else:
+            fields = guess_fields(values, self._number_column(source, name), y)
+        if not fields:
             return ColumnKind(fields=(), values=values, why_unused="nested values")
-        role = POSITION if "position" in said else USER if "user_features" in said or where == USERS else OTHER
-        return ColumnKind(fields=tuple(replace(field, table=where, role=role) for field in fields), values=values)
+        if "position" in stated:
+            role = POSITION
+        elif "user_features" in stated or source == USERS:
+            role = USER
+        else:
+            role = OTHER
+        return ColumnKind(fields=tuple(replace(field, table=source, role=role) for field in fields), values=values)
 
     def _marks_to_watch(self, name: str) -> tuple[str, ...]:
-        kind, said = self.columns[MAIN, name], self._said(name)
+        """Return the marks that would contradict the kind of one of the main table's columns."""
+        kind = self.columns[MAIN, name]
+        stated = self._options_naming(name)
         kinds = {field.kind for field in kind.fields}
-        if not kinds or kinds & {"hour", "sparse"} or said & {"ids", "numbers", "position"}:
+        if not kinds or kinds & {"hour", "sparse"} or stated & {"ids", "numbers", "position"}:
             return ()
         cells = _as_text(kind.values).drop_nulls() if kind.values.dtype.is_nested() else filled_cells(kind.values)
         if cells.is_empty():
@@ -214,18 +246,19 @@ class ColumnKinds:
             marks.append(_LETTER)
         if "id" in kinds:
             marks.append(_FRACTION)
-        if "lists" in said:
+        if "lists" in stated:
             marks.append(_SPACE)
         lines = cells.str.join("\n")[0]
         return tuple(mark for mark in marks if len(re.findall(f"{mark}.*", lines)) < _RARE_MARK_SHARE * len(cells))
 
-    def _said(self, name: str) -> set[str]:
-        return {option for option, names in self._named.items() if name in names}
+    def _options_naming(self, name: str) -> set[str]:
+        """Return the options in which the user has named a column."""
+        return {option for option, names in self._columns_by_option.items() if name in names}
 
-    def _number_column(self, where: int, name: str) -> NumberColumn:
-        if where == MAIN:
+    def _number_column(self, source: int, name: str) -> NumberColumn:
+        if source == MAIN:
             return NumberColumn(self.table, name, self.notation.decimal)
-        return self.sides[where].number_column(name)
+        return self.sides[source].number_column(name)
 
     def _tells_hours(self, name: str) -> bool:
         order = self.notation.date_order or find_date_order(self.table, name, self.schema.parse_options.date_order)
@@ -237,41 +270,45 @@ class ColumnKinds:
         if not fields:
             raise InputError(f"{self.table.name} has no column to learn from. It needs at least one besides the label.")
         spellings = {(field.table, field.name): field.column for field in fields}
-        if twins := [field.column for field in fields if spellings[field.table, field.name] != field.column]:
+        if clashes := [field.column for field in fields if spellings[field.table, field.name] != field.column]:
             raise InputError(
-                f"{self.table.name} has another column called like {twins[0]!r}, but for letter case or spaces. "
+                f"{self.table.name} has another column called like {clashes[0]!r}, but for letter case or spaces. "
                 "Rename one, or leave it out with --ignore."
             )
 
 
 def misfits(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[str, ...]]) -> set[str]:
     """Return the columns of a chunk that have one of their `watched_marks`."""
-    # Steps of the golden ratio spread evenly, and keep step with no period of the rows.
-    rows = (np.arange(_WATCHED_ROWS) * 0.6180339887 % 1 * frame.height).astype(np.int64)
-    some, suspects = frame[np.unique(rows)], set()
+    rows = (np.arange(_WATCHED_ROWS) * _GOLDEN_STEP % 1 * frame.height).astype(np.int64)
+    watched = frame[np.unique(rows)]
+    suspects = set()
     for name, marks in watched_marks.items():
         if marks == (_ANY_VALUE,):
             values = frame[name]
             if values.null_count() < len(values) and _as_text(values).count():
                 suspects.add(name)
         else:
-            values = some[name]
-            cells = list(filter(None, (values if values.dtype == pl.String else _as_text(values)).to_list()))
+            values = watched[name]
+            text = values if values.dtype == pl.String else _as_text(values)
+            cells = [cell for cell in text.to_list() if cell]
             has_mark = re.compile("|".join(marks)).search
-            if has_mark("\n".join(cells)) and sum(map(bool, map(has_mark, cells))) >= _FEWEST_MISFITS:
+            # One search of all the cells clears most columns.
+            if has_mark("\n".join(cells)) and sum(1 for cell in cells if has_mark(cell)) >= _MIN_MISFITS:
                 suspects.add(name)
     return suspects
 
 
 def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, tuple[pl.Series, Floats]]:
     """Read whole columns, and return for each an even sample of its filled cells, as text, with their labels."""
-    labels, rng = LabelColumn(label), np.random.default_rng(0)
+    labels = LabelColumn(label)
+    rng = np.random.default_rng(0)
     kept: dict[str, pl.DataFrame] = {}
     for batch in table.batches([label, *columns]):
-        y, draws = labels.read(batch), rng.random(batch.frame.height)
+        y = labels.read(batch)
+        sort_keys = rng.random(batch.frame.height)
         for name in columns:
-            cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "draw": draws}).drop_nulls()
-            kept[name] = pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(JUDGED_ROWS, by="draw").sort("draw")
+            cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "key": sort_keys}).drop_nulls()
+            kept[name] = pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(JUDGED_ROWS, by="key").sort("key")
     return {name: (cells["value"].alias(name), cells["y"].to_numpy().astype(float)) for name, cells in kept.items()}
 
 
@@ -282,7 +319,7 @@ def _is_libsvm_column(part: TablePart, name: str) -> bool:
     return isinstance(part, LibsvmFile) and name in part.columns
 
 
-def _spread(values: pl.Series) -> pl.Series:
+def _even_sample(values: pl.Series) -> pl.Series:
     filled = values.drop_nulls()
     return filled.gather_every(len(filled) // JUDGED_ROWS + 1)
 

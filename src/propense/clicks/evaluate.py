@@ -1,12 +1,13 @@
-"""Grading a saved model on labelled impressions."""
+"""Evaluates a saved model on labelled impressions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from propense.clicks.accounts import accounts_of, log_accounts
-from propense.clicks.holdout import group_uniforms
+from propense.clicks.holdout import SAMPLE_STREAM, group_uniforms
 from propense.clicks.reading import Impressions, Overlap, Reader, chunks, on_one_copy, read_sides
 from propense.clicks.state import ClickState, evaluate_clicks
 from propense.core.arrays import Floats, Ints
@@ -19,56 +20,73 @@ from propense.io.values.days import MINUTES_A_DAY, to_date
 from propense.io.values.parse_options import ParseOptions
 from propense.metrics.evaluation import Metrics
 
-_MOST_GRADED_ROWS = 1_000_000
+_MAX_EVALUATED_ROWS = 1_000_000
+"""Of a longer table, the metrics are taken on a sample of about this size, in whole groups."""
+
+
+class _ScoredChunk(NamedTuple):
+    """A chunk's rows from after the time of training. A whole table of them is kept, so floats have 32 bits."""
+
+    y: Floats
+    log_odds: Floats
+    groups: Ints
+    users: Ints
+    n_too_early: int
 
 
 def evaluate(
-    model: ClickState, table: Table, sides: Mapping[int, Source], notation: ParseOptions, executor: Executor
+    model: ClickState, table: Table, sides: Mapping[int, Source], parse_options: ParseOptions, executor: Executor
 ) -> Metrics:
-    """Grade on the rows after the time of training, or on all if there are no times."""
+    """Return the model's metrics on the rows after the time of training, or on all rows if there are no times."""
     schema = model.schema
     if normalise_name(schema.group) not in map(normalise_name, table.columns):
         schema = replace(schema, group="")
     side_tables = read_sides(schema, sides)
 
-    def grade(table: Table, overlap: Overlap | None) -> Metrics:
-        return _graded(model, Reader(table, schema, side_tables, notation, overlap=overlap), executor)
+    def evaluate_table(table: Table, overlap: Overlap | None) -> Metrics:
+        return _evaluate_rows(model, Reader(table, schema, side_tables, parse_options, overlap=overlap), executor)
 
-    return on_one_copy(table, grade)
+    return on_one_copy(table, evaluate_table)
 
 
-def _graded(model: ClickState, reader: Reader, executor: Executor) -> Metrics:
-    table, schema, training, seed = reader.table, reader.schema, model.training, model.learner.seed
+def _evaluate_rows(model: ClickState, reader: Reader, executor: Executor) -> Metrics:
+    table = reader.table
+    training = model.training
+    seed = model.learner.seed
 
-    def of_chunk(chunk: Impressions) -> tuple[Floats, Floats, Ints, Ints, int]:
-        later = (
-            chunk if training.last_minute is None else chunk.take(np.flatnonzero(chunk.minutes > training.last_minute))
+    def score(chunk: Impressions) -> _ScoredChunk:
+        later = chunk
+        if training.last_minute is not None:
+            later = chunk.take(np.flatnonzero(chunk.minutes > training.last_minute))
+        log_odds = model.log_odds(later.raw, Executor(1)) if len(later) else np.empty(0)
+        return _ScoredChunk(
+            y=later.y.astype(np.float32),
+            log_odds=log_odds.astype(np.float32),
+            groups=later.groups,
+            users=later.users(reader.schema),
+            n_too_early=len(chunk) - len(later),
         )
-        z = model.log_odds(later.raw, Executor(1)) if len(later) else np.empty(0)
-        return (
-            later.y.astype(np.float32),
-            z.astype(np.float32),
-            later.groups,
-            later.users(schema),
-            len(chunk) - len(later),
-        )
 
-    *columns, earlier = zip(
-        *executor.stream(of_chunk, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)), strict=True
-    )
-    y, z, groups, users = map(np.concatenate, columns)
-    if training.last_minute is None and (len(y), y.sum(dtype=np.int64)) == (training.rows, training.clicks):
-        raise InputError(
-            f"{table.name} has as many rows and clicks as the table of training, and grades on that would be too good. "
-            "Give new rows. The model's summary has its figures on held-out ones."
-        )
+    scored = list(executor.stream(score, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)))
+    y = np.concatenate([chunk.y for chunk in scored])
     if training.last_minute is None:
+        if len(y) == training.rows and y.sum(dtype=np.int64) == training.clicks:
+            raise InputError(
+                f"{table.name} has as many rows and clicks as the table of training, and grades on that would be too "
+                "good. Give new rows. The model's summary has its figures on held-out ones."
+            )
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
     until = to_date((training.last_minute or 0) // MINUTES_A_DAY)
     if not len(y):
         raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
-    unused_rows = {f"from the time that the model was trained on, up to {until}": sum(earlier)}
+    n_too_early = sum(chunk.n_too_early for chunk in scored)
+    unused_rows = {f"from the time that the model was trained on, up to {until}": n_too_early}
     log_accounts(accounts_of(reader, unused_rows=unused_rows))
-    kept = group_uniforms(groups, seed, 2) < _MOST_GRADED_ROWS / len(y)
-    y, z = y[kept].astype(float), z[kept].astype(float)
-    return evaluate_clicks(y, z, groups[kept], users[kept], training.clicks, training.rows, seed, executor)
+
+    groups = np.concatenate([chunk.groups for chunk in scored])
+    kept = group_uniforms(groups, seed, SAMPLE_STREAM) < _MAX_EVALUATED_ROWS / len(y)
+    log_odds = np.concatenate([chunk.log_odds for chunk in scored])[kept].astype(float)
+    users = np.concatenate([chunk.users for chunk in scored])[kept]
+    return evaluate_clicks(
+        y[kept].astype(float), log_odds, groups[kept], users, training.clicks, training.rows, seed, executor
+    )

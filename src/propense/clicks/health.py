@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.encoded import Encoded
-from propense.clicks.holdout import TEST_SHARE, group_uniforms, ranks
+from propense.clicks.holdout import HEALTH_STREAM, TEST_SHARE, group_uniforms, ranks
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
-from propense.core.arrays import Bools, Floats
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.progress import counted, step
 from propense.encoding.feature_names import NUMBER, ROWS, FeatureNames
 from propense.health import features, rows
@@ -26,8 +26,14 @@ from propense.metrics.separation import BestSplit, best_splits
 from propense.training import insights
 from propense.training.config import LearnerConfig
 
-_STUDIED_CELLS, _FEWEST_STUDIED_ROWS = 240_000, 4000
-_COMMON_ROWS = 30
+_SAMPLE_CELLS = 240_000
+"""The features are checked on a sample of about so many cells, so a wide table costs no on_features than a narrow one."""
+_MIN_SAMPLE_ROWS = 4000
+_COMMON_ID_ROWS = 30
+"""For drift, all IDs with fewer training rows count as equally rare."""
+_TIMED_ROWS = 50_000
+_MAX_ROWS_A_MINUTE = 20
+"""With fewer rows than this to a minute, among the first `_TIMED_ROWS`, the time should tell rows apart."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,10 @@ class CheckedRows:
     head: pl.DataFrame
 
     def rules(self, tree: TreeEnsemble | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
-        """Those of a shallow tree on the sample, or of the model's own `tree` on its rows."""
+        """Return the rules of a shallow tree fitted to the sample, or those of a model's `tree` on its `encoded` rows."""
         encoded = encoded or self.encoded
-        legend = FeatureNames(encoded.encoder)
-        return insights.rules(tree, encoded.dataset, legend.readable, partial(legend.conditions, self.head))
+        names = FeatureNames(encoded.encoder)
+        return insights.rules(tree, encoded.dataset, names.readable, partial(names.conditions, self.head))
 
 
 def check_rows(
@@ -54,71 +60,99 @@ def check_rows(
     seed: int,
     leaks: Sequence[str] = (),
 ) -> CheckedRows:
-    """`scope` says which rows of the table `impressions` are. `frames` are its rows as they were read.
+    """Check a table's size, balance, days, rows and columns, and its features for leaks and drift.
 
-    `leaks` are the columns that were left out for having been computed from the labels.
+    Args:
+        impressions: The rows to check.
+        scope: The words that say which of the table's rows these are, such as ``"A sample of "``. Empty for all.
+        frames: The table's rows as they were read.
+        most_rows: The number of rows of `frames` to look at.
+        schema: The table's columns.
+        seed: The seed of the samples.
+        leaks: The columns that were left out for having been computed from the labels.
     """
     step("Checking the data")
-    y, minutes = impressions.y, impressions.minutes[impressions.minutes != NO_TIME]
+    y = impressions.y
+    minutes = impressions.minutes[impressions.minutes != NO_TIME]
     described = f"{scope}{counted(len(y), 'row')}, with {counted(y.sum(), 'click')}"
     findings = rows.size_and_balance(described, float(y.mean()), "clicks", min(y.sum(), len(y) - y.sum()))
     if schema.viewer:
         findings.append(rows.dominance(np.unique(impressions.users(schema), return_counts=True)[1], "rows"))
-    if len(minutes):  # The days at either end may be cut short, or strays.
-        latest_minute(minutes)  # It names the strays.
-        first, last = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
-        volume = DailyVolume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
-        findings += missing_days_and_breaks(volume, int(first) + 1, int(last) - 1)
-    should_differ = bool(schema.group) or 20 * len(np.unique(minutes[:50_000])) > min(len(y), 50_000)
-    head = next(frames := iter(frames))
+    if len(minutes):
+        findings += _check_days(minutes)
+    has_fine_times = _MAX_ROWS_A_MINUTE * len(np.unique(minutes[:_TIMED_ROWS])) > min(len(y), _TIMED_ROWS)
+    should_differ = bool(schema.group) or has_fine_times
+    frames = iter(frames)
+    head = next(frames)
     findings += rows.rows_and_columns(chain([head], frames), most_rows, rows_should_differ=should_differ)
 
     rank = ranks(impressions, seed, by_time=len(minutes) > 0)
     is_test = rank < np.quantile(rank, TEST_SHARE)
-    size = max(_STUDIED_CELLS // len(schema.fields), _FEWEST_STUDIED_ROWS)
-    early, late = _some(impressions, ~is_test, size, seed), _some(impressions, is_test, size // 2, seed)
-    encoded = Encoded.fit(early, schema, LearnerConfig(seed=seed), ("trees",))
-    more, table = _check_features(encoded, early, late, schema)
+    size = max(_SAMPLE_CELLS // len(schema.fields), _MIN_SAMPLE_ROWS)
+    train = _sample(impressions, ~is_test, size, seed)
+    test = _sample(impressions, is_test, size // 2, seed)
+    encoded = Encoded.fit(train, schema, LearnerConfig(seed=seed), ("trees",))
+    on_features, table = _check_features(encoded, train, test, schema)
     if leaks:
         findings += [
             Finding("leaks", NOTE, f"{name!r} is left out as {LEAK}.", features.TRUST_ADVICE) for name in leaks
         ]
-        more = [finding for finding in more if (finding.check, finding.level) != ("leaks", OK)]
-    return CheckedRows(Health.of(findings + more, table), encoded, head)
+        on_features = [finding for finding in on_features if (finding.check, finding.level) != ("leaks", OK)]
+    return CheckedRows(health=Health.of(findings + on_features, table), encoded=encoded, head=head)
 
 
-def _some(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
-    """About `size` rows, in whole groups unless those are too large."""
-    at = np.flatnonzero(among)
-    drawn = at[group_uniforms(impressions.groups[at], seed, 3) < size / max(len(at), 1)]
-    return impressions.take(drawn if size / 2 < len(drawn) < 2 * size else at[:: len(at) // size + 1])
+def _check_days(minutes: Ints) -> list[Finding]:
+    """Look for missing days and breaks in volume. The days at either end may be cut short, and are not checked."""
+    latest_minute(minutes)  # It names the strays.
+    first_day, last_day = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
+    volume = DailyVolume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
+    return missing_days_and_breaks(volume, int(first_day) + 1, int(last_day) - 1)
+
+
+def _sample(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
+    """Return about `size` of the rows that `among` marks, in whole groups unless those are too large."""
+    indices = np.flatnonzero(among)
+    sampled = indices[group_uniforms(impressions.groups[indices], seed, HEALTH_STREAM) < size / max(len(indices), 1)]
+    if not size / 2 < len(sampled) < 2 * size:
+        sampled = indices[:: len(indices) // size + 1]
+    return impressions.take(sampled)
 
 
 def _check_features(
-    encoded: Encoded, early: Impressions, late: Impressions, schema: Schema
+    encoded: Encoded, train: Impressions, test: Impressions, schema: Schema
 ) -> tuple[list[Finding], pl.DataFrame]:
-    """A column is judged by its best feature. Its drift is that of its number, or of how common its IDs are."""
-    legend, sample = FeatureNames(encoded.encoder), encoded.dataset
+    """Return the findings on leaks and drift, and a table of the columns.
+
+    A column separates the labels as well as its best feature does. Its drift from `train` to `test` is that of its
+    number, or of how common its IDs are.
+    """
+    names = FeatureNames(encoded.encoder)
+    sample = encoded.dataset
     splits: dict[str, BestSplit] = {}
-    for at, split in enumerate(best_splits(sample.x, sample.y)):
-        column = legend.field(at).column
+    for index, split in enumerate(best_splits(sample.x, sample.y)):
+        column = names.field(index).column
         splits[column] = max(split, splits.get(column, split))
     # A libsvm row is all the features in one column, and they may well explain the label.
     trusted = [*schema.trusted, *(field.column for field in schema.fields if field.kind == "sparse")]
     # Both sides are encoded alike, as rows that were not counted.
-    early_x, late_x = (encoded.held_out(own).x if len(late) else sample.x[:, :0] for own in (early, late))
+    if len(test):
+        x_train = encoded.held_out(train).x
+        x_test = encoded.held_out(test).x
+    else:
+        x_train = x_test = sample.x[:, :0]
     before, after = {}, {}
-    for at in legend.readable:
-        field, kind = legend.field(at), legend.dense[at].kind
+    for index in names.readable:
+        field = names.field(index)
+        kind = names.dense[index].kind
         if kind == NUMBER:
-            before[field.column], after[field.column] = early_x[at], late_x[at]
+            before[field.column], after[field.column] = x_train[index], x_test[index]
         elif kind == ROWS and field.kind in ("id", "flag"):
-            before[field.column], after[field.column] = _commonness(early_x[at]), _commonness(late_x[at])
+            before[field.column], after[field.column] = _commonness(x_train[index]), _commonness(x_test[index])
     psis = features.drifts(before, after)
     findings = features.leaks(splits, sample.y, 0.0, trusted, "leave it out with --ignore")
-    return [*findings, features.drift(psis, len(np.unique(late.groups)))], features.feature_table(splits, psis)
+    return [*findings, features.drift(psis, len(np.unique(test.groups)))], features.feature_table(splits, psis)
 
 
 def _commonness(log_rows: Floats) -> Floats:
-    """An ID's rows in training. Rare and new IDs are all one."""
-    return np.maximum(log_rows, np.log1p(_COMMON_ROWS))
+    """Return the log of each ID's training rows, with one value for all rare and new IDs."""
+    return np.maximum(log_rows, np.log1p(_COMMON_ID_ROWS))

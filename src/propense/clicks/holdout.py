@@ -1,4 +1,4 @@
-"""Which rows validate and test: the latest if there are times, and else a random share. Groups stay whole."""
+"""Holds out validation and test rows: the latest if there are times, else a random share. Groups stay whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,112 +13,155 @@ from propense.core.hashing import Vocabulary, combine, hash_uniform
 from propense.core.progress import counted
 from propense.io.values.days import NO_TIME
 
-TEST_SHARE, HELD_SHARE = 0.1, 0.25
-_FEWEST_OF_A_LABEL = 3
+TEST_SHARE = 0.1
+HELD_SHARE = 0.25
+"""The share of the validation and test rows together."""
+_TEST, _VALID, _TRAIN = range(3)
+_MIN_PER_LABEL_BY_TIME = 3
+"""A split by time gives way to a random one unless each subset has so many rows of each label."""
+
+SAMPLE_STREAM = 2
+"""The stream of `group_uniforms` that samples a long table."""
+HEALTH_STREAM = 3
+"""The stream of `group_uniforms` that samples the rows of the health check."""
+
+_MAX_MEAN_COPIES = 8
+"""Rows that repeat more often than this on average are taken for a table of few columns, not for copies."""
 
 
-def group_uniforms(groups: Ints, seed: int, purpose: int = 0) -> Floats:
-    """A random number for each row that is the same within a group."""
-    return hash_uniform(groups.view(np.uint64), 4 * seed + purpose % 4 + (purpose // 4 << 36))
+def group_uniforms(groups: Ints, seed: int, stream: int = 0) -> Floats:
+    """Return a uniform random number for each row, the same within a group and on every machine.
+
+    Each `stream` gives independent numbers, so that a sample has no bearing on the split, which takes stream 0.
+    """
+    return hash_uniform(groups.view(np.uint64), 4 * seed + stream % 4 + (stream // 4 << 36))
 
 
 def with_copies_grouped(rows: Impressions) -> Impressions:
-    """Where rows were exported more than once, each row's copies become a group, or one would give away another.
+    """Make each row's copies a group, if rows were exported more than once. Otherwise one would give away another.
 
     Equal rows are usual in a table of few columns. Copies are known by never differing in their label.
     """
-    if not np.array_equal(rows.groups, rows.numbers):
+    has_groups = not np.array_equal(rows.groups, rows.numbers)
+    if has_groups:
         return rows
-    own = rows.raw.main
-    lists = (np.diff(np.append(0, block.columns.cumsum())[block.starts]) for block in own.lists)
-    columns = [*own.ids.T, *own.numbers.view(np.int32).T, *lists, *rows.raw.links.T]
-    contents: Ints = rows.minutes.astype(np.int64)
-    for column in columns:
-        contents = combine(column, contents)
-    codes, rate = Vocabulary().add(contents)[0], rows.y.mean()
-    sizes, clicks = np.bincount(codes), np.bincount(codes, rows.y)
-    by_chance, mixed = np.sum(1 - rate**sizes - (1 - rate) ** sizes), np.count_nonzero(clicks % sizes)
-    are_copies = 8 * len(sizes) > len(rows) and by_chance > 10 + 3 * mixed
-    return replace(rows, groups=contents) if are_copies else rows
+    main = rows.raw.main
+    row_hashes: Ints = rows.minutes.astype(np.int64)
+    for column in [*main.ids.T, *main.numbers.view(np.int32).T, *rows.list_checksums(), *rows.raw.links.T]:
+        row_hashes = combine(column, row_hashes)
+    codes = Vocabulary().add(row_hashes)[0]
+    sizes = np.bincount(codes)
+    clicks = np.bincount(codes, rows.y)
+    rate = rows.y.mean()
+    # A set of equal rows is mixed if it has both labels. Independent labels would mix far more sets than copies do.
+    n_mixed = np.count_nonzero(clicks % sizes)
+    n_mixed_by_chance = np.sum(1 - rate**sizes - (1 - rate) ** sizes)
+    are_copies = _MAX_MEAN_COPIES * len(sizes) > len(rows) and n_mixed_by_chance > 10 + 3 * n_mixed
+    return replace(rows, groups=row_hashes) if are_copies else rows
 
 
 def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
-    """The lower a row's rank, the sooner it is held out. A group counts from its first row's time."""
+    """Return a rank for each row: the lower, the sooner it is held out. A group counts from its first row's time."""
     if not by_time:
         return group_uniforms(rows.groups, seed)
-    groups, index = np.unique(rows.groups, return_inverse=True)
-    firsts = np.full(len(groups), np.iinfo(np.int32).max)
-    np.minimum.at(firsts, index, rows.minutes)
-    return -firsts[index].astype(np.float64)
+    groups, group_index = np.unique(rows.groups, return_inverse=True)
+    first_minutes = np.full(len(groups), np.iinfo(np.int32).max)
+    np.minimum.at(first_minutes, group_index, rows.minutes)
+    return -first_minutes[group_index].astype(np.float64)
 
 
 @dataclass(frozen=True)
 class HoldoutSplit:
-    """Row numbers, and how they were chosen."""
+    """The indices of the training, validation and test rows."""
 
     how: str
+    """``"time"``, ``"group"`` or ``"row"``."""
     train: Ints
     valid: Ints
     test: Ints
 
 
 def split(rows: Impressions, seed: int, *, grouped: bool, team: Communicator = SINGLE_PROCESS) -> HoldoutSplit:
-    """The first way of splitting that gives every part both labels."""
-    for how, part in _ways(rows, seed, team, grouped=grouped):
-        sizes = team.allreduce(np.bincount(2 * part + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
-        if 2 * sizes[2].sum() >= sizes.sum() and sizes.min() >= (_FEWEST_OF_A_LABEL if how == "time" else 1):
-            return HoldoutSplit(how, *(np.flatnonzero(part == own) for own in (2, 1, 0)))
+    """Split by time if that leaves half the rows to train on and both labels in each subset, and else at random."""
+    for method, subsets in _candidate_splits(rows, seed, team, grouped=grouped):
+        # The rows are counted by subset and label.
+        counts = team.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
+        min_per_label = _MIN_PER_LABEL_BY_TIME if method == "time" else 1
+        if 2 * counts[_TRAIN].sum() >= counts.sum() and counts.min() >= min_per_label:
+            return HoldoutSplit(
+                how=method,
+                train=np.flatnonzero(subsets == _TRAIN),
+                valid=np.flatnonzero(subsets == _VALID),
+                test=np.flatnonzero(subsets == _TEST),
+            )
+    in_groups = ", in as many groups" if grouped else ""
     raise InputError(
-        f"The table has {counted(sizes[:, 1].sum(), 'click')} in {counted(sizes.sum(), 'row')}. Training, "
-        f"validating and testing need about 20 rows of each label or more{', in as many groups' * grouped}."
+        f"The table has {counted(counts[:, 1].sum(), 'click')} in {counted(counts.sum(), 'row')}. Training, "
+        f"validating and testing need about 20 rows of each label or more{in_groups}."
     )
 
 
-def _ways(rows: Impressions, seed: int, team: Communicator, *, grouped: bool) -> Iterator[tuple[str, Ints]]:
-    """Each with 0 for a test row, 1 for a validation row and 2 for the others."""
+def _candidate_splits(
+    rows: Impressions, seed: int, communicator: Communicator, *, grouped: bool
+) -> Iterator[tuple[str, Ints]]:
+    """Yield each method's name, the best first, with `_TEST`, `_VALID` or `_TRAIN` for each row."""
 
-    def parted(rank: Floats) -> Ints:
-        return np.searchsorted(team.quantiles(rank, [TEST_SHARE, HELD_SHARE]), rank)
+    def subsets_by(rank: Floats) -> Ints:
+        return np.searchsorted(communicator.quantiles(rank, [TEST_SHARE, HELD_SHARE]), rank)
 
-    if team.allreduce(np.count_nonzero(rows.minutes != NO_TIME)):
-        yield "time", parted(ranks(rows, seed, by_time=True))
-    rank, part = ranks(rows, seed, by_time=False), np.zeros(len(rows), np.int64)
-    for own in [slice(None)] if grouped else [rows.y == 0, rows.y == 1]:
-        part[own] = parted(rank[own])
-    yield "group" if grouped else "row", part
+    if communicator.allreduce(np.count_nonzero(rows.minutes != NO_TIME)):
+        yield "time", subsets_by(ranks(rows, seed, by_time=True))
+    rank = ranks(rows, seed, by_time=False)
+    if grouped:
+        yield "group", subsets_by(rank)
+    else:
+        subsets = np.zeros(len(rows), np.int64)
+        for stratum in rows.y == 0, rows.y == 1:
+            subsets[stratum] = subsets_by(rank[stratum])
+        yield "row", subsets
 
 
 class Reservoir:
-    """Holds back the rows of lowest rank from a stream, at most about twice `size`, and passes on the others."""
+    """Holds back the rows of lowest rank from a stream, at most about twice `size`, and passes on the others.
+
+    Rows are passed on as a chunk and indices into it, which spares a copy.
+    """
 
     def __init__(self, size: int, seed: int, *, by_time: bool) -> None:
-        self._size, self._seed, self._by_time = size, seed, by_time
+        self._size = size
+        self._seed = seed
+        self._by_time = by_time
         self._held: list[Impressions] = []
-        self._limit = np.inf if by_time else HELD_SHARE
+        self._max_rank = np.inf if by_time else HELD_SHARE
         self.seen = 0
 
     def offer(self, chunk: Impressions) -> Iterator[tuple[Impressions, Ints]]:
-        """The rows that are not held back, of this chunk or of earlier ones."""
+        """Take in a chunk, and yield the rows that are not held back, of this chunk or of earlier ones."""
         self.seen += len(chunk)
-        held = self._ranks(chunk) <= self._limit
-        self._held.append(chunk.take(np.flatnonzero(held)))
-        yield chunk, np.flatnonzero(~held)
+        is_held = self._ranks(chunk) <= self._max_rank
+        self._held.append(chunk.take(np.flatnonzero(is_held)))
+        yield chunk, np.flatnonzero(~is_held)
         if sum(map(len, self._held)) > 2 * self._size:
-            yield self._keep(self._size)
+            yield self._shrink(self._size)
 
     def close(self) -> tuple[tuple[Impressions, Ints], Impressions, Floats]:
-        """The last rows to pass on; those that stay held; and their ranks."""
-        passed = self._keep(min(self._size, int(HELD_SHARE * self.seen)))
-        return passed, self._held[0], self._ranks(self._held[0])
+        """Return the last rows to pass on, the rows that stay held, and the ranks of those."""
+        released = self._shrink(min(self._size, int(HELD_SHARE * self.seen)))
+        (held,) = self._held
+        return released, held, self._ranks(held)
 
     def _ranks(self, rows: Impressions) -> Floats:
-        """Groups of one time are ranked at random, since a whole day may be more than there is room for."""
-        return group_uniforms(rows.groups, self._seed) + (ranks(rows, self._seed, by_time=True) if self._by_time else 0)
+        at_random = group_uniforms(rows.groups, self._seed)
+        if not self._by_time:
+            return at_random
+        # Ties in time are broken at random, since a whole day may be more than there is room for.
+        return at_random + ranks(rows, self._seed, by_time=True)
 
-    def _keep(self, size: int) -> tuple[Impressions, Ints]:
+    def _shrink(self, size: int) -> tuple[Impressions, Ints]:
+        """Keep at most `size` rows, in whole groups, and return the others."""
         rows = Impressions.join(self._held)
         rank = self._ranks(rows)
         if len(rows) > size:
-            self._limit = np.nextafter(np.partition(rank, size)[size], -np.inf)
-        self._held = [rows.take(np.flatnonzero(rank <= self._limit))]
-        return rows, np.flatnonzero(rank > self._limit)
+            self._max_rank = np.nextafter(np.partition(rank, size)[size], -np.inf)
+        self._held = [rows.take(np.flatnonzero(rank <= self._max_rank))]
+        return rows, np.flatnonzero(rank > self._max_rank)

@@ -14,16 +14,18 @@ from propense.health.totals import computed_from_labels
 from propense.io.side_table import SideTable
 from propense.io.table import normalise_name
 
-_MOST_IDS = 20_000
-"""Of each side table. More would not make the test surer, since it asks for a least effect."""
-_SALT = 1 << 42
+_MAX_IDS = 20_000
+"""So many IDs of each side table are tested. More would not make the test surer, as it requires a minimum effect."""
+_HALVES_SALT = 1 << 42
 
 
 class ClickCounts:
-    """The rows and clicks of each entry of the undated side tables, in two halves that keep groups whole."""
+    """The rows and clicks of each entry of the undated side tables, in two halves that keep groups whole.
+
+    `sides` must be in the order of the rows' links.
+    """
 
     def __init__(self, schema: Schema, sides: Mapping[int, SideTable]) -> None:
-        """`sides` are in the order of the rows' links."""
         self._sides = sides
         trusted = set(map(normalise_name, schema.trusted))
         self._suspects = [
@@ -32,9 +34,9 @@ class ClickCounts:
             if field.table in sides and not sides[field.table].is_dated and normalise_name(field.column) not in trusted
         ]
         self._counts = {
-            where: np.zeros((len(side.keys) + 1, 2, 2), np.int64)
-            for where, side in sides.items()
-            if any(field.table == where for field in self._suspects)
+            side: np.zeros((len(table.keys) + 1, 2, 2), np.int64)
+            for side, table in sides.items()
+            if any(field.table == side for field in self._suspects)
         }
         """For each table with a suspect column, the rows by link, half and label."""
 
@@ -50,34 +52,35 @@ class ClickCounts:
 
     def add_distinct(self, tables: list[tuple[Ints, Ints]]) -> None:
         """Count the rows that `distinct_cells` has summed up."""
-        for where, (cells, sizes) in zip(self._sides, tables, strict=True):
-            if where in self._counts:
-                self._counts[where].reshape(-1)[cells] += sizes
+        for side, (cells, sizes) in zip(self._sides, tables, strict=True):
+            if side in self._counts:
+                self._counts[side].reshape(-1)[cells] += sizes
 
     def leaks(self) -> list[tuple[int, str]]:
         """Return the table and the name of each column that was computed from the counted rows' labels."""
         found = []
-        for where, counts in self._counts.items():
-            side = self._sides[where]
+        for side, counts in self._counts.items():
+            table = self._sides[side]
             by_label = counts[1:].astype(np.float64)  # Link 0 stands for the IDs without an entry.
-            rows, clicks = by_label.sum(axis=2), by_label[:, :, 1]
-            entries = np.flatnonzero(rows.all(axis=1))
-            entries = entries[np.argsort(stable_hash(side.keys.gather(entries)))[:_MOST_IDS]]
-            names = dict.fromkeys(field.column for field in self._suspects if field.table == where)
-            columns = {name: _values(side, side.text[name].gather(entries)) for name in names}
-            found += [(where, name) for name in computed_from_labels(columns, rows[entries], clicks[entries])]
+            rows = by_label.sum(axis=2)
+            clicks = by_label[:, :, 1]
+            entries = np.flatnonzero(rows.all(axis=1))  # An entry needs rows in both halves.
+            entries = entries[np.argsort(stable_hash(table.keys.gather(entries)))[:_MAX_IDS]]
+            names = dict.fromkeys(field.column for field in self._suspects if field.table == side)
+            columns = {name: _as_numbers(table, table.text[name].gather(entries)) for name in names}
+            found += [(side, name) for name in computed_from_labels(columns, rows[entries], clicks[entries])]
         return found
 
 
 def distinct_cells(rows: Impressions) -> list[tuple[Ints, Ints]]:
     """Return, for each side table, the flat indices by link, half and label that occur, and the rows of each."""
-    halves = hash_uniform(rows.groups.view(np.uint64), _SALT) < 0.5
+    halves = hash_uniform(rows.groups.view(np.uint64), _HALVES_SALT) < 0.5
     return [np.unique(4 * links + 2 * halves + (rows.y > 0), return_counts=True) for links in rows.raw.links.T]
 
 
-def _values(side: SideTable, cells: pl.Series) -> Floats:
-    """Return a column's numbers or, where most cells are none, a code for each text."""
-    numbers = parse_numbers(cells, side.number_column(cells.name))[0]
+def _as_numbers(table: SideTable, cells: pl.Series) -> Floats:
+    """Return a column's numbers or, if most cells are not numbers, a code for each text."""
+    numbers = parse_numbers(cells, table.number_column(cells.name))[0]
     if 2 * numbers.count() <= cells.count():
         numbers = cells.rank("dense")
     return numbers.cast(pl.Float64).to_numpy()

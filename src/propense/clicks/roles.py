@@ -14,14 +14,23 @@ from propense.io.table import Table, find_column, normalise_name
 from propense.io.values.dates import TimeEvidence, time_evidence
 from propense.io.values.parse_options import ParseOptions
 
+_MIN_GROUPS = 20
+"""A column with fewer values in the first rows is a feature, such as a site's pages, which are seen again and again."""
+_MAX_RUNS_PER_GROUP = 1.1
+"""A group's rows stand together if they make no more runs than this, on average."""
+_MAX_SCATTERED_GROUP_ROWS = 30
+"""Groups whose rows do not stand together may have at most so many rows, on average."""
+_MIN_PAGE_ROWS = 1.5
+"""Pages that are known only by their positions must have at least so many rows, on average."""
+
 
 class Roles(NamedTuple):
-    """What `settle_roles` has found."""
+    """The roles of a table's columns."""
 
     schema: Schema
-    """It has no fields yet."""
+    """The schema, which has no fields yet."""
     asked: ColumnSpec
-    """With its positions settled."""
+    """The user's options, with the positions and the user features settled."""
     not_features: dict[str, str]
     """The columns that their role keeps from being features, each with the reason."""
     passed_over: dict[str, str]
@@ -29,47 +38,75 @@ class Roles(NamedTuple):
 
 
 def settle_roles(
-    table: Table, head: pl.DataFrame, asked: ColumnSpec, notation: ParseOptions, keys: Sequence[str]
+    table: Table, head: pl.DataFrame, spec: ColumnSpec, parse_options: ParseOptions, keys: Sequence[str]
 ) -> Roles:
-    """Find the column of each role. `keys` are the roles that a side table is given for."""
-    ignored = _among(table.columns, asked.ignore)
-    # A user or an item has a role only as the key of a side table, or where the user names it.
-    given = {role: getattr(asked, role) or (None if role in keys else "") for role in ("user", "item")}
-    given |= {
-        "label": asked.label,
-        "time": asked.time,
-        "clock": asked.clock,
-        "position": None if asked.position is None else "",
-    }
-    stated = _among(table.columns, (*asked.ids, *asked.numbers, *asked.lists))
-    reserved = [*ignored, *(name for name in stated if not _has_known_name(name))]
-    roles = Resolver(table, given, reserved=[*reserved, *(_without_dates(head) if asked.time is None else ())])
-    label, time = roles.require("label"), roles.find("time")
-    clock = roles.find_clock()
+    """Find the column of each role.
+
+    Args:
+        table: The table of impressions.
+        head: Its first rows.
+        spec: What the user has said of its columns.
+        parse_options: How its values are written.
+        keys: Those of ``"user"`` and ``"item"`` that a side table is given for.
+    """
+    with_stated_kind = _among(table.columns, (*spec.ids, *spec.numbers, *spec.lists))
+    resolver = _resolver(table, head, spec, keys, with_stated_kind)
+    label = resolver.require("label")
+    time = resolver.find("time")
+    clock = resolver.find_clock()
     if clock and not time:
         raise InputError(f"--clock needs a column of dates, and {table.name} has none. Name it with --time.")
-    if not asked.clock and _among([clock], (*stated, *(asked.position or ()))):
+    if not spec.clock and _among([clock], (*with_stated_kind, *(spec.position or ()))):
         clock = ""
-    user, item = (roles.require(role) if role in keys else roles.find(role) for role in ("user", "item"))
-    if asked.position is None:
-        positions = [name for name in [roles.find("position")] if name]
+    user, item = (resolver.require(role) if role in keys else resolver.find(role) for role in ("user", "item"))
+    if spec.position is None:
+        position = resolver.find("position")
+        positions = [position] if position else []
     else:
-        positions = [find_column(name, table.columns, table.name) for name in asked.position]
-    taken = [label, time, clock, user, item, *positions, *stated]
-    groups = [] if asked.group == "" else _groups(table, head, [c for c in table.columns if c not in taken], positions)
-    groups = list(
-        dict.fromkeys(filter(None, [asked.group and find_column(asked.group, table.columns, table.name), *groups]))
-    )
-    group = groups[0] if groups else ""
+        positions = [find_column(name, table.columns, table.name) for name in spec.position]
 
-    side_keys = user * ("user" in keys), item * ("item" in keys)
-    user_features = (*asked.user_features, user) if user else asked.user_features
-    asked = replace(asked, position=tuple(positions), user_features=user_features)
-    viewer = user or next(iter(proposed_by_name(table.columns, "user")), "")
-    schema = Schema(label, time, group, *side_keys, asked.users_time, (), notation, viewer, asked.trust, clock=clock)
+    groups = [find_column(spec.group, table.columns, table.name)] if spec.group else []
+    if spec.group != "":
+        taken = [label, time, clock, user, item, *positions, *with_stated_kind]
+        groups += _group_columns(table, head, [name for name in table.columns if name not in taken], positions)
+
+    schema = Schema(
+        label=label,
+        time=time,
+        clock=clock,
+        group=next(filter(None, groups), ""),
+        user=user if "user" in keys else "",
+        item=item if "item" in keys else "",
+        users_time=spec.users_time,
+        fields=(),
+        parse_options=parse_options,
+        viewer=user or next(iter(proposed_by_name(table.columns, "user")), ""),
+        trusted=spec.trust,
+    )
+    user_features = (*spec.user_features, user) if user else spec.user_features
+    spec = replace(spec, position=tuple(positions), user_features=user_features)
     not_features = dict.fromkeys(groups, "names a page, request or session")
     not_features |= {label: "is the label", clock: "is part of the time"}
-    return Roles(schema=schema, asked=asked, not_features=not_features, passed_over=roles.passed_over)
+    return Roles(schema=schema, asked=spec, not_features=not_features, passed_over=resolver.passed_over)
+
+
+def _resolver(
+    table: Table, head: pl.DataFrame, spec: ColumnSpec, keys: Sequence[str], with_stated_kind: Sequence[str]
+) -> Resolver:
+    """Return a resolver that knows the columns which the user has named, and those which can have no role."""
+    # A user or an item has a role only as the key of a side table, or where the user names it.
+    given = {role: getattr(spec, role) or (None if role in keys else "") for role in ("user", "item")}
+    given |= {
+        "label": spec.label,
+        "time": spec.time,
+        "clock": spec.clock,
+        "position": None if spec.position is None else "",
+    }
+    reserved = _among(table.columns, spec.ignore)
+    reserved += [name for name in with_stated_kind if not _has_known_name(name)]
+    if spec.time is None:
+        reserved += _without_dates(head)
+    return Resolver(table, given, reserved=reserved)
 
 
 def _without_dates(head: pl.DataFrame) -> list[str]:
@@ -103,25 +140,31 @@ def _has_known_name(column: str) -> bool:
     return any(proposed_by_name([column], role) for role in ("label", "time", "user", "item", "position"))
 
 
-def _groups(table: Table, head: pl.DataFrame, columns: list[str], positions: list[str]) -> list[str]:
-    """Columns that name a page, request or session, the one with the largest groups first.
+def _group_columns(table: Table, head: pl.DataFrame, columns: list[str], positions: list[str]) -> list[str]:
+    """Return those of `columns` that name a page, request or session, the one with the largest groups first.
 
     One is known by its name, if it has many values; or by having each position once, in rows that stand together.
     """
-    named, found = proposed_by_name(table.columns, "group"), {}
+    named_like_group = proposed_by_name(table.columns, "group")
+    n_groups = {}
     for name in columns:
         values = head[name]
-        if values.dtype.is_nested() or (name not in named and not positions):
+        if values.dtype.is_nested() or (name not in named_like_group and not positions):
             continue
-        distinct = values.n_unique()
-        runs = int((values != values.shift()).sum()) + 1
-        # A site's pages are a feature: few of them, seen again and again throughout the table.
-        is_named = name in named and distinct >= 20 and (runs <= 1.1 * distinct or len(values) <= 30 * distinct)
-        is_page = (
-            runs == distinct
-            and 20 <= distinct <= len(values) / 1.5
+        n_distinct = values.n_unique()
+        if n_distinct < _MIN_GROUPS:
+            continue
+        n_runs = int((values != values.shift()).sum()) + 1
+        is_known_by_name = name in named_like_group and (
+            n_runs <= _MAX_RUNS_PER_GROUP * n_distinct or len(values) <= _MAX_SCATTERED_GROUP_ROWS * n_distinct
+        )
+        is_known_by_positions = (
+            bool(positions)
+            and not normalise_name(name).startswith("user")
+            and n_runs == n_distinct
+            and n_distinct <= len(values) / _MIN_PAGE_ROWS
             and not head.select(name, *positions).is_duplicated().any()
         )
-        if is_named or (positions and is_page and not normalise_name(name).startswith("user")):
-            found[name] = distinct
-    return sorted(found, key=found.__getitem__)
+        if is_known_by_name or is_known_by_positions:
+            n_groups[name] = n_distinct
+    return sorted(n_groups, key=lambda name: n_groups[name])

@@ -32,26 +32,32 @@ def find_time_columns(schema: Schema, table: Table) -> TimeColumns:
     as_trained = TimeColumns(schema.time)
     if not schema.clock and schema.time not in schema.tolerance.with_hours:
         return as_trained
-    others = {schema.label, schema.group, *(field.column for field in schema.fields)} - {schema.time}
-    taken = set(map(normalise_name, others))
-    spare = [name for name in table.columns if normalise_name(name) not in taken]
-    candidates = {*proposed_by_name(spare, "time"), *(n for tier in tiers_of(spare, "clock") for n in tier.columns)}
+    candidates = _candidate_columns(schema, table)
     if all(normalise_name(name) == normalise_name(schema.time) for name in candidates):
         return as_trained
-    candidates |= {name for name in spare if normalise_name(name) == normalise_name(schema.time)}
     reserved = [name for name in table.columns if name not in candidates]
 
     if normalise_name(schema.time) in present:
-        roles = Resolver(table, {"time": schema.time, "clock": None}, reserved=reserved)
-        if clock := roles.find_clock():
+        resolver = Resolver(table, {"time": schema.time, "clock": None}, reserved=reserved)
+        if clock := resolver.find_clock():
             return TimeColumns(schema.time, clock)
-        if roles.settled["time"] not in table.common_columns:
+        if resolver.settled["time"] not in table.common_columns:
             return as_trained
-        if time_evidence(roles.evidence.values(roles.settled["time"])) is not TimeEvidence.CLOCK:
+        if time_evidence(resolver.evidence.values(resolver.settled["time"])) is not TimeEvidence.CLOCK:
             return as_trained
-    roles = Resolver(table, {"time": None, "clock": None}, reserved=reserved)
-    found = TimeColumns(roles.find("time", asks=False), roles.find_clock())
+    resolver = Resolver(table, {"time": None, "clock": None}, reserved=reserved)
+    found = TimeColumns(time=resolver.find("time", asks=False), clock=resolver.find_clock())
     # One column under another name stands in only for a pair. Otherwise it may well be the time of something else.
-    if found.clock or (found.time and schema.clock and has_time_of_day(roles.evidence.values(found.time))):
+    if found.clock or (found.time and schema.clock and has_time_of_day(resolver.evidence.values(found.time))):
         return found
     return as_trained
+
+
+def _candidate_columns(schema: Schema, table: Table) -> set[str]:
+    """Return the columns that are named like a time or a clock, and that the model does not use as something else."""
+    used = {schema.label, schema.group, *(field.column for field in schema.fields)} - {schema.time}
+    taken = set(map(normalise_name, used))
+    spare = [name for name in table.columns if normalise_name(name) not in taken]
+    clocks = [name for tier in tiers_of(spare, "clock") for name in tier.columns]
+    as_trained = [name for name in spare if normalise_name(name) == normalise_name(schema.time)]
+    return {*proposed_by_name(spare, "time"), *clocks, *as_trained}
