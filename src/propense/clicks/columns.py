@@ -214,7 +214,7 @@ class ColumnKinds:
             fields = Field(name, "hour"), Field(name, "weekday")
         elif source != MAIN and holds_dates(values):
             return ColumnKind(fields=(), values=values, why_unused="dates of a side table")
-        # Row IDs are known by the column's name too, since user IDs too may all differ in a sample of a large table.
+        # Row IDs need a fitting column name, since user IDs too may all differ in a sample of a large table.
         elif source == MAIN and normalise_name(name) in _ROW_ID_NAMES and values.n_unique() == len(values):
             return ColumnKind(fields=(), values=values, why_unused="row numbers")
         else:

@@ -27,7 +27,7 @@ from propense.training import insights
 from propense.training.config import LearnerConfig
 
 _SAMPLE_CELLS = 240_000
-"""The features are checked on a sample of about so many cells, so a wide table costs no on_features than a narrow one."""
+"""The features are checked on a sample of about so many cells, which bounds the cost of a wide table."""
 _MIN_SAMPLE_ROWS = 4000
 _COMMON_ID_ROWS = 30
 """For drift, all IDs with fewer training rows count as equally rare."""
@@ -45,7 +45,7 @@ class CheckedRows:
     head: pl.DataFrame
 
     def rules(self, tree: TreeEnsemble | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
-        """Return the rules of a shallow tree fitted to the sample, or those of a model's `tree` on its `encoded` rows."""
+        """Return the rules of a shallow tree fitted to the sample, or of a model's `tree` on its `encoded` rows."""
         encoded = encoded or self.encoded
         names = FeatureNames(encoded.encoder)
         return insights.rules(tree, encoded.dataset, names.readable, partial(names.conditions, self.head))

@@ -112,6 +112,10 @@ class Tally:
     n_unreadable: Ints
     """For each of the reader's `parsed_columns`, the cells that were taken as missing."""
 
+    def __iter__(self) -> Iterator[int]:
+        """Yield the counts in the order of the fields, so that the tallies of several workers add up as vectors."""
+        return iter([self.n_labelled, self.n_unlabelled, *self.n_unlisted, *self.n_unreadable])
+
 
 class Overlap(NamedTuple):
     """A table whose files share rows, and the same table with each row once."""
@@ -246,14 +250,14 @@ class Reader(BatchConverter):
             overlap = Overlap(all_files=self.table, one_copy=without_copies(table), n_repeated=n_repeated)
             raise FilesOverlapError(overlap)
 
-    def report(self, tally: Tally) -> None:
-        """Keep the counts of the whole table, and say what it lacked."""
-        if not tally.n_labelled:
+    def report(self, tally: Iterable[int]) -> None:
+        """Keep the counts of the whole table, and say what it lacked. `tally` is a `Tally`, or the sum of several."""
+        self.n_labelled, self.n_unlabelled, *others = map(int, tally)
+        if not self.n_labelled:
             raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
-        self.n_labelled = tally.n_labelled
-        self.n_unlabelled = tally.n_unlabelled
-        self.report_unlisted(tally.n_unlisted, tally.n_labelled)
-        self.report_unreadable(tally.n_unreadable)
+        n_unlisted, n_unreadable = np.split(np.array(others, np.int64), [len(self.sides)])
+        self.report_unlisted(n_unlisted, self.n_labelled)
+        self.report_unreadable(n_unreadable)
 
     def report_unlisted(self, n_unlisted: Ints, n_rows: int) -> None:
         """Say how many of the rows found no entry in each side table, and stop if none found one."""
