@@ -35,7 +35,7 @@ def with_model(log: EventLog, model: ActivityState, users: Source, executor: Exe
             f"The model was trained on times of day, and {log.columns.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
         )
-    if log.n_users >= WHOLE_LOG_USERS and not log.is_whole:
+    if log.n_users >= WHOLE_LOG_USERS and not log.is_request:
         _check_contents(log, model)
         # In an export that starts later, the regulars show up at its start and not at training's.
         vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
@@ -90,7 +90,7 @@ def _check_contents(log: EventLog, model: ActivityState) -> None:
 def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
     """Tell whether a log that shows no times of day lacks them, or is only too small to show them."""
     n_recent_days = np.count_nonzero(log.volume.days > log.last_event_day - CLOCK_DAYS)
-    if not log.is_whole and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= 7:
+    if not log.is_request and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= 7:
         return True  # Dates may all be stamped with one hour, such as noon or another zone's midnight.
     if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_A_DAY).any(), log.partitions)):
         return False

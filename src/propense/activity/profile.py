@@ -45,7 +45,7 @@ def profile_users(
     assert snapshots.feature_spec
     log, test = snapshots.log, training.split.test
     days = np.array([log.last_day, test.last_day, log.last_day - movement_days(training)])
-    sample = log.some_users(_USERS, executor)
+    sample = log.sample_users(_USERS, executor)
     pieces = executor.map(lambda own: _snapshots_of(snapshots, own, np.unique(days), training.typical_gap), sample)
     users, features = pl.concat(piece[0] for piece in pieces).with_row_index("row"), pieces[0][2]
     x = np.hstack([piece[1] for piece in pieces])

@@ -26,11 +26,12 @@ class EventColumns(ParseOptions):
     """The time of day, where `time` holds only dates."""
     action: str | None = None
     count: str | None = None
+    """How many events a row stands for."""
     amount: str | None = None
     quantity: str | None = None
     price: str | None = None
     status: str | None = None
-    """Of a payment. Rows that failed are left out."""
+    """The status of a payment. Rows that failed are left out."""
     currency: str | None = None
     currency_code: str | None = None
     """What `currency` must say in every row, since amounts in two currencies cannot be added."""
@@ -41,13 +42,16 @@ class EventColumns(ParseOptions):
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Apply a caller's keyword arguments. A new amount replaces a price with its quantity, and the reverse."""
-        amount, price = changes.get("amount"), changes.get("price")
+        amount = changes.get("amount")
+        price = changes.get("price")
         if amount and price:
             raise InputError("Give --amount, or --price with --quantity, and not both.")
-        layout = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
+        base = self
+        if changes.get("time") not in (None, self.time):
+            base = replace(base, clock=None)
         if amount or price:
-            layout = replace(layout, amount="", price="", quantity=self.quantity if price else "", currency="")
-        return ParseOptions.changed(layout, changes)
+            base = replace(base, amount="", price="", quantity=self.quantity if price else "", currency="")
+        return ParseOptions.changed(base, changes)
 
     @property
     def columns(self) -> dict[str, str]:
@@ -56,7 +60,7 @@ class EventColumns(ParseOptions):
 
     @property
     def all_columns(self) -> dict[str, str]:
-        """The column of each role that is filled."""
+        """The column of each role that is filled, the optional ones included."""
         return self.columns | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
 
     @property
@@ -65,14 +69,14 @@ class EventColumns(ParseOptions):
         return bool(self.amount or self.price)
 
     def resolve(self, table: Table, trained: "EventColumns | None") -> tuple["EventColumns", dict[str, str]]:
-        """Make every open choice from `table`.
+        """Find in `table` every column that is still None, and the order of its dates.
 
         Args:
             table: The log.
-            trained: The layout of the log that a model was trained on, if this one is for that model.
+            trained: The columns of the log that a model was trained on, if this one is for that model.
 
         Returns:
-            The layout, and the columns that were passed over in spite of their names, each with the reason.
+            The resolved columns, and those that were passed over in spite of their names, each with the reason.
         """
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
         if self.all_visits and self.status is None:
@@ -85,17 +89,23 @@ class EventColumns(ParseOptions):
         roles.find_clock()
         roles.find("action")
         roles.find("count")
-        if not roles.find("amount") and (self.price or self.amount is None) and roles.find("price"):
+        may_use_price = self.price or self.amount is None
+        if not roles.find("amount") and may_use_price and roles.find("price"):
             roles.find("quantity")
         if self.quantity and "price" not in roles.settled:
             raise InputError("--quantity needs a price to give an amount. Name its column with --price.")
         roles.find("status", asks=False)
         found: dict[str, Any] = {role: roles.settled.get(role, "") for role in given}
-        layout = replace(self, date_order=date_order, **found)
-        return (layout._with_currency(roles) if self.currency is None else layout), roles.passed_over
+        resolved = replace(self, date_order=date_order, **found)
+        if self.currency is None:
+            resolved = resolved._with_currency(roles)
+        return resolved, roles.passed_over
 
     def _with_currency(self, roles: Resolver) -> "EventColumns":
-        money = self.amount or self.price
-        column = currency_column(roles.table.common_columns, money) if money else ""
-        codes = currencies(roles.evidence.values(column)).drop_nulls().to_list() if column else []
+        """Add the column that gives the amounts' currency, if there is one, and the first currency in it."""
+        money_column = self.amount or self.price
+        column = currency_column(roles.table.common_columns, money_column) if money_column else ""
+        if not column:
+            return self
+        codes = currencies(roles.evidence.values(column)).drop_nulls().to_list()
         return replace(self, currency=column, currency_code=codes[0]) if codes else self

@@ -1,4 +1,4 @@
-"""Raw events as typed columns."""
+"""Converts batches of raw events to typed columns, and leaves out the rows that are no events."""
 
 import polars as pl
 
@@ -13,16 +13,27 @@ from propense.io.values.ids import check_ids, check_single_values, id_text
 from propense.io.values.numbers import NumberColumn
 
 _LARGEST_AMOUNT = 1e30
+"""Amounts are clipped, so that they stay finite in Float32."""
 
 
 class Converter:
-    """Converts the batches of one table. `usual` decides how numbers are written where the table leaves it open."""
+    """Converts the batches of one table.
 
-    def __init__(self, table: Table, layout: EventColumns, usual: EventColumns, as_of: int | None) -> None:
-        self._layout, self._as_of, self._names = layout, as_of, layout.all_columns
+    Args:
+        table: The log.
+        columns: Its resolved columns.
+        defaults: Decides how numbers are written where the table leaves that open.
+        as_of: If given, rows after this day are left out.
+    """
+
+    def __init__(self, table: Table, columns: EventColumns, defaults: EventColumns, as_of: int | None) -> None:
+        self._spec = columns
+        self._as_of = as_of
+        self._names = columns.all_columns
         self.columns = list(dict.fromkeys(self._names.values()))
+        """The names of the table's columns that a batch needs."""
         self._numeric = {
-            role: NumberColumn(table, column, layout.decimal, usual.decimal)
+            role: NumberColumn(table, column, columns.decimal, defaults.decimal)
             for role, column in self._names.items()
             if role in ("count", "amount", "quantity", "price")
         }
@@ -30,13 +41,12 @@ class Converter:
     def __call__(self, batch: Batch) -> tuple[pl.DataFrame, dict[str, int]]:
         """Return the columns under their roles' names, and how many rows were left out for which reason."""
         names = self._names
-        batch, minutes, left_out = self._events_in_time(batch)
+        batch, minutes, left_out = self._valid_rows(batch)
         check_ids(batch, names["user"])
         if "action" in names:
             check_single_values(batch, names["action"])
-        frame = pl.DataFrame(
-            {"minutes": minutes} | {role: batch.frame[names[role]] for role in ("user", "action") if role in names}
-        )
+        ids = {role: batch.frame[names[role]] for role in ("user", "action") if role in names}
+        frame = pl.DataFrame({"minutes": minutes} | ids)
         numbers = {role: column.read(batch) for role, column in self._numeric.items()}
         if "price" in numbers:
             numbers["amount"] = numbers["price"] * (numbers["quantity"].fill_null(1) if "quantity" in numbers else 1)
@@ -51,18 +61,19 @@ class Converter:
 
     def identify(self, batch: Batch) -> tuple[pl.Series, pl.Series]:
         """Return each row's time and a fingerprint of the rest, which do not depend on how its file writes them."""
-        layout, names = self._layout, self._names
-        batch = with_clock(batch, names["time"], layout.clock)
-        times = to_milliseconds(batch, names["time"], layout.timezone, layout.date_order)
-        texts = {role: id_text(batch.frame[names[role]]) for role in ("user", "action") if role in names}
-        return times, pl.DataFrame(texts | {role: c.read(batch) for role, c in self._numeric.items()}).hash_rows()
+        names = self._names
+        batch = with_clock(batch, names["time"], self._spec.clock)
+        times = to_milliseconds(batch, names["time"], self._spec.timezone, self._spec.date_order)
+        ids = {role: id_text(batch.frame[names[role]]) for role in ("user", "action") if role in names}
+        numbers = {role: column.read(batch) for role, column in self._numeric.items()}
+        return times, pl.DataFrame(ids | numbers).hash_rows()
 
-    def _events_in_time(self, batch: Batch) -> tuple[Batch, pl.Series, dict[str, int]]:
+    def _valid_rows(self, batch: Batch) -> tuple[Batch, pl.Series, dict[str, int]]:
         """Keep the rows that have a time up to the last day, and are no failed payment. Also return their minutes."""
-        layout, names, left_out = self._layout, self._names, dict[str, int]()
-        minutes = to_minutes(
-            with_clock(batch, names["time"], layout.clock), names["time"], layout.timezone, layout.date_order
-        )
+        names = self._names
+        timed_batch = with_clock(batch, names["time"], self._spec.clock)
+        minutes = to_minutes(timed_batch, names["time"], self._spec.timezone, self._spec.date_order)
+        left_out: dict[str, int] = {}
         faults = {}
         if minutes.null_count():
             faults["with no time"] = minutes.is_null()
@@ -89,9 +100,10 @@ class Converter:
         is_failed = rows_that_say(statuses, is_failure)
         if not is_failed.any():
             return is_failed
-        if "action" in names and (money := names.get("amount") or names.get("price")):
+        money_column = names.get("amount") or names.get("price")
+        if "action" in names and money_column:
             # Where a login failed, the user was there all the same.
-            has_amount = as_text(frame[money]).str.contains("[1-9]").fill_null(False)
+            has_amount = as_text(frame[money_column]).str.contains("[1-9]").fill_null(False)
             is_failed &= has_amount | rows_that_say(frame[names["action"]], is_purchase)
         has_no_status = as_text(statuses).is_null()
         if has_no_status.any():  # A shop's export has an order's status on its first line only.
@@ -100,9 +112,13 @@ class Converter:
         return is_failed
 
     def _check_currency(self, batch: Batch, amounts: pl.Series) -> None:
-        if column := self._layout.currency:
-            code, values = self._layout.currency_code, batch.frame[column]
-            if (currencies(values.unique()) != code).any():
-                advice = "Name a column of converted amounts with --amount."
-                problem = f"is another currency than {code!r}, so the amounts cannot be added. {advice}"
-                batch.refuse(column, (currencies(values) != code) & (amounts != 0), problem)
+        """Refuse an amount in another currency than the log's."""
+        column = self._spec.currency
+        if not column:
+            return
+        code = self._spec.currency_code
+        values = batch.frame[column]
+        if (currencies(values.unique()) != code).any():
+            advice = "Name a column of converted amounts with --amount."
+            problem = f"is another currency than {code!r}, so the amounts cannot be added. {advice}"
+            batch.refuse(column, (currencies(values) != code) & (amounts != 0), problem)

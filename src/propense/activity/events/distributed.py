@@ -1,4 +1,4 @@
-"""Converted events into partitions of user histories, on a cluster. Each partition is collected as on one machine."""
+"""Collects events on a cluster: they are shuffled by user, and each shard is then collected as on one machine."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from propense.activity.events.collecting import Collector
+from propense.activity.events.collecting import Collector, LocalCollector
 from propense.activity.events.converting import Converter
 from propense.activity.events.history import Histories
 from propense.core.arrays import Bools, Ints
@@ -18,68 +18,95 @@ from propense.io.table import Table
 from propense.io.values.ids import IdCodes
 
 
-class _Piece(NamedTuple):
-    frames: list[pl.DataFrame]
+class _ChunkSummary(NamedTuple):
+    """What the client learns of a chunk of the input, before the shuffle."""
+
+    rows: int
     left_out: Counter[str]
     actions: pl.Series
+    user_dtypes: set[pl.DataType]
+
+
+class _ShardSummary(NamedTuple):
+    """What the client learns of a shard of the users, after the shuffle."""
+
+    n_users: int
+    negative_rows: int
+    left_out: Counter[str]
+    doubtful_users: list[str]
+    user_dtype: pl.DataType
 
 
 class DistributedCollector:
-    """It offers what `Collector` does, and only counts and the actions' names come to the client."""
+    """A `Collector` whose events stay on the workers. Only counts and the actions' names come to the client."""
 
     def __init__(self, table: Table, convert: Converter, executor: Executor) -> None:
-        def read(piece: Table) -> _Piece:
-            frames, left_out, actions = [], Counter[str](), IdCodes()
-            for frame, own in map(convert, piece.batches(convert.columns)):
-                frames.append(frame)
-                left_out.update(own)
-                if "action" in frame:
-                    actions.encode(frame["action"])
-            return _Piece(frames, left_out, actions.names)
+        self._executor = executor
+        converted = executor.persist(lambda chunk: _convert_chunk(chunk, convert), split_table(table))
+        chunks = executor.map(lambda result: result[1], converted)
+        self.rows = sum(chunk.rows for chunk in chunks)
+        actions = pl.concat(chunk.actions for chunk in chunks).unique().sort()
+        user_dtypes = {dtype for chunk in chunks for dtype in chunk.user_dtypes}
 
-        def describe(piece: _Piece) -> tuple[int, Counter[str], pl.Series, set[pl.DataType]]:
-            return (
-                sum(map(len, piece.frames)),
-                piece.left_out,
-                piece.actions,
-                {own["user"].dtype for own in piece.frames},
-            )
-
-        pieces = executor.persist(read, split_table(table))
-        rows, left_out, actions, dtypes = zip(*executor.map(describe, pieces), strict=True)
-        self._executor, self.rows, self.left_out = executor, sum(rows), sum(left_out, Counter[str]())
-        names, user_dtypes = pl.concat(actions).unique().sort(), set[pl.DataType]().union(*dtypes)
-
-        def collect(frames: Sequence[Iterable[pl.DataFrame]]) -> Collector:
-            collector = Collector(user_dtypes=set(user_dtypes))
-            collector.actions.encode(names)
-            collector.add((frame, {}) for own in frames for frame in own)
+        def collect(frames_by_chunk: Sequence[Iterable[pl.DataFrame]]) -> LocalCollector:
+            collector = LocalCollector(user_dtypes=set(user_dtypes))
+            collector.actions.encode(actions)  # Every shard must give an action the same code.
+            collector.add((frame, {}) for frames in frames_by_chunk for frame in frames)
             return collector
 
-        frames = executor.persist(lambda piece: piece.frames, pieces)
-        self._parts = executor.persist(collect, shuffle_by_id(frames, self.rows, "user", executor))
-        self.action_names = names.append(pl.Series([""]))
-        found = executor.map(
-            lambda own: (own.left_out, own.doubtful_users, own.user_dtype, len(own.users.names), own.negative_rows),
-            self._parts,
-        )
-        self.left_out += sum((own[0] for own in found), Counter[str]())
-        self.negative_rows = sum(own[4] for own in found)
-        self.doubtful_users = [user for own in found for user in own[1]]
-        self.user_dtype = found[0][2] if len({own[2] for own in found}) == 1 else pl.String()
-        self._parts = [part for part, own in zip(self._parts, found, strict=True) if own[3]]
+        frames = executor.persist(lambda result: result[0], converted)
+        collectors = executor.persist(collect, shuffle_by_id(frames, self.rows, "user", executor))
+        shards = executor.map(_summarise_shard, collectors)
+        self._shards = [collector for collector, shard in zip(collectors, shards, strict=True) if shard.n_users]
+        self.action_names = actions.append(pl.Series([""]))
+        self.left_out = sum((chunk.left_out for chunk in chunks), Counter[str]())
+        self.left_out += sum((shard.left_out for shard in shards), Counter[str]())
+        self.negative_rows = sum(shard.negative_rows for shard in shards)
+        self.doubtful_users = [user for shard in shards for user in shard.doubtful_users]
+        shard_dtypes = {shard.user_dtype for shard in shards}
+        self.user_dtype = shard_dtypes.pop() if len(shard_dtypes) == 1 else pl.String()
 
     def has_doubled_stretch(self) -> bool:
-        """See `Collector`."""
-        return any(self._executor.map(Collector.has_doubled_stretch, self._parts))
+        """Return whether any shard has a stretch of time whose events all stand twice."""
+        return any(self._executor.map(LocalCollector.has_doubled_stretch, self._shards))
 
     def minutes(self, is_passive: Bools, *, refunds: bool) -> list[Ints]:
-        """Held."""
-        held = self._executor.persist(
-            lambda own: np.concatenate([np.empty(0, np.int32), *own.minutes(is_passive, refunds=refunds)]), self._parts
-        )
-        return [own for own, size in zip(held, self._executor.map(len, held), strict=True) if size]
+        """Return the times of the visits as one array a shard. The arrays stay on the workers."""
 
-    def arrange(self, period: Period, executor: Executor) -> list[Histories]:
-        """Held."""
-        return executor.persist(lambda own: own.arrange(period, Executor(1), whole=True)[0], self._parts)
+        def of_shard(shard: Collector) -> Ints:
+            return np.concatenate([np.empty(0, np.int32), *shard.minutes(is_passive, refunds=refunds)])
+
+        arrays = self._executor.persist(of_shard, self._shards)
+        return [array for array, size in zip(arrays, self._executor.map(len, arrays), strict=True) if size]
+
+    def to_partitions(self, period: Period, executor: Executor) -> list[Histories]:
+        """Make one partition of each shard. The partitions stay on the workers."""
+        return executor.persist(lambda shard: shard.to_single_partition(period), self._shards)
+
+
+def _convert_chunk(chunk: Table, convert: Converter) -> tuple[list[pl.DataFrame], _ChunkSummary]:
+    frames = []
+    left_out = Counter[str]()
+    actions = IdCodes()
+    for frame, batch_left_out in map(convert, chunk.batches(convert.columns)):
+        frames.append(frame)
+        left_out.update(batch_left_out)
+        if "action" in frame:
+            actions.encode(frame["action"])
+    summary = _ChunkSummary(
+        rows=sum(map(len, frames)),
+        left_out=left_out,
+        actions=actions.names,
+        user_dtypes={frame["user"].dtype for frame in frames},
+    )
+    return frames, summary
+
+
+def _summarise_shard(collector: LocalCollector) -> _ShardSummary:
+    return _ShardSummary(
+        n_users=len(collector.users.names),
+        negative_rows=collector.negative_rows,
+        left_out=collector.left_out,
+        doubtful_users=collector.doubtful_users,
+        user_dtype=collector.user_dtype,
+    )

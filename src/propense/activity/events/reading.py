@@ -1,18 +1,20 @@
-"""From a table of raw events to each user's history, in one pass over the input."""
+"""Reads a table of raw events into each user's history, in one pass over the input."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from propense.activity.events.collecting import Collector
+from propense.activity.events.collecting import NO_USER, Collector, LocalCollector
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.converting import Converter
 from propense.activity.events.distributed import DistributedCollector
 from propense.activity.events.history import EventLog, Histories, PartitionSize, action_keys
-from propense.activity.events.non_visits import set_refunds_apart
+from propense.activity.events.refunds import set_refunds_apart
+from propense.core.arrays import Bools, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform, note, step
@@ -26,13 +28,25 @@ from propense.io.table import Table, listed
 from propense.io.values.days import MINUTES_A_DAY, to_date
 
 
+class _Actions(NamedTuple):
+    """A log's actions, once the spellings of each (``Buy``, ``buy``) have been merged."""
+
+    names: tuple[str, ...]
+    is_passive: Bools
+    """For each of `names`, whether it is no visit."""
+    is_passive_spelling: Bools
+    """The same for each of the collector's `action_names`."""
+    passive_by_name: tuple[str, ...]
+    """The actions that are taken as passive because of what they are called."""
+
+
 def read_log(
     source: Source,
-    asked: EventColumns,
+    columns: EventColumns,
     as_of: int | None,
     executor: Executor,
     passive: Sequence[str] = (),
-    usual: EventColumns | None = None,
+    trained: EventColumns | None = None,
     *,
     whole_near: int | None = None,
 ) -> EventLog:
@@ -40,72 +54,62 @@ def read_log(
 
     Args:
         source: The log.
-        asked: Its columns, as far as they are known.
+        columns: Its columns, as far as they are known.
         as_of: The last day to read, which is then taken as complete. By default, the last complete day is found.
         executor: Where to run.
         passive: Actions that are no visit, beside those whose names say so. They have no say in where the log ends.
-        usual: The layout of the log that a model was trained on, which decides what this log leaves open.
+        trained: The columns of the log that a model was trained on, which decide what this log leaves open.
         whole_near: If given, the source is some users' whole histories from around that day. None of its days is
             then unfinished, and no account is printed.
     """
     step("Reading events")
-    is_whole = whole_near is not None
-    table = open_table(source, asked.encoding, executor)
-    layout, passed_over = asked.resolve(table, usual)
-    table, collector = _collect_once(table, Converter(table, layout, usual or asked, as_of), executor)
-    if layout.all_visits is None:  # In a bank's log it is the payments that are negative.
-        layout = replace(layout, all_visits=2 * collector.negative_rows > collector.rows)
+    is_request = whole_near is not None
+    table = open_table(source, columns.encoding, executor)
+    resolved, passed_over = columns.resolve(table, trained)
+    convert = Converter(table, resolved, trained or columns, as_of)
+    table, collector = _collect_without_overlaps(table, convert, executor)
+    if resolved.all_visits is None:  # In a bank's log it is the payments that are negative.
+        resolved = replace(resolved, all_visits=2 * collector.negative_rows > collector.rows)
+    actions = _merge_actions(collector.action_names, passive, all_visits=bool(resolved.all_visits))
 
-    spellings = pl.DataFrame({"key": action_keys(collector.action_names), "name": collector.action_names})
-    actions = spellings.group_by("key").min().sort("key")
-    found_passive = () if layout.all_visits else _passive_by_name(actions["name"].to_list())
-    passive_keys = action_keys(pl.Series([*passive, *found_passive], dtype=pl.String)).implode()
-    minutes = collector.minutes(spellings["key"].is_in(passive_keys).to_numpy(), refunds=bool(layout.all_visits))
-    if is_whole and not minutes:
-        minutes = collector.minutes(np.zeros(spellings.height, bool), refunds=True)
+    minutes = _visit_minutes(collector, actions, all_visits=bool(resolved.all_visits), is_request=is_request)
     if not minutes:
-        until = "" if as_of is None else f" up to {to_date(as_of)}"
-        lacking = [f" It has {rows:,} {reason}." for reason, rows in collector.left_out.items() if rows]
-        raise InputError(
-            f"{table.name} has no events{until}. It needs rows of visits, with a user and a time.{''.join(lacking)}"
-        )
-    volume, period, last_day, has_clock = (
-        as_given(minutes, as_of, whole_near or 0) if is_whole else survey(minutes, as_of, executor)
-    )
-    del minutes
+        raise InputError(_no_events_message(table, as_of, collector.left_out))
+    if whole_near is None:
+        volume, period, last_day, has_clock = survey(minutes, as_of, executor)
+    else:
+        volume, period, last_day, has_clock = as_given(minutes, as_of, whole_near)
+    del minutes  # These are views that would keep the buckets' memory from being freed.
 
     step("Sorting events by user")
-    partitions = collector.arrange(period, executor)
-    if collector.negative_rows and not layout.all_visits:
-        is_passive = actions["key"].is_in(passive_keys).to_numpy().copy()
-        partitions = executor.persist(lambda histories: set_refunds_apart(histories, is_passive), partitions)
+    partitions = collector.to_partitions(period, executor)
+    if collector.negative_rows and not resolved.all_visits:
+        partitions = executor.persist(lambda histories: set_refunds_apart(histories, actions.is_passive), partitions)
     rows_used, left_out = _count_rows(collector, partitions, last_day, executor)
-    roles = {column: role for role, column in layout.all_columns.items()}
+    roles = {column: role for role, column in resolved.all_columns.items()}
     log = EventLog(
         table=table,
         partitions=tuple(partitions),
-        columns=layout,
-        actions=tuple(actions["name"]),
-        passive_actions=found_passive,
+        columns=resolved,
+        actions=actions.names,
+        passive_actions=actions.passive_by_name,
         first_day=period.first_day,
         last_day=last_day,
         last_event_day=period.last_day,
         volume=volume,
-        unusual_days=() if is_whole else unusual_days(volume, period.first_day, last_day),
+        unusual_days=() if is_request else unusual_days(volume, period.first_day, last_day),
         has_clock=has_clock,
         user_dtype=collector.user_dtype,
         sizes=tuple(executor.map(PartitionSize.of, partitions)),
         account=InputAccount.of(table, rows_used=rows_used, left_out=left_out, roles=roles, reasons=passed_over),
-        is_whole=is_whole,
+        is_request=is_request,
     )
-    if not is_whole:
-        _tell(log, collector.doubtful_users)
+    if not is_request:
+        _print_account(log, collector.doubtful_users)
     return log
 
 
-def _collect_once(
-    table: Table, convert: Converter, executor: Executor
-) -> tuple[Table, Collector | DistributedCollector]:
+def _collect_without_overlaps(table: Table, convert: Converter, executor: Executor) -> tuple[Table, Collector]:
     """Collect the events, and where files turn out to overlap, collect them again without the repeats."""
     collector = _collect(table, convert, executor)
     if len(table.parts) > 1 and collector.has_doubled_stretch():
@@ -118,12 +122,40 @@ def _collect_once(
     return table, collector
 
 
-def _collect(table: Table, convert: Converter, executor: Executor) -> Collector | DistributedCollector:
+def _collect(table: Table, convert: Converter, executor: Executor) -> Collector:
     if executor.is_cluster:
         return DistributedCollector(table, convert, executor)
-    collector = Collector()
+    collector = LocalCollector()
     collector.add(executor.stream(convert, table.batches(convert.columns)))
     return collector
+
+
+def _merge_actions(spellings: pl.Series, passive: Sequence[str], *, all_visits: bool) -> _Actions:
+    """Merge the spellings of each action, in the order of the partitions' codes, and mark the passive ones."""
+    keyed = pl.DataFrame({"key": action_keys(spellings), "name": spellings})
+    merged = keyed.group_by("key").min().sort("key")
+    passive_by_name = () if all_visits else _passive_by_name(merged["name"].to_list())
+    passive_keys = action_keys(pl.Series([*passive, *passive_by_name], dtype=pl.String)).implode()
+    return _Actions(
+        names=tuple(merged["name"]),
+        is_passive=merged["key"].is_in(passive_keys).to_numpy().copy(),
+        is_passive_spelling=keyed["key"].is_in(passive_keys).to_numpy(),
+        passive_by_name=passive_by_name,
+    )
+
+
+def _visit_minutes(collector: Collector, actions: _Actions, *, all_visits: bool, is_request: bool) -> list[Ints]:
+    """Return the times that decide which period the log covers. A request without a visit falls back on all events."""
+    minutes = collector.minutes(actions.is_passive_spelling, refunds=all_visits)
+    if is_request and not minutes:
+        return collector.minutes(np.zeros_like(actions.is_passive_spelling), refunds=True)
+    return minutes
+
+
+def _no_events_message(table: Table, as_of: int | None, left_out: Counter[str]) -> str:
+    until = "" if as_of is None else f" up to {to_date(as_of)}"
+    reasons = "".join(f" It has {rows:,} {reason}." for reason, rows in left_out.items() if rows)
+    return f"{table.name} has no events{until}. It needs rows of visits, with a user and a time.{reasons}"
 
 
 def _passive_by_name(actions: Sequence[str]) -> tuple[str, ...]:
@@ -133,24 +165,25 @@ def _passive_by_name(actions: Sequence[str]) -> tuple[str, ...]:
 
 
 def _count_rows(
-    collector: Collector | DistributedCollector, partitions: Sequence[Histories], last_day: int, executor: Executor
+    collector: Collector, partitions: Sequence[Histories], last_day: int, executor: Executor
 ) -> tuple[int, Counter[str]]:
     """Return the number of rows that are used, and of the others by reason."""
 
     def count(histories: Histories) -> tuple[int, int, int]:
         minutes = histories.events.minutes
         late = int(np.count_nonzero(minutes >= (last_day + 1) * MINUTES_A_DAY))
-        return len(minutes) - late, late, len(histories.refunds.events.minutes) if histories.refunds else 0
+        refunds = len(histories.refunds.events.minutes) if histories.refunds else 0
+        return len(minutes) - late, late, refunds
 
     used, late, refunds = np.sum(executor.map(count, partitions), axis=0).tolist()
     left_out = collector.left_out.copy()
     left_out["of refunds on days without a visit (--all-visits counts them as visits)"] = refunds
     left_out[f"past the last complete day, {to_date(last_day)}"] = late
-    left_out["dated long before the rest"] = collector.rows - left_out["with no user"] - used - late - refunds
+    left_out["dated long before the rest"] = collector.rows - left_out[NO_USER] - used - late - refunds
     return used, left_out
 
 
-def _tell(log: EventLog, doubtful_users: Sequence[str]) -> None:
+def _print_account(log: EventLog, doubtful_users: Sequence[str]) -> None:
     log.account.log()
     if log.passive_actions:
         inform(f"Not visits, going by their names: {listed(log.passive_actions)}. --all-visits counts them.")

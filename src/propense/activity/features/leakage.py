@@ -83,7 +83,7 @@ def leaking_columns(
     executor: Executor,
 ) -> dict[str, str]:
     """Return the reason for each of `attributes` that follows the log's future. `actions` are the common ones."""
-    activity = _activity(log, log.some_users(_MOST_USERS, executor), is_passive, actions) if attributes else None
+    activity = _activity(log, log.sample_users(_MOST_USERS, executor), is_passive, actions) if attributes else None
     if activity is None:
         return {}
     n_users = len(activity.users)

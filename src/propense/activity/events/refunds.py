@@ -21,11 +21,12 @@ def set_refunds_apart(histories: Histories, is_passive: Bools) -> Histories:
     is_refund = _on_days_without_visit(histories.starts, histories.events, is_passive, is_negative)
     refund_starts = np.searchsorted(np.flatnonzero(is_refund), histories.starts)
 
-    def only(rows: Bools, starts: Ints) -> Histories:
+    def select(rows: Bools, starts: Ints) -> Histories:
         events = Events._make(column[rows] if len(column) else column for column in histories.events)
         return replace(histories, starts=starts, events=events)
 
-    return replace(only(~is_refund, histories.starts - refund_starts), refunds=only(is_refund, refund_starts))
+    visits = select(~is_refund, histories.starts - refund_starts)
+    return replace(visits, refunds=select(is_refund, refund_starts))
 
 
 @kernel
@@ -36,7 +37,8 @@ def _on_days_without_visit(starts: Ints, events: Events, is_passive: Bools, is_n
         first = starts[user]
         while first < starts[user + 1]:
             midnight = (events.minutes[first] // MINUTES_A_DAY + 1) * MINUTES_A_DAY
-            end, has_visit = first, False
+            end = first
+            has_visit = False
             while end < starts[user + 1] and events.minutes[end] < midnight:
                 has_visit |= not (is_negative[end] or is_passive[events.actions[end]])
                 end += 1
