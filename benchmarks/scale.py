@@ -11,7 +11,7 @@ from peer_snapshots import simulate
 
 
 def measure(*words):
-    """Seconds and peak resident gigabytes of one command."""
+    """Return the seconds and peak resident gigabytes of one command."""
     started = time.perf_counter()
     command = [sys.executable, "-m", "propense", *words]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -21,7 +21,7 @@ def measure(*words):
 
 
 def in_another_process(function, *arguments):
-    """For making data, since a command's peak memory starts from that of the process that runs it."""
+    """Make data apart, since a command's peak memory starts from that of the process that runs it."""
     process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
     process.start()
     process.join()

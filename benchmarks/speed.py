@@ -48,8 +48,8 @@ def medians(routes, path):
         print(f"  {name:<18} {median:6.2f} s ({min(times):.2f} to {max(times):.2f})  {median / ours:4.1f} times")
 
 
-def check_and_grade(path):
-    """That the tables agree, and how both models do on the last scoring day when trained on what came before."""
+def check_and_evaluate(path):
+    """Check that the tables agree, and print both models' loss on the last scoring day, trained on the days before."""
     theirs, ours = with_polars(path).rename(THEIR_NAMES), our_snapshots(path)
     keys = ["user_id", "as_of"]
     assert_frame_equal(ours.sort(keys), theirs.select(ours.columns).sort(keys), check_dtypes=False, abs_tol=1e-9)
@@ -62,7 +62,7 @@ def check_and_grade(path):
 
 
 def time_commands(path):
-    """Whole processes: the first with nothing compiled, the second with the cache that it left."""
+    """Time whole processes: the first with nothing compiled, the second with the cache that it left."""
     with tempfile.TemporaryDirectory() as folder:
         model = f"{folder}/model"
         for words in ["train", "activity", path, "--out", model], ["score", model, path, "--out", f"{folder}/s.csv"]:
@@ -81,7 +81,7 @@ def main(folder, users=300_000):
     if not path.exists():
         simulate(path, int(users))
     print(f"{pl.scan_parquet(path).select(pl.len()).collect().item():,} events")
-    check_and_grade(path)
+    check_and_evaluate(path)
     print("Snapshots, median of", ROUNDS)
     medians({"Propense": our_snapshots, "Polars": with_polars, "DuckDB": with_duckdb}, path)
     print("Training, median of", ROUNDS)

@@ -17,18 +17,19 @@ def snapshot(events, day, first_day, actions, horizon=7, passive=(), target=()):
     days = sorted({event[0] for event in active})
     row = core(active, days, day) | frequency(days, day, horizon) | rhythm(days, day, horizon)
     row["arrival"] = min(days[0] - first_day, 28)
-    on = [[event for event in active if event[0] == visit] for visit in days]
-    row |= level("events", [sum(event[3] for event in visit) for visit in on], days, day)
-    row |= level("amount", [sum(event[4] for event in visit) for visit in on], days, day)
-    row |= level("minutes", [np.ptp([event[1] for event in visit]) for visit in on], days, day)
-    row["last_hour"] = max(event[1] for event in on[-1]) / 60
+    by_visit = [[event for event in active if event[0] == visit] for visit in days]
+    row |= size("events", [sum(event[3] for event in visit) for visit in by_visit], days, day)
+    row |= size("amount", [sum(event[4] for event in visit) for visit in by_visit], days, day)
+    row |= size("minutes", [np.ptp([event[1] for event in visit]) for visit in by_visit], days, day)
+    row["last_hour"] = max(event[1] for event in by_visit[-1]) / 60
     for weekday, name in enumerate(["thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday"]):
         row[f"on_{name}"] = day % 7 == weekday
     for action in actions:
         row |= of_action(past, action, day)
     for prefix, names in ("target_", target), ("passive_", passive):
-        own = sorted({event[0] for event in past if event[2] in names})
-        row |= {prefix + name: value for name, value in of_some_actions(own, day, row["age"], horizon).items()}
+        action_days = sorted({event[0] for event in past if event[2] in names})
+        features = of_action_set(action_days, day, row["age"], horizon)
+        row |= {prefix + name: value for name, value in features.items()}
     returns = [event for event in events if (event[2] in target if target else event[2] not in passive)]
     return row | {"label": any(day < event[0] <= day + horizon for event in returns)}
 
@@ -79,7 +80,7 @@ def frequency(days, day, horizon):
     return row
 
 
-def level(name, values, days, day):
+def size(name, values, days, day):
     logs = [math.copysign(math.log1p(abs(value)), value) for value in values]
     row = {"first": logs[0], "last": logs[-1], "mean": np.mean(logs), "max": max(logs)}
     for h in 1, 7, 30:
@@ -138,7 +139,7 @@ def of_action(past, action, day):
     }
 
 
-def of_some_actions(days, day, user_age, horizon):
+def of_action_set(days, day, user_age, horizon):
     return frequency(days, day, horizon) | {
         "never": not days,
         "recency": day - days[-1] if days else user_age + 1,

@@ -43,9 +43,9 @@ def test_an_attribute_that_matters_is_learned_and_then_needed(tmp_path):
 def test_a_row_takes_the_latest_entry_up_to_its_day():
     users = pl.DataFrame({"user_id": "u0", "date": [day(30), day(10), day(20)], "points": [300.5, 100.5, 200.5]})
     table = propense.snapshots(random_log(0), days=[day(n) for n in (9, 10, 19, 25, 40)], users=users)
-    own = table.filter(user_id="u0")
-    assert own["user:points is missing"].to_list() == [1, 0, 0, 0, 0]
-    assert own["user:points"].to_list()[1:] == [100.5, 100.5, 200.5, 300.5]
+    rows = table.filter(user_id="u0")
+    assert rows["user:points is missing"].to_list() == [1, 0, 0, 0, 0]
+    assert rows["user:points"].to_list()[1:] == [100.5, 100.5, 200.5, 300.5]
     assert table.filter(pl.col("user_id") != "u0")["user:points is missing"].min() == 1
 
 

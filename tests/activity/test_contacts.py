@@ -1,4 +1,4 @@
-"""Statuses, value at risk, reasons, the control group and its grading."""
+"""Statuses, value at risk, reasons, the control group and its evaluation."""
 
 import datetime as dt
 import json
@@ -27,7 +27,7 @@ CAST = {
 def shop():
     crowd = propense.simulate_events(800, 120).select("user_id", pl.col("timestamp").dt.date(), "amount")
     crowd = crowd.with_columns(pl.col("timestamp") + (TODAY - crowd["timestamp"].max()))
-    rows = [(name, day(at), float(amount)) for name, (days, amount) in CAST.items() for at in days]
+    rows = [(name, day(offset), float(amount)) for name, (days, amount) in CAST.items() for offset in days]
     log = pl.concat([crowd, pl.DataFrame(rows, crowd.schema, orient="row")])
     model = propense.train_activity(log, as_of=TODAY, max_rows=20_000)
     return log, model, model.score(log, as_of=TODAY)
@@ -75,8 +75,8 @@ def test_explain_shows_the_timeline_and_the_trees(log, model, run):
     model.save("model")
     user, p = model.score(log).select("user_id", "probability").row(0)
     found = json.loads(run("explain", "model", "events.csv", "--id", user, "--json").out)
-    own = log.filter(user_id=user).group_by(pl.col("timestamp").dt.date().cast(str)).len().sort("timestamp")
-    assert [(row["day"], row["events"]) for row in found["timeline"]] == own.rows()
+    by_day = log.filter(user_id=user).group_by(pl.col("timestamp").dt.date().cast(str)).len().sort("timestamp")
+    assert [(row["day"], row["events"]) for row in found["timeline"]] == by_day.rows()
     assert found["by_trees"][-1]["probability"] == pytest.approx(p) != found["by_trees"][0]["probability"]
     assert f"{p:.1%}" in run("explain", "model", "events.csv", "--id", user).out
     assert "no user 'nobody'" in run("explain", "model", "events.csv", "--id", "nobody").err
@@ -121,9 +121,9 @@ def test_the_effect_of_contacting_is_recovered(campaign, run, effect):
 
     spent = later.filter(pl.col("timestamp") <= day(57)).group_by("user_id").agg(pl.sum("amount"))
     groups = listed.join(spent, "user_id", "left").fill_null(0).sort("holdout").partition_by("holdout")
-    assert [found["contacted"], found["control"]] == [own.height for own in groups]
+    assert [found["contacted"], found["control"]] == [group.height for group in groups]
     for name, value in ("returns", pl.col("amount") > 0), ("spend", pl.col("amount")):
-        means = [own.select(value.mean()).item() for own in groups]
+        means = [group.select(value.mean()).item() for group in groups]
         assert [found[name]["contacted"], found[name]["control"]] == pytest.approx(means)
     assert found["spend"]["difference"]["low"] < 10 * effect < found["spend"]["difference"]["high"]
     verdict = "Contacting helped" if effect else "within noise"

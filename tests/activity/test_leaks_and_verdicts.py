@@ -11,7 +11,7 @@ from scipy.stats import mannwhitneyu
 
 import propense
 from propense import InputError
-from propense.activity.balance import imbalance
+from propense.activity.contacts import imbalance
 from propense.metrics.differences import rank_sum_p_value
 from propense.metrics.intervals import Estimate
 
@@ -142,7 +142,9 @@ def test_the_advised_horizon_covers_the_cycle(every, cycles, late_by, tried, adv
 
 def test_no_horizon_is_advised_under_which_everybody_is_always_back():
     log = pl.DataFrame(
-        [(user, day(at)) for user in range(60) for at in range(user % 28, 200, 28)], ["user", "date"], orient="row"
+        [(user, day(offset)) for user in range(60) for offset in range(user % 28, 200, 28)],
+        ["user", "date"],
+        orient="row",
     )
     assert "--horizon" not in propense.train_activity(log, **QUICK).summary()
 
@@ -197,7 +199,7 @@ def test_a_control_group_that_was_chosen_gets_no_verdict(uncontacted):
 def test_a_drawn_control_group_keeps_its_verdict_after_earlier_campaigns(uncontacted):
     log, model, scores = uncontacted
     moved = scores.filter(~pl.col("holdout")).sample(fraction=0.4, seed=0).select("user_id")
-    log = pl.concat([log, *(moved.with_columns(timestamp=day(at)) for at in (46, 53))])
+    log = pl.concat([log, *(moved.with_columns(timestamp=day(offset)) for offset in (46, 53))])
     assert "Contacting helped" in model.evaluate_list(log, scores).summary()
 
 

@@ -37,8 +37,8 @@ def test_every_feature_equals_the_reference(seed, horizon, passive, target, with
     )
     first_day = (log.filter(pl.col("count") > 0)["timestamp"].min().date() - EPOCH).days
     expected = {}
-    for (user,), own in log.group_by("user_id"):
-        events = [((t.date() - EPOCH).days, t.hour * 60 + t.minute, *rest) for _, t, *rest in own.rows()]
+    for (user,), user_log in log.group_by("user_id"):
+        events = [((t.date() - EPOCH).days, t.hour * 60 + t.minute, *rest) for _, t, *rest in user_log.rows()]
         for date in days:
             row = reference.snapshot(
                 events, (date - EPOCH).days, first_day, log["action"].unique(), horizon, passive, target
@@ -48,9 +48,9 @@ def test_every_feature_equals_the_reference(seed, horizon, passive, target, with
     assert sorted(table.select("user_id", "as_of").rows()) == sorted(expected)
     assert table.width > 75
     for row in table.iter_rows(named=True):
-        wanted = expected[row.pop("user_id"), row.pop("as_of")]
+        reference_row = expected[row.pop("user_id"), row.pop("as_of")]
         # Logarithms of visits are taken in Float32.
-        assert row == pytest.approx({name: float(wanted[name]) for name in row}, rel=1e-5, abs=1e-5)
+        assert row == pytest.approx({name: float(reference_row[name]) for name in row}, rel=1e-5, abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -74,7 +74,7 @@ def test_row_order_and_threads_change_nothing():
     assert_frame_equal(propense.snapshots(log, threads=1), propense.snapshots(shuffled, threads=4), check_exact=True)
 
 
-def test_midnight_parts_features_from_labels():
+def test_midnight_divides_features_from_labels():
     events = pl.DataFrame(
         {
             "user": ["late", "early", "early"],

@@ -28,7 +28,7 @@ def test_longer_logs_get_more_periods(log_days, periods):
     assert next(time_splits(0, log_days - 8, 7)).periods == periods
 
 
-def test_rates_are_capped_and_draw_what_was_asked():
+def test_rates_are_capped_and_give_the_requested_rows():
     assert sampling_rates(np.array([100.0, 3, 1]), 10.0, 14).tolist() == pytest.approx([1, 0.3, 0.1])
     assert sampling_rates(np.array([100.0, 3, 1]), 10.0, 50).tolist() == [1, 1, 1]
 
@@ -37,15 +37,15 @@ def test_weights_undo_the_sampling_of_labels():
     executor = Executor(1)
     log = read_log(steady_log(0, 20_000, 60, 0.01)[0], EventColumns(), None, executor)
     snapshots, part = Snapshots(log, TargetSpec()), SplitPart(log.first_day, log.last_day - 7)
-    census = count_labels(snapshots, part.first_day, part.last_day, executor)
-    learning, judging = draw(
-        snapshots, [census.training_plan(part, 30_000), census.evaluation_plan(part, 30_000)], 0, executor
+    counts = count_labels(snapshots, part.first_day, part.last_day, executor)
+    training, evaluation = draw(
+        snapshots, [counts.training_plan(part, 30_000), counts.evaluation_plan(part, 30_000)], 0, executor
     )
-    rate = census.rows[:, 1].sum() / census.rows.sum()
+    rate = counts.rows[:, 1].sum() / counts.rows.sum()
 
-    assert census.rows.sum() == 20_000 * 53
-    assert [len(learning.dataset), len(judging.dataset)] == pytest.approx([30_000, 30_000], rel=0.02)
-    assert learning.dataset.y.mean() > 2.5 * rate
-    assert np.average(learning.dataset.y, weights=learning.dataset.weights) == pytest.approx(rate, rel=0.04)
-    assert judging.dataset.y.mean() == pytest.approx(rate, rel=0.06)
-    assert np.ptp(judging.dataset.weights) == 0
+    assert counts.rows.sum() == 20_000 * 53
+    assert [len(training.dataset), len(evaluation.dataset)] == pytest.approx([30_000, 30_000], rel=0.02)
+    assert training.dataset.y.mean() > 2.5 * rate
+    assert np.average(training.dataset.y, weights=training.dataset.weights) == pytest.approx(rate, rel=0.04)
+    assert evaluation.dataset.y.mean() == pytest.approx(rate, rel=0.06)
+    assert np.ptp(evaluation.dataset.weights) == 0

@@ -1,4 +1,4 @@
-"""The rule that a model has to beat: the past return rate of users who have been away as long."""
+"""The simple rules that a model has to beat."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,15 @@ from propense.activity.sampling import SnapshotSample
 from propense.core.arrays import Floats
 from propense.training.calibration import rising_rates
 
+_NEVER = -20.0
+"""The freshness of a user who has never done the target action, which is below that of any real recency."""
+_TIE_BREAK = 1e-6
+"""A slight slope, which ranks users by recency where the fitted rates are level."""
+
 
 @dataclass(frozen=True)
 class RecencyRule:
-    """Log-odds that fall with the days since the user was last back, joined between knots."""
+    """The past return rate of users who had been away as long: an isotonic fit, interpolated between its knots."""
 
     knots: tuple[float, ...]
     knot_log_odds: tuple[float, ...]
@@ -21,22 +26,23 @@ class RecencyRule:
             raise ValueError("the recency rule's knots do not fit together")
 
     @classmethod
-    def fit(cls, drawn: SnapshotSample) -> "RecencyRule":
-        """From the same rows and weights as the model."""
-        return cls(*rising_rates(drawn.dataset.y, _freshness(drawn), drawn.dataset.weights))
+    def fit(cls, sample: SnapshotSample) -> "RecencyRule":
+        """Fit the rule to the same rows and weights as the model."""
+        return cls(*rising_rates(sample.dataset.y, _freshness(sample), sample.dataset.weights))
 
-    def log_odds(self, drawn: SnapshotSample) -> Floats:
-        """The slight slope ranks users by recency where the rates are level."""
-        freshness = _freshness(drawn)
-        return np.interp(freshness, self.knots, self.knot_log_odds) + 1e-6 * freshness
-
-
-def _freshness(drawn: SnapshotSample) -> Floats:
-    if "target_recency" in drawn.features:
-        return np.where(drawn.feature("target_never") > 0, -20.0, -drawn.feature("target_recency"))
-    return -drawn.feature("recency")
+    def log_odds(self, sample: SnapshotSample) -> Floats:
+        """Return the rule's log-odds of a return for each row."""
+        freshness = _freshness(sample)
+        return np.interp(freshness, self.knots, self.knot_log_odds) + _TIE_BREAK * freshness
 
 
-def own_pace(drawn: SnapshotSample) -> Floats:
-    """The rule for a numeric target: each user goes on as in about the last month."""
-    return np.expm1(drawn.feature("value_pace_h30").clip(0))  # type: ignore[no-any-return]
+def _freshness(sample: SnapshotSample) -> Floats:
+    """Return ``-log(1 + days since the last return)``, with which the rate of returns rises."""
+    if "target_recency" in sample.features:
+        return np.where(sample.feature("target_never") > 0, _NEVER, -sample.feature("target_recency"))
+    return -sample.feature("recency")
+
+
+def own_pace(sample: SnapshotSample) -> Floats:
+    """Return the baseline for a numeric target: each user goes on as in about the last month."""
+    return np.expm1(sample.feature("value_pace_h30").clip(0))  # type: ignore[no-any-return]

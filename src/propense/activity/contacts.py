@@ -1,35 +1,44 @@
 """Contact lists: a control group to leave alone, and afterwards whether contacting the others helped."""
 
 import datetime as dt
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from propense.activity.balance import holdout_lots, imbalance, is_drawn_by_score
 from propense.activity.events.history import EventLog, Histories
-from propense.activity.features.labels import totals_ahead
-from propense.activity.features.rhythm import history_of
+from propense.activity.features.labels import window_totals
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import TargetSpec, among
-from propense.activity.features.visits import SnapshotRows, totals_between, visits_of
-from propense.core.arrays import Floats
+from propense.activity.features.target import TargetSpec
+from propense.activity.features.visits import SnapshotRows, age_recency_count, totals_between, visits_of
+from propense.core.arrays import Array, Bools, Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.hashing import stable_hash
+from propense.core.hashing import hash_uniform, stable_hash
 from propense.core.progress import counted, note
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
-from propense.io.table import normalise_name
+from propense.io.table import Table, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.days import MINUTES_A_DAY, to_date
 from propense.io.values.ids import check_ids, id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
-from propense.metrics.differences import difference_of_means, difference_of_rates
+from propense.metrics.differences import difference_of_means, difference_of_rates, rank_sum_p_value
 from propense.metrics.intervals import Estimate
+
+_HOLDOUT_SALT = 1 << 40
+"""Keeps the control group independent of all sampling in training."""
+_SEEDS_TRIED = 100
+_MOST_STANDARD_ERRORS = 3.5
+"""How far a control group's size may be from the share that its users' hashes imply."""
+_FALSE_ALARMS = 0.005
+"""The share of random control groups that are taken for chosen ones."""
+_ABSENT_BEYOND_CHANCE = 50
+"""If none of so many listed users is in a log, its IDs are wrong, even if it covers only the days after the list."""
 
 _SCORES = {
     "probability": "their probabilities",
@@ -37,7 +46,7 @@ _SCORES = {
     "expected": "their expected totals",
     "atrisk": "their value at risk",
 }
-"""Columns that ``score`` writes, and so were known before any contact."""
+"""Columns that ``score`` writes, and so were known before any contact, with their words in a message."""
 _UNSEEN = {
     "their recent returns": 0.0,
     "their number of visits": 0.0,
@@ -49,17 +58,25 @@ _UNSEEN = {
 
 
 def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
-    """With ``holdout``, which depends only on the user's ID and the seed, and so stays the same from day to day."""
+    """Add the column ``holdout``, which marks about `share` of the users as a control group.
+
+    It depends only on the ID, in the first column, and on the `seed`. So it stays the same from day to day.
+    """
     if not 0 < share < 1:
         raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1; not {share}.")
     if not 0 <= seed < 2**31:
         raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {seed}.")
-    return scores.with_columns(holdout=holdout_lots(stable_hash(id_text(scores.to_series())), seed) < share)
+    return scores.with_columns(holdout=_holdout_uniforms(stable_hash(id_text(scores.to_series())), seed) < share)
+
+
+def _holdout_uniforms(hashes: Array, seed: int) -> Floats:
+    """Return a number from 0 to 1 for each user's hash. The users with the lowest are the control group."""
+    return hash_uniform(hashes, _HOLDOUT_SALT + seed)
 
 
 @dataclass(frozen=True)
 class Effect:
-    """The mean of both groups, and that of the contacted less that of the control."""
+    """The mean outcome of each group, and that of the contacted less that of the control with its 95% interval."""
 
     contacted: float
     control: float
@@ -68,7 +85,19 @@ class Effect:
 
 @dataclass(frozen=True)
 class ContactEffect:
-    """What the users of a list did in the horizon after it."""
+    """What the users of a list did in the horizon after it, as `ActivityModel.evaluate_list` returns it.
+
+    Attributes:
+        question: The outcome in words, such as "back within 7 days".
+        as_of: The list's day.
+        contacted: The number of users outside the holdout.
+        control: The number of users in it.
+        returns: The share of each group that came back.
+        spend: Each group's mean amount, or None if the log has no amounts.
+        imbalance: What the groups differed in before the list's day, beyond chance. If there is anything, the
+            differences are no effects.
+        is_checked: False if nothing shows how the groups were chosen, or what they were like beforehand.
+    """
 
     question: str
     as_of: dt.date
@@ -77,13 +106,12 @@ class ContactEffect:
     returns: Effect
     spend: Effect | None
     imbalance: str | None = None
-    """What the groups differed in before the list's day, beyond chance. The differences are then no effects."""
     is_checked: bool = True
-    """False if nothing shows how the groups were drawn, or what they were like beforehand."""
 
     def summary(self) -> str:
-        """The figures in plain words."""
-        returns, spend = self.returns.difference, self.spend
+        """Return the figures in plain words, and a verdict on whether contacting helped."""
+        returns = self.returns.difference
+        spend = self.spend
         lines = [
             f"The list of {self.as_of}: {counted(self.contacted, 'user')} contacted, {self.control:,} left alone.",
             f"{self.returns.contacted:.1%} of the contacted were {self.question}, and {self.returns.control:.1%} of "
@@ -117,121 +145,173 @@ class ContactEffect:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as plain values, ready for JSON."""
+        """Return the figures as plain values, ready for JSON."""
         return asdict(self) | {"as_of": str(self.as_of)}
 
 
-def contact_effect(source: Source, log: EventLog, question: TargetSpec, executor: Executor) -> ContactEffect:
-    """The log needs only the days after the list. A user whom it lacks did not come back."""
-    listed, day = _read_list(source, log)
-    if log.first_day > day + 1 or log.last_day < day + question.horizon:
-        raise InputError(
-            f"Grading the list of {to_date(day)} needs the events from {to_date(day + 1)} to "
-            f"{to_date(day + question.horizon)}. The log runs from {to_date(log.first_day)} to {to_date(log.last_day)}."
+def contact_effect(source: Source, log: EventLog, target_spec: TargetSpec, executor: Executor) -> ContactEffect:
+    """Compare the contacted users of the list in `source` with its control group.
+
+    The log needs only the days after the list. A user whom it lacks did not come back.
+    """
+    contacts, day = _read_list(source, log)
+    _check_coverage(log, day, target_spec.horizon)
+    has_past = log.first_day < day
+    snapshots = Snapshots(log, target_spec)
+    outcomes = pl.concat(executor.map(lambda histories: _outcomes(snapshots, histories, day), log.partitions))
+    contacts = _join_outcomes(contacts, outcomes, has_past=has_past)
+
+    is_control = contacts["holdout"].to_numpy()
+    returned = contacts["returned"].cast(pl.Float64).fill_null(0).to_numpy()
+    spend = contacts["spend"].cast(pl.Float64).fill_null(0).to_numpy()
+
+    def effect(values: Floats, difference: Callable[[Floats, Floats], Estimate]) -> Effect:
+        contacted, control = values[~is_control], values[is_control]
+        return Effect(
+            contacted=float(contacted.mean()), control=float(control.mean()), difference=difference(contacted, control)
         )
-    by_day = log.volume.on(day + np.arange(1, question.horizon + 1))
-    if log.first_day > day and by_day[0] < np.median(by_day) / 2 - 3 * np.sqrt(np.median(by_day)):
-        raise InputError(f"The log seems to start in the middle of {to_date(day + 1)}. Export from {to_date(day)} on.")
-    is_visit = ~Snapshots(log, question).is_passive
 
-    def of_partition(histories: Histories) -> pl.DataFrame:
-        visits = visits_of(histories, is_visit, detailed=True)
-        returns = visits_of(histories, among(log, question.target_actions)) if question.target_actions else visits
-        rows = SnapshotRows(np.arange(len(histories.users) + 1), np.full(len(histories.users), day, np.int32))
-        back = totals_ahead(returns, returns.events, rows, question.horizon) > 0
-        spend = totals_ahead(visits, visits.amounts, rows, question.horizon)
-        if histories.refunds:
-            refunds = visits_of(histories.refunds, np.ones_like(is_visit), detailed=True)
-            spend += totals_ahead(refunds, refunds.amounts, rows, question.horizon)
-        outcomes = {"user": histories.users, "back": back, "spend": spend}
-        eve = rows._replace(days=rows.days - 1)  # A contact may be answered on the list's own day.
-        age, recency, count = history_of(visits, eve)
-        before = {
-            "their recent returns": totals_between(returns, returns.events, eve, -question.horizon, 0),
-            "their number of visits": count,
-            "their last visits": np.where(count > 0, recency, np.inf),
-            "their first visits": np.where(count > 0, age, -1),
-            "their spend": totals_between(visits, visits.amounts, eve, log.first_day - day, 0),
-        }
-        return pl.DataFrame(outcomes | before)
-
-    outcomes = pl.concat(executor.map(of_partition, log.partitions))
-    # CSV output puts an apostrophe before an ID that a spreadsheet would run.
-    user = pl.col("user")
-    listed = listed.with_columns(
-        pl.when(user.is_in(outcomes["user"].implode())).then(user).otherwise(user.str.strip_prefix("'"))
-    )
-    listed = listed.join(outcomes, "user", "left").sort("user")
-    unknown, has_past = listed["back"].null_count(), log.first_day < day
-    if unknown == listed.height and (has_past or unknown >= 50):
-        raise InputError(f"No user of the list is in the log. The list has {listed['user'][0]!r}, for one.")
-    if unknown and has_past:
-        note(f"The log lacks {counted(unknown, 'user')} of the list. They count as not back.")
-
-    def both(column: str) -> list[Floats]:
-        return [listed.filter(holdout=own)[column].cast(pl.Float64).fill_null(0).to_numpy() for own in (False, True)]
-
-    (back, back_alone), (spend, spend_alone) = both("back"), both("spend")
-    returns = Effect(float(back.mean()), float(back_alone.mean()), difference_of_rates(back, back_alone))
-    spent = Effect(float(spend.mean()), float(spend_alone.mean()), difference_of_means(spend, spend_alone))
-    is_control = listed["holdout"].to_numpy()
-    covariates = _covariates(listed, has_past=has_past)
-    is_random = is_drawn_by_score(listed["user"], is_control)
+    covariates = _covariates(contacts, has_past=has_past)
+    is_random = _is_hashed_holdout(contacts["user"], is_control)
     return ContactEffect(
-        question=question.describe(),
+        question=target_spec.describe(),
         as_of=to_date(day),
-        contacted=len(back),
-        control=len(back_alone),
-        returns=returns,
-        spend=spent if log.has_amounts else None,
+        contacted=int(np.count_nonzero(~is_control)),
+        control=int(np.count_nonzero(is_control)),
+        returns=effect(returned, difference_of_rates),
+        spend=effect(spend, difference_of_means) if log.has_amounts else None,
         imbalance=None if is_random else imbalance(covariates, is_control),
         is_checked=is_random or bool(covariates),
     )
 
 
-def _covariates(listed: pl.DataFrame, *, has_past: bool) -> dict[str, Floats]:
+def _check_coverage(log: EventLog, day: int, horizon: int) -> None:
+    """Refuse a log that lacks some of the `horizon` days after the list's `day`."""
+    if log.first_day > day + 1 or log.last_day < day + horizon:
+        raise InputError(
+            f"Grading the list of {to_date(day)} needs the events from {to_date(day + 1)} to "
+            f"{to_date(day + horizon)}. The log runs from {to_date(log.first_day)} to {to_date(log.last_day)}."
+        )
+    rows_by_day = log.volume.on(day + np.arange(1, horizon + 1))
+    usual = np.median(rows_by_day)
+    # Under half a usual day, by three standard errors of a Poisson count.
+    if log.first_day > day and rows_by_day[0] < usual / 2 - 3 * np.sqrt(usual):
+        raise InputError(f"The log seems to start in the middle of {to_date(day + 1)}. Export from {to_date(day)} on.")
+
+
+def _outcomes(snapshots: Snapshots, histories: Histories, day: int) -> pl.DataFrame:
+    """Return what each user did in the horizon after `day`, and the columns of `_UNSEEN` from before it."""
+    horizon = snapshots.target_spec.horizon
+    visits = visits_of(histories, ~snapshots.is_passive, detailed=True)
+    returns = visits_of(histories, snapshots.is_target) if snapshots.target_spec.target_actions else visits
+    n_users = len(histories.users)
+    rows = SnapshotRows(starts=np.arange(n_users + 1), days=np.full(n_users, day, np.int32))
+    spend = window_totals(visits, visits.amounts, rows, horizon)
+    if histories.refunds:
+        refunds = visits_of(histories.refunds, np.ones_like(snapshots.is_passive), detailed=True)
+        spend += window_totals(refunds, refunds.amounts, rows, horizon)
+    day_before = rows._replace(days=rows.days - 1)  # A contact may be answered on the list's very day.
+    age, recency, count = age_recency_count(visits, day_before)
+    return pl.DataFrame(
+        {
+            "user": histories.users,
+            "returned": window_totals(returns, returns.events, rows, horizon) > 0,
+            "spend": spend,
+            "their recent returns": totals_between(returns, returns.events, day_before, -horizon, 0),
+            "their number of visits": count,
+            "their last visits": np.where(count > 0, recency, np.inf),
+            "their first visits": np.where(count > 0, age, -1),
+            "their spend": totals_between(visits, visits.amounts, day_before, snapshots.log.first_day - day, 0),
+        }
+    )
+
+
+def _join_outcomes(contacts: pl.DataFrame, outcomes: pl.DataFrame, *, has_past: bool) -> pl.DataFrame:
+    """Give each listed user their outcomes, which are null if the log lacks them."""
+    # CSV output puts an apostrophe before an ID that a spreadsheet would run.
+    user = pl.col("user")
+    unescaped = pl.when(user.is_in(outcomes["user"].implode())).then(user).otherwise(user.str.strip_prefix("'"))
+    joined = contacts.with_columns(unescaped).join(outcomes, "user", "left").sort("user")
+    n_absent = joined["returned"].null_count()
+    if n_absent == joined.height and (has_past or n_absent >= _ABSENT_BEYOND_CHANCE):
+        raise InputError(f"No user of the list is in the log. The list has {joined['user'][0]!r}, for one.")
+    if n_absent and has_past:
+        note(f"The log lacks {counted(n_absent, 'user')} of the list. They count as not back.")
+    return joined
+
+
+def _covariates(contacts: pl.DataFrame, *, has_past: bool) -> dict[str, Floats]:
     """Return what was known of each user before the contact: the list's scores, and the log's earlier days."""
-    covariates = {name: listed[name].to_numpy() for name in _SCORES.values() if name in listed.columns}
+    covariates = {name: contacts[name].to_numpy() for name in _SCORES.values() if name in contacts.columns}
     if has_past:
-        covariates |= {name: listed[name].fill_null(unseen).to_numpy() for name, unseen in _UNSEEN.items()}
+        covariates |= {name: contacts[name].fill_null(unseen).to_numpy() for name, unseen in _UNSEEN.items()}
     return covariates
 
 
+def _is_hashed_holdout(users: pl.Series, is_control: Bools) -> bool:
+    """Tell whether `with_holdout` made these groups, with one of the first seeds, and neither was thinned since.
+
+    Such groups are random even if they differ before the list's day, as they do once earlier lists have had an effect.
+    """
+    hashes = stable_hash(users)
+    for seed in range(_SEEDS_TRIED):
+        uniforms = _holdout_uniforms(hashes, seed)
+        share = uniforms[is_control].max()
+        if share < uniforms[~is_control].min():
+            error = np.sqrt(share * (1 - share) / len(uniforms))
+            return bool(abs(is_control.mean() - share) <= _MOST_STANDARD_ERRORS * error)
+    return False
+
+
+def imbalance(covariates: Mapping[str, Floats], is_control: Bools) -> str | None:
+    """Return the covariate in which the groups differ most, if chance does not explain it. NaN is no value."""
+    p_values = {}
+    for name, values in covariates.items():
+        known = ~np.isnan(values)
+        p_values[name] = rank_sum_p_value(values[known & ~is_control], values[known & is_control])
+    if not p_values or min(p_values.values()) > _FALSE_ALARMS / len(p_values):
+        return None
+    return min(p_values, key=p_values.__getitem__)
+
+
 def _read_list(source: Source, log: EventLog) -> tuple[pl.DataFrame, int]:
-    """Return its ``user``, its ``holdout`` and its scores, and its day."""
+    """Return a list's columns ``user`` and ``holdout`` with any scores, and its day."""
     table = open_table(source, log.columns.encoding)
+    frames = list(_list_batches(table, log))
+    if frames:
+        contacts = pl.concat(frames).unique(["user", "day", "holdout"], keep="first")
+    else:
+        contacts = pl.DataFrame({"user": [], "day": [], "holdout": []})
+    n_control = contacts["holdout"].sum() or 0
+    if min(n_control, contacts.height - n_control) < 2:
+        raise InputError(f"{table.name} needs at least two users in the holdout and two outside it.")
+    if contacts["day"].n_unique() > 1 or contacts["user"].is_duplicated().any():
+        raise InputError(f"{table.name} must be one day's list, with each user once. Grade several lists one by one.")
+    return contacts, contacts["day"][0]
+
+
+def _list_batches(table: Table, log: EventLog) -> Iterator[pl.DataFrame]:
+    """Yield the rows of a list that have a user, typed. Scores are named by their words in `_SCORES`."""
     names = {normalise_name(name): name for name in table.columns}
     if "holdout" not in names or "asof" not in names:
         raise InputError(f"{table.name} needs the columns 'as_of' and 'holdout', as 'score --holdout 0.1' writes them.")
     user = names.get(normalise_name(log.columns.user or "")) or Resolver(table, {"user": None}).require("user")
-    holdout, order, frames = (
-        LabelColumn(names["holdout"]),
-        find_date_order(table, names["asof"], log.columns.date_order),
-        [],
-    )
-    scores = {names[key]: described for key, described in _SCORES.items() if key in names}
+    holdout = LabelColumn(names["holdout"])
+    date_order = find_date_order(table, names["asof"], log.columns.date_order)
+    scores = {names[key]: words for key, words in _SCORES.items() if key in names}
     for batch in table.batches([user, names["asof"], names["holdout"], *scores]):
         check_ids(batch, user)
-        own = {
-            "user": id_text(batch.frame[user]),
-            "day": to_minutes(batch, names["asof"], "UTC", order) // MINUTES_A_DAY,
-        }
-        frame = pl.DataFrame(own | {"holdout": holdout.read(batch)})
+        frame = pl.DataFrame(
+            {
+                "user": id_text(batch.frame[user]),
+                "day": to_minutes(batch, names["asof"], "UTC", date_order) // MINUTES_A_DAY,
+                "holdout": holdout.read(batch),
+            }
+        )
         for column, name in ("day", names["asof"]), ("holdout", names["holdout"]):
-            batch.refuse(
-                name, frame[column].is_null() & frame["user"].is_not_null(), "is empty, and every user needs it."
-            )
-        for name, described in scores.items():
+            is_missing = frame[column].is_null() & frame["user"].is_not_null()
+            batch.refuse(name, is_missing, "is empty, and every user needs it.")
+        for name, words in scores.items():
             values, _ = NumberColumn(table, name, None, ".").parse(batch.frame[name])
-            frame = frame.with_columns(values.alias(described))
-        frames.append(frame.drop_nulls("user"))
-    listed = (
-        pl.concat(frames).unique(["user", "day", "holdout"], keep="first")
-        if frames
-        else pl.DataFrame({"user": [], "day": [], "holdout": []})
-    )
-    if min(listed["holdout"].sum() or 0, listed.height - (listed["holdout"].sum() or 0)) < 2:
-        raise InputError(f"{table.name} needs at least two users in the holdout and two outside it.")
-    if listed["day"].n_unique() > 1 or listed["user"].is_duplicated().any():
-        raise InputError(f"{table.name} must be one day's list, with each user once. Grade several lists one by one.")
-    return listed, listed["day"][0]
+            frame = frame.with_columns(values.alias(words))
+        yield frame.drop_nulls("user")

@@ -1,11 +1,11 @@
-"""One user: what they did, and how their score comes about."""
+"""Explains one user: what they did, and how their score comes about."""
 
 import numpy as np
 import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
-from propense.activity.feature_groups import titles
-from propense.activity.score import ScoredPartition, as_given, for_scoring
+from propense.activity.feature_groups import group_titles
+from propense.activity.score import ScoredPartition, format_scores, snapshots_for_scoring
 from propense.activity.state import ActivityState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -16,47 +16,54 @@ from propense.task.explanation import Explanation
 
 
 def explain(model: ActivityState, log: EventLog, users: Source, user: str, executor: Executor) -> Explanation:
-    """As of the log's last complete day."""
-    histories, question = _find(log, user), model.target_spec
-    outlook = ScoredPartition(model, for_scoring(model, log, users, executor).of(histories))
-    if not len(outlook.rows.days):
-        within = f" in the last {question.active_within} days" if question.active_within else ""
+    """Explain the score of `user` on the log's last complete day. `users` is the table of attributes, if any."""
+    target_spec = model.target_spec
+    histories = _find_user(log, user)
+    scored = ScoredPartition(model, snapshots_for_scoring(model, log, users, executor).of(histories))
+    if not len(scored.rows.days):
+        within = f" in the last {target_spec.active_within} days" if target_spec.active_within else ""
         raise InputError(f"{user!r} has no visit{within} up to {to_date(log.last_day)}, and so no score.")
-    row = as_given(outlook.table(0), model, log).row(0, named=True)
-    if question.is_numeric:
-        result = f"an expected {question.describe_total()} of {row['expected']:,.2f}"
+    row = format_scores(scored.table(n_reasons=0), model, log).row(0, named=True)
+    if target_spec.is_numeric:
+        result = f"an expected {target_spec.describe_total()} of {row['expected']:,.2f}"
     else:
-        result = f"a chance of {row['probability']:.1%} of being {question.describe()}"
+        result = f"a chance of {row['probability']:.1%} of being {target_spec.describe()}"
+    headline = (
+        f"User {user!r} has, as of {row['as_of']}, {result}.\nStatus: {row['status']}. Segment: {row['segment']}."
+    )
+    titles = group_titles(scored.group_names, target_spec)
+    staged = model.forecaster.ensemble.staged(model.forecaster.inputs(scored.x))
     return Explanation.of(
-        f"User {user!r} has, as of {row['as_of']}, {result}.\nStatus: {row['status']}. Segment: {row['segment']}.",
-        row,
-        titles(outlook.topics, question.target_actions, question.passive_actions),
-        outlook.say,
-        outlook.parts,
-        model.forecaster.ensemble.staged(model.forecaster.inputs(outlook.x)),
-        _timeline(histories, log),
+        headline, row, titles, scored.describe, scored.attributions, staged, _timeline(histories, log)
     )
 
 
-def _find(log: EventLog, user: str) -> Histories:
-    wanted = id_text(pl.Series([user]))[0]
-    for histories in log.partitions:
-        if wanted is not None and (at := histories.users.index_of(wanted)) is not None:
-            return histories.between(at, at + 1)
+def _find_user(log: EventLog, user: str) -> Histories:
+    user_id = id_text(pl.Series([user]))[0]
+    if user_id is not None:
+        for histories in log.partitions:
+            index = histories.users.index_of(user_id)
+            if index is not None:
+                return histories.between(index, index + 1)
     raise InputError(f"The log has no user {user!r} up to {to_date(log.last_day)}.")
 
 
 def _timeline(histories: Histories, log: EventLog) -> pl.DataFrame:
-    """One row a day with events."""
+    """Return one row for each of the user's days with events: their number, any amount, and the actions."""
     minutes, actions, counts, amounts = histories.events
-    events = pl.DataFrame({
-        "day": minutes // MINUTES_A_DAY,
-        "action": pl.Series(log.actions).gather(actions),
-        "events": counts.astype(np.float64) if len(counts) else np.ones(len(minutes)),
-        **({"amount": amounts.astype(np.float64)} if len(amounts) else {}),
-    })  # fmt: skip
+    events = pl.DataFrame(
+        {
+            "day": minutes // MINUTES_A_DAY,
+            "action": pl.Series(log.actions).gather(actions),
+            "events": counts.astype(np.float64) if len(counts) else np.ones(len(minutes)),
+        }
+    )
+    if len(amounts):
+        events = events.with_columns(amount=amounts.astype(np.float64))
     by_action = events.filter(pl.col("day") <= log.last_day).group_by("day", "action").sum()
-    actions_of_day = (pl.col("action") + " " + pl.col("events").round().cast(pl.Int64).cast(pl.String)).str.join(", ")
-    days = by_action.sort("day", -pl.col("events"), "action").group_by("day", maintain_order=True)
-    table = days.agg(pl.exclude("action").sum().round(2), *[actions_of_day.alias("actions")] * bool(log.columns.action))
-    return table.with_columns(pl.col("day").cast(pl.Date))
+    aggregates = [pl.exclude("action").sum().round(2)]
+    if log.columns.action:
+        action_and_count = pl.col("action") + " " + pl.col("events").round().cast(pl.Int64).cast(pl.String)
+        aggregates.append(action_and_count.str.join(", ").alias("actions"))
+    by_day = by_action.sort("day", -pl.col("events"), "action").group_by("day", maintain_order=True).agg(aggregates)
+    return by_day.with_columns(pl.col("day").cast(pl.Date))

@@ -1,4 +1,4 @@
-"""The snapshot table, for people who want their own model."""
+"""Exports the table of snapshots, for people who want to fit another model to it."""
 
 import numpy as np
 import polars as pl
@@ -14,13 +14,14 @@ from propense.io.values.days import to_date
 
 
 def default_days(log: EventLog, horizon: int) -> Ints:
-    """The last complete day and every `horizon` days before it, so that no two labels overlap."""
+    """Return the last complete day and every `horizon` days before it, so that no two labels overlap."""
     return np.arange(log.last_day, log.first_day - 1, -horizon)[::-1].copy()
 
 
 def export(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame:
-    """User, ``as_of``, the features and ``label``, which is null where the horizon passes the log's end."""
+    """Return the user, ``as_of``, the features and ``label``, which is null where its window passes the log's end."""
     log = snapshots.log
+    horizon = snapshots.target_spec.horizon
     check_for_labels(log, snapshots.target_spec, executor)
     if days[-1] > log.last_day:
         note(f"The log is complete only up to {to_date(log.last_day)}, so later snapshots may lack events.")
@@ -33,8 +34,8 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame
         rows = partition.rows_on(days)
         features = {name: column.values for name, column in partition.features(rows).items()}
         label = pl.Series(partition.totals(rows) if snapshots.target_spec.is_numeric else partition.labels(rows))
-        if days[-1] + snapshots.target_spec.horizon > log.last_day:
-            label = label.set(pl.Series(rows.days + snapshots.target_spec.horizon > log.last_day), None)
+        if days[-1] + horizon > log.last_day:
+            label = label.set(pl.Series(rows.days + horizon > log.last_day), None)
         table = pl.DataFrame({"as_of": pl.Series(rows.days).cast(pl.Date), **features, "label": label})
         return log.with_users(histories.users[rows.users], table)
 

@@ -22,25 +22,36 @@ from propense.io.values.days import MINUTES_A_DAY
 
 
 def select_features(
-    log: EventLog, question: TargetSpec, users: Source, until: int, executor: Executor, trusted: Sequence[str] = ()
+    log: EventLog, target_spec: TargetSpec, users: Source, until: int, executor: Executor, trusted: Sequence[str] = ()
 ) -> Snapshots:
-    """Choose the default features from the events up to a day. `trusted` user attributes are not tested for leaks."""
+    """Choose the default features: the commonest actions, and the usable columns of a user table.
+
+    Args:
+        log: The events.
+        target_spec: What is to be predicted.
+        users: A table of user attributes, or None.
+        until: The last day whose events and entries have a say.
+        executor: Where to run.
+        trusted: Columns of `users` that are not tested for leaks.
+    """
     actions = commonest_actions(log, rows_by_action(log, until, executor))
-    vocabulary = FeatureSpec(log.first_day, actions, log.has_amounts, log.has_clock)
+    feature_spec = FeatureSpec(
+        first_day=log.first_day, actions=actions, has_amounts=log.has_amounts, has_clock=log.has_clock
+    )
     if users is None:
-        return Snapshots(log, question, vocabulary)
-    table, seen = read_users(users, log.columns, until), seen_by(log, until, executor)
+        return Snapshots(log, target_spec, feature_spec)
+    table = read_users(users, log.columns, until)
+    seen = seen_by(log, until, executor)
     attributes, unused = fit_attributes(table, seen)
-    suspects = [
-        attribute for attribute in attributes if normalise_name(attribute.column) not in map(normalise_name, trusted)
-    ]
-    leaks = leaking_columns(log, Snapshots(log, question).is_passive, actions, table, suspects, executor)
+    trusted_names = set(map(normalise_name, trusted))
+    suspects = [attribute for attribute in attributes if normalise_name(attribute.column) not in trusted_names]
+    leaks = leaking_columns(log, Snapshots(log, target_spec).is_passive, actions, table, suspects, executor)
     attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
     for column, reason in leaks.items():
         note(f"Left out {column!r} of {table.name} as a leak: {reason}. {TRUST_ADVICE}")
     report_unknown(table, attributes, seen)
-    vocabulary = replace(vocabulary, attributes=attributes, left_out=unused | leaks, leaks=tuple(leaks))
-    snapshots = Snapshots(log, question, vocabulary, table)
+    feature_spec = replace(feature_spec, attributes=attributes, left_out=unused | leaks, leaks=tuple(leaks))
+    snapshots = Snapshots(log, target_spec, feature_spec, table)
     accounts_of(snapshots)[-1].log()
     return snapshots
 
@@ -58,6 +69,7 @@ def seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:
 
     def seen(histories: Histories) -> pl.Series:
         users = np.flatnonzero(np.diff(histories.starts))
-        return histories.users.gather(users[histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY <= day])
+        first_days = histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY
+        return histories.users.gather(users[first_days <= day])
 
     return pl.concat(executor.map(seen, log.partitions))

@@ -6,8 +6,9 @@ import numpy as np
 
 from propense.activity.events.history import Histories
 from propense.activity.features.labels import rows_on
-from propense.activity.features.rhythm import history_of
+from propense.activity.features.leakage import CYCLE_TOLERANCE, SHORTEST_CYCLE
 from propense.activity.features.snapshots import Snapshots
+from propense.activity.features.visits import age_recency_count
 from propense.activity.state import ActivityTrainingInfo
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
@@ -15,16 +16,14 @@ from propense.core.executor import Executor
 _ROUND_HORIZONS = (7, 14, 30, 60, 90, 180, 365)
 _CALENDAR_CYCLES = ((30, 31), (59, 62), (89, 92), (181, 184), (365, 366))
 """The usual days in one, two, three, six and twelve months. A short log may not have seen the longest."""
-_SHORTEST_CYCLE = 5
-"""Shorter gaps are all alike even where visits are random."""
-_CYCLE_TOLERANCE = 0.15
 _SHARE_ON_CYCLE = 0.5
-"""Of the gaps, within the tolerance of their median. Random visits put a tenth to a quarter there."""
+"""A cycle has this share of the gaps near their median. Random visits put a tenth to a quarter there."""
 _SHARE_COVERED = 0.98
+"""The share of a cycle's gaps that the suggested horizon covers."""
 
 
 class Gaps(NamedTuple):
-    """See the fields of `ActivityTrainingInfo`."""
+    """The `typical_gap`, `cycle` and `longest_absence` that `ActivityTrainingInfo` describes."""
 
     typical: float | None
     cycle: int | None
@@ -38,11 +37,12 @@ def measure_gaps(snapshots: Snapshots, executor: Executor) -> Gaps:
 
     def of_partition(histories: Histories) -> tuple[Floats, Ints, int]:
         partition = snapshots.of(histories, detailed=False)
-        returns, last_day = partition.returns, np.array([log.last_day])
-        age, recency, count = history_of(returns, rows_on(returns, last_day, None))
+        returns = partition.returns
+        last_day = np.array([log.last_day])
+        age, recency, count = age_recency_count(returns, rows_on(returns, last_day, None))
         mean_gaps = (age - recency)[count > 1] / (count[count > 1] - 1)
         is_repeat = returns.days <= log.last_day
-        is_repeat[returns.starts[:-1][np.diff(returns.starts) > 0]] = False
+        is_repeat[returns.firsts] = False
         gaps = np.diff(returns.days)[is_repeat[1:]]
         longest = max(gaps.max(initial=1) - 1, recency.max(initial=0))
         if len(count) < len(partition.rows_on(last_day).days):  # Somebody has never done the target action.
@@ -61,9 +61,9 @@ def measure_gaps(snapshots: Snapshots, executor: Executor) -> Gaps:
 def _cycle(histogram: Ints) -> int | None:
     """Return the days that cover one cycle, if most gaps are about equal. `histogram` counts the gaps by length."""
     median = _quantile(histogram, 0.5)
-    tolerance = max(round(_CYCLE_TOLERANCE * median), 1)
+    tolerance = max(round(CYCLE_TOLERANCE * median), 1)
     on_cycle = histogram[median - tolerance : median + tolerance + 1].sum()
-    if median < _SHORTEST_CYCLE or on_cycle < _SHARE_ON_CYCLE * histogram.sum():
+    if median < SHORTEST_CYCLE or on_cycle < _SHARE_ON_CYCLE * histogram.sum():
         return None
     # Late renewals belong to the cycle, and skipped ones do not.
     days = _quantile(histogram[: median + median // 2 + 1], _SHARE_COVERED)
@@ -81,7 +81,8 @@ def longer_horizon(training: ActivityTrainingInfo, horizon: int) -> int | None:
     needed = training.cycle or round(training.typical_gap)
     if needed <= horizon:
         return None
-    choices = [needed] if training.cycle else [*[days for days in _ROUND_HORIZONS if days >= needed][:1], needed]
+    round_horizons = [] if training.cycle else [days for days in _ROUND_HORIZONS if days >= needed]
+    choices = [*round_horizons[:1], needed]
     # Training needs somebody who stayed away for a whole horizon.
     longest = training.longest_absence or training.last_day - training.first_day
     return next((days for days in choices if days <= longest), None)

@@ -1,4 +1,4 @@
-"""A forecaster's grades on labelled snapshots, beside the simple rules'."""
+"""A forecaster's metrics on labelled snapshots, beside those of the baselines."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,24 +13,30 @@ from propense.metrics.separation import stratified_rank_z
 
 
 class HoldoutResult(NamedTuple):
-    """The log-odds, their grades, and those of a numeric target."""
+    """The predictions for some held-out rows, and how good they were."""
 
-    z: Floats
-    grades: Metrics
+    log_odds: Floats
+    metrics: Metrics
     totals: RegressionMetrics | None
+    """The metrics of a numeric target."""
 
 
 def evaluate_forecaster(
-    forecaster: Forecaster, rule: RecencyRule, rate: float, drawn: SnapshotSample, seed: int, executor: Executor
+    forecaster: Forecaster,
+    rule: RecencyRule,
+    training_rate: float,
+    sample: SnapshotSample,
+    seed: int,
+    executor: Executor,
 ) -> HoldoutResult:
-    """`rate` is the return rate of training."""
-    z = forecaster.log_odds(drawn.dataset.x, executor)
-    grades = evaluate_probabilities(drawn.outcomes(rate), z, rule.log_odds(drawn), seed, executor)
+    """Predict the rows of `sample`, and compare the result with `rule` and with the constant `training_rate`."""
+    dataset = sample.dataset
+    log_odds = forecaster.log_odds(dataset.x, executor)
+    metrics = evaluate_probabilities(sample.outcomes(training_rate), log_odds, rule.log_odds(sample), seed, executor)
     # Over many days, a model that only follows the season has a ROC-AUC above 0.5.
-    grades = replace(grades, same_day_z=stratified_rank_z(drawn.dataset.y, z, drawn.days, drawn.users))
-    if not forecaster.conditional_mean:
-        return HoldoutResult(z, grades, None)
-    expected = forecaster.expected(drawn.dataset.x, z, executor)
-    return HoldoutResult(
-        z, grades, evaluate_values(drawn.totals, drawn.users, expected, own_pace(drawn), seed, executor)
-    )
+    metrics = replace(metrics, same_day_z=stratified_rank_z(dataset.y, log_odds, sample.days, sample.users))
+    totals = None
+    if forecaster.conditional_mean:
+        expected = forecaster.expected(dataset.x, log_odds, executor)
+        totals = evaluate_values(sample.totals, sample.users, expected, own_pace(sample), seed, executor)
+    return HoldoutResult(log_odds=log_odds, metrics=metrics, totals=totals)

@@ -23,14 +23,19 @@ from propense.io.values.days import MINUTES_A_DAY, to_date
 
 _MIDNIGHTS_BEYOND_CHANCE = 20
 """So many events that all fall on midnight are dates, however they are written."""
+_DAYS_TO_SHOW_CLOCK = 7
+"""A whole log with events on so many recent days would have shown its times of day."""
 _BARE_DATE = r"^(\d{8}|[^:T]*\d[^:T\d.][^:T]*|\d+\.\d+\.\d+)$"
 """A date without a time of day, as opposed to one with a clock or to a count since 1970."""
 
 
 def with_model(log: EventLog, model: ActivityState, users: Source, executor: Executor) -> Snapshots:
-    """The model's features. Refuses a log from which they would mean something else than in training."""
-    vocabulary, table = model.feature_spec, None
-    if vocabulary.has_clock and not log.has_clock and _has_bare_dates(log, executor):
+    """Return the log's snapshots with the model's features, unless those would mean something else than in training.
+
+    `users` is the source of the user attributes, or a `UserTable` that has been read already.
+    """
+    feature_spec = model.feature_spec
+    if feature_spec.has_clock and not log.has_clock and _has_bare_dates(log, executor):
         raise InputError(
             f"The model was trained on times of day, and {log.columns.time!r} holds only dates. "
             "Export the times too, or train on a log like this one."
@@ -38,29 +43,30 @@ def with_model(log: EventLog, model: ActivityState, users: Source, executor: Exe
     if log.n_users >= WHOLE_LOG_USERS and not log.is_request:
         _check_contents(log, model)
         # In an export that starts later, the regulars show up at its start and not at training's.
-        vocabulary = replace(vocabulary, first_day=max(vocabulary.first_day, log.first_day))
+        feature_spec = replace(feature_spec, first_day=max(feature_spec.first_day, log.first_day))
     require_users(model, users)
+    table = None
     if isinstance(users, UserTable):
         table = users
-    elif vocabulary.attributes:
-        table = read_users(users, log.columns, log.last_day, vocabulary.attributes)
-        report_unknown(table, vocabulary.attributes, seen_by(log, log.last_day, executor))
+    elif feature_spec.attributes:
+        table = read_users(users, log.columns, log.last_day, feature_spec.attributes)
+        report_unknown(table, feature_spec.attributes, seen_by(log, log.last_day, executor))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
     if model.known_actions is not None and log.columns.action:
         _report_unseen_actions(log, model.known_actions, executor)
-    return Snapshots(log, model.target_spec, vocabulary, table)
+    return Snapshots(log, model.target_spec, feature_spec, table)
 
 
 def require_users(model: ActivityState, users: Source) -> None:
-    """If the model reads their attributes."""
+    """Refuse to go on without a table of users if the model reads their attributes."""
     if users is None and model.feature_spec.attributes:
         names = listed([attribute.column for attribute in model.feature_spec.attributes])
         raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
 
 
 def first_scoring_day(log: EventLog, model: ActivityState) -> int:
-    """The first day with enough history. A log that starts as early as training's has all there is."""
+    """Return the first day with enough history. A log that starts as early as training's has all there is."""
     if log.first_day <= model.training.first_day:
         return log.first_day
     return log.first_day + model.days_needed - 1
@@ -78,6 +84,7 @@ def check_history(log: EventLog, model: ActivityState, day: int) -> None:
 
 
 def _check_contents(log: EventLog, model: ActivityState) -> None:
+    """Refuse a log that lacks the target actions or the amounts of training."""
     targets = model.target_spec.target_actions
     if targets and not among(log, targets).any():
         raise InputError(
@@ -90,7 +97,7 @@ def _check_contents(log: EventLog, model: ActivityState) -> None:
 def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
     """Tell whether a log that shows no times of day lacks them, or is only too small to show them."""
     n_recent_days = np.count_nonzero(log.volume.days > log.last_event_day - CLOCK_DAYS)
-    if not log.is_request and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= 7:
+    if not log.is_request and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= _DAYS_TO_SHOW_CLOCK:
         return True  # Dates may all be stamped with one hour, such as noon or another zone's midnight.
     if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_A_DAY).any(), log.partitions)):
         return False

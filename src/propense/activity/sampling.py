@@ -1,4 +1,4 @@
-"""Draws the snapshots to learn from and to test on. A log has far more than a model needs."""
+"""Samples the snapshots to learn from and to test on. A log has far more than a model needs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ from propense.learners.dataset import Dataset, sampling_rates
 from propense.metrics.scorecard import Outcomes
 
 _HALF_LIFE = 0.5
-"""Of a day's weight, as a share of the days trained on."""
+"""The half-life of a day's weight, as a share of the days trained on."""
+_UNUSUAL_DAY_WEIGHT = 1e-3
+"""The weight of a scoring day with an outage or a peak in its label window."""
+_LEAST_ORDINARY_SHARE = 0.6
+"""Where fewer scoring days are ordinary, unusual days are the usual thing, and all days count."""
 
 
 @dataclass(frozen=True)
 class SamplingPlan:
-    """Which rows to draw from a part, and what each then weighs. Arrays are ``(n_days, 2)``, by label."""
+    """The chance of sampling a row of a part, and the weight that it then gets: ``(n_days, 2)``, by label."""
 
     part: SplitPart
     days: Ints
@@ -36,7 +40,7 @@ class SnapshotSample:
 
     dataset: Dataset
     scales: Mapping[str, Scale]
-    """Under the name of each feature, in order."""
+    """The scale of each feature under its name, in order."""
     days: Ints
     users: Array
     """The hash of each row's user."""
@@ -45,21 +49,25 @@ class SnapshotSample:
 
     @property
     def features(self) -> tuple[str, ...]:
-        """Their names."""
+        """The features' names."""
         return tuple(self.scales)
 
     def feature(self, name: str) -> Floats:
-        """As learners read it."""
+        """Return one feature's values, on the scale on which learners read it."""
         return self.dataset.x[self.features.index(name)].astype(np.float64)  # type: ignore[no-any-return]
 
     def take(self, rows: Ints) -> "SnapshotSample":
-        """The given rows."""
+        """Return the given rows."""
         return SnapshotSample(
-            self.dataset.take(rows), self.scales, self.days[rows], self.users[rows], self.totals[rows]
+            dataset=self.dataset.take(rows),
+            scales=self.scales,
+            days=self.days[rows],
+            users=self.users[rows],
+            totals=self.totals[rows],
         )
 
     def outcomes(self, training_rate: float) -> Outcomes:
-        """What predictions of these rows are judged against."""
+        """Return what predictions for these rows are evaluated against."""
         return Outcomes(self.dataset.y, self.users, self.users, training_rate)
 
 
@@ -70,97 +78,131 @@ class LabelCounts:
     days: Ints
     rows: Ints
     horizon: int
-    ordinary: Bools
+    is_ordinary: Bools
     """Whether a day's labels are free of outages and peaks, which say nothing of the days to come."""
 
-    def _trust(self, part: SplitPart) -> Floats:
-        ordinary = self.ordinary[part.covers(self.days)]
-        return np.where(ordinary | (not ordinary.any()), 1.0, 1e-3)
-
-    def of(self, part: SplitPart) -> Floats:
-        """The rows that a part can be expected to have, by day and label."""
+    def expected_rows(self, part: SplitPart) -> Floats:
+        """Return the rows that a part can be expected to have, by day and label."""
         return self.rows[part.covers(self.days)] * (part.high - part.low)
 
-    def training_plan(self, part: SplitPart, most_rows: int) -> SamplingPlan:
-        """Recent days count more, and the rarer label is drawn more often. The weights undo the latter."""
-        rows, days = self.of(part), self.days[part.covers(self.days)]
-        importance = self._trust(part) * 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))
-        shares = (rows.sum(axis=0) + 1) / (rows.sum() + 2)
-        wanted = importance[:, None] / np.sqrt(shares)
-        rates = sampling_rates(wanted, rows, most_rows)
-        weights = importance[:, None] / rates
-        return SamplingPlan(part, days, rates, weights / self._rows_an_observation(rows, rates, weights))
+    def training_plan(self, part: SplitPart, max_rows: int) -> SamplingPlan:
+        """Plan a sample in which recent days count more, and the rarer label is taken more often.
 
-    def evaluation_plan(self, part: SplitPart, most_rows: int) -> SamplingPlan:
-        """Every row has the same chance and the same weight."""
-        rows, days = self.of(part), self.days[part.covers(self.days)]
-        rates = np.full(rows.shape, min(most_rows / max(rows.sum(), 1), 1.0))
-        return SamplingPlan(
-            part, days, rates, np.full(rows.shape, 1 / self._rows_an_observation(rows, rates, rates**0))
-        )
+        A row's rate is in proportion to its day's weight over the root of its label's share. Its weight undoes the
+        latter.
+        """
+        rows = self.expected_rows(part)
+        in_part = part.covers(self.days)
+        days = self.days[in_part]
+        is_ordinary = self.is_ordinary[in_part]
+        reliability = np.where(is_ordinary, 1.0, _UNUSUAL_DAY_WEIGHT) if is_ordinary.any() else np.ones(len(days))
+        day_weights = reliability * 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))
+        label_shares = (rows.sum(axis=0) + 1) / (rows.sum() + 2)
+        rates = sampling_rates(day_weights[:, None] / np.sqrt(label_shares), rows, max_rows)
+        weights = day_weights[:, None] / rates
+        weights = weights / self._weight_of_one_observation(rows, rates, weights)
+        return SamplingPlan(part=part, days=days, rates=rates, weights=weights)
 
-    def _rows_an_observation(self, rows: Floats, rates: Floats, weights: Floats) -> float:
-        """The weight that makes one independent observation: a user's rows within one horizon are nearly one."""
+    def evaluation_plan(self, part: SplitPart, max_rows: int) -> SamplingPlan:
+        """Plan a sample in which every row has the same chance and the same weight."""
+        rows = self.expected_rows(part)
+        rates = np.full(rows.shape, min(max_rows / max(rows.sum(), 1), 1.0))
+        weights = np.ones(rows.shape)
+        weights = weights / self._weight_of_one_observation(rows, rates, weights)
+        return SamplingPlan(part=part, days=self.days[part.covers(self.days)], rates=rates, weights=weights)
+
+    def _weight_of_one_observation(self, rows: Floats, rates: Floats, weights: Floats) -> float:
+        """Return the weight that makes one independent observation of the rarer label.
+
+        A user's rows within one horizon share most of their label window, and so are nearly one.
+        """
         rarer = int(np.argmin(rows.sum(axis=0)))
-        drawn = rows[:, rarer] * rates[:, rarer] + 1e-9
+        n_sampled = rows[:, rarer] * rates[:, rarer] + 1e-9
         overlap = np.maximum(rates[:, rarer] * min(self.horizon, len(rows)), 1)
-        return float(np.average(weights[:, rarer] * overlap, weights=drawn))
+        return float(np.average(weights[:, rarer] * overlap, weights=n_sampled))
 
 
 def count_labels(snapshots: Snapshots, first_day: int, last_day: int, executor: Executor) -> LabelCounts:
-    """Count the rows of each scoring day from `first_day` to `last_day`."""
+    """Count the rows of each scoring day from `first_day` to `last_day`, by label."""
     days = np.arange(first_day, last_day + 1)
 
     def count(histories: Histories) -> Ints:
-        never = np.zeros((len(days), 2))
-        return snapshots.of(histories, detailed=False).draw_rows(days, never, np.zeros(len(histories.users)))[1]
+        partition = snapshots.of(histories, detailed=False)
+        _, counts = partition.sample_rows(days, rates=np.zeros((len(days), 2)), phases=np.zeros(len(histories.users)))
+        return counts
 
-    horizon, unusual = snapshots.target_spec.horizon, snapshots.log.unusual_days
-    ordinary = np.searchsorted(unusual, days, "right") == np.searchsorted(unusual, days + horizon, "right")
-    ordinary |= ordinary.mean() < 0.6  # Where many days are unusual, that is the usual thing.
-    return LabelCounts(days, np.sum(executor.map(count, snapshots.log.partitions), axis=0), horizon, ordinary)
-
-
-def draw(snapshots: Snapshots, draws: Sequence[SamplingPlan], seed: int, executor: Executor) -> list[SnapshotSample]:
-    """Take the snapshots of all `draws` in one sweep. They may share rows."""
-
-    def of_partition(histories: Histories) -> list[SnapshotSample]:
-        partition = snapshots.of(histories)
-        chosen = [_choose(partition, one, seed) for one in draws]
-        keys = np.unique(np.concatenate(chosen))
-        users, days = (keys >> 32).astype(np.int32), ((keys & 0xFFFF_FFFF) - 2**31).astype(np.int32)
-        rows = SnapshotRows(np.searchsorted(users, np.arange(len(histories.users) + 1)), days)
-        columns, y = partition.features(rows), partition.labels(rows)
-        x, scales = to_matrix(columns), {name: column.scale for name, column in columns.items()}
-        totals = partition.totals(rows) if snapshots.target_spec.is_numeric else y.astype(np.float64)
-        pieces = []
-        for one, own in zip(draws, chosen, strict=True):
-            at = np.searchsorted(keys, own)
-            weights = one.weights[days[at] - one.days[0], y[at]]
-            sample = Dataset(x.take(at, axis=1), y=y[at].astype(np.float64), weights=weights)
-            pieces.append(SnapshotSample(sample, scales, days[at], histories.hashes[users[at]], totals[at]))
-        return pieces
-
-    return executor.map(_join, zip(*executor.map(of_partition, snapshots.log.partitions), strict=True))
+    horizon = snapshots.target_spec.horizon
+    unusual = snapshots.log.unusual_days
+    is_ordinary = np.searchsorted(unusual, days, "right") == np.searchsorted(unusual, days + horizon, "right")
+    if is_ordinary.mean() < _LEAST_ORDINARY_SHARE:
+        is_ordinary[:] = True
+    rows = np.sum(executor.map(count, snapshots.log.partitions), axis=0)
+    return LabelCounts(days=days, rows=rows, horizon=horizon, is_ordinary=is_ordinary)
 
 
-def _choose(partition: PartitionSnapshots, one: SamplingPlan, seed: int) -> Ints:
-    """The drawn rows, as user and day in one rising number."""
-    hashes = partition.histories.hashes
-    rows, _ = partition.draw_rows(one.days, one.rates, hash_uniform(hashes, 2 * seed))
-    users = rows.users
-    keys = (users.astype(np.int64) << 32) + rows.days + 2**31
-    return keys[one.part.holds(rows.days, user_lots(hashes, seed)[users])]
+def draw(snapshots: Snapshots, plans: Sequence[SamplingPlan], seed: int, executor: Executor) -> list[SnapshotSample]:
+    """Return a sample for each of `plans`. They may share rows, whose features are computed once."""
+    by_partition = executor.map(
+        lambda histories: _sample_partition(snapshots, histories, plans, seed), snapshots.log.partitions
+    )
+    return executor.map(_concatenate, zip(*by_partition, strict=True))
 
 
-def user_lots(hashes: Array, seed: int) -> Floats:
-    """What decides a user's part, where a split is by user."""
+def split_uniforms(hashes: Array, seed: int) -> Floats:
+    """Return each user's random number in [0, 1), which decides their part where a split is by user."""
     return hash_uniform(hashes, 2 * seed + 1)
 
 
-def _join(pieces: Sequence[SnapshotSample]) -> SnapshotSample:
-    columns = zip(
-        *((p.dataset.x, p.dataset.y, p.dataset.weights, p.days, p.users, p.totals) for p in pieces), strict=True
+def _sample_partition(
+    snapshots: Snapshots, histories: Histories, plans: Sequence[SamplingPlan], seed: int
+) -> list[SnapshotSample]:
+    partition = snapshots.of(histories)
+    keys_by_plan = [_sample_keys(partition, plan, seed) for plan in plans]
+    keys = np.unique(np.concatenate(keys_by_plan))
+    users = (keys >> 32).astype(np.int32)
+    days = ((keys & 0xFFFF_FFFF) - 2**31).astype(np.int32)
+    rows = SnapshotRows(starts=np.searchsorted(users, np.arange(len(histories.users) + 1)), days=days)
+
+    columns = partition.features(rows)
+    x = to_matrix(columns)
+    y = partition.labels(rows)
+    scales = {name: column.scale for name, column in columns.items()}
+    totals = partition.totals(rows) if snapshots.target_spec.is_numeric else y.astype(np.float64)
+
+    samples = []
+    for plan, plan_keys in zip(plans, keys_by_plan, strict=True):
+        taken = np.searchsorted(keys, plan_keys)
+        weights = plan.weights[days[taken] - plan.days[0], y[taken]]
+        sample = SnapshotSample(
+            dataset=Dataset(x.take(taken, axis=1), y=y[taken].astype(np.float64), weights=weights),
+            scales=scales,
+            days=days[taken],
+            users=histories.hashes[users[taken]],
+            totals=totals[taken],
+        )
+        samples.append(sample)
+    return samples
+
+
+def _sample_keys(partition: PartitionSnapshots, plan: SamplingPlan, seed: int) -> Ints:
+    """Return a plan's rows as rising keys, with the user in the high 32 bits and ``day + 2**31`` in the low."""
+    hashes = partition.histories.hashes
+    rows, _ = partition.sample_rows(plan.days, plan.rates, phases=hash_uniform(hashes, 2 * seed))
+    users = rows.users
+    keys = (users.astype(np.int64) << 32) + rows.days + 2**31
+    return keys[plan.part.holds(rows.days, split_uniforms(hashes, seed)[users])]
+
+
+def _concatenate(samples: Sequence[SnapshotSample]) -> SnapshotSample:
+    dataset = Dataset(
+        np.concatenate([sample.dataset.x for sample in samples], axis=1),
+        y=np.concatenate([sample.dataset.y for sample in samples]),
+        weights=np.concatenate([sample.dataset.weights for sample in samples]),
     )
-    x, y, weights, *others = (np.concatenate(column, axis=-1) for column in columns)
-    return SnapshotSample(Dataset(x, y=y, weights=weights), pieces[0].scales, *others)
+    return SnapshotSample(
+        dataset=dataset,
+        scales=samples[0].scales,
+        days=np.concatenate([sample.days for sample in samples]),
+        users=np.concatenate([sample.users for sample in samples]),
+        totals=np.concatenate([sample.totals for sample in samples]),
+    )

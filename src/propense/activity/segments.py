@@ -9,17 +9,26 @@ import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
-from propense.optim import kmeans as clusters
+from propense.optim import kmeans
 
 MOST_SEGMENTS = 20
-_SMALL = {"recency": 13, "active_days": 4, "rate_h180": 0.06}
-"""Added before the logarithm is taken."""
+_OFFSETS = {"recency": 13, "active_days": 4, "rate_h180": 0.06}
+"""Added before the logarithm is taken, which would else stretch the differences among small values."""
 _PRIOR_EVENTS = 6
+"""A user's action shares are shrunk towards the mean of all users, which counts as so many events."""
 _FEWEST_USERS = 15
-"""For each segment, where their number is chosen."""
+"""The fewest users for each segment, where their number is chosen."""
+_DISTINCT_ROWS_SAMPLE = 2000
+"""There are no more segments than distinct rows among the first so many."""
+_LEAST_TRAIT = 0.2
+"""A centre that is nearer to the mean, in standard deviations, is not named after that feature."""
+_ACTION_EMPHASIS = 1.3
+"""In a name, an action's share counts this much more than another trait."""
 
 
 class _Trait(NamedTuple):
+    """A feature that segments are formed on, and the words for having little and much of it."""
+
     least_spread: float
     """Smaller differences are chance, and standardising must not blow them up."""
     low: str
@@ -34,7 +43,9 @@ _TRAITS = {
     "log_events_mean": _Trait(0.4, "few actions", "many actions"),
     "log_amount_max": _Trait(0.8, "low spend", "high spend"),
 }
-_LEAST_SHARE_SPREAD, _SHARES_WEIGHT = 0.18, 1.5
+_LEAST_SHARE_SPREAD = 0.18
+"""The `least_spread` of an action's share."""
+_SHARES_WEIGHT = 1.5
 """All actions' shares together weigh as much as so many other features."""
 
 
@@ -44,26 +55,28 @@ class Segments:
 
     features: tuple[str, ...]
     means: Floats
+    """Each feature's mean in training, towards which action shares are shrunk."""
     spread: Floats
+    """What each feature is divided by before distances are taken."""
     centres: Floats
     """``(n_segments, n_features)``, on the learners' scale."""
     names: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        if self.centres.shape != (len(self.names), len(self.features)) or not self.means.shape == self.spread.shape == (
-            len(self.features),
-        ):
+        n_features = len(self.features)
+        has_all_centres = self.centres.shape == (len(self.names), n_features)
+        if not (has_all_centres and self.means.shape == self.spread.shape == (n_features,)):
             raise ValueError("the segments' arrays do not fit together")
 
     def assign(self, x: Floats, features: Sequence[str]) -> Ints:
-        """Each row's segment, from all its `features`."""
-        own = _behaviour(x, features, self.features, self.means)
-        return clusters.nearest(own / self.spread[:, None], self.centres / self.spread)
+        """Return each row's segment. `x` is ``(n_features, n_rows)``, and `features` names all its features."""
+        behaviour = _behaviour(x, features, self.features, self.means)
+        return kmeans.nearest(behaviour / self.spread[:, None], self.centres / self.spread)
 
 
 @dataclass(frozen=True)
 class SegmentConfig:
-    """How many segments, if the user says; and those of the model's predecessor."""
+    """The number of segments, or None to choose it; and the `previous` model's, whose centres and names carry on."""
 
     number: int | None = None
     previous: Segments | None = None
@@ -73,86 +86,105 @@ class SegmentConfig:
             raise InputError(f"--segments takes a whole number from 1 to {MOST_SEGMENTS}, not {self.number!r}.")
 
 
-def fit_segments(x: Floats, features: Sequence[str], wanted: SegmentConfig, seed: int) -> tuple[Segments, pl.DataFrame]:
-    """From one row a user, in random order. Also gives the numbers of segments that were tried."""
+def fit_segments(x: Floats, features: Sequence[str], config: SegmentConfig, seed: int) -> tuple[Segments, pl.DataFrame]:
+    """Cluster `x`, which is ``(n_features, n_users)`` with the users in random order.
+
+    Returns:
+        The segments, and a table of the numbers of segments that were tried.
+    """
     used = [name for name in _TRAITS if name in features] + [name for name in features if name.startswith("share:")]
     means = x[[features.index(name) for name in used]].mean(axis=1, dtype=np.float64)
-    x = _behaviour(x, features, used, means)
-    is_share = np.array([name not in _TRAITS for name in used])
-    spread = np.maximum(x.std(axis=1), [_TRAITS[n].least_spread if n in _TRAITS else _LEAST_SHARE_SPREAD for n in used])
-    spread[is_share] *= np.sqrt(max(np.sum(np.square(x.std(axis=1) / spread)[is_share]) / _SHARES_WEIGHT, 1))
-    mean = x.mean(axis=1)
-    x = (x - mean[:, None]) / spread[:, None]
+    behaviour = _behaviour(x, features, used, means)
+    origin = behaviour.mean(axis=1)
+    spread = _spread(behaviour, used)
+    standardised = (behaviour - origin[:, None]) / spread[:, None]
 
-    earlier, trials = _earlier_centres(wanted.previous, used, mean, spread), []
-    number = wanted.number or len(earlier)
-    if not number:
-        trials = clusters.try_numbers(x, min(clusters.MOST_CHOSEN, x.shape[1] // _FEWEST_USERS), seed)
-        number = clusters.best_number(trials)
-    number = min(number, np.unique(x[:, :2000], axis=1).shape[1])
-    centres = clusters.k_means(x, earlier if number == len(earlier) else number, seed)
-    centres = centres[np.argsort(-centres[:, 1] + centres[:, 2], kind="stable")]  # The most engaged first.
-    names = _names(centres, used, _inherited(centres, earlier, wanted.previous))
-    schema = {"segments": pl.Int64, "silhouette": pl.Float64, "stability": pl.Float64, "borderline": pl.Float64}
-    return Segments(tuple(used), means, spread, centres * spread + mean, names), pl.DataFrame(
-        trials, schema, orient="row"
+    previous_centres = _previous_centres(config.previous, used, origin, spread)
+    n_segments = config.number or len(previous_centres)
+    trials = []
+    if not n_segments:
+        trials = kmeans.try_numbers(standardised, min(kmeans.MOST_CHOSEN, x.shape[1] // _FEWEST_USERS), seed)
+        n_segments = kmeans.best_number(trials)
+    n_segments = min(n_segments, np.unique(standardised[:, :_DISTINCT_ROWS_SAMPLE], axis=1).shape[1])
+    centres = kmeans.k_means(
+        standardised, previous_centres if n_segments == len(previous_centres) else n_segments, seed
     )
+    disengagement = -centres[:, used.index("active_days")] + centres[:, used.index("recency")]
+    centres = centres[np.argsort(disengagement, kind="stable")]
+
+    names = _names(centres, used, _inherited_names(centres, previous_centres, config.previous))
+    segments = Segments(
+        features=tuple(used), means=means, spread=spread, centres=centres * spread + origin, names=names
+    )
+    schema = {"segments": pl.Int64, "silhouette": pl.Float64, "stability": pl.Float64, "borderline": pl.Float64}
+    return segments, pl.DataFrame(trials, schema, orient="row")
 
 
 def _behaviour(x: Floats, features: Sequence[str], used: Sequence[str], means: Floats) -> Floats:
-    """The `used` features, without what chance alone does to users of few visits, or those would fill many segments."""
+    """Return the `used` features, damped for users of few visits, whose chance values would else fill many segments."""
     events = np.expm1(x[features.index("total_events")], dtype=np.float64)
-    own = x[[features.index(name) for name in used]].astype(np.float64)
-    for values, name, mean in zip(own, used, means, strict=True):
-        if name in _SMALL:
-            values[:] = np.log(np.exp(values) + _SMALL[name])
+    behaviour = x[[features.index(name) for name in used]].astype(np.float64)
+    for values, name, mean in zip(behaviour, used, means, strict=True):
+        if name in _OFFSETS:
+            values[:] = np.log(np.exp(values) + _OFFSETS[name])
         elif name not in _TRAITS:
             values[:] = mean + (values - mean) * events / (events + _PRIOR_EVENTS)
-    return own
+    return behaviour
 
 
-def _earlier_centres(previous: Segments | None, used: list[str], mean: Floats, spread: Floats) -> Floats:
-    """On today's scale. In a feature that they lacked, they lie at the mean."""
+def _spread(behaviour: Floats, used: list[str]) -> Floats:
+    """Return each feature's standard deviation, raised to its floor and so far that the shares do not dominate."""
+    deviation = behaviour.std(axis=1)
+    floors = [_TRAITS[name].least_spread if name in _TRAITS else _LEAST_SHARE_SPREAD for name in used]
+    spread: Floats = np.maximum(deviation, floors)
+    is_share = np.array([name not in _TRAITS for name in used])
+    shares_variance = np.sum(np.square(deviation / spread)[is_share])
+    spread[is_share] *= np.sqrt(max(shares_variance / _SHARES_WEIGHT, 1))
+    return spread
+
+
+def _previous_centres(previous: Segments | None, used: list[str], origin: Floats, spread: Floats) -> Floats:
+    """Return the previous centres on today's standardised scale. In a feature that they lacked, they lie at 0."""
     if previous is None:
         return np.empty((0, len(used)))
     known = dict(zip(previous.features, previous.centres.T, strict=True))
-    centres = np.array(
-        [known.get(name, np.full(len(previous.names), own)) for name, own in zip(used, mean, strict=True)]
-    )
-    return (centres.T - mean) / spread  # type: ignore[no-any-return]
+    n_segments = len(previous.names)
+    centres = np.array([known.get(name, np.full(n_segments, mean)) for name, mean in zip(used, origin, strict=True)])
+    return (centres.T - origin) / spread  # type: ignore[no-any-return]
 
 
-def _inherited(centres: Floats, earlier: Floats, previous: Segments | None) -> dict[int, str]:
+def _inherited_names(centres: Floats, previous_centres: Floats, previous: Segments | None) -> dict[int, str]:
+    """Match new centres to previous ones at the least squared distance, and return the names that they take over."""
     if previous is None:
         return {}
     from scipy.optimize import linear_sum_assignment
 
-    pairs = linear_sum_assignment(np.square(centres[:, None] - earlier).sum(axis=2))
+    pairs = linear_sum_assignment(np.square(centres[:, None] - previous_centres).sum(axis=2))
     return {int(new): previous.names[old] for new, old in zip(*pairs, strict=True)}
 
 
 def _names(centres: Floats, used: list[str], inherited: dict[int, str]) -> tuple[str, ...]:
-    """A segment's two strongest traits, or more where that is needed to tell it from another."""
-
-    def trait(centre: Floats, at: int) -> str:
-        if used[at] not in _TRAITS:
-            return f"often {used[at].removeprefix('share:')!r}"
-        return _TRAITS[used[at]].high if centre[at] > 0 else _TRAITS[used[at]].low
-
-    def name(centre: Floats, most: int) -> str:
-        # Of an action, only having much of it is a trait. The two traits of frequency say the same.
-        strengths = np.where([own in _TRAITS for own in used], np.abs(centre), 1.3 * centre)
-        strengths[np.argmin(strengths[:2])] = 0
-        strongest = [at for at in np.argsort(-strengths, kind="stable")[:most] if strengths[at] > 0.2]
-        return ", ".join(trait(centre, at) for at in sorted(strongest)) or (
-            "typical" if len(centres) > 1 else "everyone"
-        )
-
+    """Name each segment by its two strongest traits, or by more where that is needed to tell it from another."""
+    without_traits = "typical" if len(centres) > 1 else "everyone"
+    suffixes = ["less so", *(f"group {n}" for n in range(3, 2 * MOST_SEGMENTS))]
     names = dict(inherited)
-    for at in np.argsort(-np.abs(centres).max(axis=1), kind="stable").tolist():  # The most marked choose first.
-        choices = [name(centres[at], most) for most in (2, 3, 4)]
-        choices += [
-            f"{choices[0]}, {words}" for words in ("less so", *(f"group {n}" for n in range(3, 2 * MOST_SEGMENTS)))
-        ]
-        names.setdefault(at, next(own for own in choices if own not in names.values()))
-    return tuple(names[at] for at in range(len(centres)))
+    for segment in np.argsort(-np.abs(centres).max(axis=1), kind="stable").tolist():  # The most marked choose first.
+        choices = [_strongest_traits(centres[segment], used, n_traits) or without_traits for n_traits in (2, 3, 4)]
+        choices += [f"{choices[0]}, {suffix}" for suffix in suffixes]
+        names.setdefault(segment, next(name for name in choices if name not in names.values()))
+    return tuple(names[segment] for segment in range(len(centres)))
+
+
+def _strongest_traits(centre: Floats, used: list[str], n_traits: int) -> str:
+    """List up to `n_traits` ways in which a standardised centre differs most from the mean."""
+    # Of an action, only having much of it is a trait. The first two traits, both of frequency, say the same.
+    strengths = np.where([name in _TRAITS for name in used], np.abs(centre), _ACTION_EMPHASIS * centre)
+    strengths[np.argmin(strengths[:2])] = 0
+    strongest = [index for index in np.argsort(-strengths, kind="stable")[:n_traits] if strengths[index] > _LEAST_TRAIT]
+    return ", ".join(_trait_words(used[index], centre[index]) for index in sorted(strongest))
+
+
+def _trait_words(feature: str, value: float) -> str:
+    if feature not in _TRAITS:
+        return f"often {feature.removeprefix('share:')!r}"
+    return _TRAITS[feature].high if value > 0 else _TRAITS[feature].low

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from propense.core.arrays import Bools, Floats, Ints
 
 _HELD_OUT_SHARE = 0.1
+"""Validation and test each take this share of the days, up to `_MOST_HELD_OUT_DAYS` or one horizon."""
 _MOST_HELD_OUT_DAYS = 28
 
 
 @dataclass(frozen=True)
 class SplitPart:
-    """A span of scoring days, and the users whose random lot lies from `low` up to `high`."""
+    """A span of scoring days, and the users whose random number in [0, 1) lies from `low` up to `high`."""
 
     first_day: int
     last_day: int
@@ -19,17 +20,17 @@ class SplitPart:
     high: float = 1.0
 
     def covers(self, days: Ints) -> Bools:
-        """Which of `days` lie in the span."""
+        """Return which of `days` lie in the span."""
         return (days >= self.first_day) & (days <= self.last_day)
 
-    def holds(self, days: Ints, lots: Floats) -> Bools:
-        """Which rows belong here."""
-        return self.covers(days) & (lots >= self.low) & (lots < self.high)
+    def holds(self, days: Ints, uniforms: Floats) -> Bools:
+        """Return which rows belong here, given each row's day and its user's random number."""
+        return self.covers(days) & (uniforms >= self.low) & (uniforms < self.high)
 
 
 @dataclass(frozen=True)
 class Split:
-    """No label window of one period reaches past the first scoring day of the next."""
+    """The three parts. No label window of one period reaches past the first scoring day of the next."""
 
     train: SplitPart
     valid: SplitPart
@@ -37,26 +38,39 @@ class Split:
 
     @property
     def periods(self) -> int:
-        """3, 2 (the later one halved by user) or 1 (split by user alone)."""
+        """The number of periods: 3, 2 (the later one halved by user) or 1 (split by user alone)."""
         return len({self.train.first_day, self.valid.first_day, self.test.first_day})
 
 
 def time_splits(first_day: int, last_day: int, horizon: int) -> Iterator[Split]:
-    """The splits that the labelled days allow, best first."""
-    held = min(max(round(_HELD_OUT_SHARE * (last_day + 1 - first_day)), 1), max(_MOST_HELD_OUT_DAYS, horizon))
-    held -= held % 7 if held > 7 else 0  # Whole weeks, so that no weekday counts twice.
-    lengths = dict.fromkeys([held, 2 * held, 1])
-    for days in lengths:
-        test = SplitPart(last_day + 1 - days, last_day)
-        valid = SplitPart(test.first_day - horizon + 1 - days, test.first_day - horizon)
-        if valid.first_day - horizon + 1 - first_day >= horizon:
-            yield Split(SplitPart(first_day, valid.first_day - horizon), valid, test)
-    for days in lengths:
-        start = last_day + 1 - days
-        if 2 * (start - horizon + 1 - first_day) >= horizon:
-            yield Split(
-                SplitPart(first_day, start - horizon),
-                SplitPart(start, last_day, 0, 0.5),
-                SplitPart(start, last_day, 0.5, 1),
-            )
-    yield Split(*(SplitPart(first_day, last_day, low, high) for low, high in ((0, 0.6), (0.6, 0.8), (0.8, 1))))
+    """Yield the splits that the labelled days allow, best first.
+
+    Each period's last scoring day lies a `horizon` before the next period's first, so that its labels end there.
+    """
+    n_days = last_day + 1 - first_day
+    held_out = min(max(round(_HELD_OUT_SHARE * n_days), 1), max(_MOST_HELD_OUT_DAYS, horizon))
+    if held_out > 7:
+        held_out -= held_out % 7  # Whole weeks, so that no weekday counts twice.
+    lengths = dict.fromkeys([held_out, 2 * held_out, 1])
+
+    # Three periods, if training keeps a horizon of scoring days.
+    for length in lengths:
+        test = SplitPart(last_day + 1 - length, last_day)
+        valid = SplitPart(test.first_day - horizon + 1 - length, test.first_day - horizon)
+        train = SplitPart(first_day, valid.first_day - horizon)
+        if train.last_day + 1 - first_day >= horizon:
+            yield Split(train=train, valid=valid, test=test)
+
+    # Two periods, the later one halved by user, if training keeps half a horizon.
+    for length in lengths:
+        start = last_day + 1 - length
+        train = SplitPart(first_day, start - horizon)
+        if 2 * (train.last_day + 1 - first_day) >= horizon:
+            valid = SplitPart(start, last_day, low=0, high=0.5)
+            yield Split(train=train, valid=valid, test=SplitPart(start, last_day, low=0.5, high=1))
+
+    yield Split(
+        train=SplitPart(first_day, last_day, low=0, high=0.6),
+        valid=SplitPart(first_day, last_day, low=0.6, high=0.8),
+        test=SplitPart(first_day, last_day, low=0.8, high=1),
+    )

@@ -32,10 +32,10 @@ class ActivityTrainingInfo:
     """The median, over users who came more than once, of their mean days between visits."""
     split: Split
     snapshots: int
-    """Labelled snapshots in the log."""
+    """The number of labelled snapshots in the log."""
     snapshots_used: int
     rate: float
-    """The share of those that end in a return."""
+    """The share of all labelled snapshots that end in a return."""
     test: Metrics
     test_totals: RegressionMetrics | None
     cycle: int | None = None
@@ -53,24 +53,26 @@ class ActivityState:
     feature_spec: FeatureSpec
     features: tuple[str, ...]
     known_actions: tuple[str, ...] | None
-    """None where there were too many to keep."""
+    """The actions that training saw, or None where there were too many to keep."""
     days_needed: int
-    """The shortest log whose features are like those of training."""
+    """The length of the shortest log whose features are like those of training."""
     learner: LearnerConfig
     forecaster: Forecaster
     rule: RecencyRule
     segments: Segments
     mean_attributions: tuple[float, ...]
-    """Each topic's mean contribution among active users, which reasons are measured from."""
+    """Each feature group's mean attribution among active users, which reasons are measured from."""
     training: ActivityTrainingInfo
     health: Health
     tables: Mapping[str, pl.DataFrame]
+    """What the report shows, by name."""
     accounts: tuple[InputAccount, ...]
-    """Of the log, and then of any table of users."""
+    """The account of the log, and then of any table of users."""
 
     def __post_init__(self) -> None:
-        nobody = np.zeros((len(self.features), 0), np.float32)  # These raise if the parts do not fit.
-        z = self.forecaster.log_odds(nobody, Executor(1))
-        self.segments.assign(nobody, self.features)
+        # Scoring no rows raises an error if the fields do not fit together, as in a damaged file.
+        no_rows = np.zeros((len(self.features), 0), np.float32)
+        log_odds = self.forecaster.log_odds(no_rows, Executor(1))
+        self.segments.assign(no_rows, self.features)
         if self.target_spec.is_numeric:
-            self.forecaster.expected(nobody, z, Executor(1))
+            self.forecaster.expected(no_rows, log_odds, Executor(1))

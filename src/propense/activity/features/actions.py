@@ -3,75 +3,91 @@
 import numpy as np
 
 from propense.activity.events.history import EventLog, Events, Histories
-from propense.activity.features.decay import fading
-from propense.activity.features.scales import Columns, Scale, named
+from propense.activity.features.decay import decay_table
+from propense.activity.features.scales import Columns, Scale, named_columns
 from propense.activity.features.visits import SnapshotRows
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.executor import Executor
 from propense.io.values.days import MINUTES_A_DAY
 
-MOST_ACTIONS = 10
+_MOST_ACTIONS = 10
 _FEATURES = {"share:": Scale.SHARE, "log_events_h14:": Scale.PLAIN, "last_events:": Scale.LOG}
-_FADING = fading((14,))[:, 0].copy()
-_LOGS = np.log1p(np.arange(1024))
+"""Each name is followed by that of the action."""
+_DECAY = decay_table((14,))[:, 0].copy()
+_LOG1P = np.log1p(np.arange(1024))
+"""Nearly all counts are small whole numbers, and looking their logarithm up beats computing it."""
 
 
 def rows_by_action(log: EventLog, until: int, executor: Executor) -> Ints:
-    """The number of rows of each action code, up to a day."""
+    """Return the number of rows of each action code, up to and including the day `until`."""
 
-    def tally(histories: Histories) -> Ints:
-        minutes, actions, *_ = histories.events
-        return np.bincount(actions[minutes < (until + 1) * MINUTES_A_DAY], minlength=len(log.actions))
+    def count(histories: Histories) -> Ints:
+        events = histories.events
+        return np.bincount(events.actions[events.minutes < (until + 1) * MINUTES_A_DAY], minlength=len(log.actions))
 
-    return np.sum(executor.map(tally, log.partitions), axis=0)  # type: ignore[no-any-return]
+    return np.sum(executor.map(count, log.partitions), axis=0)  # type: ignore[no-any-return]
 
 
 def commonest_actions(log: EventLog, rows: Ints) -> tuple[str, ...]:
-    """The actions that get features of their own, by name. One action alone tells nothing."""
-    codes = np.argsort(-rows, kind="stable")[: min(MOST_ACTIONS, np.count_nonzero(rows))]
+    """Return the actions that get features, given the `rows` of each code. A log's only action would tell nothing."""
+    codes = np.argsort(-rows, kind="stable")[: min(_MOST_ACTIONS, np.count_nonzero(rows))]
     return tuple(log.actions[code] for code in sorted(codes)) if len(codes) > 1 else ()
 
 
-def action_features(histories: Histories, rows: SnapshotRows, names: tuple[str, ...], slots: Ints) -> Columns:
-    """`slots` gives each action code its place in `names`, or ``len(names)`` if it has none."""
-    out = np.empty((len(names), len(_FEATURES), len(rows.days)))
-    _sweep(histories.starts, histories.events, slots, rows, _FADING, _LOGS, out)
+def action_features(histories: Histories, rows: SnapshotRows, actions: tuple[str, ...], slots: Ints) -> Columns:
+    """Return the features of `actions`. `slots` gives each action code its index there, or else ``len(actions)``."""
+    out = np.empty((len(actions), len(_FEATURES), len(rows.days)))
+    _sweep(histories.starts, histories.events, slots, rows, _DECAY, _LOG1P, out)
     columns: Columns = {}
-    for name, values in zip(names, out, strict=True):
-        columns |= named({feature + name: scale for feature, scale in _FEATURES.items()}, values)
+    for action, values in zip(actions, out, strict=True):
+        columns |= named_columns({feature + action: scale for feature, scale in _FEATURES.items()}, values)
     return columns
 
 
 @kernel
 def _sweep(
-    starts: Ints, events: Events, slots: Ints, rows: SnapshotRows, fade: Floats, logs: Floats, out: Floats
+    starts: Ints, events: Events, slots: Ints, rows: SnapshotRows, decay: Floats, log1p: Floats, out: Floats
 ) -> None:
-    n_slots = len(out) + 1
-    total, decayed, latest, latest_day = (
-        np.empty(n_slots),
-        np.empty(n_slots),
-        np.empty(n_slots),
-        np.zeros(n_slots, np.int64),
-    )
+    """Write the features into `out`, ``(n_actions, 3, n_rows)``. Passive events count here too.
+
+    With ``n(t)`` the user's events of one action on day t, and sums over the days up to the scoring day D::
+
+        share           sum of n(t), over the user's events of all actions
+        log_events_h14  sum of log(1 + n(t)) 0.5^((D - t) / 14)
+        last_events     n(t) on the user's last day with an event of any action
+    """
+    n_slots = len(out) + 1  # The last slot takes all other actions.
+    total = np.empty(n_slots)
+    latest_day = np.zeros(n_slots, np.int64)
+    latest_count = np.empty(n_slots)
+    decayed = np.empty(n_slots)  # Over the days before `latest_day`, as of that day.
     for user in range(len(starts) - 1):
-        event, day, overall = starts[user], 0, 0.0
-        total[:] = decayed[:] = latest[:] = 0.0
+        event = starts[user]
+        day = 0
+        all_events = 0.0
+        total[:] = decayed[:] = latest_count[:] = 0.0
         for row in range(rows.starts[user], rows.starts[user + 1]):
             while event < starts[user + 1] and events.minutes[event] < (rows.days[row] + 1) * MINUTES_A_DAY:
-                slot, day = slots[events.actions[event]], events.minutes[event] // MINUTES_A_DAY
-                # A day's volume joins the decayed sum once the action's next day begins.
+                slot = slots[events.actions[event]]
+                day = events.minutes[event] // MINUTES_A_DAY
+                # A day's count joins the decayed sum once the action's next day begins. `latest_day` may be left
+                # from the previous user, hence the abs; the sums that it decays are then 0.
                 if day != latest_day[slot]:
-                    n = latest[slot]
-                    decayed[slot] += logs[int(n)] if n < len(logs) and n == int(n) else np.log1p(n)
-                    decayed[slot] *= fade[min(abs(day - latest_day[slot]), len(fade) - 1)]
-                    latest[slot], latest_day[slot] = 0.0, day
+                    n = latest_count[slot]
+                    decayed[slot] += log1p[int(n)] if n < len(log1p) and n == int(n) else np.log1p(n)
+                    decayed[slot] *= decay[min(abs(day - latest_day[slot]), len(decay) - 1)]
+                    latest_count[slot] = 0.0
+                    latest_day[slot] = day
                 count = events.counts[event] if len(events.counts) else 1.0
-                latest[slot], total[slot], overall = latest[slot] + count, total[slot] + count, overall + count
+                latest_count[slot] += count
+                total[slot] += count
+                all_events += count
                 event += 1
             for slot in range(len(out)):
-                n, since = latest[slot], min(abs(rows.days[row] - latest_day[slot]), len(fade) - 1)
-                log_n = logs[int(n)] if n < len(logs) and n == int(n) else np.log1p(n)
-                out[slot, 0, row] = total[slot] / overall
-                out[slot, 1, row] = (decayed[slot] + log_n) * fade[since]
+                n = latest_count[slot]
+                days_since = min(abs(rows.days[row] - latest_day[slot]), len(decay) - 1)
+                log_n = log1p[int(n)] if n < len(log1p) and n == int(n) else np.log1p(n)
+                out[slot, 0, row] = total[slot] / all_events
+                out[slot, 1, row] = (decayed[slot] + log_n) * decay[days_since]
                 out[slot, 2, row] = n if latest_day[slot] == day else 0.0

@@ -18,7 +18,14 @@ from propense.io.values.days import MILLISECONDS_A_DAY
 from propense.io.values.ids import id_text
 
 _MOST_VALUES = 16
+"""The most values of one column that get a flag."""
 _FEWEST_USERS = 10
+_LEAST_USER_SHARE = 0.005
+"""A value gets a flag only if `_FEWEST_USERS` have it, and this share of all users."""
+_LEAST_CODE_SHARE = 0.5
+"""Numbers count as codes if the common values cover this share. Quantities, such as age, spread more evenly."""
+_KNOWN_SHARE_TOLERANCE = 0.01
+"""The share of usable values may fall this far below that of training without a note."""
 
 
 @dataclass(frozen=True)
@@ -31,27 +38,27 @@ class Attribute:
     median: float | None
     """Stands in for a missing number. None if the column holds no numbers."""
     known_share: float = 1.0
-    """Of the entries in training, those with a number or one of `values`."""
+    """The share of the entries in training that had a number, or else one of `values`."""
 
     @property
     def features(self) -> list[str]:
         """The names of its number, of its values' flags, and of the flag for a missing value."""
         name = f"user:{self.column}"
-        return (
-            [name] * (self.median is not None) + [f"{name}={value}" for value in self.values] + [f"{name} is missing"]
-        )
+        number = [] if self.median is None else [name]
+        return [*number, *(f"{name}={value}" for value in self.values), f"{name} is missing"]
 
 
 @dataclass(frozen=True)
 class UserTable:
-    """A ``--users`` table, with the columns that hold numbers as such too."""
+    """A ``--users`` table, in which a user has one entry, or one for each date."""
 
     side: SideTable
     numbers: pl.DataFrame
+    """The columns that hold only numbers, parsed."""
 
     @property
     def name(self) -> str:
-        """For messages."""
+        """The table's name in messages."""
         return self.side.source.name
 
     @property
@@ -65,105 +72,122 @@ class UserTable:
         return self.side.keys
 
     def entries(self, users: pl.Series, row_users: Ints, row_days: Ints) -> pl.Series:
-        """For each row, the user's latest entry up to the row's day, or null."""
-        found = pl.Series(self.side.entries(users, row_users, (row_days.astype(np.int64) + 1) * MILLISECONDS_A_DAY - 1))
-        return found.set(found < 0, None)
+        """Return the index of each row's latest entry up to the end of its day, or null. `row_users` index `users`."""
+        day_ends = (row_days.astype(np.int64) + 1) * MILLISECONDS_A_DAY - 1
+        entries = pl.Series(self.side.entries(users, row_users, day_ends))
+        return entries.set(entries < 0, None)
 
 
 def read_users(
-    source: Source, layout: EventColumns, until: int, known: tuple[Attribute, ...] | None = None
+    source: Source, columns: EventColumns, until: int, known: tuple[Attribute, ...] | None = None
 ) -> UserTable:
-    """Read the entries up to a day: every column, or those of the `known` attributes."""
-    columns = None if known is None else [attribute.column for attribute in known]
+    """Read a table of user attributes.
+
+    Args:
+        source: The table.
+        columns: Those of the log, which name the user column and say how dates and numbers are written.
+        until: The last day whose entries are read.
+        known: A model's attributes, whose columns alone are then read.
+    """
+    names = None if known is None else [attribute.column for attribute in known]
     numeric = [attribute.column for attribute in known or () if attribute.median is not None]
-    side = read_side_table(
-        source, "user", layout.user or "", layout.users_time, layout, columns, numeric, (until + 1) * MILLISECONDS_A_DAY
-    )
-    parsed = {column.name: side.number_column(column.name).parse(column) for column in side.text}
-    return UserTable(side, pl.DataFrame({name: values for name, (values, bad) in parsed.items() if not bad.any()}))
-
-
-def _entries_of(table: UserTable, users: pl.Series) -> pl.Series:
-    ours = table.users.is_in(users.implode())
-    if not ours.any() and len(users) >= _FEWEST_USERS:
-        raise InputError(
-            f"{table.name} shares no user with the log: it has {listed(table.users.head(3).to_list())}, "
-            f"and the log has {listed(users.head(3).to_list())}."
-        )
-    return ours
-
-
-def _known_share(table: UserTable, attribute: Attribute, ours: pl.Series) -> float:
-    if attribute.median is not None:
-        known = table.numbers[attribute.column].is_not_null()
-    else:
-        known = _categories(table.text[attribute.column], None).is_in(attribute.values)
-    return int((known & ours).sum()) / max(int(ours.sum()), 1)
+    end = (until + 1) * MILLISECONDS_A_DAY
+    side = read_side_table(source, "user", columns.user or "", columns.users_time, columns, names, numeric, end)
+    numbers = {}
+    for column in side.text:
+        values, is_unreadable = side.number_column(column.name).parse(column)
+        if not is_unreadable.any():
+            numbers[column.name] = values
+    return UserTable(side=side, numbers=pl.DataFrame(numbers))
 
 
 def fit_attributes(table: UserTable, users: pl.Series) -> tuple[tuple[Attribute, ...], dict[str, str]]:
     """Choose the features from the entries of `users`. Also return the reason for each column that gives none."""
-    ours = _entries_of(table, users)
-    attributes, unused = [], {}
+    in_log = _entries_in_log(table, users)
+    attributes = []
+    unused = {}
     for column in table.text:
-        text = column.filter(ours)
-        numbers = table.numbers[column.name].filter(ours) if column.name in table.numbers else None
-        attribute = _fit(text, numbers, table.users.filter(ours))
+        text = column.filter(in_log)
         if text.n_unique() < 2:
             unused[column.name] = "it is constant"
-        elif looks_like_dates(text):
+            continue
+        if looks_like_dates(text):
             unused[column.name] = "it holds dates"
-        elif attribute is None:
+            continue
+        numbers = table.numbers[column.name].filter(in_log) if column.name in table.numbers else None
+        attribute = _fit_attribute(text, numbers, table.users.filter(in_log))
+        if attribute is None:
             unused[column.name] = "few users share any of its values"
         else:
-            attributes.append(replace(attribute, known_share=_known_share(table, attribute, ours)))
+            attributes.append(replace(attribute, known_share=_known_share(table, attribute, in_log)))
     if unused:
         note(f"Left out of {table.name}, as dates, constants or values that few users share: {listed(list(unused))}.")
     return tuple(attributes), unused
 
 
-def _fit(text: pl.Series, numbers: pl.Series | None, users: pl.Series) -> Attribute | None:
-    if text.n_unique() < 2:
-        return None
+def _entries_in_log(table: UserTable, users: pl.Series) -> pl.Series:
+    """Return whether each entry belongs to one of the log's `users`. Refuse a table that has none of many."""
+    in_log = table.users.is_in(users.implode())
+    if not in_log.any() and len(users) >= _FEWEST_USERS:
+        raise InputError(
+            f"{table.name} shares no user with the log: it has {listed(table.users.head(3).to_list())}, "
+            f"and the log has {listed(users.head(3).to_list())}."
+        )
+    return in_log
+
+
+def _known_share(table: UserTable, attribute: Attribute, in_log: pl.Series) -> float:
+    if attribute.median is not None:
+        is_known = table.numbers[attribute.column].is_not_null()
+    else:
+        is_known = _categories(table.text[attribute.column], None).is_in(attribute.values)
+    return int((is_known & in_log).sum()) / max(int(in_log.sum()), 1)
+
+
+def _fit_attribute(text: pl.Series, numbers: pl.Series | None, users: pl.Series) -> Attribute | None:
+    """Find a column's median and common values. Return None if it has neither."""
     median = None if numbers is None or not numbers.count() else float(np.median(numbers.drop_nulls()))
-    shares = pl.DataFrame({"value": _categories(text, numbers), "user": users}).drop_nulls().unique()
-    shares = shares.group_by("value").len().sort("len", "value", descending=True).head(_MOST_VALUES)
-    common = shares.filter(pl.col("len") >= max(_FEWEST_USERS, 0.005 * users.n_unique()))
-    values = tuple(common["value"].sort())
-    # Codes crowd on a few values, or have few; quantities such as age spread evenly.
-    if median is not None and common["len"].sum() < 0.5 * text.count():
-        values = ()
-    return Attribute(text.name, values, median) if values or median is not None else None
+    pairs = pl.DataFrame({"value": _categories(text, numbers), "user": users}).drop_nulls().unique()
+    commonest = pairs.group_by("value").len().sort("len", "value", descending=True).head(_MOST_VALUES)
+    common = commonest.filter(pl.col("len") >= max(_FEWEST_USERS, _LEAST_USER_SHARE * users.n_unique()))
+    is_quantity = median is not None and common["len"].sum() < _LEAST_CODE_SHARE * text.count()
+    values = () if is_quantity else tuple(common["value"].sort())
+    if not values and median is None:
+        return None
+    return Attribute(column=text.name, values=values, median=median)
 
 
 def _categories(text: pl.Series, numbers: pl.Series | None) -> pl.Series:
-    """Numbers by their value, so that ``1.50`` in a CSV file is the 1.5 of a Parquet file."""
+    """Return the keys of a column's values. Numbers go by value, so that a CSV's ``1.50`` is Parquet's 1.5."""
     return text.str.to_lowercase() if numbers is None else id_text(numbers)
 
 
 def attribute_features(table: UserTable, attributes: tuple[Attribute, ...], entries: pl.Series) -> Columns:
-    """The features of each row, given its entry in `table`."""
+    """Return the features of each row, given its entry in `table`."""
     columns: Columns = {}
     for attribute in attributes:
-        own, numbers = [], None
+        features = []
+        numbers = None
         if attribute.median is not None:
             numbers = table.numbers[attribute.column].gather(entries)
-            own.append(Column(numbers.fill_null(attribute.median).to_numpy(), Scale.LOG))
+            features.append(Column(numbers.fill_null(attribute.median).to_numpy(), Scale.LOG))
         text = _categories(table.text[attribute.column].gather(entries), numbers)
         flags = [*map(text.eq_missing, attribute.values), text.is_null()]
-        own += [Column(is_set.to_numpy().astype(np.float64), Scale.PLAIN) for is_set in flags]
-        columns |= zip(attribute.features, own, strict=True)
+        features += [Column(is_set.to_numpy().astype(np.float64), Scale.PLAIN) for is_set in flags]
+        columns |= zip(attribute.features, features, strict=True)
     return columns
 
 
 def report_unknown(table: UserTable, attributes: tuple[Attribute, ...], users: pl.Series) -> None:
     """Say how many of the log's users have no entry, and which attributes have values that training lacked."""
-    ours = _entries_of(table, users)
+    in_log = _entries_in_log(table, users)
     for attribute in attributes:
-        if ours.any() and (share := _known_share(table, attribute, ours)) < attribute.known_share - 0.01:
+        share = _known_share(table, attribute, in_log)
+        if in_log.any() and share < attribute.known_share - _KNOWN_SHARE_TOLERANCE:
             note(
                 f"{1 - share:.0%} of the values of {attribute.column!r} are empty, rare or unseen, "
                 f"against {1 - attribute.known_share:.0%} in training."
             )
-    if unlisted := len(users) - int(users.is_in(table.users.implode()).sum()):
+    unlisted = len(users) - int(users.is_in(table.users.implode()).sum())
+    if unlisted:
         note(f"{table.name} lacks {counted(unlisted, 'user')} ({unlisted / len(users):.1%}) of the log.")

@@ -1,138 +1,199 @@
-"""Sums in which a day counts less the longer ago it was."""
+"""Features from exponentially decayed sums, in which a day counts less the longer ago it was.
+
+In the formulas, t_1 ... t_n are the user's visits up to the scoring day D, and each feature has a half-life h::
+
+    w(d)        = 0.5^(d / h)                  the weight of a day that lies d days back
+    exposure(d) = w(0) + w(1) + ... + w(d)     the decayed number of days in a life of d days
+    age         = D - t_1
+    recency     = D - t_n
+"""
 
 import numpy as np
 
-from propense.activity.features.scales import Column, Columns, Scale, named
+from propense.activity.features.scales import LARGEST_VALUE, Column, Columns, Scale, named_columns
 from propense.activity.features.visits import SnapshotRows, Visits
 from propense.core.arrays import Array, Floats, signed_log
 from propense.core.compilation import inlined, kernel
 
 HALF_LIVES = (1, 3, 7, 14, 30, 60, 180)
-_LEVEL_HALF_LIVES = (1, 7, 30)
-_COVER_HALF_LIVES = (14, 60)
+_LAST_VISIT_HALF_LIVES = (7, 60)
+_SIZE_HALF_LIVES = (1, 7, 30)
+_COVERAGE_HALF_LIVES = (14, 60)
 _VALUE_HALF_LIVES = (7, 30, 180)
-_LEVELS = dict.fromkeys(("first", "last", "mean", "max"), Scale.PLAIN)
+_SIZE_STATISTICS = dict.fromkeys(("first", "last", "mean", "max"), Scale.PLAIN)
+_TABLE_DAYS = 4096
+_LEAST_WEIGHT = 1e-30
+"""Smaller weights count as 0."""
 
 
-def fading(half_lives: tuple[int, ...]) -> Floats:
-    """The weight of a day that lies 0, 1, 2, ... days back, ``(n_days, n_half_lives)``. The last row is 0."""
-    weights = 0.5 ** (np.arange(4096)[:, None] / np.array(half_lives))
-    return np.where((weights > 1e-30) & (np.arange(4096) < 4095)[:, None], weights, 0.0)
+def decay_table(half_lives: tuple[int, ...]) -> Floats:
+    """Return ``w(d)`` for d = 0, 1, 2, ...: ``(n_days, n_half_lives)``. The last row is 0, for all older days."""
+    days_back = np.arange(_TABLE_DAYS)[:, None]
+    weights = 0.5 ** (days_back / np.array(half_lives))
+    return np.where((weights > _LEAST_WEIGHT) & (days_back < _TABLE_DAYS - 1), weights, 0.0)
 
 
-_FADING, _LEVEL_FADING, _COVER_FADING = fading(HALF_LIVES), fading(_LEVEL_HALF_LIVES), fading(_COVER_HALF_LIVES)
-_VALUE_FADING = fading(_VALUE_HALF_LIVES)
-
-
-def _weight(table: Floats, days: Floats) -> Floats:
-    """``(n_half_lives, n_rows)``."""
-    return table.T.take(np.minimum(days, len(table) - 1).astype(np.intp), axis=1)
-
-
-def _exposure(table: Floats, age: Floats) -> Floats:
-    """The decayed number of days since the first visit, that day included."""
-    return (1 - _weight(table, age + 1)) / (1 - table[1, :, None])
+_DECAY = decay_table(HALF_LIVES)
+_SIZE_DECAY = decay_table(_SIZE_HALF_LIVES)
+_COVERAGE_DECAY = decay_table(_COVERAGE_HALF_LIVES)
+_VALUE_DECAY = decay_table(_VALUE_HALF_LIVES)
 
 
 def frequency_features(visits: Visits, rows: SnapshotRows, age: Floats, recency: Floats, horizon: int) -> Columns:
-    """How often the user has come lately, at several half-lives. Rates are corrected for age.
+    """Return how often the user has come lately.
 
-    The small constants are a prior, so that one visit does not make a rate of 0 or 1.
+    The small constants are a prior, so that one visit does not make a rate of 0 or 1::
+
+        days_h                sum of w(D - t_i)
+        rate_h                (sum of w(D - t_i) over i > 1, plus 0.1) / (exposure(age) + 1)
+        rate_at_last_visit_h  (sum of w(t_n - t_i) over i < n, plus 0.3) / (exposure(t_n - t_1) + 2)
+        coverage_h            (sum of w(D - d) over the covered days d, plus 0.5) / (exposure(age) + 2)
+
+    A day is covered if the `horizon` days that end with it have a visit: these are the user's past labels.
     """
-    at_last = np.empty((len(HALF_LIVES), len(age)))
-    _decayed_sums(visits, np.ones(len(visits.days)), rows, _FADING, at_last)
-    days = at_last * _weight(_FADING, recency)
-    repeats = (days - _weight(_FADING, age)).clip(0)
-    rate = (repeats + 0.1) / (_exposure(_FADING, age) + 1)
-    rate_then = ((at_last - 1).clip(0) + 0.3) / (_exposure(_FADING, age - recency) + 2)
-    covered = np.empty((len(_COVER_HALF_LIVES), len(age)))
-    _covered_days(visits, rows, horizon, _COVER_FADING, covered)
-    cover = (covered + 0.5) / (_exposure(_COVER_FADING, age) + 2)
-    columns = named({f"days_h{h}": Scale.LOG for h in HALF_LIVES}, days)
-    columns |= named({f"rate_h{h}": Scale.RATE for h in HALF_LIVES}, rate)
-    columns |= {f"rate_at_last_visit_h{h}": Column(rate_then[HALF_LIVES.index(h)], Scale.RATE) for h in (7, 60)}
-    return columns | named({f"coverage_h{h}": Scale.CHANCE for h in _COVER_HALF_LIVES}, cover)
+    at_last_visit = np.empty((len(HALF_LIVES), len(age)))
+    _decayed_sums(visits, np.ones(len(visits.days)), rows, _DECAY, at_last_visit)
+    days = at_last_visit * _weight(_DECAY, recency)
+    repeats = (days - _weight(_DECAY, age)).clip(0)
+    rate = (repeats + 0.1) / (_exposure(_DECAY, age) + 1)
+    rate_at_last_visit = ((at_last_visit - 1).clip(0) + 0.3) / (_exposure(_DECAY, age - recency) + 2)
+    covered = np.empty((len(_COVERAGE_HALF_LIVES), len(age)))
+    _decayed_coverage(visits, rows, horizon, _COVERAGE_DECAY, covered)
+    coverage = (covered + 0.5) / (_exposure(_COVERAGE_DECAY, age) + 2)
+
+    columns = _by_half_life("days", HALF_LIVES, days, Scale.LOG)
+    columns |= _by_half_life("rate", HALF_LIVES, rate, Scale.RATE)
+    for h in _LAST_VISIT_HALF_LIVES:
+        columns[f"rate_at_last_visit_h{h}"] = Column(rate_at_last_visit[HALF_LIVES.index(h)], Scale.RATE)
+    return columns | _by_half_life("coverage", _COVERAGE_HALF_LIVES, coverage, Scale.PROBABILITY)
 
 
-def level_features(
+def size_features(
     name: str, values: Array, visits: Visits, rows: SnapshotRows, age: Floats, recency: Floats
 ) -> Columns:
-    """How large the user's visits are and have been, by the logarithm of one value a visit."""
-    logs = signed_log(values.clip(-1e37, 1e37).astype(np.float32)).astype(np.float64)
-    sums, levels = np.empty((len(_LEVEL_HALF_LIVES), len(age))), np.empty((len(_LEVELS), len(age)))
-    _decayed_sums(visits, logs, rows, _LEVEL_FADING, sums)
-    _levels(visits, logs, rows, levels)
-    sums *= _weight(_LEVEL_FADING, recency)
-    rates = sums / (_exposure(_LEVEL_FADING, age) + 1)
-    columns = named({f"h{h}": Scale.LOG for h in _LEVEL_HALF_LIVES}, sums, f"log_{name}_")
-    columns |= named({f"rate_h{h}": Scale.LOG for h in _LEVEL_HALF_LIVES}, rates, f"log_{name}_")
-    return columns | named(_LEVELS, levels, f"log_{name}_")
+    """Return how large the user's visits are, by one of `values` a visit: its events, amount or minutes.
+
+    With ``x_i = sign(v_i) log(1 + |v_i|)``::
+
+        log_NAME_h                         sum of x_i w(D - t_i)
+        log_NAME_rate_h                    log_NAME_h / (exposure(age) + 1)
+        log_NAME_first, _last, _mean, _max x_1, x_n, mean(x), max(x)
+    """
+    logs = signed_log(values.clip(-LARGEST_VALUE, LARGEST_VALUE).astype(np.float32)).astype(np.float64)
+    sums = np.empty((len(_SIZE_HALF_LIVES), len(age)))
+    statistics = np.empty((len(_SIZE_STATISTICS), len(age)))
+    _decayed_sums(visits, logs, rows, _SIZE_DECAY, sums)
+    _first_last_mean_max(visits, logs, rows, statistics)
+    sums *= _weight(_SIZE_DECAY, recency)
+    rates = sums / (_exposure(_SIZE_DECAY, age) + 1)
+    columns = _by_half_life(f"log_{name}", _SIZE_HALF_LIVES, sums, Scale.LOG)
+    columns |= _by_half_life(f"log_{name}_rate", _SIZE_HALF_LIVES, rates, Scale.LOG)
+    return columns | named_columns(_SIZE_STATISTICS, statistics, prefix=f"log_{name}_")
 
 
 def value_features(
     returns: Visits, values: Floats, rows: SnapshotRows, age: Floats, recency: Floats, horizon: int
 ) -> Columns:
-    """For a numeric target, and in its unit: the total of a usual horizon, and of a usual visit."""
+    """Return, in the unit of a numeric target, the total of a usual horizon and of a usual visit.
+
+    Here the t_i are `returns` with the values v_i, and `recency` counts from the last of those::
+
+        value_pace_h   (sum of v_i w(D - t_i)) horizon / max(exposure(age), horizon)
+        value_visit_h  (sum of v_i w(t_n - t_i)) / (sum of w(t_n - t_i), plus 1)
+        value_doubt    1 / (sum of w(t_n - t_i), plus 1), at the longest half-life
+
+    The last is the weight that `value_visit` leaves for the mean of all users.
+    """
     sums, counts = np.empty((2, len(_VALUE_HALF_LIVES), len(age)))
-    _decayed_sums(returns, values, rows, _VALUE_FADING, sums)
-    _decayed_sums(returns, np.ones(len(values)), rows, _VALUE_FADING, counts)
-    pace = sums * _weight(_VALUE_FADING, recency) * horizon / np.maximum(_exposure(_VALUE_FADING, age), horizon)
-    columns = named({f"value_pace_h{h}": Scale.LOG for h in _VALUE_HALF_LIVES}, pace)
-    columns |= named({f"value_visit_h{h}": Scale.LOG for h in _VALUE_HALF_LIVES}, sums / (counts + 1))
-    # The weight that is left for the mean of all users, beside that of the user's own visits.
+    _decayed_sums(returns, values, rows, _VALUE_DECAY, sums)
+    _decayed_sums(returns, np.ones(len(values)), rows, _VALUE_DECAY, counts)
+    pace = sums * _weight(_VALUE_DECAY, recency) * horizon / np.maximum(_exposure(_VALUE_DECAY, age), horizon)
+    columns = _by_half_life("value_pace", _VALUE_HALF_LIVES, pace, Scale.LOG)
+    columns |= _by_half_life("value_visit", _VALUE_HALF_LIVES, sums / (counts + 1), Scale.LOG)
     return columns | {"value_doubt": Column(1 / (counts[-1] + 1), Scale.LOG)}
 
 
+def _by_half_life(name: str, half_lives: tuple[int, ...], values: Floats, scale: Scale) -> Columns:
+    return named_columns({f"{name}_h{h}": scale for h in half_lives}, values)
+
+
+def _weight(decay: Floats, days: Floats) -> Floats:
+    """Return ``w(days)``: ``(n_half_lives, n_rows)``."""
+    return decay.T.take(np.minimum(days, len(decay) - 1).astype(np.intp), axis=1)
+
+
+def _exposure(decay: Floats, days: Floats) -> Floats:
+    """Return ``exposure(days)``, as the sum of a geometric series: ``(n_half_lives, n_rows)``."""
+    return (1 - _weight(decay, days + 1)) / (1 - decay[1, :, None])
+
+
 @kernel
-def _decayed_sums(visits: Visits, values: Floats, rows: SnapshotRows, table: Floats, out: Floats) -> None:
-    """The decayed sum of `values` as it stood on the user's last visit up to each row's day."""
-    sums = np.empty(table.shape[1])
+def _decayed_sums(visits: Visits, values: Floats, rows: SnapshotRows, decay: Floats, out: Floats) -> None:
+    """Write the sum of ``v_i w(t_n - t_i)`` into `out`, ``(n_half_lives, n_rows)``.
+
+    That is the sum as it stood on the last visit. It follows ``s_i = s_(i-1) w(t_i - t_(i-1)) + v_i``.
+    """
+    sums = np.empty(decay.shape[1])
     for user in range(len(rows.starts) - 1):
         first = visit = visits.starts[user]
         sums[:] = 0.0
         for row in range(rows.starts[user], rows.starts[user + 1]):
             while visit < visits.starts[user + 1] and visits.days[visit] <= rows.days[row]:
-                gap = min(visits.days[visit] - visits.days[max(visit - 1, first)], len(table) - 1)
-                for life in range(len(sums)):
-                    sums[life] = sums[life] * table[gap, life] + values[visit]
+                gap = min(visits.days[visit] - visits.days[max(visit - 1, first)], len(decay) - 1)
+                for h in range(len(sums)):
+                    sums[h] = sums[h] * decay[gap, h] + values[visit]
                 visit += 1
-            for life in range(len(sums)):
-                out[life, row] = sums[life]
+            for h in range(len(sums)):
+                out[h, row] = sums[h]
 
 
 @inlined
-def _cover_after(before: float, days: int, horizon: int, table: Floats, life: int) -> float:
-    """The decayed sum `days` days on, counting a visit's day and the next ``horizon - 1`` as covered."""
-    passed, uncovered = table[min(days, len(table) - 1), life], table[min(max(days - horizon, 0), len(table) - 1), life]
-    return before * passed + (uncovered - passed) / (1 - table[1, life])  # type: ignore[no-any-return]
+def _advance_coverage(coverage: float, days: int, horizon: int, decay: Floats, h: int) -> float:
+    """Move the decayed number of covered days on by `days` days, which start with a visit and have no other.
+
+    The first `horizon` of them are covered, which gives::
+
+        coverage w(days) + (w(max(days - horizon, 0)) - w(days)) / (1 - w(1))
+    """
+    w_days = decay[min(days, len(decay) - 1), h]
+    w_uncovered = decay[min(max(days - horizon, 0), len(decay) - 1), h]
+    return coverage * w_days + (w_uncovered - w_days) / (1 - decay[1, h])  # type: ignore[no-any-return]
 
 
 @kernel
-def _covered_days(visits: Visits, rows: SnapshotRows, horizon: int, table: Floats, out: Floats) -> None:
-    """The decayed number of days that ended a `horizon` with a visit in it: the user's own past labels."""
-    sums = np.empty(table.shape[1])
+def _decayed_coverage(visits: Visits, rows: SnapshotRows, horizon: int, decay: Floats, out: Floats) -> None:
+    """Write into `out`, ``(n_half_lives, n_rows)``, the sum of ``w(D - d)`` over the covered days d <= D.
+
+    Day d is covered if ``t_i <= d < t_i + horizon`` for some visit.
+    """
+    sums = np.empty(decay.shape[1])
     for user in range(len(rows.starts) - 1):
         first = visit = visits.starts[user]
         sums[:] = 0.0
         for row in range(rows.starts[user], rows.starts[user + 1]):
             while visit < visits.starts[user + 1] and visits.days[visit] <= rows.days[row]:
                 gap = visits.days[visit] - visits.days[max(visit - 1, first)]
-                for life in range(len(sums)):
-                    sums[life] = _cover_after(sums[life], gap, horizon, table, life)
+                for h in range(len(sums)):
+                    sums[h] = _advance_coverage(sums[h], gap, horizon, decay, h)
                 visit += 1
-            since = rows.days[row] - visits.days[visit - 1] + 1 if visit > first else 0
-            for life in range(len(sums)):
-                out[life, row] = _cover_after(sums[life], since, horizon, table, life)
+            days_left = rows.days[row] - visits.days[visit - 1] + 1 if visit > first else 0
+            for h in range(len(sums)):
+                out[h, row] = _advance_coverage(sums[h], days_left, horizon, decay, h)
 
 
 @kernel
-def _levels(visits: Visits, values: Floats, rows: SnapshotRows, out: Floats) -> None:
+def _first_last_mean_max(visits: Visits, values: Floats, rows: SnapshotRows, out: Floats) -> None:
+    """Write ``v_1``, ``v_n``, ``mean(v)`` and ``max(v)`` into `out`, ``(4, n_rows)``. Each row needs a visit."""
     for user in range(len(rows.starts) - 1):
         first = visit = visits.starts[user]
-        total, largest = 0.0, -np.inf
+        total = 0.0
+        largest = -np.inf
         for row in range(rows.starts[user], rows.starts[user + 1]):
             while visit < visits.starts[user + 1] and visits.days[visit] <= rows.days[row]:
-                total, largest = total + values[visit], max(largest, values[visit])
+                total += values[visit]
+                largest = max(largest, values[visit])
                 visit += 1
-            out[0, row], out[1, row] = values[first], values[visit - 1]
-            out[2, row], out[3, row] = total / (visit - first), largest
+            out[0, row] = values[first]
+            out[1, row] = values[visit - 1]
+            out[2, row] = total / (visit - first)
+            out[3, row] = largest

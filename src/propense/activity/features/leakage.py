@@ -19,25 +19,36 @@ from propense.core.executor import Executor
 from propense.io.values.days import MINUTES_A_DAY
 
 _MOST_USERS = 5000
+"""The size of the sample that is tested."""
 _FEWEST_USERS = 20
 _CHECKPOINTS = 5
+"""Evenly spaced days, from the middle of the log to its end."""
 _CUTS = (0, 2)
-"""The checkpoints that part a past from a future."""
+"""The checkpoints that divide a past from a future."""
 _CEILINGS = (0.99, 1.0)
 """Quantiles of a group's totals. The lower one allows for exceptions, as where a tier was given by hand."""
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+"""A numeric column is cut at each of these into a lower and an upper group."""
 _SIGNIFICANT = 4.0
 """In standard errors. A column is tested in many ways, so chance alone often reaches 3."""
 _NEIGHBOURS = 3
 """How many of the most similar users each user is compared with."""
 _LEAST_DISCORDANCE = 0.2
 """Goodman and Kruskal's gamma. Matching is never perfect, so a large log makes a smaller one significant."""
-_SAME_ORDER, _OTHER_ORDER = 0.97, 0.8
-"""The gamma above which two orders are the same but for rounding, and the one below which they clearly are not."""
+_SAME_ORDER = 0.97
+"""The gamma above which two orders are the same but for rounding."""
+_OTHER_ORDER = 0.8
+"""The gamma below which they clearly are not."""
+_FAR_BELOW = 0.5
+"""A count is far below what was expected if it is under this share of it, and significantly so."""
+_NEARLY_NONE = 0.02
+"""The same share for a column that is cut from another, which leaves next to no errors."""
 _ROUNDING = 1e-3
 """Sums that differ by less are equal."""
-_SHORTEST_CYCLE, _CYCLE_TOLERANCE = 5, 0.15
-"""Two gaps in a row are a cycle if they last so many days, and differ by no more than this share."""
+SHORTEST_CYCLE = 5
+"""Shorter gaps are all alike even where visits are random."""
+CYCLE_TOLERANCE = 0.15
+"""Gaps are alike if they differ by no more than this share."""
 
 _TOTAL = "it follows each user's total {} at the end of the log or later"
 _RECENCY = "it follows each user's last visit at the end of the log or later"
@@ -50,12 +61,13 @@ class _Activity:
     users: pl.Series
     middle_day: int
     first_days: Ints
-    """Of each user."""
+    """The day of each user's first visit."""
     totals: dict[str, Floats]
+    """Cumulative visits, events, amount and events of each common action, under their words in a message."""
     cyclic: set[str]
     """The totals that grow by regular renewals. Whoever has just renewed has more past and less future anyway."""
     last_days: list[Floats]
-    """Of any visit, and then of each common action."""
+    """The last day with any visit, and then with each common action."""
 
     @property
     def visits(self) -> Floats:
@@ -82,8 +94,19 @@ def leaking_columns(
     attributes: Sequence[Attribute],
     executor: Executor,
 ) -> dict[str, str]:
-    """Return the reason for each of `attributes` that follows the log's future. `actions` are the common ones."""
-    activity = _activity(log, log.sample_users(_MOST_USERS, executor), is_passive, actions) if attributes else None
+    """Return the reason for each column that follows the log's future.
+
+    Args:
+        log: The events.
+        is_passive: For each action code, whether it is no visit.
+        actions: The common actions, whose totals and last days are compared too.
+        table: The user table.
+        attributes: Its columns to test.
+        executor: Where the log is held.
+    """
+    if not attributes:
+        return {}
+    activity = _activity(log, log.sample_users(_MOST_USERS, executor), is_passive, actions)
     if activity is None:
         return {}
     n_users = len(activity.users)
@@ -99,6 +122,7 @@ def leaking_columns(
 
 
 def _reason(column: _Column, activity: _Activity) -> str | None:
+    """Run the tests on one column, and word the first that finds a leak."""
     pairs = _matched_pairs(column, activity)
     for name, totals in activity.totals.items():
         if name not in activity.cyclic and _trades_past_for_future(column, totals, pairs):
@@ -120,10 +144,13 @@ def _trades_past_for_future(column: _Column, totals: Floats, pairs: tuple[Ints, 
     one, other = pairs
     scopes = np.vstack([column.groups[:, one] & column.groups[:, other], np.ones(len(one), bool)])
     for cut in _CUTS:
-        past, future = totals[cut], totals[-1] - totals[cut]
+        past = totals[cut]
+        future = totals[-1] - past
         agreement = np.sign(past[one] - past[other]) * np.sign(future[one] - future[other])
-        against, towards = (scopes & (agreement < 0)).sum(axis=1), (scopes & (agreement > 0)).sum(axis=1)
-        excess, compared = against - towards, against + towards
+        discordant = (scopes & (agreement < 0)).sum(axis=1)
+        concordant = (scopes & (agreement > 0)).sum(axis=1)
+        excess = discordant - concordant
+        compared = discordant + concordant
         error = np.sqrt(2 * compared)  # Pairs share users, which about doubles the variance.
         if ((excess > _LEAST_DISCORDANCE * compared) & (excess > _SIGNIFICANT * error)).any():
             return True
@@ -140,7 +167,7 @@ def _snaps_at_end(column: _Column, statistic: Floats) -> bool:
     for step in 1, 2:
         earlier, before, last = errors[-1 - 2 * step], errors[-1 - step], errors[-1]
         expected = before * np.minimum(before / np.maximum(earlier, 1), 1)
-        if _is_far_below(last, expected, 0.5).any():
+        if _is_far_below(last, expected, _FAR_BELOW).any():
             return True
     return False
 
@@ -151,11 +178,12 @@ def _has_ceiling(column: _Column, totals: Floats) -> bool:
     That marks the lower tiers of a total, even one that was taken long after the log's end.
     """
     for group, cut in product(column.groups[column.groups.any(axis=1)], _CUTS):
-        past, final = totals[cut, group], totals[-1, group]
+        past = totals[cut, group]
+        final = totals[-1, group]
         limits = np.quantile(final, _CEILINGS, method="lower") + _ROUNDING
         futures = np.sort(final - past)
         passing = len(futures) - np.searchsorted(futures, limits[:, None] - np.sort(past)[::-1], "right")
-        if _is_far_below((final > limits[:, None]).sum(axis=1), passing.mean(axis=1), 0.5).any():
+        if _is_far_below((final > limits[:, None]).sum(axis=1), passing.mean(axis=1), _FAR_BELOW).any():
             return True
     return False
 
@@ -187,11 +215,14 @@ def _is_cut_from(column: _Column, source: Floats, activity: _Activity) -> bool:
     groups = column.groups[:, known]
     statistics = [*activity.totals.values(), *activity.last_days]
     by_log = np.min([_threshold_errors(groups, statistic[-1, known]) for statistic in statistics], axis=0)
-    return bool(_is_far_below(_threshold_errors(groups, source[known]), by_log, 0.02).any())
+    return bool(_is_far_below(_threshold_errors(groups, source[known]), by_log, _NEARLY_NONE).any())
 
 
 def _is_far_below(observed: Floats, expected: Floats, share: float) -> Bools:
-    """Compare counts. The root of a Poisson count has a standard error of a half."""
+    """Test whether counts are significantly below the `expected` ones, and under a `share` of them.
+
+    The root of a Poisson count has a standard error of a half.
+    """
     is_significant: Bools = 2 * (np.sqrt(expected) - np.sqrt(observed)) > _SIGNIFICANT
     return is_significant & (observed < share * expected)
 
@@ -215,6 +246,7 @@ def _matched_pairs(column: _Column, activity: _Activity) -> tuple[Ints, Ints]:
 
 
 def _column(table: UserTable, attribute: Attribute, entries: pl.Series) -> _Column:
+    """Divide the users into strata and groups by their `entries` in one column."""
     features = attribute_features(table, (attribute,), entries)
     flags = np.array([feature.values > 0 for feature in features.values()])
     if attribute.median is None:
@@ -233,10 +265,12 @@ def _activity(log: EventLog, sample: list[Histories], is_passive: Bools, actions
     """Sum up the events of the sampled users. Return None if they are too few to test anything."""
     ids = pl.concat([histories.users for histories in sample])
     users = np.repeat(np.arange(len(ids)), np.concatenate([np.diff(histories.starts) for histories in sample]))
-    minutes, codes, counts, amounts = map(np.concatenate, zip(*(part.events for part in sample), strict=True))
-    days, ones = (minutes // MINUTES_A_DAY).astype(np.int64), np.ones(len(users))
+    minutes, codes, counts, amounts = map(np.concatenate, zip(*(histories.events for histories in sample), strict=True))
+    days = (minutes // MINUTES_A_DAY).astype(np.int64)
+    ones = np.ones(len(users))
     counts = counts if len(counts) else ones
 
+    # These three index the events: all that are not passive, the first of each visit, and the first of each user.
     visiting = np.flatnonzero(~is_passive[codes] & (days <= log.last_day))
     is_new_user = np.diff(users[visiting], prepend=-1) != 0
     visits = visiting[is_new_user | (np.diff(days[visiting], prepend=0) != 0)]
@@ -282,6 +316,6 @@ def _is_cyclic(users: Ints, days: Ints) -> bool:
     gaps = np.where(np.diff(users) == 0, np.diff(days), -1)
     gaps = gaps[gaps != 0]
     before, after = gaps[:-1], gaps[1:]
-    comparable = (before >= _SHORTEST_CYCLE) & (after > 0)
-    is_alike = np.abs(after - before) <= _CYCLE_TOLERANCE * before
+    comparable = (before >= SHORTEST_CYCLE) & (after > 0)
+    is_alike = np.abs(after - before) <= CYCLE_TOLERANCE * before
     return bool(2 * np.count_nonzero(is_alike & comparable) > np.count_nonzero(comparable))

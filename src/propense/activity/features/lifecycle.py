@@ -1,78 +1,80 @@
-"""Where each user stands against their own past: their status, and what they are worth in a usual horizon."""
+"""Where each user stands against their past: their status, and the value that is at risk."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from propense.activity.features.rhythm import history_of
 from propense.activity.features.snapshots import PartitionSnapshots
-from propense.activity.features.visits import SnapshotRows, Visits, totals_between
+from propense.activity.features.visits import SnapshotRows, Visits, age_recency_count, totals_so_far
 from propense.core.arrays import Floats, Ints
 
 NEW, ACTIVE, SLIPPING, GONE = range(4)
 STATUSES = ("new", "active", "slipping", "gone")
 _LEAST_FALL = 0.2
-"""Of the norm. A busy season lifts every probability, and would hide a regular who is overdue."""
-_EVER = -(1 << 30)
+"""As a share of the usual rate. A busy season lifts every probability, and would hide a regular who is overdue."""
 
 
-@dataclass(frozen=True)
-class Lifecycle:
-    """One value a row."""
+class Risk(NamedTuple):
+    """Each row's final status and value at risk, as scores and reports show them."""
 
     status: Ints
+    at_risk: Floats
+
+
+class Lifecycle(NamedTuple):
+    """What a user's visits alone say, with one value a row. `risk` combines that with a model's probability."""
+
+    status_by_gaps: Ints
     usual_value: Floats
-    """Net amount, or else active days, over one horizon while the user was coming."""
-    norm: Floats
+    """The net amount, or else the number of active days, over one horizon while the user was coming."""
+    usual_rate: Floats
     """The share of those days that were followed by a return within the horizon."""
 
     @classmethod
     def of(cls, partition: PartitionSnapshots, rows: SnapshotRows, typical_gap: float | None) -> "Lifecycle":
-        """`typical_gap` is that of all users. It counts as one of the user's own, so that two visits make no rhythm."""
-        horizon, returns = partition.snapshots.target_spec.horizon, partition.returns
-        age, recency, visits = history_of(partition.visits, rows)
-        lifetime, typical = age - recency, typical_gap or horizon
-        gap = (lifetime + typical) / visits
-        status = np.select(
-            [
-                recency > np.maximum(np.maximum(2 * gap, 2 * horizon), np.minimum(8 * gap, 2 * lifetime)),
-                (age < max(horizon, typical)) & (recency <= max(2 * typical, 2)),
-                (recency > np.maximum(1.5 * gap, 2)) | (visits == 1),
-            ],
-            [GONE, NEW, SLIPPING],
-            ACTIVE,
-        )
-        vocabulary = partition.snapshots.feature_spec
-        values = returns.amounts if vocabulary and vocabulary.has_amounts else np.ones(len(returns.days))
-        span = np.maximum(lifetime + gap, horizon)
-        usual_value = total_so_far(returns, values, rows).clip(0) * horizon / span
+        """Compare each row's silence with its user's mean gap.
+
+        `typical_gap` is that of all users. It counts as one more gap of each, so that two visits make no rhythm.
+        """
+        horizon = partition.snapshots.target_spec.horizon
+        typical = typical_gap or horizon
+        age, recency, n_visits = age_recency_count(partition.visits, rows)
+        lifetime = age - recency
+        mean_gap = (lifetime + typical) / n_visits
+
+        # A long record of visits earns more patience: up to eight gaps in place of two.
+        patience = np.maximum(np.maximum(2 * mean_gap, 2 * horizon), np.minimum(8 * mean_gap, 2 * lifetime))
+        is_gone = recency > patience
+        is_new = (age < max(horizon, typical)) & (recency <= max(2 * typical, 2))
+        is_slipping = (recency > np.maximum(1.5 * mean_gap, 2)) | (n_visits == 1)
+
+        returns = partition.returns
+        feature_spec = partition.snapshots.feature_spec
+        values = returns.amounts if feature_spec and feature_spec.has_amounts else np.ones(len(returns.days))
+        total_value = totals_so_far(returns, values, rows).clip(0)
+        covered_days = totals_so_far(returns, _covered_days(returns, horizon), rows)
         return cls(
-            status,
-            usual_value,
-            total_so_far(returns, _covered_days(returns, horizon), rows) / (lifetime + max(horizon, typical)),
+            status_by_gaps=np.select([is_gone, is_new, is_slipping], [GONE, NEW, SLIPPING], ACTIVE),
+            usual_value=total_value * horizon / np.maximum(lifetime + mean_gap, horizon),
+            usual_rate=covered_days / (lifetime + max(horizon, typical)),
         )
 
-    def given(self, probability: Floats, rate: float) -> "Lifecycle":
-        """Nobody is gone whose probability is above the `rate` of all users and a quarter of their own norm."""
-        is_expected = (self.status == GONE) & (self.norm > 0) & (probability > np.maximum(self.norm / 4, rate))
-        return replace(self, status=np.where(is_expected, SLIPPING, self.status))
+    def risk(self, probability: Floats, overall_rate: float) -> Risk:
+        """Settle each status by the `probability` of a return, and give the value at risk.
 
-    def at_risk(self, probability: Floats) -> Floats:
-        """The usual value times the fall below the norm. Who is on time has not fallen, and who is gone is lost."""
-        return np.where(
-            self.status == SLIPPING,
-            self.usual_value * np.maximum(self.norm - probability, _LEAST_FALL * self.norm),
-            0.0,
-        )
+        Nobody is gone whose probability is above both the `overall_rate` and a quarter of their usual rate. Only the
+        slipping have anything at risk, since those on time have not fallen and those who are gone are lost::
 
-
-def total_so_far(visits: Visits, values: Floats, rows: SnapshotRows) -> Floats:
-    """The sum of one value a visit, up to each row's day."""
-    return totals_between(visits, values, rows, _EVER, 0)
+            at_risk = usual_value * max(usual_rate - probability, 0.2 usual_rate)
+        """
+        is_expected = (self.usual_rate > 0) & (probability > np.maximum(self.usual_rate / 4, overall_rate))
+        status = np.where((self.status_by_gaps == GONE) & is_expected, SLIPPING, self.status_by_gaps)
+        fall = np.maximum(self.usual_rate - probability, _LEAST_FALL * self.usual_rate)
+        return Risk(status=status, at_risk=np.where(status == SLIPPING, self.usual_value * fall, 0.0))
 
 
 def _covered_days(visits: Visits, horizon: int) -> Floats:
-    """For each visit, how many days since the one before had it within their horizon."""
+    """Return, for each visit, how many days since the one before had it in their label window."""
     covered = np.diff(visits.days, prepend=0).clip(0, horizon).astype(np.float64)
-    covered[visits.starts[:-1][np.diff(visits.starts) > 0]] = 0
+    covered[visits.firsts] = 0
     return covered

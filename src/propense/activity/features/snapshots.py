@@ -10,15 +10,16 @@ from propense.activity.features import labels
 from propense.activity.features.actions import action_features
 from propense.activity.features.attributes import Attribute, UserTable, attribute_features
 from propense.activity.features.core import core_features
-from propense.activity.features.decay import frequency_features, level_features, value_features
-from propense.activity.features.rhythm import history_of, rhythm_features
+from propense.activity.features.decay import frequency_features, size_features, value_features
+from propense.activity.features.rhythm import rhythm_features
 from propense.activity.features.scales import Column, Columns, Scale
 from propense.activity.features.target import TargetSpec, among
-from propense.activity.features.visits import SnapshotRows, Visits, visits_of
+from propense.activity.features.visits import SnapshotRows, Visits, age_recency_count, visits_of
 from propense.core.arrays import Floats, Ints
 
 WEEKDAYS = ("thursday", "friday", "saturday", "sunday", "monday", "tuesday", "wednesday")  # From day 0.
 _ARRIVAL_DAYS = 28
+"""Users who first came this long after the log's start, or longer, are all alike to ``arrival``."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class FeatureSpec:
 
     first_day: int
     actions: tuple[str, ...]
+    """The actions that have features."""
     has_amounts: bool
     has_clock: bool
     attributes: tuple[Attribute, ...] = ()
@@ -37,25 +39,45 @@ class FeatureSpec:
 
 
 class Snapshots:
-    """Takes snapshots of a log's users, one partition at a time. Without a vocabulary: the core ten."""
+    """Takes snapshots of a log's users, one partition at a time.
+
+    Args:
+        log: The events.
+        target_spec: What the labels are, and which actions are no visit.
+        feature_spec: What the default features need. Without it, only the core ten are computed.
+        users: The table that the attributes of `feature_spec` are read from.
+    """
 
     def __init__(
-        self, log: EventLog, question: TargetSpec, vocabulary: FeatureSpec | None = None, users: UserTable | None = None
+        self,
+        log: EventLog,
+        target_spec: TargetSpec,
+        feature_spec: FeatureSpec | None = None,
+        users: UserTable | None = None,
     ) -> None:
-        self.log, self.target_spec, self.feature_spec, self.users = log, question, vocabulary, users
-        self.is_target = among(log, question.target_actions)
-        self.is_passive = among(log, (*question.passive_actions, *log.passive_actions)) & ~self.is_target
-        names = vocabulary.actions if vocabulary else ()
-        codes = log.action_codes(names)
-        self.action_slots = np.full(len(log.actions), len(names))
-        self.action_slots[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
+        self.log = log
+        self.target_spec = target_spec
+        self.feature_spec = feature_spec
+        self.users = users
+        # These three have an entry for each action code of the log.
+        self.is_target = among(log, target_spec.target_actions)
+        self.is_passive = among(log, (*target_spec.passive_actions, *log.passive_actions)) & ~self.is_target
+        self.action_slots = _action_slots(log, feature_spec.actions if feature_spec else ())
 
     def of(self, histories: Histories, *, detailed: bool = True) -> "PartitionSnapshots":
         """Prepare one partition. Without `detailed` it serves only to choose and label rows."""
         detailed = detailed and (self.feature_spec is not None or self.target_spec.target == "amount")
         visits = visits_of(histories, ~self.is_passive, detailed=detailed)
         returns = visits_of(histories, self.is_target, detailed=detailed) if self.target_spec.target_actions else visits
-        return PartitionSnapshots(self, histories, visits, returns)
+        return PartitionSnapshots(snapshots=self, histories=histories, visits=visits, returns=returns)
+
+
+def _action_slots(log: EventLog, actions: tuple[str, ...]) -> Ints:
+    """Return the index in `actions` of each action code of the log, or ``len(actions)`` if it is not there."""
+    codes = log.action_codes(actions)
+    slots = np.full(len(log.actions), len(actions))
+    slots[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
+    return slots
 
 
 @dataclass(frozen=True)
@@ -69,81 +91,94 @@ class PartitionSnapshots:
     """The days that count as being back."""
 
     def rows_on(self, days: Ints) -> SnapshotRows:
-        """Every user that the question is asked about, on each of `days`."""
+        """Return a row for every eligible user on each of the rising `days`."""
         return labels.rows_on(self.visits, days, self.snapshots.target_spec.active_within)
 
-    def draw_rows(self, days: Ints, rates: Floats, phases: Floats) -> tuple[SnapshotRows, Ints]:
-        """A sample of the rows on `days`, and the number of all rows by day and label."""
-        question = self.snapshots.target_spec
-        return labels.draw_rows(
-            self.visits, self.returns, days, rates, phases, question.horizon, question.active_within
-        )
+    def sample_rows(self, days: Ints, rates: Floats, phases: Floats) -> tuple[SnapshotRows, Ints]:
+        """Return a sample of the rows on `days`, and the number of all rows. See `labels.sample_rows`."""
+        spec = self.snapshots.target_spec
+        return labels.sample_rows(self.visits, self.returns, days, rates, phases, spec.horizon, spec.active_within)
 
     def labels(self, rows: SnapshotRows) -> Ints:
-        """Meaningful only for days whose horizon ends within the log."""
+        """Return each row's label, which means something only if its window ends within the log."""
         return labels.label_rows(self.returns, rows, self.snapshots.target_spec.horizon)
 
     def totals(self, rows: SnapshotRows) -> Floats:
-        """The numeric target, for the same days as `labels`."""
-        question = self.snapshots.target_spec
-        totals = labels.totals_ahead(self.returns, self._values, rows, question.horizon)
-        if question.target == "amount" and self.histories.refunds:
-            is_counted = self.snapshots.is_target if question.target_actions else np.ones_like(self.snapshots.is_target)
+        """Return each row's numeric target, over the same window as its label. Amounts are net of refunds."""
+        spec = self.snapshots.target_spec
+        totals = labels.window_totals(self.returns, self._target_values, rows, spec.horizon)
+        if spec.target == "amount" and self.histories.refunds:
+            is_counted = self.snapshots.is_target if spec.target_actions else np.ones_like(self.snapshots.is_target)
             refunds = visits_of(self.histories.refunds, is_counted, detailed=True)
-            totals += labels.totals_ahead(refunds, refunds.amounts, rows, question.horizon)
+            totals += labels.window_totals(refunds, refunds.amounts, rows, spec.horizon)
         return totals
 
     @property
-    def _values(self) -> Floats:
+    def _target_values(self) -> Floats:
         return self.returns.amounts if self.snapshots.target_spec.target == "amount" else self.returns.events
 
     def features(self, rows: SnapshotRows) -> Columns:
-        """The features of `rows`, from events up to each row's day."""
-        whole = self.snapshots
-        columns = core_features(self.histories, self.visits, rows, ~whole.is_passive)
-        if whole.feature_spec is None:
+        """Return the features of `rows`, from the events up to and including each row's day."""
+        snapshots = self.snapshots
+        target_spec = snapshots.target_spec
+        feature_spec = snapshots.feature_spec
+        columns = core_features(self.histories, self.visits, rows, ~snapshots.is_passive)
+        if feature_spec is None:
             return columns
-        age, recency = columns["age"].values, columns["recency"].values
-        columns |= self._habits(rows, age, recency, whole.feature_spec)
-        if whole.target_spec.target_actions:
-            columns |= self._of_some_actions("target_", self.returns, rows, age)
-        if whole.target_spec.is_numeric:
-            since = history_of(self.returns, rows)[1]
-            columns |= value_features(self.returns, self._values, rows, age, since, whole.target_spec.horizon)
-        if whole.target_spec.passive_actions:
-            columns |= self._of_some_actions("passive_", visits_of(self.histories, whole.is_passive), rows, age)
-        if whole.feature_spec.actions:
-            columns |= action_features(self.histories, rows, whole.feature_spec.actions, whole.action_slots)
-        if whole.users is not None:
-            entries = whole.users.entries(self.histories.users, rows.users, rows.days)
-            columns |= attribute_features(whole.users, whole.feature_spec.attributes, entries)
+        age = columns["age"].values
+        columns |= self._visit_features(rows, age, columns["recency"].values, feature_spec)
+        if target_spec.target_actions:
+            columns |= self._action_set_features("target_", self.returns, rows, age)
+        if target_spec.is_numeric:
+            _, return_recency, _ = age_recency_count(self.returns, rows)
+            columns |= value_features(self.returns, self._target_values, rows, age, return_recency, target_spec.horizon)
+        if target_spec.passive_actions:
+            passive_days = visits_of(self.histories, snapshots.is_passive)
+            columns |= self._action_set_features("passive_", passive_days, rows, age)
+        if feature_spec.actions:
+            columns |= action_features(self.histories, rows, feature_spec.actions, snapshots.action_slots)
+        if snapshots.users is not None:
+            entries = snapshots.users.entries(self.histories.users, rows.users, rows.days)
+            columns |= attribute_features(snapshots.users, feature_spec.attributes, entries)
         return columns
 
-    def _habits(self, rows: SnapshotRows, age: Floats, recency: Floats, vocabulary: FeatureSpec) -> Columns:
-        visits, horizon = self.visits, self.snapshots.target_spec.horizon
+    def _visit_features(self, rows: SnapshotRows, age: Floats, recency: Floats, feature_spec: FeatureSpec) -> Columns:
+        """Return the features of how often, how regularly and for how much the user comes."""
+        visits = self.visits
+        horizon = self.snapshots.target_spec.horizon
         # Whoever shows up in a log's first days is mostly a regular; whoever first shows up later is not.
-        arrival = (rows.days - age - vocabulary.first_day).clip(0, _ARRIVAL_DAYS)
+        arrival = (rows.days - age - feature_spec.first_day).clip(0, _ARRIVAL_DAYS)
         columns = {"arrival": Column(arrival, Scale.LOG)}
         columns |= frequency_features(visits, rows, age, recency, horizon)
         columns |= rhythm_features(visits, rows, horizon)
-        columns |= level_features("events", visits.events, visits, rows, age, recency)
-        if vocabulary.has_amounts:
-            columns |= level_features("amount", visits.amounts, visits, rows, age, recency)
-        if vocabulary.has_clock:
-            minutes = level_features("minutes", visits.closed - visits.opened, visits, rows, age, recency)
+        columns |= size_features("events", visits.events, visits, rows, age, recency)
+        if feature_spec.has_amounts:
+            columns |= size_features("amount", visits.amounts, visits, rows, age, recency)
+        if feature_spec.has_clock:
+            minutes = size_features("minutes", visits.last_minutes - visits.first_minutes, visits, rows, age, recency)
             columns |= {name: minutes[name] for name in ("log_minutes_h7", "log_minutes_last", "log_minutes_mean")}
-            last = visits.starts[rows.users] + history_of(visits, rows)[2].astype(np.int64) - 1
-            columns["last_hour"] = Column(visits.closed[last] / 60, Scale.PLAIN)
+            _, _, n_visits = age_recency_count(visits, rows)
+            last_visit = visits.starts[rows.users] + n_visits.astype(np.int64) - 1
+            columns["last_hour"] = Column(visits.last_minutes[last_visit] / 60, Scale.PLAIN)
         if horizon % 7:
             for weekday, name in enumerate(WEEKDAYS):
                 columns[f"on_{name}"] = Column((rows.days % 7 == weekday).astype(np.float64), Scale.PLAIN)
-        else:
+        else:  # A window of whole weeks has every weekday equally often.
             del columns["weekday_fit"]
         return columns
 
-    def _of_some_actions(self, prefix: str, days: Visits, rows: SnapshotRows, user_age: Floats) -> Columns:
-        """Recency and frequency of the days with certain actions, which a user may never have had."""
-        age, recency, count = history_of(days, rows)
+    def _action_set_features(self, prefix: str, days: Visits, rows: SnapshotRows, user_age: Floats) -> Columns:
+        """Return the recency and frequency of the `days` with certain actions, of which a user may have none.
+
+        With t_1 ... t_n those days up to the scoring day D, these come before the `frequency_features`::
+
+            never                  1 if n = 0
+            recency                D - t_n, or user_age + 1 if n = 0
+            days                   n
+            rate                   (n + 0.1) / (max(D - t_1, user_age) + 2)
+            recency_over_mean_gap  (D - t_n) (n - 1) / (t_n - t_1), or 0 if n < 2
+        """
+        age, recency, count = age_recency_count(days, rows)
         never = count == 0
         columns = {
             "never": Column(never.astype(np.float64), Scale.PLAIN),

@@ -1,4 +1,4 @@
-"""What is asked about each user."""
+"""The definition of the target: what counts as a return, within how many days, and for which users."""
 
 from dataclasses import dataclass
 
@@ -11,11 +11,12 @@ from propense.core.progress import counted
 from propense.io.table import listed
 
 _LONGEST_DAYS = 36_500
+"""A century."""
 
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """Will the user be back within `horizon` days?"""
+    """What a model predicts: whether a user will be back within `horizon` days."""
 
     horizon: int = 7
     target_actions: tuple[str, ...] = ()
@@ -23,9 +24,9 @@ class TargetSpec:
     passive_actions: tuple[str, ...] = ()
     """Things done to the user, such as a message sent. They are never a visit."""
     active_within: int | None = None
-    """If given, only users with a visit in this many days up to the scoring day are asked about."""
+    """If given, only users with a visit in this many days up to the scoring day have a snapshot."""
     target: str = "return"
-    """With ``events`` or ``amount``, their total over the horizon is asked too."""
+    """With ``events`` or ``amount``, their total over the horizon is predicted too."""
 
     def __post_init__(self) -> None:
         if self.target not in ("return", "events", "amount"):
@@ -49,29 +50,30 @@ class TargetSpec:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether a total is asked for."""
+        """Whether a total is predicted."""
         return self.target != "return"
 
     def describe_total(self) -> str:
-        """As in "each user's expected ..."."""
+        """Return the words that complete "each user's expected ..."."""
         kind = "number of events" if self.target == "events" else "amount"
         actions = f" of {' or '.join(map(repr, self.target_actions))}" if self.target_actions else ""
         return f"{kind}{actions} over the next {counted(self.horizon, 'day')}"
 
     def describe(self) -> str:
-        """As in "the chance of being ..."."""
+        """Return the words that complete "the chance of being ..."."""
         purpose = f" to {' or '.join(map(repr, self.target_actions))}" if self.target_actions else ""
         return f"back{purpose} within {counted(self.horizon, 'day')}"
 
 
 def among(log: EventLog, names: tuple[str, ...]) -> Bools:
-    """For each action code of the log, whether it is one of `names`."""
+    """Return, for each action code of the log, whether it is one of `names`."""
     return np.isin(np.arange(len(log.actions)), log.action_codes(names))
 
 
 def describe_actions(log: EventLog) -> str:
     """Return a sentence that lists a log's actions, and that names its encoding if they may have been misread."""
     actions = f"Its actions are: {listed(log.actions)}."
-    if not (encodings := log.account.encodings):
+    encodings = log.account.encodings
+    if not encodings:
         return actions
     return f"{actions} It was read as {' and '.join(encodings)} text. If those look wrong, give its --encoding."
