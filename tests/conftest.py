@@ -21,7 +21,7 @@ def model(log):
 
 @pytest.fixture(scope="session")
 def impressions():
-    """14 days of ads, of which the last fifth are for judging."""
+    """14 days of ads, of which the last fifth are held out."""
     table = propense.simulate_clicks(25_000, seed=1)
     return SimpleNamespace(early=table[:20_000], late=table[20_000:])
 

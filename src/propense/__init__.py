@@ -1,6 +1,13 @@
 """Propense turns behaviour logs into calibrated probabilities.
 
 Names are imported on first use, so that ``propense --help`` loads no numeric library.
+
+Example:
+    >>> import propense
+    >>> impressions = propense.simulate_clicks(2000)
+    >>> model = propense.train_clicks(impressions, model="lr")
+    >>> model.score(impressions).columns[-1]
+    'probability'
 """
 
 from importlib import import_module
@@ -62,7 +69,7 @@ __all__ = [
     "write",
 ]
 
-_HOMES = {
+_MODULES = {
     "ActivityModel": "activity.model",
     "ClickModel": "clicks.model",
     "Comparison": "task.comparison",
@@ -94,9 +101,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'propense' has no attribute {name!r}")
-    return getattr(import_module(f"propense.{_HOMES[name]}"), name)
+    return getattr(import_module(f"propense.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -273,7 +273,7 @@ def test_midnight_is_a_time_of_day(impressions, click_model):
 def as_of_format_1(model):
     schema = model.fitted.schema
     bare = type(schema)(*list(vars(schema).values())[:10])
-    return ClickModel(replace(model.fitted, schema=bare))
+    return ClickModel.from_stored(replace(model.fitted, schema=bare), format_version=1)
 
 
 @pytest.mark.parametrize("name", ["clicks-auto", "clicks-online"])

@@ -47,9 +47,9 @@ def serving(path, *options):
         assert "Traceback" not in process.stderr.read()
 
 
-def wait_until(client, **wanted):
+def wait_until(client, **expected):
     deadline = time.monotonic() + 120
-    while not wanted.items() <= (details := client.get("/model").json()).items():
+    while not expected.items() <= (details := client.get("/model").json()).items():
         assert time.monotonic() < deadline, details
         time.sleep(0.05)
 
@@ -123,13 +123,14 @@ def test_http_gives_the_scores_of_the_whole_log(server, log, target):
 
 def test_http_gives_a_match_models_lists(server, interactions, match_model):
     server.swap(match_model)
-    own = interactions.filter(user_id="u0007")
-    assert_frame_equal(answer(server, rows=as_sent(own), top=5), match_model.score(own, top=5))
-    allowed, past = [f"c1-{at}" for at in range(30)], as_sent(own.drop("user_id"))
+    history = interactions.filter(user_id="u0007")
+    assert_frame_equal(answer(server, rows=as_sent(history), top=5), match_model.score(history, top=5))
+    allowed = [f"c1-{number}" for number in range(30)]
+    rows = as_sent(history.drop("user_id"))
     ranked = answer(
-        server, "/rank", user={"user_id": "u0007"}, rows=past, candidates=[{"item_id": own} for own in allowed]
+        server, "/rank", user={"user_id": "u0007"}, rows=rows, candidates=[{"item_id": item} for item in allowed]
     )
-    assert_frame_equal(ranked, match_model.score(own, allow=allowed))
+    assert_frame_equal(ranked, match_model.score(history, allow=allowed))
     assert answer(server, rows=[{"user_id": "new"}], top=3).height == 3
 
 
@@ -198,11 +199,11 @@ def test_the_token_and_fresh_side_tables(impressions, tmp_path, run):
         assert client.post("/score", json={"rows": []}, headers={"Authorization": "Bearer wrong"}).status_code == 401
         client.headers["Authorization"] = "Bearer sesame"
         (others := people.with_columns(pl.col("interests").reverse())).write_parquet(tmp_path / "new.parquet")
-        for loads, own in enumerate([people, others], 1):
+        for loads, table in enumerate([people, others], 1):
             wait_until(client, loads=loads)
             got = answer(SimpleNamespace(client=client), rows=as_sent(rows))["probability"]
-            assert got.to_list() == pytest.approx(model.score(rows, users=own)["probability"].to_list(), abs=1e-7)
-            if own is people:
+            assert got.to_list() == pytest.approx(model.score(rows, users=table)["probability"].to_list(), abs=1e-7)
+            if table is people:
                 (tmp_path / "new.parquet").replace(tmp_path / "people.parquet")
         assert 'propense_request_seconds_count{path="/score",status="200"} 2.0' in client.get("/metrics").text
 

@@ -1,6 +1,6 @@
-"""A trained activity model: score with it, grade it and save it."""
+"""A trained activity model: score with it, evaluate it and save it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,14 @@ from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.explain import explain
 from propense.activity.guards import check_for_grades, check_for_scores
+from propense.activity.live_model import ActivityLive
+from propense.activity.options import (
+    ActivityEvaluateOptions,
+    ActivityExplainOptions,
+    ActivityScoreOptions,
+    EventColumnOptions,
+    GuardedLogOptions,
+)
 from propense.activity.report import report_content
 from propense.activity.score import score
 from propense.activity.state import ActivityState
@@ -25,23 +33,33 @@ from propense.report.content import Content
 from propense.task.arguments import Day, optional_day, plain
 from propense.task.executing import to_executor
 from propense.task.explanation import Explanation
-from propense.task.live import ActivityLive, Live
+from propense.task.live import Live
 from propense.task.model import Model
+from propense.task.options import with_options
 from propense.task.reasons import check_number
 
 
 class ActivityModel(Model):
     """Gives each user's chance of being back. Made by `propense.train_activity` or `propense.load`.
 
-    It remembers the columns and settings of training. `score` and `evaluate` take the same
-    ``**layout`` arguments, for a log that is written otherwise.
+    It remembers the columns and settings of training. Its methods take the column options too, for a log that is
+    written otherwise.
+
+    Example:
+        >>> import propense
+        >>> model = propense.train_activity(propense.simulate_events(users=200, days=50), model="lr")
+        >>> "recency" in model.features
+        True
     """
 
     task = "activity"
+    state_class = ActivityState
     fitted: ActivityState
 
     def __init__(self, fitted: ActivityState, before_refit: ActivityState | None = None) -> None:
-        self.fitted, self.before_refit = fitted, before_refit
+        super().__init__(fitted)
+        self.before_refit = before_refit
+        """The model as it was tested, before it learned the test period too. A file does not keep it."""
 
     def __repr__(self) -> str:
         return f"<ActivityModel: {self.fitted.target_spec.describe()}>"
@@ -67,105 +85,145 @@ class ActivityModel(Model):
         training = self.fitted.training
         return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.target_spec)
 
-    def summary(self) -> str:
-        """What was read, the periods used and the test figures, in plain words."""
-        return summarise(self.fitted)
+    @with_options(ActivityScoreOptions)
+    def score(self, events: Source, options: ActivityScoreOptions) -> pl.DataFrame:
+        """Return every user's probability, status, value at risk, segment and reasons, the most at risk first.
 
-    def score(
-        self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
-        seed: int = 0, reasons: int = 3, users: Source = None, force: bool = False, **options: Any,
-    ) -> pl.DataFrame:  # fmt: skip
-        """Every user's probability, status, value at risk, segment and `reasons`, the most at risk first.
+        Args:
+            events: The users' whole histories: a path, glob or folder, or a Polars, pandas or Arrow table.
+            options: The fields of `ActivityScoreOptions`, as keywords.
 
-        `as_of` is the scoring day, by default the log's last complete day. `top` keeps the first rows. `holdout` marks
-        that share of the users as a control group, by their IDs and the `seed`. `force` scores a log that looks like a
-        broken export: one that ends before `as_of`, or lacks most of the rows of its last days.
+        Raises:
+            InputError: Unless forced, if the log ends before `as_of` or lacks most of the rows of its last days.
+
+        Example:
+            >>> import propense
+            >>> events = propense.simulate_events(users=200, days=50)
+            >>> propense.train_activity(events, model="lr").score(events, top=10).height
+            10
         """
-        options |= {"as_of": as_of, "top": top, "holdout": holdout, "seed": seed, "reasons": reasons, "users": users}
-        return pl.concat(self.score_in_batches(events, force=force, **options))
+        return pl.concat(self.score_in_batches(events, **vars(options)))
 
-    def score_in_batches(
-        self, events: Source, *, as_of: Day | None = None, top: int | None = None, holdout: float | None = None,
-        seed: int = 0, reasons: int = 3, users: Source = None, threads: int | None = None, cluster: Any = None,
-        force: bool = False, **layout: str | None,
-    ) -> Iterable[pl.DataFrame]:  # fmt: skip
-        """`score`, for `propense.write`."""
-        if top is not None and top < 1:
-            raise InputError(f"--top must be 1 or more, not {top}.")
-        check_number(reasons := plain(reasons))
-        executor = to_executor(threads, cluster)
-        log = self.read(events, as_of, layout, executor)
-        if not force:
-            check_for_scores(log, self.fitted, executor)
-        scores = score(self.fitted, log, users, reasons, executor, top)
+    @with_options(ActivityScoreOptions)
+    def score_in_batches(self, events: Source, options: ActivityScoreOptions) -> Iterable[pl.DataFrame]:
+        """Return the table of `score` in batches, for `propense.write`.
+
+        Args:
+            events: The users' whole histories: a path, glob or folder, or a Polars, pandas or Arrow table.
+            options: The fields of `ActivityScoreOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> events = propense.simulate_events(users=200, days=50)
+            >>> model = propense.train_activity(events, model="lr")
+            >>> propense.write(model.score_in_batches(events, top=10), "scores.csv")
+            10
+        """
+        if options.top is not None and options.top < 1:
+            raise InputError(f"--top must be 1 or more, not {options.top}.")
+        n_reasons = plain(options.reasons)
+        check_number(n_reasons)
+        executor = to_executor(options.threads, options.cluster)
+        log = self._read_for_scoring(events, options, executor)
+        scores = score(self.fitted, log, options.users, n_reasons, executor, options.top)
         inform(f"The scoring day is {to_date(log.last_day)}.")
-        return (
-            scores
-            if holdout is None
-            else replace(scores, finish=lambda own: with_holdout(scores.finish(own), holdout, seed))
-        )
+        if options.holdout is None:
+            return scores
+        # A cluster pickles `finish`, so it must not hold the options, which may hold a client.
+        share = options.holdout
+        seed = options.seed
+        return replace(scores, finish=lambda frame: with_holdout(scores.finish(frame), share, seed))
 
-    def explain(
-        self, events: Source, id: str | int, *, as_of: Day | None = None, users: Source = None,  # noqa: A002
-        threads: int | None = None, force: bool = False, **layout: str | None,
-    ) -> Explanation:  # fmt: skip
-        """One user's timeline, the contributions to their score, and how it moves as trees are added."""
-        executor = Executor.local(threads)
-        log = self.read(events, as_of, layout, executor)
-        if not force:
-            check_for_scores(log, self.fitted, executor)
-        return explain(self.fitted, log, users, str(id), executor)
+    @with_options(ActivityExplainOptions)
+    def explain(self, events: Source, id: str | int, options: ActivityExplainOptions) -> Explanation:  # noqa: A002
+        """Return one user's timeline, the contributions to their score, and how it moves as trees are added.
 
-    def evaluate(
-        self,
-        events: Source,
-        *,
-        as_of: Day | None = None,
-        users: Source = None,
-        threads: int | None = None,
-        cluster: Any = None,
-        force: bool = False,
-        **layout: str | None,
-    ) -> Evaluation:
-        """Grade the model on the scoring days of `events` that come after its training.
+        Args:
+            events: A log with the user's whole history.
+            id: The user's ID.
+            options: The fields of `ActivityExplainOptions`, as keywords.
 
-        `force` goes on although the log stops before the end of `as_of`.
+        Example:
+            >>> import propense
+            >>> events = propense.simulate_events(users=200, days=50)
+            >>> propense.train_activity(events, model="lr").explain(events, "u007").score["user_id"]
+            'u007'
         """
-        executor = to_executor(threads, cluster)
-        log = self.read(events, as_of, layout, executor)
-        if as_of is not None and not force:
-            check_for_grades(log, self.fitted, executor)
-        return evaluate(self.fitted, log, users, executor)
+        executor = to_executor(options.threads)
+        log = self._read_for_scoring(events, options, executor)
+        return explain(self.fitted, log, options.users, str(id), executor)
 
-    def evaluate_list(
-        self, events: Source, contacts: Source, *, as_of: Day | None = None, threads: int | None = None,
-        force: bool = False, **layout: str | None,
-    ) -> ContactEffect:  # fmt: skip
-        """Whether contacting helped. `contacts` came from `score` with a `holdout`, and `events` cover its horizon."""
-        executor = Executor.local(threads)
-        log = self.read(events, as_of, layout, executor)
-        if as_of is not None and not force:
-            check_for_grades(log, self.fitted, executor)
+    @with_options(ActivityEvaluateOptions)
+    def evaluate(self, events: Source, options: ActivityEvaluateOptions) -> Evaluation:
+        """Evaluate the model on the scoring days that come after its training.
+
+        Args:
+            events: A log that goes on for at least a horizon after the model's training.
+            options: The fields of `ActivityEvaluateOptions`, as keywords.
+
+        Raises:
+            InputError: Unless forced, if the log stops before the end of `as_of`.
+
+        Example:
+            >>> import propense
+            >>> events = propense.simulate_events(users=200, days=60)
+            >>> model = propense.train_activity(events, as_of="2026-08-25", model="lr")
+            >>> model.evaluate(events).auc.value > 0.5
+            True
+        """
+        executor = to_executor(options.threads, options.cluster)
+        return evaluate(self.fitted, self._read_for_evaluation(events, options, executor), options.users, executor)
+
+    @with_options(GuardedLogOptions)
+    def evaluate_list(self, events: Source, contacts: Source, options: GuardedLogOptions) -> ContactEffect:
+        """Estimate whether contacting the users on a list helped, against its control group.
+
+        Args:
+            events: A log that covers the horizon after the list's day.
+            contacts: A table from `score` with a `holdout`.
+            options: The fields of `GuardedLogOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> events = propense.simulate_events(users=200, days=60)
+            >>> model = propense.train_activity(events, as_of="2026-08-25", model="lr")
+            >>> contacts = model.score(events, as_of="2026-08-25", holdout=0.3)
+            >>> text = model.evaluate_list(events, contacts).summary()
+        """
+        executor = to_executor(options.threads)
+        log = self._read_for_evaluation(events, options, executor)
         return contact_effect(contacts, log, self.fitted.target_spec, executor)
 
-    def live(self, *, users: Source = None, items: Source = None) -> Live:
-        """The model, ready to answer requests."""
-        if items is not None:
-            raise InputError("--items does not apply to a model for activity.")
-        return self._warm(ActivityLive(self.fitted, users))
+    def read(self, events: Source, as_of: Day | None, changes: Mapping[str, Any], executor: Executor) -> EventLog:
+        """Read a log up to `as_of` by the columns of training, with the `changes` to them that a caller gave."""
+        trained = self.fitted.columns
+        columns = trained.for_another_table().changed(changes)
+        log = read_log(events, columns, optional_day(as_of), executor, self.fitted.target_spec.passive_actions, trained)
+        if trained.action and not log.columns.action:
+            raise InputError("The model was trained with an action column, and cannot do without it.")
+        if trained.has_amounts and not log.columns.has_amounts:
+            raise InputError("The model was trained with an amount column, and cannot do without it.")
+        return log
+
+    def _read_for_scoring(self, events: Source, options: GuardedLogOptions, executor: Executor) -> EventLog:
+        log = self.read(events, options.as_of, options.values_of(EventColumnOptions), executor)
+        if not options.force:
+            check_for_scores(log, self.fitted, executor)
+        return log
+
+    def _read_for_evaluation(self, events: Source, options: GuardedLogOptions, executor: Executor) -> EventLog:
+        log = self.read(events, options.as_of, options.values_of(EventColumnOptions), executor)
+        if options.as_of is not None and not options.force:
+            check_for_grades(log, self.fitted, executor)
+        return log
+
+    def _summary(self) -> str:
+        return summarise(self.fitted)
 
     def _content(self) -> Content:
         return report_content(self.fitted)
 
-    def read(self, events: Source, as_of: Day | None, changes: dict[str, str | None], executor: Executor) -> EventLog:
-        """A log, by the columns of training."""
-        trained = self.fitted.columns
-        asked = trained.for_another_table().changed(changes)
-        log = read_log(events, asked, optional_day(as_of), executor, self.fitted.target_spec.passive_actions, trained)
-        for role, was, now in (
-            ("action", trained.action, log.columns.action),
-            ("amount", trained.has_amounts, log.columns.has_amounts),
-        ):
-            if was and not now:
-                raise InputError(f"The model was trained with an {role} column, and cannot do without it.")
-        return log
+    def _live(self, users: Source, items: Source) -> Live:
+        if items is not None:
+            raise InputError("--items does not apply to a model for activity.")
+        return ActivityLive(self.fitted, users)

@@ -10,48 +10,40 @@ from typing import Annotated
 import typer
 
 import propense
-from propense.cli import (
-    check,
-    compare,
-    daily,
-    demo,
-    evaluate,
-    explain,
-    export,
-    report,
-    score,
-    serve,
-    simulate,
-    snapshots,
-    train,
-)
+from propense.cli import daily, data_commands, demo, export, model_commands, report, serve, simulate, train
 from propense.cli.terminal import say, showing_progress
 from propense.core.errors import InputError
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(demo.demo)
-app.command()(score.score)
-app.command()(evaluate.evaluate)
-app.command()(explain.explain)
-app.command()(report.report)
-app.command()(snapshots.snapshots)
-app.command()(export.export)
-app.command()(daily.daily)
-app.command()(serve.serve)
-app.add_typer(train.app, name="train")
-app.add_typer(check.app, name="check")
-app.add_typer(compare.app, name="compare")
-app.add_typer(simulate.app, name="simulate")
+from propense.task.registry import all_tasks
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def build_app() -> typer.Typer:
+    """Return the command line of the tasks that are registered."""
+    tasks = all_tasks()
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_main_options)
+    demo.add_demo(app, tasks)
+    model_commands.add_score(app, tasks)
+    model_commands.add_evaluate(app, tasks)
+    model_commands.add_explain(app, tasks)
+    app.command()(report.report)
+    data_commands.add_task_commands(app, tasks)
+    app.command()(export.export)
+    daily.add_daily(app, tasks)
+    app.command()(serve.serve)
+    train.add_train(app, tasks)
+    data_commands.add_check(app, tasks)
+    data_commands.add_compare(app, tasks)
+    simulate.add_simulate(app, tasks)
+    return app
+
+
+def _show_version(is_given: bool) -> None:
+    if is_given:
         say(f"propense {propense.__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _describe(
+def _main_options(
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -59,8 +51,11 @@ def _describe(
     """Turn behaviour logs into calibrated probabilities. To see it work: propense demo."""
 
 
+app = build_app()
+
+
 def _without_password(argument: str) -> str:
-    """Before parsing, since an error may repeat any argument."""
+    """Return an argument without a database's password. This comes before parsing, whose errors repeat arguments."""
     if not re.search(r":/+[^/]*:.*@|(^|[\s?&])(ssl)?password=", argument):
         return argument
     from propense.io.databases import Address

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import propense
-from propense.cli import options as o
+from propense.cli.flags import ModelFile
 from propense.core.errors import InputError
 from propense.core.progress import inform
 
@@ -15,7 +15,7 @@ _REPORT_SIGNATURE = b"default-src 'none'; script-src 'unsafe-inline'; style-src 
 
 
 def report(
-    model: o.Model,
+    model: ModelFile,
     out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="By default, beside the model.")] = None,
 ) -> None:
     """Write a model's report, as one HTML file that needs no network."""
@@ -26,7 +26,7 @@ def report(
 
 
 def report_beside(model: Path) -> Path:
-    """``return.propense`` has ``return.report.html``."""
+    """Return the default path of a model's report: ``return.report.html`` for ``return.propense``."""
     return model.with_name(f"{model.name.removesuffix('.propense')}.report.html")
 
 

@@ -18,6 +18,7 @@ _SECONDS_BETWEEN_STEPS = 3.0
 
 
 def _printable(text: str) -> str:
+    """Return the text with its control characters escaped, so that data cannot drive the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -35,8 +36,8 @@ def end_progress() -> None:
         handler.flush()
 
 
-class _Progress(logging.Handler):
-    """A spinner on a terminal. In a log file, a line every few seconds."""
+class _ProgressHandler(logging.Handler):
+    """Shows steps as a spinner on a terminal, and in a log file as a line every few seconds."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,7 +63,8 @@ class _Progress(logging.Handler):
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Show what the library logs while a command runs."""
-    handler, level = _Progress(), logger.level
+    handler = _ProgressHandler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:

@@ -1,98 +1,75 @@
 """``propense train``."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import propense
-from propense.cli import options as o
+from propense.cli.flags import AsJson, CommandFunction, ModelOut, flags_of, input_files, positional, with_flags
 from propense.cli.report import check_report, report_beside
 from propense.cli.results import check_model_output
 from propense.cli.terminal import say
 from propense.core.progress import inform
+from propense.task.protocol import Command, Task
 
-app = typer.Typer(help="Learn a model, and save it with its report.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from propense.task.model import Model
 
-Out = Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")]
-Checkpoints = Annotated[
+Report = Annotated[
     str | None,
-    typer.Option(metavar="DIR", help="With --cluster: a folder that its workers reach. By default, beside --out."),
+    typer.Option(metavar="FILE.html", help="Where the report goes; '' for none. By default, beside the model."),
 ]
-_OUTPUT = {
-    "report": o.option(str, "FILE.html", "Where the report goes; '' for none. By default, beside the model."),
-    "as_json": (o.Json, False),
-    **o.CLUSTER,
-}
-TRAINING = {
-    "model": o.option(
-        str, "NAME", "auto, gbdt, lr, fm, gbdt-lr, mlr, tree, forest, mlp, average or stack.", o.LEARNER, "auto"
-    ),
-    "tune": o.flag("--tune", "Search a grid of parameters on the validation rows.", o.LEARNER),
-    "calibration": o.option(str, "platt|isotonic", "isotonic needs far more rows.", o.LEARNER, "platt"),
-    **o.PARAMETERS,
-    **o.CHECKED,
-}
-OF_ACTIVITY = {
-    "segments": o.option(int, "N", "How many behaviour segments. By default, the number is chosen.", o.LEARNER),
-    "previous": o.option(Path, "MODEL", "The model that this one replaces. Its segments keep their names.", o.LEARNER),
-}
-OF_CLICKS = {
-    "resume": o.option(Path, "MODEL", "Go on from this model, with its settings."),
-    "keep_negatives": o.option(
-        float, "SHARE", "Learn from this share of the misses, and correct for it.", o.LEARNER, 1.0
-    ),
-}
-_OF_MATCH = {
-    "model": o.option(str, "NAME", "auto fuses mlr, als, neighbours and popular; or one of them.", o.LEARNER, "auto"),
-    "ranker": o.option(str, "NAME", "What orders the candidates: any --model of 'train activity'.", o.LEARNER, "auto"),
-    "split": o.option(str, "time|each-user", "What is held out. By default, by the log's shape.", o.LEARNER),
-    "members": o.PARAMETERS["members"],
-    "set": o.PARAMETERS["set"],
-    "seed": o.CHECKED["seed"],
-}
 
 
-@app.command()
-@o.taking(o.LOG, _OUTPUT, TRAINING, OF_ACTIVITY)
-def activity(events: o.Events, out: Out, **options: Any) -> None:
-    """Learn each user's chance of coming back, from a log of who did what and when."""
-    _train(propense.train_activity, events, out, **options)
+def add_train(app: typer.Typer, tasks: Sequence[Task]) -> None:
+    """Add ``propense train``, with a subcommand for each task."""
+    group = typer.Typer(help="Learn a model, and save it with its report.", no_args_is_help=True)
+    for task in tasks:
+        group.command(task.name, help=task.train.help)(_train_function(task.train))
+    app.add_typer(group, name="train")
 
 
-@app.command()
-@o.taking(o.IMPRESSIONS, _OUTPUT, TRAINING, OF_CLICKS)
-def clicks(table: o.Table, out: Out, checkpoints: Checkpoints = None, **options: Any) -> None:
-    """Learn the chance of a click, from a label and raw columns."""
-    _train(
-        propense.train_clicks,
-        table,
-        out,
-        checkpoints=f"{out}.checkpoints" if checkpoints is None else checkpoints,
-        **options,
-    )
+def _train_function(command: Command["Model"]) -> CommandFunction:
+    flags = flags_of(command.options)
+
+    @with_flags(flags)
+    def train(
+        data: Annotated[str, positional(command.data)],
+        out: ModelOut,
+        report: Report = None,
+        as_json: AsJson = False,
+        **options: Any,
+    ) -> None:
+        inputs = [data, *input_files(flags, options)]
+        check_model_output(out, *inputs)
+        report_file = _report_file(report, out)
+        if report_file:
+            check_report(report_file, out, *inputs)
+        for field in flags:
+            if field.option.model_suffix:
+                options.setdefault(field.name, f"{out}{field.option.model_suffix}")
+        _save(command.run(data, **options), out, report_file, as_json=as_json)
+
+    return train
 
 
-@app.command()
-@o.taking(o.INTERACTIONS, _OUTPUT, _OF_MATCH)
-def match(log: o.Events, out: Out, **options: Any) -> None:
-    """Learn which items to offer each user, from a log of who touched what."""
-    _train(propense.train_match, log, out, **options)
+def _report_file(given: str | None, model_file: Path) -> Path | None:
+    if given is None:
+        return report_beside(model_file)
+    return Path(given) if given else None
 
 
-def _train(
-    train: Callable[..., Any], data: str, out: Path, *, report: str | None, as_json: bool, **options: Any
-) -> None:
-    inputs = data, options["users"], options.get("items")
-    check_model_output(out, *inputs)
-    page = report_beside(out) if report is None else report and Path(report)
-    if page:
-        check_report(page, out, *inputs)
-    trained = train(data, **o.with_parameters(options))
-    trained.save(out)
-    say(json.dumps(trained.test and trained.test.to_dict(), indent=2) if as_json else trained.summary())
-    if page:
-        trained.report(page)
-    inform(f"Saved the model to {out}{f', and its report to {page}' if page else ''}.")
+def _save(model: "Model", model_file: Path, report_file: Path | None, *, as_json: bool) -> None:
+    """Save the model, print how it did, and write its report."""
+    model.save(model_file)
+    if as_json:
+        say(json.dumps(model.test.to_dict() if model.test else None, indent=2))
+    else:
+        say(model.summary())
+    if report_file:
+        model.report(report_file)
+        inform(f"Saved the model to {model_file}, and its report to {report_file}.")
+    else:
+        inform(f"Saved the model to {model_file}.")

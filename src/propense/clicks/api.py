@@ -1,10 +1,9 @@
 """Training click models, and checking and comparing on their tables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from propense.clicks import train as training
 from propense.clicks.accounts import accounts_of, log_accounts
@@ -18,239 +17,214 @@ from propense.clicks.infer_schema import (
     with_revisions,
     with_structure,
 )
-from propense.clicks.model import ClickModel
+from propense.clicks.model import ClickModel, parse_options, side_tables
+from propense.clicks.options import ClickCheckOptions, ClickCompareOptions, ClickTrainOptions, LabelledTableOptions
 from propense.clicks.reading import Impressions, chunks
 from propense.clicks.schema import ColumnSpec
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform
-from propense.encoding.fields import ITEMS, LIST_KINDS, POSITION, USER, USERS
+from propense.encoding.fields import LIST_KINDS, POSITION, USER, Field
 from propense.health.findings import Health
 from propense.io.sources import Source, open_table
 from propense.io.table import normalise_name
-from propense.io.values.parse_options import ParseOptions
-from propense.metrics.resampling import CrossValidation
-from propense.metrics.scorecard import DecisionThreshold
-from propense.task.arguments import Names, checked_max_rows, column_names, plain, to_learner, to_learners
+from propense.task.arguments import checked_max_rows, column_names, plain, to_learners
 from propense.task.comparison import Comparison
+from propense.task.configuring import comparison_configs, learner_config
 from propense.task.cross_validation import compare
 from propense.task.executing import to_executor
 from propense.task.loading import load
+from propense.task.options import with_options
 from propense.training.config import LearnerConfig
 
 _CHECKED_ROWS = 20_000_000
+"""The most rows that ``check`` surveys beyond its sample."""
 
 
-def train_clicks(
-    table: Source,
-    *,
-    label: str | None = None,
-    model: str = "auto",
-    time: str | None = None,
-    clock: str | None = None,
-    group: str | None = None,
-    position: Names = None,
-    user_features: Names = None,
-    user: str | None = None,
-    users: Source = None,
-    users_time: str | None = None,
-    item: str | None = None,
-    items: Source = None,
-    ignore: Names = None,
-    ids: Names = None,
-    numbers: Names = None,
-    lists: Names = None,
-    trust: Names = None,
-    members: Names = None,
-    tune: bool = False,
-    resume: ClickModel | str | os.PathLike[str] | None = None,
-    keep_negatives: float = 1.0,
-    calibration: str = "platt",
-    set: Mapping[str, Any] | None = None,  # noqa: A002
-    max_rows: int | None = None,
-    seed: int = 0,
-    threads: int | None = None,
-    cluster: Any = None,
-    checkpoints: str | os.PathLike[str] | None = None,
-    **notation: str | None,
-) -> ClickModel:
+@with_options(ClickTrainOptions)
+def train_clicks(table: Source, options: ClickTrainOptions) -> ClickModel:
     """Learn the chance that an impression is clicked, from a label and raw columns.
 
+    A table of more than `max_rows` is streamed. On a cluster, ``lr`` and ``mlr`` learn from all rows on the workers.
+
     Args:
-        table: A path, glob or folder, or a Polars, pandas or Arrow table.
-        label: The column of 0 and 1. Like `time`, `group` and `position`, it is found by its usual names.
-        model: ``auto`` (a blend), ``gbdt``, ``lr``, ``fm``, ``gbdt-lr``, ``mlr``, ``tree``, ``forest``, ``mlp``,
-            ``average`` or ``stack``.
-        time: Splits follow this column.
-        clock: The time of day, where `time` holds only dates. The two are read as one time.
-        group: The page, request or session. Its rows stay together, and it is never a feature.
-        position: Columns that enter LR and MLR only as a bias factor.
-        user_features: The columns that MLR's gates read, under the structure prior.
-        user: The column that leads into `users`.
-        users: A table of user features, which are stored and multiplied once a user.
-        users_time: The column from which a row of `users` holds.
-        item: The column that leads into `items`.
-        items: A table of item features.
-        ignore: Columns to leave out.
-        ids: Columns to read as IDs, whatever they look like.
-        numbers: Columns to read as quantities.
-        lists: Columns to read as lists, such as ``a|b|c``, ``a b c`` or ``a:3,b:1``.
-        trust: Columns that look like a leak, and are none.
-        members: The learners that ``average`` and ``stack`` combine.
-        tune: Search a grid of parameters on the validation rows.
-        resume: A model to go on from, with its own columns and settings. It is left as it is.
-        keep_negatives: The share of misses to learn from. The probabilities are corrected for it.
-        calibration: ``platt`` or ``isotonic``.
-        set: Parameters of the learner, such as ``{"n_regions": 6}`` or ``{"solver": "online"}``.
-        max_rows: The most rows to hold in memory, by default a million. Larger tables are streamed.
-        seed: Fixes the split and the start.
-        threads: By default, all cores. The result does not depend on it.
-        cluster: A Dask scheduler's address or client. ``lr`` and ``mlr`` then learn from all rows on its workers.
-        checkpoints: A folder that those workers reach, from which a lost or restarted job goes on.
-        **notation: ``timezone``, ``date_order``, ``decimal`` and ``encoding``.
+        table: A path, glob or folder, or a Polars, pandas or Arrow table. Usual column names are found.
+        options: The fields of `ClickTrainOptions`, as keywords.
 
     Raises:
         InputError: The data or the settings cannot give a true model.
+
+    Example:
+        >>> import propense
+        >>> model = propense.train_clicks(propense.simulate_clicks(2000), label="click", model="lr", ignore="device")
+        >>> model.test.auc.value > 0.5
+        True
     """
-    learner, written = to_learner(model, calibration, set, seed, members, tune=tune), ParseOptions().changed(notation)
-    if not 0 < keep_negatives <= 1:
-        raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {keep_negatives}.")
-    sides, most = {USERS: users, ITEMS: items}, checked_max_rows(max_rows) or MAX_ROWS
-    asked = _asked(
-        label, time, group, user, item, users_time, position, user_features, ignore, ids, numbers, lists, trust, clock
-    )[0]
-    if resume is not None:
-        if cluster is not None:
-            raise InputError("--resume takes one pass in order, on one machine. Leave out --cluster.")
-        earlier = load(resume) if isinstance(resume, str | os.PathLike) else resume
-        if not isinstance(earlier, ClickModel):
-            raise InputError("--resume takes a click model.")
-        fitted = earlier.fitted
-        _check_unchanged(learner, asked, keep_negatives, fitted)
-        fitted = replace(
-            fitted, schema=replace(fitted.schema, trusted=tuple(sorted({*fitted.schema.trusted, *asked.trust})))
-        )
-        today = open_table(table, written.encoding or fitted.schema.parse_options.encoding)
-        return ClickModel(training.resume(fitted, today, sides, written, Executor.local(threads)))
-    executor, folder = to_executor(threads, cluster), Path(checkpoints).absolute() if checkpoints else None
-    opened = infer_schema(open_table(table, written.encoding, executor), sides, asked, written, executor)
-    learner = with_structure(learner, asked, opened.schema)
-    return ClickModel(training.train(opened, learner, float(keep_negatives), most, executor, folder))
+    learner = learner_config(options)
+    if not 0 < options.keep_negatives <= 1:
+        raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {options.keep_negatives}.")
+    max_rows = checked_max_rows(options.max_rows) or MAX_ROWS
+    if options.resume is not None:
+        return _resume(table, options, learner)
+    executor = to_executor(options.threads, options.cluster)
+    checkpoints = Path(options.checkpoints).absolute() if options.checkpoints else None
+    labelled = _open_labelled(table, options, executor)
+    learner = with_structure(learner, _column_spec(options), labelled.schema)
+    return ClickModel(training.train(labelled, learner, float(options.keep_negatives), max_rows, executor, checkpoints))
 
 
-def check_clicks(
-    table: Source,
-    *,
-    users: Source = None,
-    items: Source = None,
-    seed: int = 0,
-    threads: int | None = None,
-    **columns: Any,
-) -> Health:
-    """The health check that training runs, over the whole table. `columns` are those of `train_clicks`."""
-    (asked, written), executor = _asked(**columns), Executor.local(threads)
-    source = open_table(table, written.encoding)
-    opened = infer_schema(source, {USERS: users, ITEMS: items}, asked, written, executor)
-    opened, sample, seen = _sampled(opened, MAX_ROWS, plain(seed), executor)
-    source, schema = opened.reader.table, opened.schema
+@with_options(ClickCheckOptions)
+def check_clicks(table: Source, options: ClickCheckOptions) -> Health:
+    """Run the health check of training over the whole table, without training.
+
+    Args:
+        table: A path, glob or folder, or a Polars, pandas or Arrow table.
+        options: The fields of `ClickCheckOptions`, as keywords.
+
+    Example:
+        >>> import propense
+        >>> propense.check_clicks(propense.simulate_clicks(2000)).can_train
+        True
+    """
+    executor = to_executor(options.threads)
+    seed = plain(options.seed)
+    labelled, sample, n_rows = _sample(_open_labelled(table, options, executor), MAX_ROWS, seed, executor)
+    source = labelled.reader.table
     frames = (batch.frame for batch in chunks(source, source.columns))
-    return check_rows(
-        sample, "A sample of " * (len(sample) < seen), frames, _CHECKED_ROWS, schema, plain(seed), opened.leaks
-    ).health
+    prefix = "A sample of " if len(sample) < n_rows else ""
+    return check_rows(sample, prefix, frames, _CHECKED_ROWS, labelled.schema, seed, labelled.leaks).health
 
 
-def compare_clicks(
-    table: Source,
-    *,
-    models: Names = "auto,gbdt,lr,fm,gbdt-lr,mlr",
-    split: str = "holdout",
-    folds: int = 5,
-    seeds: int = 1,
-    bias_variance: bool = False,
-    threshold: float = 0.5,
-    beta: float = 1.0,
-    members: Names = None,
-    set: Mapping[str, Any] | None = None,  # noqa: A002
-    users: Source = None,
-    items: Source = None,
-    max_rows: int | None = None,
-    seed: int = 0,
-    threads: int | None = None,
-    **columns: Any,
-) -> Comparison:
-    """Learners and simple rules on the same splits of at most `max_rows`.
+@with_options(ClickCompareOptions)
+def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
+    """Evaluate learners and simple rules on the same splits of at most `max_rows` impressions.
 
-    The arguments are those of `propense.compare_activity`, and `columns` takes the column options of `train_clicks`.
+    Args:
+        table: A path, glob or folder, or a Polars, pandas or Arrow table.
+        options: The fields of `ClickCompareOptions`, as keywords.
+
+    Example:
+        >>> import propense
+        >>> comparison = propense.compare_clicks(propense.simulate_clicks(2000), models="lr", split="kfold", folds=2)
+        >>> "lr" in comparison.table["learner"]
+        True
     """
-    learners, (asked, written), executor = (
-        to_learners(models, set, seed, members),
-        _asked(**columns),
-        Executor.local(threads),
-    )
-    plan, decision = (
-        CrossValidation(split, plain(folds), plain(seeds), bias_variance),
-        DecisionThreshold(threshold, beta),
-    )
-    opened = infer_schema(open_table(table, written.encoding), {USERS: users, ITEMS: items}, asked, written, executor)
-    opened, rows, seen = _sampled(opened, checked_max_rows(max_rows) or MAX_ROWS, seed, executor)
-    schema = opened.schema
-    if len(rows) < seen:
-        inform(f"Comparing on a sample of {len(rows):,} of the {seen:,} rows (--max-rows).")
-    check_rows(rows, "", [opened.head], opened.head.height, schema, seed).health.enforce()
-    learners = [with_structure(learner, asked, schema) for learner in learners]
-    return compare(make_experiment(rows, schema, learners, plan, executor), learners, plan, decision, executor)
+    learners = to_learners(options.models, options.set, options.seed, options.members)
+    executor = to_executor(options.threads)
+    validation, decision = comparison_configs(options)
+    labelled = _open_labelled(table, options, executor)
+    labelled, sample, n_rows = _sample(labelled, checked_max_rows(options.max_rows) or MAX_ROWS, options.seed, executor)
+    schema = labelled.schema
+    if len(sample) < n_rows:
+        inform(f"Comparing on a sample of {len(sample):,} of the {n_rows:,} rows (--max-rows).")
+    check_rows(sample, "", [labelled.head], labelled.head.height, schema, options.seed).health.enforce()
+    learners = [with_structure(learner, _column_spec(options), schema) for learner in learners]
+    experiment = make_experiment(sample, schema, learners, validation, executor)
+    return compare(experiment, learners, validation, decision, executor)
 
 
-def _sampled(opened: LabelledTable, size: int, seed: int, executor: Executor) -> tuple[LabelledTable, Impressions, int]:
+def _open_labelled(table: Source, options: LabelledTableOptions, executor: Executor) -> LabelledTable:
+    parsing = parse_options(options)
+    opened = open_table(table, parsing.encoding, executor)
+    return infer_schema(opened, side_tables(options), _column_spec(options), parsing, executor)
+
+
+def _sample(
+    labelled: LabelledTable, size: int, seed: int, executor: Executor
+) -> tuple[LabelledTable, Impressions, int]:
     """Return the table as it is settled once all rows are read, about `size` of the rows, and how many there were."""
 
-    def draw(opened: LabelledTable) -> tuple[LabelledTable, Impressions, int]:
-        sample, seen, _ = sample_of(opened.rows, size, seed)
-        log_accounts(accounts_of(opened.reader, opened.kinds))
-        return opened, sample, seen
+    def draw(revised: LabelledTable) -> tuple[LabelledTable, Impressions, int]:
+        sample, n_rows, _ = sample_of(revised.rows, size, seed)
+        log_accounts(accounts_of(revised.reader, revised.kinds))
+        return revised, sample, n_rows
 
-    return with_revisions(opened, draw, executor)
+    return with_revisions(labelled, draw, executor)
 
 
-def _asked(
-    label: str | None = None, time: str | None = None, group: str | None = None, user: str | None = None,
-    item: str | None = None, users_time: str | None = None, position: Names = None, user_features: Names = None,
-    ignore: Names = None, ids: Names = None, numbers: Names = None, lists: Names = None, trust: Names = None,
-    clock: str | None = None, **notation: str | None,
-) -> tuple[ColumnSpec, ParseOptions]:  # fmt: skip
-    positions = None if position is None else column_names(position)
-    listed = map(column_names, (user_features, ignore, ids, numbers, lists, trust))
-    return ColumnSpec(label, time, clock, group, user, item, users_time, positions, *listed), ParseOptions().changed(
-        notation
+def _column_spec(options: LabelledTableOptions) -> ColumnSpec:
+    return ColumnSpec(
+        label=options.label,
+        time=options.time,
+        clock=options.clock,
+        group=options.group,
+        user=options.user,
+        item=options.item,
+        users_time=options.users_time,
+        position=None if options.position is None else column_names(options.position),
+        user_features=column_names(options.user_features),
+        ignore=column_names(options.ignore),
+        ids=column_names(options.ids),
+        numbers=column_names(options.numbers),
+        lists=column_names(options.lists),
+        trust=column_names(options.trust),
     )
 
 
-def _check_unchanged(learner: LearnerConfig, asked: ColumnSpec, keep_negatives: float, trained: ClickState) -> None:
-    """Options may be repeated, as in a daily script, but not changed."""
-    before, schema = trained.learner, trained.schema
-    changed = [f"set {name}" for name, value in learner.parameters.items() if before.parameters.get(name) != value]
-    changed += ["model"] * (learner.model not in ("auto", before.model))
-    changed += ["members"] * (learner.members not in ((), before.members)) + ["tune"] * (learner.tune > before.tune)
-    changed += ["calibration"] * (learner.calibration not in ("platt", before.calibration))
-    changed += ["keep-negatives"] * (keep_negatives not in (1, trained.keep_negatives))
-    for role in "label", "time", "clock", "group":
-        changed += [role] * (
-            normalise_name(getattr(asked, role) or getattr(schema, role)) != normalise_name(getattr(schema, role))
-        )
-    for option, holds in (
-        ("ignore", lambda fields: not fields),
-        ("ids", lambda fields: any(field.kind == "id" for field in fields)),
-        ("numbers", lambda fields: any(field.kind == "number" for field in fields)),
-        ("lists", lambda fields: any(field.kind in LIST_KINDS for field in fields)),
-        ("position", lambda fields: any(field.role == POSITION for field in fields)),
-        ("user_features", lambda fields: any(field.role == USER for field in fields)),
-    ):
-        for name in getattr(asked, option) or ():
-            if not holds([field for field in schema.fields if normalise_name(field.column) == normalise_name(name)]):  # type: ignore[no-untyped-call]
-                changed.append(option.replace("_", "-"))
+def _resume(table: Source, options: ClickTrainOptions, learner: LearnerConfig) -> ClickModel:
+    """Return a new model that has gone on from ``options.resume`` with the rows of `table`."""
+    parsing = parse_options(options)
+    if options.cluster is not None:
+        raise InputError("--resume takes one pass in order, on one machine. Leave out --cluster.")
+    executor = to_executor(options.threads)
+    previous = load(options.resume) if isinstance(options.resume, str | os.PathLike) else options.resume
+    if not isinstance(previous, ClickModel):
+        raise InputError("--resume takes a click model.")
+    state = previous.fitted
+    spec = _column_spec(options)
+    changed = [*_changed_settings(learner, options.keep_negatives, state), *_changed_columns(spec, state)]
     if changed:
         raise InputError(
             f"A resumed model keeps its columns and settings, and --{changed[0]} differs from them. "
             "Leave it out, or train afresh."
         )
+    trusted = tuple(sorted({*state.schema.trusted, *spec.trust}))
+    state = replace(state, schema=replace(state.schema, trusted=trusted))
+    opened = open_table(table, parsing.encoding or state.schema.parse_options.encoding)
+    return ClickModel(training.resume(state, opened, side_tables(options), parsing, executor))
+
+
+def _changed_settings(learner: LearnerConfig, keep_negatives: float, state: ClickState) -> Iterator[str]:
+    """Yield the flags of the settings that differ from a model's. Repeating one, as a daily script does, is fine."""
+    trained = state.learner
+    for name, value in learner.parameters.items():
+        if trained.parameters.get(name) != value:
+            yield f"set {name}"
+    if learner.model not in (ClickTrainOptions.model, trained.model):
+        yield "model"
+    if learner.members and learner.members != trained.members:
+        yield "members"
+    if learner.tune and not trained.tune:
+        yield "tune"
+    if learner.calibration not in (ClickTrainOptions.calibration, trained.calibration):
+        yield "calibration"
+    if keep_negatives not in (ClickTrainOptions.keep_negatives, state.keep_negatives):
+        yield "keep-negatives"
+
+
+def _changed_columns(spec: ColumnSpec, state: ClickState) -> Iterator[str]:
+    """Yield the flags of the column roles that differ from a model's."""
+    schema = state.schema
+    for role in "label", "time", "clock", "group":
+        given = getattr(spec, role)
+        if given and normalise_name(given) != normalise_name(getattr(schema, role)):
+            yield role
+    for option in "ignore", "ids", "numbers", "lists", "position", "user_features":
+        for name in getattr(spec, option) or ():
+            fields = [field for field in schema.fields if normalise_name(field.column) == normalise_name(name)]
+            if option not in _options_met_by(fields):
+                yield option.replace("_", "-")
+
+
+def _options_met_by(fields: Sequence[Field]) -> set[str]:
+    """Return the options that may name a column which a model has encoded as `fields`."""
+    is_met = {
+        "ignore": not fields,
+        "ids": any(field.kind == "id" for field in fields),
+        "numbers": any(field.kind == "number" for field in fields),
+        "lists": any(field.kind in LIST_KINDS for field in fields),
+        "position": any(field.role == POSITION for field in fields),
+        "user_features": any(field.role == USER for field in fields),
+    }
+    return {option for option in is_met if is_met[option]}

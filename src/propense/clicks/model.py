@@ -1,14 +1,17 @@
-"""A trained click model: score with it, grade it and save it."""
+"""A trained click model: score with it, evaluate it and save it."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import polars as pl
 
 from propense.clicks.evaluate import evaluate
-from propense.clicks.migrations import upgraded
+from propense.clicks.live_model import ClickLive
+from propense.clicks.migrations import migrated
+from propense.clicks.options import ClickExplainOptions, ClickScoreOptions, ImpressionOptions
 from propense.clicks.report import report_content
+from propense.clicks.reranker import ClickReranker
 from propense.clicks.score import Scorer
 from propense.clicks.state import ClickState
 from propense.clicks.summary import ClickEvaluation, summarise
@@ -21,106 +24,156 @@ from propense.report.content import Content
 from propense.task.arguments import plain
 from propense.task.executing import to_executor
 from propense.task.explanation import Explanation
-from propense.task.live import ClickLive, Live
+from propense.task.live import Live
 from propense.task.model import Model
+from propense.task.options import with_options
 from propense.task.reasons import check_number
+from propense.task.reranker import Reranker
+from propense.task.shared_options import FormatOptions
 from propense.training.ensemble import DenseMember
 
 
 class ClickModel(Model):
-    """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`."""
+    """Gives each impression's chance of a click. Made by `propense.train_clicks` or `propense.load`.
+
+    Example:
+        >>> import propense
+        >>> model = propense.train_clicks(propense.simulate_clicks(2000), model="lr")
+        >>> model.test.auc.value > 0.5
+        True
+    """
 
     task = "clicks"
+    state_class = ClickState
     fitted: ClickState
-
-    def __init__(self, fitted: ClickState) -> None:
-        self.fitted = upgraded(fitted)
 
     def __repr__(self) -> str:
         return f"<ClickModel: {self.fitted.ensemble.describe()}>"
 
+    @classmethod
+    def from_stored(cls, state: ClickState, format_version: int) -> Self:
+        """Return the model for the decoded state of a file, with what an older format lacks."""
+        return cls(migrated(state, format_version))
+
     @property
     def test(self) -> ClickEvaluation | None:
         """The figures of the test rows, from before the model learned them. None if they were too few."""
-        grades = self.fitted.training.test
-        return ClickEvaluation(**vars(grades)) if grades else None
+        metrics = self.fitted.training.test
+        return ClickEvaluation(**vars(metrics)) if metrics else None
 
-    def summary(self) -> str:
-        """What was read, the test figures and what the model is, in plain words."""
-        return summarise(self.fitted)
+    @with_options(ClickScoreOptions)
+    def score(self, table: Source, options: ClickScoreOptions) -> pl.DataFrame:
+        """Return the table's columns and then ``probability`` and any reasons, in the table's order.
 
-    def score(
-        self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        reasons: int = 0, **options: Any,
-    ) -> pl.DataFrame:  # fmt: skip
-        """The table's columns and then ``probability`` and any `reasons`, in the table's order.
+        Args:
+            table: Impressions: a path, glob or folder, or a Polars, pandas or Arrow table. They need no label.
+            options: The fields of `ClickScoreOptions`, as keywords.
 
-        With `at_position`, every row is scored as if it stood there, which is how to rank candidates.
+        Example:
+            >>> import propense
+            >>> table = propense.simulate_clicks(2000)
+            >>> propense.train_clicks(table, model="lr").score(table, at_position=1, reasons=1).columns[-2:]
+            ['probability', 'reason_1']
         """
-        frames = self.score_in_batches(
-            table, users=users, items=items, at_position=at_position, reasons=reasons, **options
+        return pl.concat(self.score_in_batches(table, **vars(options)), how="vertical_relaxed")
+
+    @with_options(ClickScoreOptions)
+    def score_in_batches(self, table: Source, options: ClickScoreOptions) -> Iterable[pl.DataFrame]:
+        """Return the table of `score` in batches, for tables larger than memory and for `propense.write`.
+
+        Args:
+            table: Impressions: a path, glob or folder, or a Polars, pandas or Arrow table. They need no label.
+            options: The fields of `ClickScoreOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> table = propense.simulate_clicks(2000)
+            >>> propense.write(propense.train_clicks(table, model="lr").score_in_batches(table), "chances.parquet")
+            2000
+        """
+        n_reasons = plain(options.reasons)
+        check_number(n_reasons)
+        executor = to_executor(options.threads, options.cluster)
+        return self._scorer(table, options, executor).score(n_reasons, executor)
+
+    @with_options(ClickExplainOptions)
+    def explain(self, table: Source, id: str | int, options: ClickExplainOptions) -> Explanation:  # noqa: A002
+        """Return what each column adds to the score of one row.
+
+        Args:
+            table: Impressions: a path, glob or folder, or a Polars, pandas or Arrow table.
+            id: The row's number, from 1.
+            options: The fields of `ClickExplainOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> table = propense.simulate_clicks(2000)
+            >>> propense.train_clicks(table, model="lr").explain(table, 7).contributions.columns
+            ['topic', 'reason', 'contribution']
+        """
+        row_number = int(id) if str(id).isdecimal() else 0  # The scorer refuses row 0, and says what it takes.
+        return self._scorer(table, options, to_executor(options.threads)).explain(row_number)
+
+    @with_options(ImpressionOptions)
+    def evaluate(self, table: Source, options: ImpressionOptions) -> ClickEvaluation:
+        """Evaluate the model on labelled rows. If they have times, only those after its training count.
+
+        Args:
+            table: Labelled impressions: a path, glob or folder, or a Polars, pandas or Arrow table.
+            options: The fields of `ImpressionOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> table = propense.simulate_clicks(3000)
+            >>> propense.train_clicks(table[:2000], model="lr").evaluate(table[2000:]).rows
+            1000
+        """
+        executor = to_executor(options.threads)
+        opened, parsing = self._open(table, options, executor)
+        return ClickEvaluation(**vars(evaluate(self.fitted, opened, side_tables(options), parsing, executor)))
+
+    def without_state(self) -> Self:
+        """Return the same model without its optimiser's state: smaller, and not to be resumed.
+
+        Example:
+            >>> import propense
+            >>> model = propense.train_clicks(propense.simulate_clicks(2000), model="lr")
+            >>> model.without_state().save("served.propense")
+        """
+        ensemble = self.fitted.ensemble
+        members = tuple(
+            member if isinstance(member, DenseMember) else member.without_state() for member in ensemble.members
         )
-        return pl.concat(frames, how="vertical_relaxed")
+        return type(self)(replace(self.fitted, ensemble=replace(ensemble, members=members), has_state=False))
 
-    def score_in_batches(
-        self, table: Source, *, users: Source = None, items: Source = None, at_position: str | int | None = None,
-        reasons: int = 0, threads: int | None = None, cluster: Any = None, **notation: str | None,
-    ) -> Iterable[pl.DataFrame]:  # fmt: skip
-        """`score`, for tables larger than memory and for `propense.write`."""
-        check_number(reasons := plain(reasons))
-        executor = to_executor(threads, cluster)
-        return self._scorer(table, users, items, at_position, notation, executor).score(reasons, executor)
+    def as_reranker(self) -> Reranker:
+        """Return what scores another model's candidates by their chance of a click."""
+        return ClickReranker(self.fitted)
 
-    def explain(
-        self, table: Source, id: str | int, *, users: Source = None, items: Source = None,  # noqa: A002
-        at_position: str | int | None = None, **notation: str | None,
-    ) -> Explanation:  # fmt: skip
-        """What each column adds to the score of the row whose number, from 1, is `id`."""
-        return self._scorer(table, users, items, at_position, notation).explain(int(id) if str(id).isdecimal() else 0)
-
-    def evaluate(
-        self,
-        table: Source,
-        *,
-        users: Source = None,
-        items: Source = None,
-        threads: int | None = None,
-        **notation: str | None,
-    ) -> ClickEvaluation:
-        """Grade the model on labelled rows. If they have times, only on those after its training."""
-        opened, written = self._open(table, notation)
-        grades = evaluate(self.fitted, opened, {USERS: users, ITEMS: items}, written, Executor.local(threads))
-        return ClickEvaluation(**vars(grades))
-
-    def live(self, *, users: Source = None, items: Source = None) -> Live:
-        """The model, ready to answer requests."""
-        return self._warm(ClickLive(self.fitted, users, items))
-
-    def without_state(self) -> "ClickModel":
-        """The same model without its optimiser's state: smaller, and not to be resumed."""
-        predictor = self.fitted.ensemble
-        members = tuple(m if isinstance(m, DenseMember) else m.without_state() for m in predictor.members)
-        return ClickModel(replace(self.fitted, ensemble=replace(predictor, members=members), has_state=False))
+    def _summary(self) -> str:
+        return summarise(self.fitted)
 
     def _content(self) -> Content:
         return report_content(self.fitted)
 
-    def _scorer(
-        self,
-        table: Source,
-        users: Source,
-        items: Source,
-        position: str | int | None,
-        notation: dict[str, str | None],
-        executor: Executor | None = None,
-    ) -> Scorer:
-        opened, written = self._open(table, notation, executor)
-        return Scorer(
-            self.fitted, opened, {USERS: users, ITEMS: items}, written, None if position is None else str(position)
-        )
+    def _live(self, users: Source, items: Source) -> Live:
+        return ClickLive(self.fitted, users, items)
 
-    def _open(
-        self, table: Source, notation: dict[str, str | None], executor: Executor | None = None
-    ) -> tuple[Table, ParseOptions]:
-        written = ParseOptions().changed(notation)
-        return open_table(table, written.encoding or self.fitted.schema.parse_options.encoding, executor), written
+    def _scorer(self, table: Source, options: ClickExplainOptions, executor: Executor) -> Scorer:
+        opened, parsing = self._open(table, options, executor)
+        position = None if options.at_position is None else str(options.at_position)
+        return Scorer(self.fitted, opened, side_tables(options), parsing, position)
+
+    def _open(self, table: Source, options: ImpressionOptions, executor: Executor) -> tuple[Table, ParseOptions]:
+        parsing = parse_options(options)
+        return open_table(table, parsing.encoding or self.fitted.schema.parse_options.encoding, executor), parsing
+
+
+def parse_options(options: ImpressionOptions) -> ParseOptions:
+    """Return how the caller says that a table is written."""
+    return ParseOptions().changed(options.values_of(FormatOptions))
+
+
+def side_tables(options: ImpressionOptions) -> dict[int, Source]:
+    """Return the caller's tables of attributes, by side."""
+    return {USERS: options.users, ITEMS: options.items}

@@ -1,4 +1,4 @@
-"""Which column of a labelled table is what: as the user asks, and as it is then settled."""
+"""The role of each column of a labelled table: as the caller specified it, and as training settled it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from propense.io.values.parse_options import ParseOptions
 
 @dataclass(frozen=True)
 class ColumnSpec:
-    """A column left as None is looked for; ``""`` or no names means that there is none."""
+    """The roles that the caller gave. One left as None is looked for; ``""`` or no names means that there is none."""
 
     label: str | None = None
     time: str | None = None
@@ -49,7 +49,7 @@ class Schema:
     """Columns that are known to be no leak."""
     tolerance: Tolerance = field(default_factory=Tolerance)
     default_positions: Mapping[str, str] | None = None
-    """For each position column, the value at which candidates are ranked. None in a model of format 1."""
+    """For each position column, the value at which candidates are ranked. None until that is settled."""
     clock: str = ""
     """The column with the times of day, if `time` held only dates."""
 
@@ -61,7 +61,9 @@ class Schema:
     @property
     def first_position(self) -> str | None:
         """The default positions, as ``--at-position`` takes them. None if the model reads no position."""
-        defaults, columns = self.default_positions or {}, self.position_columns
-        if missing := [column for column in columns if column not in defaults]:
+        defaults = self.default_positions or {}
+        columns = self.position_columns
+        missing = [column for column in columns if column not in defaults]
+        if missing:
             raise InputError(f"The model does not record the values of {missing[0]!r}. Name one with --at-position.")
         return ",".join(defaults[column] for column in columns) if columns else None

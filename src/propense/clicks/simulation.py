@@ -6,71 +6,117 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from propense.activity.simulation import LAST_DAY
+from propense.clicks.options import ClickSimulationOptions
+from propense.core.arrays import Ints
 from propense.core.errors import InputError
 from propense.core.forking import check_fork
 from propense.metrics.losses import sigmoid
+from propense.task.options import with_options
+from propense.task.simulation import LAST_DAY, SECONDS_A_DAY, is_within_last, looks_simulated
 
 SEEN = (0.9, 0.6, 0.45, 0.35, 0.25)
 """The chance that each position is looked at."""
 
-CATEGORIES = ("books", "cars", "fashion", "food", "games", "home", "sports", "travel")
-AGES, _DEVICES = ("18-24", "25-34", "35-54", "55+"), ("phone", "desktop", "tablet")
-_GROUPS, DAYS, _PAGES_A_CHUNK = 4, 14, 200_000
+_ADS_A_PAGE = len(SEEN)
+_CATEGORIES = ("books", "cars", "fashion", "food", "games", "home", "sports", "travel")
+_AGES = ("18-24", "25-34", "35-54", "55+")
+_DEVICES = ("phone", "desktop", "tablet")
+_USER_COLUMNS = ("user_id", "age", "device", "interests")
+_COLUMNS = ("request_id", "timestamp", *_USER_COLUMNS, "ad_id", "category", "price", "position", "click")
+_GROUPS = 4
+_DAYS = 14
+_PAGES_A_BATCH = 200_000
+_INTERCEPT = -1.8
 
 
-def simulate_clicks(rows: int = 100_000, seed: int = 0) -> pl.DataFrame:
-    """Pages of five ads, in time order. Better ads tend to stand higher, as in a real system's log."""
-    return pl.concat(click_chunks(rows, seed))
+@with_options(ClickSimulationOptions)
+def simulate_clicks(options: ClickSimulationOptions) -> pl.DataFrame:
+    """Make up pages of five ads, in time order. Better ads tend to stand higher, as in a real system's log.
+
+    Args:
+        options: The fields of `ClickSimulationOptions`.
+
+    Example:
+        >>> import propense
+        >>> propense.simulate_clicks(10)["position"].to_list()
+        [1, 2, 3, 4, 5, 1, 2, 3, 4, 5]
+    """
+    return pl.concat(simulate_in_batches(**vars(options)))
 
 
-def click_chunks(rows: int, seed: int) -> Iterator[pl.DataFrame]:
-    """`simulate_clicks` in pieces, for logs larger than memory."""
-    if rows < 1 or seed < 0:
+@with_options(ClickSimulationOptions)
+def simulate_in_batches(options: ClickSimulationOptions) -> Iterator[pl.DataFrame]:
+    """Yield the table of `simulate_clicks` in batches, for logs larger than memory."""
+    if options.rows < 1 or options.seed < 0:
         raise InputError("--rows must be 1 or more, and --seed 0 or more.")
     check_fork()
-    rng, n_pages = np.random.default_rng(seed), -(-rows // len(SEEN))
-    n_users, n_ads = max(rows // 25, 10), max(int(rows**0.6), 20)
-    group = rng.integers(_GROUPS, size=n_users)
-    age = np.where(rng.random(n_users) < 0.7, group, rng.integers(len(AGES), size=n_users))
-    device, keenness = rng.choice(len(_DEVICES), n_users, p=[0.6, 0.3, 0.1]), rng.normal(0, 0.4, n_users)
-    tastes, thrift = rng.normal(0, 1, (_GROUPS, len(CATEGORIES))), np.linspace(-0.9, 0.5, _GROUPS)
-    interests = np.argsort(-(tastes[group] + rng.gumbel(size=(n_users, len(CATEGORIES)))), axis=1)[:, :2]
-    category, log_price, quality = (
-        rng.integers(len(CATEGORIES), size=n_ads),
-        rng.normal(0, 1, n_ads),
-        rng.normal(0, 0.6, n_ads),
-    )
-    categories = pl.Series(CATEGORIES)
-    for first in range(0, n_pages, _PAGES_A_CHUNK):
-        page = np.arange(first, min(first + _PAGES_A_CHUNK, n_pages))
-        ads = (n_ads * rng.random((len(page), len(SEEN))) ** 3).astype(int)
-        ad = np.take_along_axis(ads, np.argsort(-quality[ads] + rng.normal(0, 1, ads.shape), axis=1), 1).ravel()
-        user, page = (
-            np.repeat((n_users * rng.random(len(page)) ** 2).astype(int), len(SEEN)),
-            np.repeat(page, len(SEEN)),
+    site = _Site(options.rows, np.random.default_rng(options.seed))
+    for first_page in range(0, site.n_pages, _PAGES_A_BATCH):
+        pages = np.arange(first_page, min(first_page + _PAGES_A_BATCH, site.n_pages))
+        yield site.impressions(pages).head(options.rows - first_page * _ADS_A_PAGE)
+
+
+class _Site:
+    """The users and ads of a log, with the hidden traits that decide their clicks."""
+
+    def __init__(self, n_rows: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self.n_pages = -(-n_rows // _ADS_A_PAGE)
+        n_users = max(n_rows // 25, 10)
+        n_ads = max(int(n_rows**0.6), 20)
+        self._group = rng.integers(_GROUPS, size=n_users)
+        self._age = np.where(rng.random(n_users) < 0.7, self._group, rng.integers(len(_AGES), size=n_users))
+        self._device = rng.choice(len(_DEVICES), n_users, p=[0.6, 0.3, 0.1])
+        self._user_bias = rng.normal(0, 0.4, n_users)
+        self._taste = rng.normal(0, 1, (_GROUPS, len(_CATEGORIES)))
+        self._price_slope = np.linspace(-0.9, 0.5, _GROUPS)
+        noisy_taste = self._taste[self._group] + rng.gumbel(size=(n_users, len(_CATEGORIES)))
+        self._interests = np.argsort(-noisy_taste, axis=1)[:, :2]
+        self._category = rng.integers(len(_CATEGORIES), size=n_ads)
+        self._log_price = rng.normal(0, 1, n_ads)
+        self._quality = rng.normal(0, 0.6, n_ads)
+
+    def impressions(self, pages: Ints) -> pl.DataFrame:
+        """Draw a user, the ads and their clicks for each of these page numbers."""
+        rng = self._rng
+        ads = (len(self._quality) * rng.random((len(pages), _ADS_A_PAGE)) ** 3).astype(int)
+        ad = np.take_along_axis(ads, np.argsort(-self._quality[ads] + rng.normal(0, 1, ads.shape), axis=1), 1).ravel()
+        user = np.repeat((len(self._group) * rng.random(len(pages)) ** 2).astype(int), _ADS_A_PAGE)
+        page = np.repeat(pages, _ADS_A_PAGE)
+        position = np.arange(len(ad)) % _ADS_A_PAGE
+        group = self._group[user]
+        log_odds = (
+            _INTERCEPT
+            + self._user_bias[user]
+            + self._quality[ad]
+            + self._taste[group, self._category[ad]]
+            + self._price_slope[group] * self._log_price[ad]
         )
-        position = np.arange(len(ad)) % len(SEEN)
-        z = (
-            -1.8
-            + keenness[user]
-            + quality[ad]
-            + tastes[group[user], category[ad]]
-            + thrift[group[user]] * log_price[ad]
-        )
-        seconds = pl.Series(page * DAYS * 86_400 // n_pages * 10**6).cast(pl.Duration("us"))
-        yield pl.DataFrame(
+        elapsed = pl.Series(page * _DAYS * SECONDS_A_DAY // self.n_pages * 10**6).cast(pl.Duration("us"))
+        categories = pl.Series(_CATEGORIES)
+        return pl.DataFrame(
             {
                 "request_id": page + 1,
-                "timestamp": seconds + dt.datetime.combine(LAST_DAY - dt.timedelta(DAYS - 1), dt.time()),
+                "timestamp": elapsed + dt.datetime.combine(LAST_DAY - dt.timedelta(_DAYS - 1), dt.time()),
                 "user_id": "u" + pl.Series(user).cast(pl.String),
-                "age": pl.Series(AGES)[age[user]],
-                "device": pl.Series(_DEVICES)[device[user]],
-                "interests": categories[interests[user, 0]] + "|" + categories[interests[user, 1]],
+                "age": pl.Series(_AGES)[self._age[user]],
+                "device": pl.Series(_DEVICES)[self._device[user]],
+                "interests": categories[self._interests[user, 0]] + "|" + categories[self._interests[user, 1]],
                 "ad_id": "a" + pl.Series(ad).cast(pl.String),
-                "category": categories[category[ad]],
-                "price": (20 * np.exp(log_price[ad])).round(2),
+                "category": categories[self._category[ad]],
+                "price": (20 * np.exp(self._log_price[ad])).round(2),
                 "position": position + 1,
-                "click": (rng.random(len(ad)) < sigmoid(z) * np.take(SEEN, position)).astype(np.int8),
+                "click": (rng.random(len(ad)) < sigmoid(log_odds) * np.take(SEEN, position)).astype(np.int8),
             }
-        ).head(rows - first * len(SEEN))
+        )
+
+
+def is_simulated(table: pl.LazyFrame) -> bool:
+    """Return whether `simulate_clicks` could have made every row of a table."""
+    conditions = [
+        pl.col("ad_id").str.contains(r"^a\d+$"),
+        pl.col("category").is_in(_CATEGORIES),
+        pl.col("age").is_in(_AGES),
+        is_within_last(_DAYS),
+    ]
+    return looks_simulated(table, _COLUMNS, conditions)

@@ -1,16 +1,60 @@
-"""The clicks task, as the commands know it."""
+"""The click task, as the commands know it."""
 
 from typing import TYPE_CHECKING
+
+from propense.clicks.options import (
+    ClickCheckOptions,
+    ClickCompareOptions,
+    ClickDailyOptions,
+    ClickExplainOptions,
+    ClickScoreOptions,
+    ClickSimulationOptions,
+    ClickTrainOptions,
+    ImpressionOptions,
+)
+from propense.task.protocol import Argument, Command, Simulator, Task, imported
 
 if TYPE_CHECKING:
     from propense.daily_run.step import DailyStep
     from propense.task.model import Model
 
+_TABLE = Argument("TABLE", "A table of impressions, or a libsvm or libffm file.")
 
-class ClickTask:
-    """See `propense.task.protocol.Task`."""
+
+class ClickTask(Task):
+    """Predicts from a labelled table whether each impression is clicked."""
 
     name = "clicks"
+    train = Command(
+        help="Learn the chance of a click, from a label and raw columns.",
+        data=_TABLE,
+        options=ClickTrainOptions,
+        run=imported("propense.clicks.api:train_clicks"),
+    )
+    score_options = ClickScoreOptions
+    evaluate_options = ImpressionOptions
+    explain_options = ClickExplainOptions
+    daily_options = ClickDailyOptions
+    check = Command(
+        help="Check a table of impressions.",
+        data=_TABLE,
+        options=ClickCheckOptions,
+        run=imported("propense.clicks.api:check_clicks"),
+    )
+    compare = Command(
+        help="Compare on a table of impressions.",
+        data=_TABLE,
+        options=ClickCompareOptions,
+        run=imported("propense.clicks.api:compare_clicks"),
+    )
+    simulator = Simulator(
+        name="clicks",
+        help="An ad log: groups of users with different tastes, and position bias.",
+        options=ClickSimulationOptions,
+        run=imported("propense.clicks.simulation:simulate_in_batches"),
+        recognises=imported("propense.clicks.simulation:is_simulated"),
+    )
+    can_rerank = True
 
     def model_class(self) -> type["Model"]:
         """Return the class of its trained models."""

@@ -1,16 +1,11 @@
-"""A trained match model: list items with it, grade it and save it."""
+"""A trained match model: list items with it, evaluate it and save it."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import polars as pl
 
-from propense.clicks import state as clicks
-from propense.clicks.model import ClickModel
 from propense.core.errors import InputError
-from propense.core.executor import Executor
 from propense.core.progress import note
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
@@ -18,28 +13,42 @@ from propense.match.distributed import listed_by_workers
 from propense.match.evaluate import evaluate
 from propense.match.holdout import last_time
 from propense.match.interactions import InteractionColumns, Interactions, read_interactions
+from propense.match.live_model import MatchLive
 from propense.match.metrics import MatchEvaluation
+from propense.match.options import (
+    InteractionColumnOptions,
+    InteractionLogOptions,
+    MatchEvaluateOptions,
+    MatchScoreOptions,
+)
 from propense.match.report import report_content
-from propense.match.reranking import reranked
+from propense.match.reranking import find_reranker, reranked
 from propense.match.score import ListConfig, Recommender
 from propense.match.state import MatchState
 from propense.match.summary import described, summarise
 from propense.report.content import Content
-from propense.store import modelfile
-from propense.task.arguments import Day, last_millisecond, plain
+from propense.task.arguments import last_millisecond, plain
 from propense.task.executing import to_executor
-from propense.task.live import Live, MatchLive
+from propense.task.live import Live
 from propense.task.model import Model
+from propense.task.options import with_options
 
 
 class MatchModel(Model):
-    """Lists the best items for each user. Made by `propense.train_match` or `propense.load`."""
+    """Lists the best items for each user. Made by `propense.train_match` or `propense.load`.
+
+    It remembers the columns of training. Its methods take the column options too, for a log that is written otherwise.
+
+    Example:
+        >>> import propense
+        >>> model = propense.train_match(propense.simulate_interactions(users=300, items=100), model="popular")
+        >>> model.test.source
+        'popular'
+    """
 
     task = "match"
+    state_class = MatchState
     fitted: MatchState
-
-    def __init__(self, fitted: MatchState) -> None:
-        self.fitted = fitted
 
     def __repr__(self) -> str:
         return f"<MatchModel: {described(self.fitted)}>"
@@ -49,84 +58,108 @@ class MatchModel(Model):
         """The figures of the held-out interactions, from before the model learned them. None if they were too few."""
         return self.fitted.training.test
 
-    def summary(self) -> str:
-        """What was read, the test figures and what the model is, in plain words."""
-        return summarise(self.fitted)
+    @with_options(MatchScoreOptions)
+    def score(self, log: Source, options: MatchScoreOptions) -> pl.DataFrame:
+        """Return each user's best items: the user, the item, ``rank`` and ``score``.
 
-    def score(self, log: Source, **options: Any) -> pl.DataFrame:
-        """The user, the item, ``rank`` and ``score``, best first. It takes the options of `score_in_batches`."""
-        return pl.concat(self.score_in_batches(log, **options))
-
-    def score_in_batches(
-        self, log: Source, *, top: int = 50, as_of: Day | None = None, users: Source = None, items: Source = None,
-        allow: Source = None, keep_seen: bool = False, source: str | None = None,
-        rank_with: ClickModel | str | os.PathLike[str] | None = None, at_position: str | int | None = None,
-        threads: int | None = None, cluster: Any = None, **columns: str | None,
-    ) -> Iterable[pl.DataFrame]:  # fmt: skip
-        """`score`, a few users at a time.
+        A user who is only in the table `users` gets a list too, and an item that is only in `items` can be listed.
 
         Args:
-            log: The users' pasts. They need not have been in training.
-            top: The most items a user.
-            as_of: The last day to use.
-            users: Attributes. A user who is only here gets a list too.
-            items: Attributes. An item that is only here can be listed too.
-            allow: The only items to list: IDs, or a table of them.
-            keep_seen: List items that the user has touched too.
-            source: List by one source alone.
-            rank_with: A click model, whose probability becomes the score and the order.
-            at_position: Where that model takes every item to stand. By default, the first position that it knows.
-            threads: By default, all cores.
-            cluster: A Dask scheduler's address or client, whose workers read the log and list.
-            **columns: As for `propense.train_match`, for a log that is written otherwise.
+            log: The users' histories. The users need not have been in training.
+            options: The fields of `MatchScoreOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> log = propense.simulate_interactions(users=300, items=100)
+            >>> propense.train_match(log, model="popular").score(log, top=2)["rank"].head(4).to_list()
+            [1, 2, 1, 2]
         """
-        wanted, executor = ListConfig(plain(top), source, keep_seen), to_executor(threads, cluster)
-        if isinstance(rank_with, str | os.PathLike):
-            rank_with = ClickModel(modelfile.load(Path(rank_with).expanduser(), {"clicks": clicks.ClickState}))
-        if not isinstance(rank_with, ClickModel | None) or (at_position is not None and not rank_with):
-            raise InputError("--rank-with takes a click model, and --at-position goes with it.")
-        model, until = self.fitted, last_millisecond(as_of)
-        if items is not None and not (model.item_attributes.encoder or rank_with):
+        return pl.concat(self.score_in_batches(log, **vars(options)))
+
+    @with_options(MatchScoreOptions)
+    def score_in_batches(self, log: Source, options: MatchScoreOptions) -> Iterable[pl.DataFrame]:
+        """Return the table of `score` a few users at a time, for `propense.write`.
+
+        Args:
+            log: The users' histories. The users need not have been in training.
+            options: The fields of `MatchScoreOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> log = propense.simulate_interactions(users=300, items=100)
+            >>> model = propense.train_match(log, model="popular")
+            >>> n_rows = propense.write(model.score_in_batches(log, top=5), "candidates.csv")
+        """
+        config = ListConfig(top=plain(options.top), source=options.source, keep_seen=options.keep_seen)
+        executor = to_executor(options.threads, options.cluster)
+        reranker = find_reranker(options)
+        until = last_millisecond(options.as_of)
+        if options.items is not None and not (self.fitted.item_attributes.encoder or reranker):
             note("The model reads no attributes of items, so --items is not used.")
-        lister = Recommender(model, users, items, until)
-        lister = lister if allow is None else lister.allowing(allow)
+        recommender = Recommender(self.fitted, options.users, options.items, until)
+        if options.allow is not None:
+            recommender = recommender.allowing(options.allow)
         if executor.is_cluster:
-            if rank_with:
+            if reranker:
                 raise InputError(
                     "--rank-with runs on one machine. On a cluster, score the candidates with the click model."
                 )
-            asked = self._asked(columns)
-            return listed_by_workers(lister, open_table(log, asked.encoding, executor), asked, until, wanted, executor)
-        read = self._read(log, as_of, columns)
-        lists = lister.lists(read, wanted, executor, lister.others)
-        if not rank_with:
+            columns = self._columns(options)
+            table = open_table(log, columns.encoding, executor)
+            return listed_by_workers(recommender, table, columns, until, config, executor)
+        interactions = self._read(log, options)
+        lists = recommender.lists(interactions, config, executor, recommender.others)
+        if not reranker:
             return lists
-        clicks_model, position = rank_with.fitted, None if at_position is None else str(at_position)
-        zone = clicks_model.schema.parse_options.timezone
-        now = last_time(read if zone == read.columns.timezone else self._read(log, as_of, columns | {"timezone": zone}))
-        sides = {USERS: users, ITEMS: items}
-        return iter([reranked(pl.concat(lists), read.columns, now, clicks_model, sides, position, executor)])
+        if reranker.timezone == interactions.columns.timezone:
+            now = last_time(interactions)
+        else:
+            now = last_time(self._read(log, replace(options, timezone=reranker.timezone)))
+        reordered = reranked(
+            pl.concat(lists),
+            reranker,
+            columns=interactions.columns,
+            now=now,
+            side_tables={USERS: options.users, ITEMS: options.items},
+            position=None if options.at_position is None else str(options.at_position),
+            executor=executor,
+        )
+        return iter([reordered])
 
-    def live(self, *, users: Source = None, items: Source = None) -> Live:
-        """The model, ready to answer requests."""
-        return self._warm(MatchLive(self.fitted, users, items))
+    @with_options(MatchEvaluateOptions)
+    def evaluate(self, log: Source, options: MatchEvaluateOptions) -> MatchEvaluation:
+        """Evaluate the lists of the model and of each of its sources, on the interactions after its training.
 
-    def evaluate(
-        self, log: Source, *, top: int | None = None, as_of: Day | None = None, users: Source = None,
-        items: Source = None, threads: int | None = None, **columns: str | None,
-    ) -> MatchEvaluation:  # fmt: skip
-        """Grade the `top` items of the model and of each source, on the interactions after its training."""
-        k = None if top is None else ListConfig(plain(top)).top
-        lister = Recommender(self.fitted, users, items, self.fitted.training.last_time)
-        return evaluate(lister, self._read(log, as_of, columns), k, Executor.local(threads))
+        Args:
+            log: The users' histories, and what they did after the model's training.
+            options: The fields of `MatchEvaluateOptions`, as keywords.
+
+        Example:
+            >>> import propense
+            >>> log = propense.simulate_interactions(users=300, items=100)
+            >>> propense.train_match(log, as_of="2026-08-10", model="popular").evaluate(log, top=10).k
+            10
+        """
+        k = None if options.top is None else ListConfig(plain(options.top)).top
+        executor = to_executor(options.threads)
+        recommender = Recommender(self.fitted, options.users, options.items, self.fitted.training.last_time)
+        return evaluate(recommender, self._read(log, options), k, executor)
+
+    def _summary(self) -> str:
+        return summarise(self.fitted)
 
     def _content(self) -> Content:
         return report_content(self.fitted)
 
-    def _read(self, log: Source, as_of: Day | None, changes: dict[str, str | None]) -> Interactions:
-        interactions = read_interactions(log, self._asked(changes), last_millisecond(as_of), self.fitted.columns)
+    def _live(self, users: Source, items: Source) -> Live:
+        return MatchLive(self.fitted, users, items)
+
+    def _read(self, log: Source, options: InteractionLogOptions) -> Interactions:
+        until = last_millisecond(options.as_of)
+        interactions = read_interactions(log, self._columns(options), until, self.fitted.columns)
         interactions.account.log()
         return interactions
 
-    def _asked(self, changes: dict[str, str | None]) -> InteractionColumns:
-        return self.fitted.columns.for_another_table().changed(changes)
+    def _columns(self, options: InteractionLogOptions) -> InteractionColumns:
+        """Return the columns of training, with the caller's changes."""
+        return self.fitted.columns.for_another_table().changed(options.values_of(InteractionColumnOptions))

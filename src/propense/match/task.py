@@ -2,25 +2,44 @@
 
 from typing import TYPE_CHECKING
 
+from propense.match.options import (
+    InteractionSimulationOptions,
+    MatchEvaluateOptions,
+    MatchScoreOptions,
+    MatchTrainOptions,
+)
+from propense.task.protocol import LOG_HELP, Argument, Command, Simulator, Task, imported
+
 if TYPE_CHECKING:
-    from propense.daily_run.step import DailyStep
     from propense.task.model import Model
 
 
-class MatchTask:
-    """See `propense.task.protocol.Task`."""
+class MatchTask(Task):
+    """Finds from a user-item log which items should be candidates for each user."""
 
     name = "match"
+    train = Command(
+        help="Learn which items to offer each user, from a log of who touched what.",
+        data=Argument("EVENTS", LOG_HELP),
+        options=MatchTrainOptions,
+        run=imported("propense.match.api:train_match"),
+    )
+    score_options = MatchScoreOptions
+    evaluate_options = MatchEvaluateOptions
+    explain_refusal = "explain takes an activity or a click model. 'score --source' shows each source's items."
+    simulator = Simulator(
+        name="interactions",
+        help="A shop's log of who bought what: favourite categories, and items that come and go.",
+        options=InteractionSimulationOptions,
+        run=lambda **options: [imported("propense.match.simulation:simulate_interactions")(**options)],
+        recognises=imported("propense.match.simulation:is_simulated"),
+    )
 
     def model_class(self) -> type["Model"]:
         """Return the class of its trained models."""
         from propense.match.model import MatchModel
 
         return MatchModel
-
-    def daily_step(self) -> type["DailyStep"] | None:
-        """Return what it does on each day of a daily run."""
-        return None
 
 
 TASK = MatchTask()

@@ -10,11 +10,13 @@ Top = Annotated[int | None, Field(ge=1, le=10_000, description="The most users, 
 
 
 class ScoreRequest(BaseModel):
-    """Impressions; or, for an activity or a match model, every event of one user or several."""
+    """Impressions; or, for a model that reads histories, every event of one user or several."""
 
     model_config = ConfigDict(extra="forbid")
     rows: list[Row]
-    as_of: Annotated[dt.date | None, Field(description="The scoring day. An activity model requires it.")] = None
+    as_of: Annotated[dt.date | None, Field(description="The scoring day. A model of users' returns requires it.")] = (
+        None
+    )
     top: Top = None
 
 
@@ -24,7 +26,7 @@ class RankRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     user: Row
     candidates: list[Row] = Field(default_factory=list)
-    rows: list[Row] = Field(default_factory=list, description="For a match model, the user's history.")
+    rows: list[Row] = Field(default_factory=list, description="The user's history, for a model that lists items.")
     top: Top = None
 
 

@@ -15,48 +15,56 @@ from propense.task.live import Live
 from propense.task.loading import load
 
 log = logging.getLogger("propense.serve")
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """A request keeps the one that it started with."""
+class LoadedModel:
+    """A warm model. A request keeps the one that it started with."""
 
     live: Live
     details: dict[str, Any]
-    is_quick: bool
-    """Whether a few rows take less time than handing them to a thread."""
+    """What ``/model`` says of it."""
 
 
 class ModelReloader:
-    """`current` is always warm."""
+    """Keeps `current` in step with the files. A new model replaces it only once that is warm."""
 
     def __init__(self, path: Path, users: str | None, items: str | None) -> None:
-        self._path, self._users, self._items = path, users, items
-        self._stamp, self.loads, self.failures, self.problem = self._stamps(), 1, 0, ""
+        self._path = path
+        self._users = users
+        self._items = items
+        self._fingerprint = self._file_fingerprint()
+        self.loads = 1
+        self.failures = 0
+        self.problem = ""
+        """Why the newest files could not be loaded, if they could not."""
         self.current = self._load()
 
     def refresh(self) -> None:
         """Load what has changed. If that fails, the earlier model goes on answering."""
-        if (stamp := self._stamps()) == self._stamp:
+        fingerprint = self._file_fingerprint()
+        if fingerprint == self._fingerprint:
             return
-        self._stamp = stamp
+        self._fingerprint = fingerprint
         try:
             self.current = self._load()
         except Exception as error:  # Whatever a new file does, the watching must go on.
-            self.failures, self.problem = self.failures + 1, str(error)
+            self.failures += 1
+            self.problem = str(error)
             log.warning("The earlier model goes on serving. %s", error)
         else:
-            self.loads, self.problem = self.loads + 1, ""
+            self.problem = ""
+            self.loads += 1
             log.info("Loaded %s anew.", self._path)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Refresh on a thread of its own."""
+        """Refresh on a background thread while the context is open."""
         stop = threading.Event()
 
         def watch() -> None:
-            while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+            while not stop.wait(_POLL_SECONDS):
                 self.refresh()
 
         thread = threading.Thread(target=watch, daemon=True)
@@ -67,16 +75,22 @@ class ModelReloader:
             stop.set()
             thread.join()
 
-    def _load(self) -> Loaded:
+    def _load(self) -> LoadedModel:
         model = load(self._path)
         live = model.live(users=self._users, items=self._items)
-        details = {"task": model.task, "model": repr(model).strip("<>"), "columns": live.columns}
-        details |= {"summary": model.summary(), "test": model.test and model.test.to_dict()}
-        return Loaded(live, details, model.task == "clicks")
+        details = {
+            "task": model.task,
+            "model": repr(model).strip("<>"),
+            "columns": live.columns,
+            "summary": model.summary(),
+            "test": model.test.to_dict() if model.test else None,
+        }
+        return LoadedModel(live=live, details=details)
 
-    def _stamps(self) -> object:
+    def _file_fingerprint(self) -> list[tuple[int, int, int]] | None:
+        """Return what changes when one of the files does, or None if one is missing."""
         try:
-            found = [
+            stats = [
                 file.stat()
                 for source in (self._path, self._users, self._items)
                 if source and not is_address(source)
@@ -84,4 +98,4 @@ class ModelReloader:
             ]
         except (InputError, OSError):
             return None
-        return [(own.st_ino, own.st_size, own.st_mtime_ns) for own in found]
+        return [(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats]

@@ -18,7 +18,7 @@ _SECONDS_TO_FINISH = 5
 
 
 def run(model: Path, host: str, port: int, token: str | None, users: str | None, items: str | None) -> None:
-    """It listens only once the model is warm, and runs until it is stopped."""
+    """Serve a model file until the process is stopped. The port opens only once the model is warm."""
     try:
         family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
     except (socket.gaierror, UnicodeError) as error:
@@ -28,9 +28,9 @@ def run(model: Path, host: str, port: int, token: str | None, users: str | None,
     log.setLevel(logging.INFO)
     log.info("Loading %s and warming it up.", model)
     logger.setLevel(logging.ERROR)  # Notes about a request's rows would fill the log.
-    holder = ModelReloader(model, users, items)
+    reloader = ModelReloader(model, users, items)
     config = uvicorn.Config(
-        create_app(holder, token),
+        create_app(reloader, token),
         log_level="warning",
         access_log=False,
         proxy_headers=False,
@@ -39,7 +39,7 @@ def run(model: Path, host: str, port: int, token: str | None, users: str | None,
     )
     with (
         closing(socket.create_server(address[:2], family=family, backlog=config.backlog)) as listener,
-        holder.watching(),
+        reloader.watching(),
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info("Ready on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

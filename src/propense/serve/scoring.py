@@ -16,60 +16,66 @@ from propense.task.live import Live, Rows
 
 Body = TypeVar("Body", bound=BaseModel)
 MOST_BYTES = 8_000_000
-_QUICK_BYTES = 20_000
+_INLINE_BYTES = 20_000
+"""A quick model scores a body below this size on the event loop, which saves the hand-over to a thread."""
 _TOO_LARGE = 413, to_json({"detail": f"The body is over the limit of {MOST_BYTES:,} bytes. Send fewer rows at a time."})
 _JSON = b"content-type", b"application/json"
 
 
 @dataclass(frozen=True)
-class Scoring(Generic[Body]):
-    """Reads a body of one `kind`, and sends its `answer`."""
+class ScoringEndpoint(Generic[Body]):
+    """An ASGI app that parses a request, and responds with the rows that `handler` returns for it."""
 
-    holder: ModelReloader
-    kind: type[Body]
-    answer: Callable[[Live, Body], Rows]
+    reloader: ModelReloader
+    request_type: type[Body]
+    handler: Callable[[Live, Body], Rows]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Anything but a few impressions is scored on a thread, so that other requests go on."""
-        body, loaded = await _read(scope, receive), self.holder.current
+        """Respond to a request. All but small and quick ones are scored on a thread, so that others go on."""
+        body = await _read_body(scope, receive)
+        live = self.reloader.current.live
         if body is None:
             status, content = _TOO_LARGE
-        elif loaded.is_quick and len(body) < _QUICK_BYTES:
-            status, content = self._respond(loaded.live, body)
+        elif live.is_quick and len(body) < _INLINE_BYTES:
+            status, content = self._respond(live, body)
         else:
-            status, content = await run_in_threadpool(self._respond, loaded.live, body)
+            status, content = await run_in_threadpool(self._respond, live, body)
         headers = [_JSON, (b"content-length", b"%d" % len(content))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
 
     def _respond(self, live: Live, body: bytes) -> tuple[int, bytes]:
         try:
-            return 200, to_json({"rows": self.answer(live, self.kind.model_validate_json(body))}, inf_nan_mode="null")
+            rows = self.handler(live, self.request_type.model_validate_json(body))
+            return 200, to_json({"rows": rows}, inf_nan_mode="null")
         except ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
             return 422, to_json({"detail": f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}."})
         except InputError as error:
             return 422, to_json({"detail": str(error)})
 
-    def described(self) -> dict[str, Any]:
-        """As OpenAPI describes a path."""
+    def openapi(self) -> dict[str, Any]:
+        """Return the OpenAPI description of its path."""
 
         def content(kind: type[BaseModel]) -> dict[str, Any]:
             return {"description": kind.__doc__, "content": {"application/json": {"schema": kind.model_json_schema()}}}
 
         responses = {str(status): content(Answer if status == 200 else Refusal) for status in (200, 401, 413, 422)}
-        return {"post": {"requestBody": content(self.kind) | {"required": True}, "responses": responses}}
+        return {"post": {"requestBody": content(self.request_type) | {"required": True}, "responses": responses}}
 
 
-async def _read(scope: Scope, receive: Receive) -> bytes | None:
-    """None if it is too large. One that says so in its header is not read at all."""
+async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
+    """Return the body, or None if it is too large. One that says so in its header is not read at all."""
     if int(dict(scope["headers"]).get(b"content-length", 0)) > MOST_BYTES:
         return None
-    pieces, size, has_more = [], 0, True
+    chunks = []
+    size = 0
+    has_more = True
     while has_more:
         message = await receive()
-        pieces.append(message.get("body", b""))
-        size, has_more = size + len(pieces[-1]), message.get("more_body", False)
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        has_more = message.get("more_body", False)
         if size > MOST_BYTES:
             return None
-    return b"".join(pieces)
+    return b"".join(chunks)

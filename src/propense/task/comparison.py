@@ -9,7 +9,7 @@ import polars as pl
 from propense.metrics.intervals import ANY_SIZE, Estimate, shown
 from propense.metrics.scorecard import DecisionThreshold
 
-# Each measure's title and format, in the order in which they are shown.
+# Each metric's title and format, in the order in which they are shown.
 MEASURES: Mapping[str, tuple[str, str]] = {
     "log_loss": ("log loss", ".4f"),
     "normalised_entropy": ("normalised entropy", ".3f"),
@@ -34,21 +34,33 @@ GAUC_NOTE = (
     "Per-user AUC compares the rows of one user. Over days it is often below 0.5: a visit raises the score just as it "
     "leaves the horizon."
 )
-_EXTRAS = {"seed_spread": "spread over seeds", "bias_and_noise": "bias and noise", "variance": "variance"}
+_LOW_GAUC = 0.45
+"""Below this, a per-user AUC looks like a fault and gets the note."""
+_METRICS_A_BLOCK = 3
+_SPREAD_TITLES = {"seed_spread": "spread over seeds", "bias_and_noise": "bias and noise", "variance": "variance"}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`table` has a row for each learner and rule, the best first; and for each measure, ``_low`` and ``_high``."""
+    """Learners and simple rules, evaluated on the same splits.
+
+    Example:
+        >>> import propense
+        >>> comparison = propense.compare_clicks(propense.simulate_clicks(2000), models="lr")
+        >>> comparison.main, comparison.table["verdict"][0]
+        ('log_loss', 'best')
+    """
 
     described: str
+    """The data and the splits, in words."""
     main: str
-    """The measure that orders them."""
+    """The metric that orders the learners."""
     decision: DecisionThreshold
     table: pl.DataFrame
+    """A row for each learner and rule, the best first. Each metric has its ``_low`` and ``_high`` too."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as plain values, ready for JSON."""
+        """Return the figures as plain values, ready for JSON."""
         return {
             "described": self.described,
             "main": self.main,
@@ -57,44 +69,48 @@ class Comparison:
         }
 
     def summary(self) -> str:
-        """Every measure with its 95% interval, and then the verdict."""
-        rows, measures = self.table.to_dicts(), [name for name in MEASURES if name in self.table]
+        """Return every metric with its 95% interval, and then the verdict."""
+        rows = self.table.to_dicts()
+        metrics = [name for name in MEASURES if name in self.table]
         blocks = [self.described]
-        for first in range(0, len(measures), 3):
-            some = measures[first : first + 3]
-            blocks.append(
-                self._aligned(
-                    [MEASURES[name][0] for name in some], [[_cell(row, name) for name in some] for row in rows]
-                )
-            )
-        if "accuracy" in measures:
+        for start in range(0, len(metrics), _METRICS_A_BLOCK):
+            names = metrics[start : start + _METRICS_A_BLOCK]
+            cells = [[_metric_cell(row, name) for name in names] for row in rows]
+            blocks.append(self._aligned([MEASURES[name][0] for name in names], cells))
+        if "accuracy" in metrics:
             blocks.append(
                 f"The last four are at a threshold of {self.decision.threshold:g}, with beta {self.decision.beta:g}."
             )
-        if "gauc" in measures and (self.table["gauc"].min() or 1) < 0.45:  # type: ignore[operator]
+        if "gauc" in metrics and (self.table["gauc"].min() or 1) < _LOW_GAUC:  # type: ignore[operator]
             blocks.append(GAUC_NOTE)
-        if extras := [name for name in _EXTRAS if name in self.table]:
-            cells = [["" if row["is_rule"] else f"{row[name]:.3g}" for name in extras] for row in rows]
-            blocks.append(self._aligned([_EXTRAS[name] for name in extras], cells))
-        costs = [
-            ["", ""] if row["is_rule"] else [f"{row['seconds']:.2f} s", f"{row['bytes'] / 1000:,.0f} kB"]
-            for row in rows
-        ]
-        verdicts = [[*cost, self._verdict(row)] for cost, row in zip(costs, rows, strict=True)]
-        blocks.append(self._aligned(["time", "size", f"{MEASURES[self.main][0]} against the best"], verdicts))
+        spreads = [name for name in _SPREAD_TITLES if name in self.table]
+        if spreads:
+            cells = [["" if row["is_rule"] else f"{row[name]:.3g}" for name in spreads] for row in rows]
+            blocks.append(self._aligned([_SPREAD_TITLES[name] for name in spreads], cells))
+        cells = [[*_cost_cells(row), self._verdict(row)] for row in rows]
+        blocks.append(self._aligned(["time", "size", f"{MEASURES[self.main][0]} against the best"], cells))
         return "\n\n".join(blocks)
 
     def _verdict(self, row: Mapping[str, Any]) -> str:
+        if row["verdict"] == "best":
+            return "best"
         best = self.table[self.main][0] or 1.0
-        behind = shown(Estimate(*(row[f"behind{end}"] / best for end in ("", "_low", "_high"))), "+.1%")
-        return "best" if row["verdict"] == "best" else f"{behind}: {row['verdict']}"
+        relative_gap = Estimate(row["behind"] / best, row["behind_low"] / best, row["behind_high"] / best)
+        return f"{shown(relative_gap, '+.1%')}: {row['verdict']}"
 
     def _aligned(self, titles: Sequence[str], cells: Sequence[Sequence[str]]) -> str:
-        lines = [["", *titles], *([name, *own] for name, own in zip(self.table["learner"], cells, strict=True))]
+        """Return a text table with a line of `cells` for each learner."""
+        lines = [["", *titles], *([name, *row] for name, row in zip(self.table["learner"], cells, strict=True))]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def _cell(row: Mapping[str, Any], name: str) -> str:
-    found = None if row[name] is None else Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
-    return shown(found, MEASURES[name][1])
+def _metric_cell(row: Mapping[str, Any], name: str) -> str:
+    estimate = None if row[name] is None else Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
+    return shown(estimate, MEASURES[name][1])
+
+
+def _cost_cells(row: Mapping[str, Any]) -> list[str]:
+    if row["is_rule"]:
+        return ["", ""]
+    return [f"{row['seconds']:.2f} s", f"{row['bytes'] / 1000:,.0f} kB"]

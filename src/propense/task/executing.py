@@ -15,8 +15,8 @@ from propense.io.shards import ShardedFrame
 from propense.io.writers.output import Destination
 
 
-def to_executor(threads: int | None, cluster: Any) -> Executor:
-    """This machine's, or that of a Dask scheduler's address or client."""
+def to_executor(threads: int | None, cluster: Any = None) -> Executor:
+    """Return this machine's executor, or that of a Dask scheduler's address or client. It also checks for a fork."""
     check_fork()
     local = Executor.local(threads)
     if cluster is None:
@@ -34,7 +34,9 @@ def write(batches: pl.DataFrame | Iterable[pl.DataFrame], out: str | os.PathLike
         out: A file, a ``FOLDER/`` or a database's table. Scores, lists and snapshots replace only earlier results.
 
     Example:
-        ``propense.write(model.score("events.csv"), "scores.xlsx")``
+        >>> import propense
+        >>> propense.write(propense.simulate_clicks(100), "ads.parquet")
+        100
     """
     check_fork()
     if not isinstance(out, str | os.PathLike):
@@ -42,7 +44,8 @@ def write(batches: pl.DataFrame | Iterable[pl.DataFrame], out: str | os.PathLike
     if isinstance(batches, ShardedFrame):
         return Destination(out).write(batches)
     frames = _checked_frames(batches)
-    if (first := next(frames, None)) is None:
+    first = next(frames, None)
+    if first is None:
         raise InputError("write was given no batches. Those of score_in_batches can be read only once.")
     return Destination(out, is_for_result=is_result(first.columns)).write(chain([first], frames))
 

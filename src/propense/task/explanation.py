@@ -14,20 +14,35 @@ from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities, sigmoid
 from propense.task.reasons import Phrases
 
-_SHOWN_DAYS, _SHOWN_TOPICS, _SHOWN_STAGES, _BAR = 12, 12, 7, 20
+_SHOWN_DAYS = 12
+_SHOWN_GROUPS = 12
+_SHOWN_STAGES = 7
+_BAR_WIDTH = 20
+_AMOUNT_WIDTH = 11
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """`base` and the contributions add up to the log-odds of the probability, or else to the expected total."""
+    """How one score comes about. Made by a model's ``explain``.
+
+    `base` and the contributions add up to the log-odds of the probability, or else to the expected total.
+
+    Example:
+        >>> import math, propense
+        >>> table = propense.simulate_clicks(2000)
+        >>> explanation = propense.train_clicks(table, model="lr").explain(table, 7)
+        >>> log_odds = explanation.base + explanation.contributions["contribution"].sum()
+        >>> math.isclose(1 / (1 + math.exp(-log_odds)), explanation.score["probability"], rel_tol=1e-4)
+        True
+    """
 
     headline: str
     score: Mapping[str, Any]
     """The row that ``score`` gives."""
     base: float
-    """That of the average row."""
+    """The score of the average row."""
     contributions: pl.DataFrame
-    """``topic``, ``reason`` and ``contribution``, the largest first."""
+    """``topic``, ``reason`` and ``contribution`` for each group of features, the largest first."""
     by_trees: pl.DataFrame
     """The ``probability`` with each number of ``trees``. Empty for a model without any."""
     timeline: pl.DataFrame
@@ -35,63 +50,94 @@ class Explanation:
 
     @classmethod
     def of(
-        cls, headline: str, score: Mapping[str, Any], topics: Sequence[str], say: Phrases, parts: Attributions, staged: Floats,
+        cls,
+        headline: str,
+        score: Mapping[str, Any],
+        group_titles: Sequence[str],
+        phrases: Phrases,
+        attributions: Attributions,
+        staged_log_odds: Floats,
         timeline: pl.DataFrame,
-    ) -> "Explanation":  # fmt: skip
-        """From what a task knows of one row."""
-        reasons = [say(topic, np.zeros(1, np.int64), own > 0)[0][0] for topic, own in enumerate(parts.values[0])]
-        table = pl.DataFrame({"topic": topics, "reason": reasons, "contribution": parts.values[0]})
-        table = table.sort(pl.col("contribution").abs(), descending=True, maintain_order=True)
-        by_trees = pl.DataFrame({"trees": np.arange(staged.shape[1]), "probability": probabilities(staged[0])})
-        return cls(headline, score, parts.base, table, by_trees, timeline)
+    ) -> "Explanation":
+        """Return the explanation of one row.
+
+        Args:
+            headline: The first lines of the summary.
+            score: The row that ``score`` gives.
+            group_titles: The name of each group of features.
+            phrases: What words a group's reason.
+            attributions: Those of the one row.
+            staged_log_odds: The row's log-odds as trees are added, of shape (1, stages).
+            timeline: The user's days with events.
+        """
+        values = attributions.values[0]
+        only_row = np.zeros(1, np.int64)
+        reasons = [phrases(group, only_row, value > 0)[0][0] for group, value in enumerate(values)]
+        contributions = pl.DataFrame({"topic": group_titles, "reason": reasons, "contribution": values})
+        stages = staged_log_odds[0]
+        return cls(
+            headline=headline,
+            score=score,
+            base=attributions.base,
+            contributions=contributions.sort(pl.col("contribution").abs(), descending=True, maintain_order=True),
+            by_trees=pl.DataFrame({"trees": np.arange(len(stages)), "probability": probabilities(stages)}),
+            timeline=timeline,
+        )
 
     def summary(self) -> str:
-        """In plain words."""
-        return "\n\n".join(filter(None, [self.headline, self._days(), self._parts(), self._trees()]))
+        """Return the explanation in plain words."""
+        blocks = [self.headline, self._timeline_text(), self._contributions_text(), self._trees_text()]
+        return "\n\n".join(filter(None, blocks))
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
-        tables = {
-            name: list(map(_plain, own.to_dicts())) for name, own in vars(self).items() if isinstance(own, pl.DataFrame)
-        }
-        return {"score": _plain(self.score), "base": self.base, **tables}
+        """Return the explanation as plain values, ready for JSON."""
+        tables = {"contributions": self.contributions, "by_trees": self.by_trees, "timeline": self.timeline}
+        rows = {name: list(map(_plain, table.to_dicts())) for name, table in tables.items()}
+        return {"score": _plain(self.score), "base": self.base, **rows}
 
-    def _days(self) -> str:
+    def _timeline_text(self) -> str:
         if self.timeline.is_empty():
             return ""
-        lines = [
-            f"The last {min(_SHOWN_DAYS, self.timeline.height)} of {counted(self.timeline.height, 'day')} with events:"
-        ]
-        for day in self.timeline.tail(_SHOWN_DAYS).iter_rows(named=True):
-            amount = f"{day['amount']:>11,.2f}" if day.get("amount") else " " * 11 * ("amount" in day)
-            lines.append(
-                f"  {day['day']}  {counted(day['events'], 'event'):>12}{amount}  {day.get('actions', '')}".rstrip()
-            )
+        shown = self.timeline.tail(_SHOWN_DAYS)
+        lines = [f"The last {shown.height} of {counted(self.timeline.height, 'day')} with events:"]
+        for day in shown.iter_rows(named=True):
+            line = f"  {day['day']}  {counted(day['events'], 'event'):>12}"
+            if "amount" in day:
+                line += (f"{day['amount']:,.2f}" if day["amount"] else "").rjust(_AMOUNT_WIDTH)
+            lines.append(f"{line}  {day.get('actions', '')}".rstrip())
         return "\n".join(lines)
 
-    def _parts(self) -> str:
-        values, is_total = self.contributions["contribution"], "expected" in self.score
-        rows = [(reason, value) for _, reason, value in self.contributions.head(_SHOWN_TOPICS).iter_rows() if value]
-        if rest := values[_SHOWN_TOPICS:].sum():
-            rows.append(("everything else", rest))
-        largest, total = max((abs(value) for _, value in rows), default=1.0), self.base + float(values.sum())
+    def _contributions_text(self) -> str:
+        values = self.contributions["contribution"]
+        is_total = "expected" in self.score
+        shown = [(reason, value) for _, reason, value in self.contributions.head(_SHOWN_GROUPS).iter_rows() if value]
+        rest = values[_SHOWN_GROUPS:].sum()
+        if rest:
+            shown.append(("everything else", rest))
+        largest = max((abs(value) for _, value in shown), default=1.0)
 
-        def level(value: float, name: str) -> str:
-            return f"  {value:>9.2f}  {'':<{_BAR}}  {name}" + f" ({sigmoid(np.array(value)):.1%})" * (not is_total)
+        def level_line(value: float, name: str) -> str:
+            line = f"  {value:>9.2f}  {'':<{_BAR_WIDTH}}  {name}"
+            return line if is_total else f"{line} ({sigmoid(np.array(value)):.1%})"
 
-        return "\n".join([
+        lines = [
             "What adds up to it:" if is_total else "What adds up to its log-odds:",
-            level(self.base, "a usual row" if "row" in self.score else "a usual active user"),
-            *(f"  {v:>+9.2f}  {'-+'[v > 0] * round(_BAR * abs(v) / largest):<{_BAR}}  {reason}" for reason, v in rows),
-            level(total, "in all"),
-        ])  # fmt: skip
+            level_line(self.base, "a usual row" if "row" in self.score else "a usual active user"),
+        ]
+        for reason, value in shown:
+            bar = ("+" if value > 0 else "-") * round(_BAR_WIDTH * abs(value) / largest)
+            lines.append(f"  {value:>+9.2f}  {bar:<{_BAR_WIDTH}}  {reason}")
+        lines.append(level_line(self.base + float(values.sum()), "in all"))
+        return "\n".join(lines)
 
-    def _trees(self) -> str:
+    def _trees_text(self) -> str:
         if self.by_trees.is_empty():
             return ""
-        at = np.unique(np.geomspace(1, self.by_trees.height, _SHOWN_STAGES).round().astype(int) - 1)
-        steps = [f"  {counted(trees, 'tree'):>10}  {p:6.1%}" for trees, p in self.by_trees[at].iter_rows()]
-        return "\n".join(["The probability as trees are added:", *steps])
+        indices = np.unique(np.geomspace(1, self.by_trees.height, _SHOWN_STAGES).round().astype(int) - 1)
+        lines = ["The probability as trees are added:"]
+        for n_trees, probability in self.by_trees[indices].iter_rows():
+            lines.append(f"  {counted(n_trees, 'tree'):>10}  {probability:6.1%}")
+        return "\n".join(lines)
 
 
 def _plain(row: Mapping[str, Any]) -> dict[str, Any]:

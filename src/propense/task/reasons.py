@@ -12,7 +12,7 @@ MOST_REASONS = 10
 LEAST_LOG_ODDS = 0.02
 """A smaller contribution is not worth a reason."""
 Phrases = Callable[[int, Ints, bool], tuple[pl.Series, Ints]]
-"""For a topic, some rows, and whether it raises their score: the distinct things to say, and each row's."""
+"""Takes a feature group, some rows and whether it raises their score. Returns distinct texts, and each row's index."""
 
 
 def check_number(n_reasons: int) -> None:
@@ -21,22 +21,39 @@ def check_number(n_reasons: int) -> None:
         raise InputError(f"--reasons takes a whole number from 0 to {MOST_REASONS}, not {n_reasons!r}.")
 
 
-def top_reasons(contributions: Floats, n_reasons: int, least: Floats | float, phrases: Phrases) -> pl.DataFrame:
-    """``reason_1`` and so on. After the first, contributions below `least` give none."""
-    sizes, rows = np.abs(contributions), np.arange(len(contributions))
-    topics = np.empty((n_reasons, len(rows)), np.int64)
-    for place, own in enumerate(topics):
-        own[:] = sizes.argmax(axis=1)
-        is_clear = sizes[rows, own] > (least if place else 0)
-        sizes[rows, own] = 0
-        own[~is_clear] = -1
+def top_reasons(contributions: Floats, n_reasons: int, threshold: Floats | float, phrases: Phrases) -> pl.DataFrame:
+    """Return the columns ``reason_1`` and so on, for each row's largest contributions.
+
+    Args:
+        contributions: What each feature group adds to each row's score, of shape (rows, groups).
+        n_reasons: The number of columns.
+        threshold: After the first reason, a contribution must exceed this to give one. It may differ by row.
+        phrases: What words a group's reason.
+    """
+    groups = _strongest_groups(contributions, n_reasons, threshold)
+    # A code is 2 * group, plus 1 if the group raises the score. Where there is no reason, it is -2 or -1.
+    codes = 2 * groups + (contributions[np.arange(len(contributions)), groups] > 0)
     # Rows share their texts, so that millions of reasons are a few thousand strings.
-    texts, chosen = [pl.Series([None], dtype=pl.String)], np.zeros(topics.shape, np.int64)
-    kinds = 2 * topics + (contributions[rows, topics] > 0)
-    for kind in np.flatnonzero(np.bincount(kinds.ravel() + 2)[2:]).tolist():
-        places, own = np.nonzero(kinds == kind)
-        words, which = phrases(kind // 2, own, bool(kind % 2))
-        chosen[places, own] = sum(map(len, texts)) + which
-        texts.append(words + (" (raises)" if kind % 2 else " (lowers)"))
-    everything = pl.concat(texts, rechunk=True)
-    return pl.DataFrame({f"reason_{place + 1}": everything.gather(own) for place, own in enumerate(chosen)})
+    texts = [pl.Series([None], dtype=pl.String)]
+    text_indices = np.zeros(groups.shape, np.int64)
+    for code in np.flatnonzero(np.bincount(codes.ravel() + 2)[2:]).tolist():
+        ranks, rows = np.nonzero(codes == code)
+        raises = bool(code % 2)
+        distinct, indices = phrases(code // 2, rows, raises)
+        text_indices[ranks, rows] = sum(map(len, texts)) + indices
+        texts.append(distinct + (" (raises)" if raises else " (lowers)"))
+    all_texts = pl.concat(texts, rechunk=True)
+    return pl.DataFrame({f"reason_{rank}": all_texts.gather(indices) for rank, indices in enumerate(text_indices, 1)})
+
+
+def _strongest_groups(contributions: Floats, n_reasons: int, threshold: Floats | float) -> Ints:
+    """Return the group of each reason and row, of shape (n_reasons, rows), with -1 where there is none."""
+    sizes = np.abs(contributions)
+    rows = np.arange(len(contributions))
+    groups = np.empty((n_reasons, len(rows)), np.int64)
+    for rank, strongest in enumerate(groups):
+        strongest[:] = sizes.argmax(axis=1)
+        is_large_enough = sizes[rows, strongest] > (threshold if rank else 0)
+        sizes[rows, strongest] = 0
+        strongest[~is_large_enough] = -1
+    return groups

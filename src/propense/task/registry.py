@@ -16,3 +16,8 @@ def get_task(name: str) -> Task:
     """Return the task that is registered under `name`."""
     task: Task = import_module(TASKS[name]).TASK
     return task
+
+
+def all_tasks() -> list[Task]:
+    """Return every task, in the order of registration."""
+    return [get_task(name) for name in TASKS]
