@@ -18,7 +18,7 @@ METHODS = [
     for name, method in vars(owner).items()
     if inspect.isfunction(method)
     and not name.startswith("_")
-    and name != "as_reranker"
+    and name not in ("as_reranker", "read")  # These are for other packages, not for users.
     and not getattr(method, "__isabstractmethod__", False)
 ]
 PUBLIC = [propense, *FUNCTIONS, *METHODS, *(getattr(propense, name) for name in propense.__all__ if name[0].isupper())]
@@ -32,7 +32,7 @@ def name_of(value):
 def test_every_parameter_is_documented(function):
     documented = re.findall(r"^    \*{0,2}(\w+): ", inspect.getdoc(function), re.MULTILINE)
     assert set(inspect.signature(function).parameters) - {"self"} == set(documented) - {"InputError"}
-    assert ">>> " in function.__doc__ or function is propense.daily
+    assert ">>> " in function.__doc__
 
 
 @pytest.mark.parametrize("value", [value for value in PUBLIC if ">>> " in value.__doc__], ids=name_of)

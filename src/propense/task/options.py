@@ -79,7 +79,6 @@ class OptionField:
         return self.option.flags or (f"--{self.name.replace('_', '-')}",)
 
 
-@cache
 def option_fields(config: type[Options]) -> tuple[OptionField, ...]:
     """Return the options of a config: those that it declares itself, and then those of its bases in their order."""
     by_name = {field.name: field for field in fields(config)}

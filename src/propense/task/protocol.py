@@ -26,7 +26,11 @@ LOG_HELP = "A CSV, TSV, Parquet, JSON Lines or xlsx file, a folder, a glob, or A
 
 def imported(name: str) -> Callable[..., Any]:
     """Return a stand-in for the function ``package.module:function``, which imports it only when called."""
-    return lambda *arguments, **keywords: resolve_name(name)(*arguments, **keywords)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return resolve_name(name)(*arguments, **keywords)
+
+    return call
 
 
 class Result(Protocol):

@@ -16,7 +16,6 @@ LEARNER_PANEL = "The learner"
 DAILY_PANEL = "The daily run"
 _FORMAT_PANEL = "How the file is written"
 _COMPARISON_PANEL = "The comparison"
-_LEARNERS = ("gbdt", "lr", "fm", "gbdt-lr", "mlr", "tree", "forest", "mlp")
 
 
 def _parse_parameters(settings: list[str]) -> dict[str, Any]:
@@ -177,7 +176,13 @@ class LearnerOptions(FitOptions):
     """Which learner is trained, and how."""
 
     model: Annotated[
-        str, Option(f"The learner: auto (a blend), {', '.join(_LEARNERS)}, average or stack.", "NAME", LEARNER_PANEL)
+        str,
+        Option(
+            "auto (a blend); one learner, such as gbdt, lr or mlr; or average or stack, which combine several. "
+            "An unknown name gets the list of all.",
+            "NAME",
+            LEARNER_PANEL,
+        ),
     ] = "auto"
     tune: Annotated[bool, Option("Search a grid of parameters on the validation rows.", panel=LEARNER_PANEL)] = False
     calibration: Annotated[
