@@ -1,14 +1,15 @@
 """A task is one module and one line of registration. This one predicts the mean of a column."""
 
+import asyncio
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Annotated
 
+import httpx
 import polars as pl
 import pytest
-from starlette.testclient import TestClient
 
 import propense
 from propense.cli import app as cli
@@ -158,7 +159,12 @@ def test_its_flags_are_shown_and_those_of_other_tasks_refused(run):
 
 
 def test_it_is_served():
-    client = TestClient(create_app(ModelReloader(Path("m"), None, None)))
-    assert client.post("/score", json={"rows": [{}]}).json() == {"rows": [{"guess": 3.26}]}
-    assert client.get("/model").json()["task"] == "mean"
-    assert client.post("/rank", json={"user": {}}).status_code == 422
+    transport = httpx.ASGITransport(create_app(ModelReloader(Path("m"), None, None)))
+
+    async def requests():
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            assert (await client.post("/score", json={"rows": [{}]})).json() == {"rows": [{"guess": 3.26}]}
+            assert (await client.get("/model")).json()["task"] == "mean"
+            assert (await client.post("/rank", json={"user": {}})).status_code == 422
+
+    asyncio.run(requests())
