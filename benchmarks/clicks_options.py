@@ -12,11 +12,11 @@ from sklearn.metrics import log_loss
 
 import propense
 from propense.core.design_matrix import presence
-from propense.learners.attributions import Attributions, attributions
-from propense.learners.gbdt_lr import TREE_DEFAULTS
+from propense.learners.attributions import Attributions
+from propense.learners.gbdt_lr import GBDTLRParams
 from propense.learners.lightgbm_trees import grow_trees
-from propense.training import ensemble_fit as learner
-from propense.training.context import FitResult
+from propense.learners.protocol import FitResult, Learner
+from propense.learners.registry import LEARNERS
 
 USER_FEATURES = {
     "simulated": "user_id,age,device,interests",
@@ -51,41 +51,48 @@ def variants(user_features):
     }
 
 
-def trees_alone(train, test):
+class TreesAloneLearner(Learner):
     """GBDT+LR's trees on its own features and all the rows, with their number chosen on validation rows."""
 
-    def recipe(context, sample, valid, before):
-        rows = sample.design.column_sums(sample.weights, context.executor, presence)
-        columns = np.argsort(-rows, kind="stable")[:300]
-        parts = [
-            part and (replace(part, dense=part.design.dense(columns)), np.full(len(part), sample.base_log_odds))
-            for part in (sample, valid)
-        ]
-        trees = grow_trees(*parts, int(before.choices["trees"]) if before else 500, TREE_DEFAULTS, 0, 2)
-        return FitResult(TreesAlone(columns, trees, sample.base_log_odds), {"trees": len(trees)})
+    Params = GBDTLRParams
+    INPUTS = "sparse"
 
-    own, learner._RECIPES["gbdt-lr"] = learner._RECIPES["gbdt-lr"], recipe
-    try:
-        return loss(train, test, model="gbdt-lr", set={"crosses": 0})
-    finally:
-        learner._RECIPES["gbdt-lr"] = own
+    def fit(self, train, valid, params, runtime):
+        """Grow trees on the commonest features."""
+        rows = train.design.column_sums(train.weights, runtime.executor, presence)
+        columns = np.argsort(-rows, kind="stable")[:300]
+        datasets = [
+            data and (replace(data, dense=data.design.dense(columns)), np.full(len(data), train.base_log_odds))
+            for data in (train, valid)
+        ]
+        trees = grow_trees(*datasets, params.max_trees, params.for_lightgbm(), 0, 2)
+        return FitResult(TreesAlone(columns, trees, train.base_log_odds), {"trees": len(trees)})
+
+    def refit(self, data, previous, params, runtime):
+        """Keep the number of trees."""
+        return self.fit(data, None, replace(params, max_trees=previous.choices["trees"]), runtime).model
 
 
 class TreesAlone:
-    """Stands in for the learner, so that the split, the calibration and the refit are the same."""
+    """The fitted trees, which are scored and never saved."""
+
+    INPUTS = "sparse"
 
     def __init__(self, columns, trees, base):
         self.columns, self.trees, self.base = columns, trees, base
 
-    def log_odds(self, inputs, _):
-        """Each row's log-odds."""
+    def decision_function(self, inputs, executor):
+        """Return each row's log-odds."""
         return self.base + self.trees.log_odds(inputs.design.dense(self.columns))
 
+    def attributions(self, inputs, groups):
+        """Return zeros: training describes every model, and only the loss matters here."""
+        return Attributions(0.0, np.zeros((len(inputs.design), groups.size)))
 
-@attributions.register
-def _(member: TreesAlone, inputs, topics):
-    """Training describes every model, and only the loss matters here."""
-    return Attributions(0.0, np.zeros((len(inputs), topics.size)))
+
+def trees_alone(train, test):
+    LEARNERS["trees-alone"] = TreesAloneLearner()
+    return loss(train, test, model="trees-alone", set={"crosses": 0, "max_trees": 500, "min_data_in_leaf": 20})
 
 
 def loss(train, test, **options):

@@ -3,13 +3,15 @@
 import numpy as np
 import polars as pl
 import pytest
+from learners.quick import quick
 from polars.testing import assert_frame_equal
 
 import propense
+from propense.activity.learning import task_learners
+from propense.clicks.encoded import CLICK_LEARNERS
 from propense.metrics.losses import logit
 from propense.training.config import MODELS
 
-QUICK = {"max_trees": 15, "max_iter": 20, "n_regions": 3, "n_factors": 4, "crosses": 2}
 EVERY_KIND = {"model": "stack", "members": "gbdt,lr,fm,gbdt-lr,mlr,tree,forest,mlp"}
 SETTINGS = [*({"model": name} for name in MODELS), EVERY_KIND, {"calibration": "isotonic"}]
 
@@ -33,9 +35,11 @@ def people(log):
     ids=named,
 )
 def test_an_activity_learner(log, people, options, tmp_path):
+    parameters = quick(task_learners(options.get("target", "return")), options)
+
     def trained(rows, threads):
         return propense.train_activity(
-            rows, users=people, set=QUICK, max_rows=6000, segments=3, threads=threads, **options
+            rows, users=people, set=parameters, max_rows=6000, segments=3, threads=threads, **options
         )
 
     model = trained(log, 1)
@@ -62,9 +66,9 @@ def test_an_activity_learner(log, people, options, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"set": QUICK} | options for options in SETTINGS),
+        *({"set": quick(CLICK_LEARNERS, options)} | options for options in SETTINGS),
         {"set": {"solver": "online", "hash_bits": 20}},
-        {"model": "mlr", "set": QUICK | {"cascade": True}, "keep_negatives": 0.5},
+        {"model": "mlr", "set": {"max_iter": 20, "n_regions": 3, "crosses": 2, "cascade": True}, "keep_negatives": 0.5},
     ],
     ids=named,
 )

@@ -12,8 +12,9 @@ from propense.core.executor import Executor
 from propense.learners.dataset import Dataset
 from propense.learners.lightgbm_trees import to_arrays
 from propense.learners.linear import fit_linear
+from propense.learners.platt import fit_line, fit_shift
 from propense.metrics.losses import sigmoid
-from propense.training.calibration import fit_isotonic, fit_line, fit_platt, fit_shift
+from propense.training.calibration import fit_isotonic, fit_platt
 from propense.training.config import LearnerConfig
 from propense.training.context import FitContext
 from propense.training.drift import recent_shift
@@ -62,8 +63,8 @@ def test_trees_predict_as_lightgbm_does():
 
 def test_trees_find_what_the_linear_model_cannot():
     train, valid, test = (sample(seed, lambda x: 3 * np.sign(x[0] * x[1])) for seed in range(3))
-    predictors = {name: fit(CONTEXT, [name], train, valid).ensemble for name in (BOTH, "trees", "linear")}
-    loss = {name: test.loss(predictor.decision_function(test, ONE_THREAD)) for name, predictor in predictors.items()}
+    ensembles = {name: fit(CONTEXT, [name], train, valid).ensemble for name in (BOTH, "trees", "linear")}
+    loss = {name: test.loss(ensemble.decision_function(test, ONE_THREAD)) for name, ensemble in ensembles.items()}
     assert max(loss[BOTH], loss["trees"]) < 0.4 < 0.68 < loss["linear"]
 
 
@@ -75,10 +76,11 @@ def test_validation_decides_the_linear_models_share():
 
 def test_the_blend_finds_planted_shares_and_drops_what_does_not_help():
     members = [
-        SimpleNamespace(log_odds=lambda rows, _, at=at: 3 * (rows.x[at] - 3) / [1, 1, 50][at]) for at in range(3)
+        SimpleNamespace(decision_function=lambda rows, _, at=at: 3 * (rows.x[at] - 3) / [1, 1, 50][at])
+        for at in range(3)
     ]
-    predictor, kept = blend(CONTEXT, members, sample(0, lambda x: 3 * (0.7 * x[0] + 0.3 * x[1])))
-    assert (kept, predictor.shares) == ([0, 1], pytest.approx((0.7, 0.3), abs=0.03))
+    ensemble, kept = blend(CONTEXT, members, sample(0, lambda x: 3 * (0.7 * x[0] + 0.3 * x[1])))
+    assert (kept, ensemble.shares) == ([0, 1], pytest.approx((0.7, 0.3), abs=0.03))
 
 
 def test_the_refit_drops_an_intercept_that_corrected_drift():

@@ -19,14 +19,16 @@ import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from learners.quick import quick
 from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
+from propense.clicks.encoded import CLICK_LEARNERS
 from propense.serve.scoring import MOST_BYTES
 from propense.training.config import SINGLE_MODELS
 
-QUICK = {"max_trees": 10, "max_iter": 10, "n_regions": 3, "n_factors": 4, "crosses": 3}
+QUICK = {"max_iter": 10, "n_regions": 3, "crosses": 3}
 USER_COLUMNS = ["user_id", "age", "device", "interests", "timestamp"]
 
 
@@ -92,7 +94,8 @@ def test_the_manuals_requests_are_answered(server, click_model):
     ids=str,
 )
 def test_http_python_and_the_command_agree_on_clicks(server, impressions, options, run):
-    model, late = propense.train_clicks(impressions.early[:3000], **{"set": QUICK} | options), impressions.late[:70]
+    options = {"set": quick(CLICK_LEARNERS, options)} | options
+    model, late = propense.train_clicks(impressions.early[:3000], **options), impressions.late[:70]
     server.swap(model)
     late.write_csv("late.csv")
     expected = model.score(late)["probability"].to_list()

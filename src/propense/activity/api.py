@@ -16,6 +16,7 @@ from propense.activity.export import default_days, export
 from propense.activity.feature_selection import select_features
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec, among
+from propense.activity.learning import task_learners
 from propense.activity.model import ActivityModel
 from propense.activity.options import (
     ActivityCheckOptions,
@@ -61,7 +62,7 @@ def train_activity(events: Source, options: ActivityTrainOptions) -> ActivityMod
         >>> propense.train_activity(events, horizon=3, model="lr").horizon
         3
     """
-    learner = learner_config(options)
+    learner = learner_config(options, task_learners(options.target))
     executor = to_executor(options.threads, options.cluster)
     previous = load(options.previous) if isinstance(options.previous, str | os.PathLike) else options.previous
     if previous is not None and not isinstance(previous, ActivityModel):
@@ -108,7 +109,9 @@ def compare_activity(events: Source, options: ActivityCompareOptions) -> Compari
         >>> "lr" in comparison.table["learner"]
         True
     """
-    learners = to_learners(options.models, options.set, options.seed, options.members)
+    learners = to_learners(
+        options.models, options.set, options.seed, options.members, task=task_learners(options.target)
+    )
     executor = to_executor(options.threads)
     validation, decision = comparison_configs(options)
     labelled = _labelled_log(events, options, checked_max_rows(options.max_rows), executor)

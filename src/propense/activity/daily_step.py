@@ -15,6 +15,7 @@ from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.guards import check_ids_continue
 from propense.activity.inputs import first_scoring_day, with_model
+from propense.activity.learning import task_learners
 from propense.activity.model import ActivityModel
 from propense.activity.score import score
 from propense.activity.state import ActivityState
@@ -29,6 +30,7 @@ from propense.daily_run.step import DailyStep, StepOptions
 from propense.io.sources import Source, open_table
 from propense.io.writers.output import write_table
 from propense.task.arguments import names
+from propense.training.config import TaskLearners
 
 _COLUMN_OPTIONS = tuple(field.name for field in fields(EventColumns))
 _TARGET_OPTIONS = "horizon", "target", "target_action", "passive_action", "active_within"
@@ -85,6 +87,11 @@ class ActivityDailyStep(DailyStep):
         self.first_day = self._log.first_day
         self.last_complete_day = self._log.last_day
         self.last_row_day = self._log.last_event_day
+
+    @classmethod
+    def task_learners(cls, options: Mapping[str, Any]) -> TaskLearners:
+        """Return how activity uses the learners for the folder's target."""
+        return task_learners(options.get("target", "return"))
 
     @classmethod
     def is_meant_for(cls, options: Mapping[str, Any]) -> bool:

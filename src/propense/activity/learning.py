@@ -16,12 +16,12 @@ from propense.core.hashing import hash_uniform
 from propense.core.progress import step
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.model import MLRModel
+from propense.learners.platt import fit_shift
 from propense.training import insights
-from propense.training.calibration import fit_shift
-from propense.training.conditional_mean import ConditionalMeanModel, fit_conditional_mean
-from propense.training.config import LearnerConfig
+from propense.training.conditional_mean import NUMERIC_TARGET_LEARNERS, ConditionalMeanModel, fit_conditional_mean
+from propense.training.config import LearnerConfig, TaskLearners
 from propense.training.context import FitContext
-from propense.training.dense import DenseFit, DenseModel
+from propense.training.dense import DENSE_LEARNERS, DenseFit, DenseModel
 from propense.training.drift import recent_shift
 
 _ROWS_AT_USUAL_RATE = 76_000
@@ -35,6 +35,11 @@ class FirstFit:
 
     forecaster: Forecaster
     dense: DenseFit
+
+
+def task_learners(target: str) -> TaskLearners:
+    """Return how activity uses the learners for a ``--target``."""
+    return DENSE_LEARNERS if target == "return" else NUMERIC_TARGET_LEARNERS
 
 
 def fit(
@@ -88,8 +93,8 @@ def curves(first: FirstFit, learning: SnapshotSample, valid: SnapshotSample) -> 
         if min(own.y.sum(), len(own) - own.y.sum()) >= 10:
             points.append((len(own), loss(dense.refitted(own)[0])))
     by_rows = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
-    tables = insights.of_fit(
-        dense.chosen, dense.scaled(learning.dataset.resampled_evenly(insights.STUDIED_ROWS)), judged
+    tables = insights.fit_tables(
+        dense.ensemble_fit, dense.scaled(learning.dataset.resampled_evenly(insights.STUDIED_ROWS)), judged
     )
     return tables | ({"learning_by_rows": by_rows} if len(points) > 1 else {})
 

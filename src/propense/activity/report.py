@@ -33,7 +33,7 @@ def report_content(state: ActivityState) -> Content:
         health=state.health,
         tables={**state.tables, "measures": measure_table(metrics, training.test_totals)},
         metrics=metrics,
-        is_tree=state.learner.model == "tree",
+        is_tree=state.learner.gives_rules,
         template="propense.activity:report.html",
         template_values=lambda: _template_values(state),
     )

@@ -29,7 +29,7 @@ def summarise(state: ActivityState) -> str:
         f"The saved model ({state.forecaster.ensemble.describe()}) was then refitted through "
         f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
     ]
-    if state.learner.model == "tree":
+    if state.learner.gives_rules:
         lines.append(rules_in_words(state.tables["rules"], "back"))
     lines += [*tuning_in_words(state.tables), "", *_segment_lines(state), state.health.brief()]
     return "\n".join(lines)

@@ -62,9 +62,9 @@ def train(
         longest_absence=gaps.longest_absence,
     )
     portrait = profile_users(snapshots, training, first.forecaster, forecaster, segments, seed, executor)
-    tree, reader = insights.own_tree(learner, forecaster.ensemble), RuleWriter(everything.scales)
+    tree, reader = insights.lone_tree(learner, forecaster.ensemble), RuleWriter(everything.scales)
     studied = everything.dataset.resampled_evenly(insights.STUDIED_ROWS) if tree is None else everything.dataset
-    tables = portrait.tables | insights.of_test(test.dataset.y, z) | learn.curves(first, learning, valid)
+    tables = portrait.tables | insights.evaluation_tables(test.dataset.y, z) | learn.curves(first, learning, valid)
     tables["rules"] = insights.rules(tree, studied, reader.readable, reader.conditions)
     tables |= learn.regions(forecaster, everything, executor)
     fitted = ActivityState(

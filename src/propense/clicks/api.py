@@ -8,6 +8,7 @@ from pathlib import Path
 from propense.clicks import train as training
 from propense.clicks.accounts import accounts_of, log_accounts
 from propense.clicks.cross_validation import make_experiment
+from propense.clicks.encoded import CLICK_LEARNERS
 from propense.clicks.health import check_rows
 from propense.clicks.infer_schema import (
     MAX_ROWS,
@@ -61,7 +62,8 @@ def train_clicks(table: Source, options: ClickTrainOptions) -> ClickModel:
         >>> model.test.auc.value > 0.5
         True
     """
-    learner = learner_config(options)
+    # A resumed model keeps its parameters, which may be repeated whether or not its learners read them.
+    learner = learner_config(options, CLICK_LEARNERS if options.resume is None else None)
     if not 0 < options.keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {options.keep_negatives}.")
     max_rows = checked_max_rows(options.max_rows) or MAX_ROWS
@@ -110,7 +112,7 @@ def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
         >>> "lr" in comparison.table["learner"]
         True
     """
-    learners = to_learners(options.models, options.set, options.seed, options.members)
+    learners = to_learners(options.models, options.set, options.seed, options.members, task=CLICK_LEARNERS)
     executor = to_executor(options.threads)
     validation, decision = comparison_configs(options)
     labelled = _open_labelled(table, options, executor)

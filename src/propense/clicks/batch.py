@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
+from propense.clicks.encoded import CLICK_LEARNERS, Encoded, typical_rows, useful_crosses
 from propense.clicks.health import CheckedRows
 from propense.clicks.holdout import group_uniforms, split, with_copies_grouped
 from propense.clicks.profile import profile_model
@@ -21,7 +21,7 @@ from propense.encoding.feature_names import FeatureNames
 from propense.health.period import latest_minute
 from propense.io.values.days import NO_TIME
 from propense.learners.dataset import Dataset
-from propense.learners.mlr.model import MLRModel
+from propense.learners.mlr.model import with_regions
 from propense.training import insights
 from propense.training.config import LearnerConfig
 from propense.training.ensemble import CalibratedEnsemble
@@ -58,7 +58,7 @@ def train_in_memory(
     rows = with_copies_grouped(rows)
     learned, encoded = learn(rows, schema, learner, keep_negatives, executor, SINGLE_PROCESS)
     model = described(learned, rows, schema, study, learner, keep_negatives, executor)
-    if tree := insights.own_tree(learner, model.ensemble):
+    if tree := insights.lone_tree(learner, model.ensemble):
         sample = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
         return replace(model, tables={**model.tables, "rules": study.rules(tree, replace(encoded, dataset=sample))})
     return model
@@ -73,26 +73,26 @@ def learn(
     team: Communicator,
 ) -> tuple[Learned, Encoded]:
     """Choices are made on the validation rows, and the test rows are read once."""
-    seed, recipes = learner.seed, learner.recipes(RECIPES)
+    seed, names = learner.seed, CLICK_LEARNERS.learner_names(learner)
     parts, correction = split(rows, seed, grouped=bool(schema.group), team=team), float(np.log(keep_negatives))
     learning = rows.take(kept_rows(rows, parts.train, keep_negatives, seed))
     valid, test = rows.take(parts.valid), rows.take(parts.test)
     crosses = useful_crosses(typical_rows(learning, seed, team), schema, learner, executor)
-    encoded = Encoded.fit(learning, schema, learner, recipes, crosses, team, [valid, test])
+    encoded = Encoded.fit(learning, schema, learner, names, crosses, team, [valid, test])
     del learning
     watched = encoded.held_out(valid, keep_negatives)
-    chosen = fit(encoded.context(learner, executor), recipes, encoded.dataset, watched)
+    chosen = fit(encoded.context(learner, executor), names, encoded.dataset, watched)
 
     step("Grading on the test rows")
     z = chosen.ensemble.decision_function(sample := encoded.held_out(test), executor) + correction
     y, z, groups, users = sample.allgather(test.y, z, test.groups, test.users(schema))
     clicks, size = team.allreduce(np.array([rows.y[parts.train].sum(), len(parts.train)]))
     grades = evaluate_clicks(y, z, groups, users, clicks, size, seed, SplitExecutor(executor.threads, team))
-    tables = insights.of_test(y, z) | insights.of_fit(chosen, encoded.dataset, watched)
+    tables = insights.evaluation_tables(y, z) | insights.fit_tables(chosen, encoded.dataset, watched)
     del encoded, watched, valid, test, sample
 
     kept = kept_rows(rows, np.arange(len(rows)), keep_negatives, seed)
-    encoded = Encoded.fit(rows.take(kept) if len(kept) < len(rows) else rows, schema, learner, recipes, crosses, team)
+    encoded = Encoded.fit(rows.take(kept) if len(kept) < len(rows) else rows, schema, learner, names, crosses, team)
     predictor, _ = refit(encoded.context(learner, executor), chosen, encoded.dataset)
     # Rows drawn within each label have exactly the table's rate, and tell the level better than rows learned by heart.
     # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
@@ -107,18 +107,23 @@ def learn(
 
 
 def described(
-    learned: Learned, rows: Impressions, schema: Schema, study: CheckedRows, learner: LearnerConfig, keep_negatives: float,
+    learned: Learned,
+    rows: Impressions,
+    schema: Schema,
+    study: CheckedRows,
+    learner: LearnerConfig,
+    keep_negatives: float,
     executor: Executor,
-) -> ClickState:  # fmt: skip
+) -> ClickState:
     """With what the report says of it, from some of its `rows`."""
     encoder, predictor, training, tables = learned
     some = rows.take(np.arange(0, len(rows), len(rows) // _DESCRIBED_ROWS + 1))
     inputs = encoder.encode(some.raw, dense=predictor.reads_dense, sparse=predictor.reads_sparse, own_labels=some.y)
     sample = Dataset(inputs.dense, inputs.sparse, y=some.y, weights=np.ones(len(some)))
-    mixtures = [member for member in predictor.members if isinstance(member, MLRModel) and member.head.regions]
+    mixtures = with_regions(predictor.members)
     collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
     usual_parts, more = profile_model(predictor, FeatureNames(encoder), sample, some.raw, executor)
     return ClickState(
-        schema, learner, keep_negatives, encoder, predictor, predictor.reads_sparse, usual_parts,
+        schema, learner, keep_negatives, encoder, predictor, predictor.can_resume, usual_parts,
         replace(training, collapsed_regions=collapsed), study.health, tables | more | {"rules": study.rules()},
     )  # fmt: skip

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from propense.clicks.encoded import RECIPES, Encoded, typical_rows, useful_crosses
+from propense.clicks.encoded import CLICK_LEARNERS, Encoded, typical_rows, useful_crosses
 from propense.clicks.holdout import ranks, split, with_copies_grouped
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
@@ -14,11 +14,12 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.encoding.feature_names import RATE, FeatureNames
 from propense.io.values.days import NO_TIME
+from propense.learners.platt import fit_line
 from propense.metrics.losses import logit
 from propense.metrics.resampling import CrossValidation, FoldIndices, bootstrap, drawn_again, k_fold, rolling
 from propense.metrics.scorecard import Outcomes
 from propense.task.cross_validation import Attempt, Experiment, Fold, require_both_labels
-from propense.training.calibration import Calibration, fit_line
+from propense.training.calibration import Calibration
 from propense.training.config import LearnerConfig
 from propense.training.ensemble_fit import fit
 
@@ -34,7 +35,7 @@ def make_experiment(
 ) -> Experiment:
     """All learners of a round share one encoding, so their times leave it out."""
     seed, settings = learners[0].seed, LearnerConfig(parameters=learners[0].parameters, seed=learners[0].seed)
-    recipes = ("trees", *(recipe for learner in learners for recipe in learner.recipes(RECIPES)))
+    names = ("trees", *(name for learner in learners for name in CLICK_LEARNERS.learner_names(learner)))
     rows = with_copies_grouped(rows)
     if any(learner.solver == "online" for learner in learners):
         raise InputError("compare learns from rows in memory, and not with the online solver.")
@@ -46,14 +47,14 @@ def make_experiment(
             learning,
             schema,
             settings,
-            recipes,
+            names,
             useful_crosses(typical_rows(learning, seed, SINGLE_PROCESS), schema, settings, executor),
         )
         valid, test = encoded.held_out(rows.take(fold.valid)), encoded.held_out(tested)
 
         def attempt(learner: LearnerConfig) -> Attempt:
             predictor = fit(
-                encoded.context(learner, executor), learner.recipes(RECIPES), encoded.dataset, valid
+                encoded.context(learner, executor), CLICK_LEARNERS.learner_names(learner), encoded.dataset, valid
             ).ensemble
             return Attempt(predictor.decision_function(test, executor), (encoded.encoder, predictor))
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from propense.clicks.api import train_clicks
 from propense.clicks.daily_table import ImpressionsByDay
+from propense.clicks.encoded import CLICK_LEARNERS
 from propense.clicks.model import ClickModel
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
@@ -29,6 +30,7 @@ from propense.io.values.labels import LabelColumn
 from propense.io.values.parse_options import ParseOptions
 from propense.task.arguments import column_names
 from propense.task.loading import load
+from propense.training.config import TaskLearners
 
 _PARSE_OPTIONS = tuple(field.name for field in fields(ParseOptions))
 _ROLE_OPTIONS = "label", "time", "clock", "group", "user", "item", "users_time", "user_features", "ignore"
@@ -96,6 +98,11 @@ class ClickDailyStep(DailyStep):
     def is_meant_for(cls, options: Mapping[str, Any]) -> bool:
         """Take a new folder that is given a label."""
         return "label" in options
+
+    @classmethod
+    def task_learners(cls, options: Mapping[str, Any]) -> TaskLearners:
+        """Return how clicks use the learners."""
+        return CLICK_LEARNERS
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:

@@ -17,7 +17,7 @@ from propense.clicks.columns import ColumnKinds, misfits
 from propense.clicks.health import CheckedRows
 from propense.clicks.holdout import group_uniforms
 from propense.clicks.leakage import ClickCounts, distinct_cells
-from propense.clicks.reading import Impressions, Reader, chunks
+from propense.clicks.reading import Impressions, Reader, Tally, chunks
 from propense.clicks.state import ClickState
 from propense.core.arrays import Array, Ints
 from propense.core.communicator import Communicator
@@ -32,14 +32,20 @@ from propense.io.overlaps import OverlapSketch
 from propense.io.shards import split_table
 from propense.io.table import Batch, Table
 from propense.learners.mlr.model import MLRModel
+from propense.learners.registry import LEARNERS
 from propense.training.config import LearnerConfig
 
 _SHUFFLE_SALT = 1 << 41
 
 
+def distributed_learners() -> list[str]:
+    """Return the names of the learners that learn on the cluster."""
+    return [name for name, learner in LEARNERS.items() if learner.IS_DISTRIBUTED]
+
+
 def can_train_distributed(learner: LearnerConfig) -> bool:
     """With a vocabulary, and no feedback as a feature."""
-    return learner.model in ("lr", "mlr") and not any(map(learner.parameters.get, ("cascade", "hash_bits")))
+    return learner.model in distributed_learners() and not any(map(learner.parameters.get, ("cascade", "hash_bits")))
 
 
 class DistributedRows:
@@ -49,7 +55,7 @@ class DistributedRows:
         self._reader, self._executor, columns = reader, executor, reader.columns(labelled=True)
         watched_marks = kinds.watched_marks if kinds else {}
 
-        def read(piece: Table) -> tuple[list[Impressions], Ints, set[str], OverlapSketch | None]:
+        def read(piece: Table) -> tuple[list[Impressions], Tally, set[str], OverlapSketch | None]:
             tally, suspects, sketch = reader.new_tally(), set[str](), reader.new_sketch()
 
             def batches() -> Iterator[Batch]:
@@ -124,9 +130,15 @@ class _Share(NamedTuple):
 
 
 def train_distributed(
-    held: DistributedRows, reader: Reader, some: Impressions, study: CheckedRows, learner: LearnerConfig, keep_negatives: float,
-    checkpoints: Path | None, executor: Executor,
-) -> ClickState:  # fmt: skip
+    held: DistributedRows,
+    reader: Reader,
+    some: Impressions,
+    study: CheckedRows,
+    learner: LearnerConfig,
+    keep_negatives: float,
+    checkpoints: Path | None,
+    executor: Executor,
+) -> ClickState:
     """Each member runs what one machine would. `some` are rows to describe the model by."""
     schema, sides = reader.schema, reader.side_cells
 
@@ -161,7 +173,7 @@ def _assembled(shares: Sequence[_Share]) -> Learned:
     encoder = replace(
         encoder, index=FeatureIndex(keys[ids]), target_encoder=feedback, first_sources=sources.round().astype(np.int32)
     )
-    table = np.concatenate([share.learned.ensemble.members[0].table for share in shares])[order]  # type: ignore[union-attr]
+    table = np.concatenate([share.learned.ensemble.members[0].table for share in shares])[order]  # type: ignore[attr-defined]
     return learned._replace(
         encoder=encoder, ensemble=replace(learned.ensemble, members=(replace(member, table=table),))
     )

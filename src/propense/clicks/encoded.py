@@ -19,12 +19,13 @@ from propense.encoding.feature_names import FeatureNames
 from propense.encoding.target_encoding import FOLDS
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.fit import Structure
-from propense.training.config import LearnerConfig
+from propense.learners.params import ParameterSpec, Params, parameter
+from propense.learners.protocol import OnlineLearner
+from propense.learners.registry import get_learner
+from propense.training.config import LearnerConfig, TaskLearners
 from propense.training.context import FitContext
-from propense.training.ensemble_fit import DENSE_RECIPES
 
-RECIPES = {"auto": ("linear and trees", "lr", "fm", "mlr"), "gbdt": ("linear and trees",)}
-_CROSSES, _TYPICAL_ROWS = 24, 98_000
+_TYPICAL_ROWS = 98_000
 _DEFAULTS = {
     "learning_rate": 0.06,
     "max_bin": 255,
@@ -39,6 +40,45 @@ _DEFAULTS = {
 
 
 @dataclass(frozen=True)
+class EncodingParams(Params):
+    """The parameters of the features, which all learners of a click model share."""
+
+    hash_bits: int | None = parameter(None, least=8, most=28)
+    """IDs are hashed into 2 to this power of features. By default, only those of a stream are hashed."""
+    max_ids: int = parameter(MOST_IDS, least=1, solver="lbfgs")
+    """The most IDs in the vocabulary."""
+    crosses: int = parameter(24, most=200, solver="lbfgs")
+    """The most combinations of columns."""
+    cascade: bool = False
+    """Whether target encodings are sparse features too. MLR passes them through a first LR."""
+
+
+class _ClickLearners(TaskLearners):
+    def learner_names(self, config: LearnerConfig) -> tuple[str, ...]:
+        names = super().learner_names(config)
+        if config.model == "auto" and config.solver == "online":
+            return tuple(name for name in names if isinstance(get_learner(name), OnlineLearner))
+        return names
+
+    def task_parameters(self, config: LearnerConfig) -> list[ParameterSpec]:
+        specs = dict(EncodingParams.specs())
+        if config.parameters.get("hash_bits") and config.solver != "online":
+            del specs["max_ids"]  # Hashed IDs have no vocabulary.
+        if config.gives_rules and config.parameters.get("crosses") != 0:
+            del specs["crosses"]  # A lone tree reads none.
+        if all(get_learner(name).INPUTS == "dense" for name in self.learner_names(config)):
+            del specs["cascade"]
+        return list(specs.values())
+
+
+CLICK_LEARNERS = _ClickLearners(
+    variants={"auto": ("linear and trees", "lr", "fm", "mlr"), "gbdt": ("linear and trees",)},
+    # In this task `l2` is the ridge of sparse features, whose scale is quite another.
+    fixed={"linear and trees": ("l2",)},
+)
+
+
+@dataclass(frozen=True)
 class Encoded:
     """`dataset` holds the rows that `encoder` was fitted to."""
 
@@ -48,19 +88,23 @@ class Encoded:
 
     @classmethod
     def fit(
-        cls, rows: Impressions, schema: Schema, learner: LearnerConfig, recipes: tuple[str, ...],
-        crosses: tuple[tuple[int, ...], ...] = (), team: Communicator = SINGLE_PROCESS, also: Sequence[Impressions] = (),
-    ) -> "Encoded":  # fmt: skip
-        """In the forms that `recipes` read. `also` are the rows that will be `held_out`."""
+        cls,
+        rows: Impressions,
+        schema: Schema,
+        learner: LearnerConfig,
+        learner_names: tuple[str, ...],
+        crosses: tuple[tuple[int, ...], ...] = (),
+        team: Communicator = SINGLE_PROCESS,
+        also: Sequence[Impressions] = (),
+    ) -> "Encoded":
+        """In the forms that those learners read. `also` are the rows that will be `held_out`."""
         step(f"Encoding {len(rows):,} rows")
-        get, counted, is_dense = (
-            learner.parameters.get,
-            _counted(rows, learner.seed),
-            [name in DENSE_RECIPES for name in recipes],
-        )
+        params = EncodingParams.of(learner.parameters)
+        counted = _counted(rows, learner.seed)
+        is_dense = [get_learner(name).INPUTS == "dense" for name in learner_names]
         encoder = Encoder.fit(
-            schema.fields, rows.raw, counted, crosses, int(get("hash_bits", 0)), sparse_feedback=bool(get("cascade")),
-            most_ids=int(get("max_ids", MOST_IDS)), scaled_by=typical_rows(rows, learner.seed, team).raw, team=team,
+            schema.fields, rows.raw, counted, crosses, params.hash_bits or 0, sparse_feedback=bool(params.cascade),
+            most_ids=params.max_ids, scaled_by=typical_rows(rows, learner.seed, team).raw, team=team,
             also=[own.raw for own in also],
         )  # fmt: skip
         routes = ShardRouter(team, encoder.keys)
@@ -79,7 +123,13 @@ class Encoded:
         masks = *vars(structure_of(self.encoder, learner)).values(), self.encoder.combined_features
         *owned, combined = (None if own is None else self.router.push(own.astype(np.float32)) > 0 for own in masks)
         return FitContext(
-            learner, executor, Structure(*owned), _DEFAULTS, FeatureNames(self.encoder).readable, combined
+            learner,
+            executor,
+            structure=Structure(*owned),
+            defaults=_DEFAULTS,
+            fixed=CLICK_LEARNERS.fixed,
+            readable=FeatureNames(self.encoder).readable,
+            crossed=combined,
         )
 
 
@@ -102,7 +152,7 @@ def useful_crosses(
 ) -> tuple[tuple[int, ...], ...]:
     """A lone tree reads none, since its rules are for people."""
     step("Looking for combinations of columns")
-    most = int(learner.parameters.get("crosses", _CROSSES)) * (learner.model != "tree")
+    most = 0 if learner.gives_rules else int(EncodingParams.of(learner.parameters).crosses)
     return Encoder.useful_crosses(schema.fields, rows.raw, _counted(rows, learner.seed), most, executor)
 
 

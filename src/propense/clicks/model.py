@@ -30,7 +30,6 @@ from propense.task.options import with_options
 from propense.task.reasons import check_number
 from propense.task.reranker import Reranker
 from propense.task.shared_options import FormatOptions
-from propense.training.ensemble import DenseMember
 
 
 class ClickModel(Model):
@@ -140,11 +139,7 @@ class ClickModel(Model):
             >>> model = propense.train_clicks(propense.simulate_clicks(2000), model="lr")
             >>> model.without_state().save("served.propense")
         """
-        ensemble = self.fitted.ensemble
-        members = tuple(
-            member if isinstance(member, DenseMember) else member.without_state() for member in ensemble.members
-        )
-        return type(self)(replace(self.fitted, ensemble=replace(ensemble, members=members), has_state=False))
+        return type(self)(replace(self.fitted, ensemble=self.fitted.ensemble.without_state(), has_state=False))
 
     def as_reranker(self) -> Reranker:
         """Return what scores another model's candidates by their chance of a click."""

@@ -6,7 +6,6 @@ from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.encoding.feature_names import FeatureNames
 from propense.encoding.raw import RawFeatures
-from propense.learners.attributions import gate_attributions
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.model import MLRModel
 from propense.training import insights
@@ -27,7 +26,7 @@ def profile_model(
         """The columns that do most to draw each region's rows into it."""
         texts = []
         for region, own in enumerate(shares.T):
-            pulls = legend.by_column(gate_attributions(member, region, sample.design, topics))
+            pulls = legend.by_column(member.gate_attributions(region, sample.design, topics))
             lean = np.average(pulls, 0, own) - pulls.mean(axis=0)
             texts.append(
                 " and ".join(names[at] for at in np.argsort(-lean)[:2] if lean[at] > max(0.2 * lean.max(), 1e-3))

@@ -32,6 +32,6 @@ def report_content(state: ClickState) -> Content:
         health=state.health,
         tables=tables,
         metrics=metrics,
-        is_tree=state.learner.model == "tree",
+        is_tree=state.learner.gives_rules,
         template="propense.clicks:report.html",
     )

@@ -21,9 +21,8 @@ from propense.health.findings import Health
 from propense.io.account import InputAccount
 from propense.learners.attributions import Attributions
 from propense.learners.dataset import ModelInputs
-from propense.learners.fm.model import FMModel
 from propense.learners.mlr.fit import Structure
-from propense.learners.mlr.model import MLRModel
+from propense.learners.protocol import OnlineModel
 from propense.metrics.evaluation import Metrics, evaluate_probabilities
 from propense.metrics.losses import logit
 from propense.metrics.scorecard import Outcomes
@@ -111,11 +110,9 @@ class ClickState:
     @cached_property
     def _is_learned(self) -> Bools | None:
         member = self.ensemble.members[0]
-        return (
-            np.any(member.table, axis=1)
-            if isinstance(member, MLRModel | FMModel) and not self.encoder.target_encoder
-            else None
-        )
+        if isinstance(member, OnlineModel) and not self.encoder.target_encoder:
+            return member.learned_features()
+        return None
 
 
 def structure_of(encoder: Encoder, learner: LearnerConfig) -> Structure:

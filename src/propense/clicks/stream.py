@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from propense.clicks.batch import kept_rows
+from propense.clicks.encoded import CLICK_LEARNERS, EncodingParams
 from propense.clicks.health import CheckedRows
 from propense.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir
 from propense.clicks.profile import profile_model
@@ -24,16 +25,19 @@ from propense.encoding.numbers import NumberScale
 from propense.health.period import latest_minute
 from propense.io.values.days import NO_TIME
 from propense.learners.dataset import Dataset
-from propense.learners.mlr.model import MLRModel
+from propense.learners.mlr.learner import MLRParams
+from propense.learners.params import Params
+from propense.learners.platt import fit_shift
+from propense.learners.protocol import OnlineLearner
+from propense.learners.registry import LEARNERS, get_learner
 from propense.metrics.evaluation import Metrics
 from propense.training import insights, online
-from propense.training.calibration import Calibration, fit_shift
+from propense.training.calibration import Calibration
 from propense.training.config import LearnerConfig
 from propense.training.context import FitContext
-from propense.training.ensemble import CalibratedEnsemble, FittedModel
+from propense.training.ensemble import CalibratedEnsemble
 from propense.training.ensemble_fit import blend
 
-_ONLINE = ("lr", "fm", "mlr")
 _HELD_ROWS, _PORTRAYED_ROWS = 50_000, 2000
 _LEVELLED_ROWS = 200_000
 """Up to so many rows, all of them set the level. Beyond that, the held-out ones do."""
@@ -50,14 +54,14 @@ class _Stream:
         self._room = -1 if is_resumed else model.encoder.n_features
         self._roles = self._all_roles()
 
-    def _all_roles(self) -> list[Ints]:
+    def _all_roles(self) -> list[Ints | None]:
         structure = structure_of(self.encoder, self.model.learner)
-        if self.model.learner.parameters.get("pretrain") and self._is_resumed:
+        params = MLRParams.of(self.model.learner.parameters)
+        if params.pretrain and self._is_resumed:
             structure = replace(structure, gates=None)
-        shared = replace(structure, cascade=np.ones(self.encoder.n_features, bool))
-        is_shared = self.model.learner.parameters.get("shared", not self.model.learner.parameters.get("structure"))
-        own = [shared if isinstance(m, MLRModel) and m.head.cascade and is_shared else structure for m in self.members]
-        return [online.roles_of(member, its) for member, its in zip(self.members, own, strict=True)]
+        if params.is_shared(has_prior=bool(params.structure)):
+            structure = replace(structure, cascade=np.ones(self.encoder.n_features, bool))
+        return online.feature_roles(self.members, structure)
 
     def sample(self, rows: Impressions, miss_weight: float = 1.0, *, dense: bool = False) -> Dataset:
         inputs = self.encoder.encode(rows.raw, dense=dense, sparse=True)
@@ -76,7 +80,7 @@ class _Stream:
         if self.encoder.n_features != self._room:
             self._room = self.encoder.n_features
             self.members, self._roles = online.reopened(self.members, self._room), self._all_roles()
-        self.members = online.learn(self.context, self.members, self._roles, self.sample(own))
+        self.members = online.partial_fit(self.context, self.members, self._roles, self.sample(own))
         self.rows_used += len(own)
 
     def learn_all(self, passed: Iterable[tuple[Impressions, Ints]]) -> None:
@@ -84,11 +88,22 @@ class _Stream:
         list(Executor(1).stream(lambda pair: self.learn(*pair), self.shuffled(passed)))
 
 
+def _online_learners(learner: LearnerConfig) -> dict[str, OnlineLearner]:
+    """Return the learners to stream, by name, or none if one of them cannot stream."""
+    chosen = {name: get_learner(name) for name in CLICK_LEARNERS.learner_names(replace(learner, solver="online"))}
+    able = {name: candidate for name, candidate in chosen.items() if isinstance(candidate, OnlineLearner)}
+    return able if len(able) == len(chosen) else {}
+
+
 def can_stream(learner: LearnerConfig) -> bool:
-    """Whether the online solver can train it."""
-    return {*learner.recipes({"auto": _ONLINE})} <= {*_ONLINE} and not (
-        learner.tune or learner.parameters.get("cascade")
-    )
+    """Return whether the online solver can train it, and would leave no parameter that is set without effect."""
+    learners = _online_learners(learner)
+    if not learners or learner.tune or EncodingParams.of(learner.parameters).cascade:
+        return False
+    readers: list[type[Params]] = [EncodingParams, *(member.Params for member in learners.values())]
+    readable = {name for params in readers for name, spec in params.specs().items() if spec.solver != "lbfgs"}
+    # Naming user features sets `structure` for any learner.
+    return all(name in readable or name == "structure" or not value for name, value in learner.parameters.items())
 
 
 def untrained(
@@ -105,9 +120,12 @@ def untrained(
     `first` sets the scales of numbers. A column that is empty or constant there is scaled by its `sampled` values.
     """
     if not can_stream(learner):
-        raise InputError("The online solver trains lr, fm and mlr, with no --tune and no feedback for a cascade.")
-    names = learner.recipes({"auto": _ONLINE})
-    hash_bits = int(learner.parameters.get("hash_bits", 22 if names == ("lr",) else 21))
+        *others, last = (name for name, candidate in LEARNERS.items() if isinstance(candidate, OnlineLearner))
+        raise InputError(
+            f"The online solver trains {', '.join(others)} and {last}, with no --tune and no feedback for a cascade."
+        )
+    learners = _online_learners(learner)
+    hash_bits = EncodingParams.of(learner.parameters).hash_bits or min(member.HASH_BITS for member in learners.values())
     encoder = Encoder.hashing(schema.fields, first.raw, hash_bits)
     numbers = [field for field in schema.fields if field.kind == "number"]
     scales = tuple(
@@ -116,9 +134,11 @@ def untrained(
     )
     encoder = replace(encoder, scales=scales)
     context = FitContext(learner, executor, structure_of(encoder, learner))
-    members: tuple[FittedModel, ...] = tuple(online.untrained(context, name, encoder.n_features) for name in names)
+    members = tuple(
+        member.untrained(encoder.n_features, context.params(name), context.runtime) for name, member in learners.items()
+    )
     predictor = CalibratedEnsemble(
-        members, (1 / len(names),) * len(names), Calibration().shifted(float(np.log(keep_negatives)))
+        members, (1 / len(members),) * len(members), Calibration().shifted(float(np.log(keep_negatives)))
     )
     training = ClickTrainingInfo(0, 0, 0, None, "row", True, 0, None)
     return ClickState(schema, learner, keep_negatives, encoder, predictor, True, (), training, study.health, {})
@@ -195,7 +215,11 @@ def _judge(
     grades = evaluate_clicks(
         test.y, z, test.groups, test.users(model.schema), clicks, rows, model.learner.seed, executor
     )
-    return CalibratedEnsemble(tuple(stream.members), shares, blended.calibration), grades, insights.of_test(test.y, z)
+    return (
+        CalibratedEnsemble(tuple(stream.members), shares, blended.calibration),
+        grades,
+        insights.evaluation_tables(test.y, z),
+    )
 
 
 def _check_labels(tallies: Ints, *, is_resumed: bool) -> None:

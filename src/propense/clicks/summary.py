@@ -5,7 +5,7 @@ from typing import Any
 
 from propense.clicks.state import ClickState
 from propense.core.progress import counted
-from propense.learners.mlr.model import MLRModel
+from propense.learners.mlr.model import MLRModel, with_regions
 from propense.metrics.evaluation import Metrics
 from propense.metrics.intervals import shown
 from propense.training.insights import rules_in_words, tuning_in_words
@@ -54,10 +54,10 @@ def summarise(state: ClickState) -> str:
     lines += ["", f"The saved model ({state.ensemble.describe()}) has learned {how} {used} rows."]
     if state.encoder.crosses:
         lines.append(f"It also reads {counted(len(state.encoder.crosses), 'combination')} of columns.")
-    for member in state.ensemble.members:
-        if isinstance(member, MLRModel) and member.head.regions and not training.is_streamed:
+    if not training.is_streamed:
+        for member in with_regions(state.ensemble.members):
             lines.append(_describe_sparsity(member, training.collapsed_regions))
-    if state.learner.model == "tree":
+    if state.learner.gives_rules:
         lines.append(rules_in_words(state.tables["rules"], "clicked"))
     return "\n".join([*lines, *tuning_in_words(state.tables), state.health.brief()])
 

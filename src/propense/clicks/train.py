@@ -7,7 +7,7 @@ from pathlib import Path
 
 from propense.clicks.accounts import accounts_of, log_accounts, log_columns
 from propense.clicks.batch import train_in_memory
-from propense.clicks.distributed import DistributedRows, can_train_distributed, train_distributed
+from propense.clicks.distributed import DistributedRows, can_train_distributed, distributed_learners, train_distributed
 from propense.clicks.health import CheckedRows, check_rows
 from propense.clicks.infer_schema import LabelledTable, sample_of, with_revisions
 from propense.clicks.reading import (
@@ -100,8 +100,8 @@ def _on_cluster(
         return replace(model, accounts=accounts)
     sample = held.sample(max_rows, learner.seed)
     inform(
-        f"Only lr and mlr learn on the cluster. The workers drew {len(sample):,} of the {held.rows:,} rows "
-        "(--max-rows), and this machine learns from those."
+        f"Only {' and '.join(distributed_learners())} learn on the cluster. The workers drew {len(sample):,} of the "
+        f"{held.rows:,} rows (--max-rows), and this machine learns from those."
     )
     return _from_sample(opened, sample, (held.rows, held.clicks), learner, keep_negatives, executor)
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from propense.core.errors import InputError
+from propense.core.progress import note
 from propense.daily_run.journal import Journal
 from propense.daily_run.step import StepOptions
 from propense.daily_run.tasks import step_classes, task_of_new_folder
 from propense.io.databases import Address, is_address
 from propense.io.sources import is_path
-from propense.task.arguments import names, plain
+from propense.task.arguments import names, plain, to_learner
+from propense.training.config import TaskLearners, check_parameters, unread_parameters
 
 
 def merge_options(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Journal, dict[str, Any]]:
@@ -32,6 +34,7 @@ def merge_options(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Jo
     to_remember = _storable(given, declared)
     _check_day_counts(to_remember, declared)
 
+    earlier_parameters = journal.options.get("set") if journal else None
     journal = journal or Journal(task=task, options=to_remember)
     remembered = {**declared.fixed, **journal.options}
     for name, value in to_remember.items():
@@ -48,7 +51,21 @@ def merge_options(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Jo
         if name in options and is_path(options[name]) and not options[name]:
             del options[name]  # An empty path clears the option.
     step_class.check_options(options)
+    learners = step_class.task_learners(options)
+    if learners and options.get("set"):
+        options["set"] = _parameters_in_use(options, learners, are_new=journal.options["set"] != earlier_parameters)
     return journal, options
+
+
+def _parameters_in_use(options: Mapping[str, Any], learners: TaskLearners, *, are_new: bool) -> dict[str, Any]:
+    """Refuse new parameters that the model would not read. Leave out remembered ones, so that the folder runs on."""
+    config = to_learner(options.get("model", "auto"), "platt", options["set"], 0, options.get("members"))
+    if are_new:
+        check_parameters([config], learners)
+    unread = unread_parameters([config], learners)
+    for name in unread:
+        note(f"This folder remembers --set {name}, which its model does not read. It is left out.")
+    return {name: value for name, value in options["set"].items() if name not in unread}
 
 
 def _flag(name: str) -> str:

@@ -21,6 +21,7 @@ from propense.io.values.days import to_date
 from propense.io.writers.output import Destination, write_table
 from propense.task.arguments import checked_max_rows, to_learner
 from propense.task.loading import load
+from propense.training.config import TaskLearners
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,11 @@ class DailyStep(ABC):
     @abstractmethod
     def is_meant_for(cls, options: Mapping[str, Any]) -> bool:
         """Tell whether the options of a new folder ask for this task."""
+
+    @classmethod
+    def task_learners(cls, options: Mapping[str, Any]) -> TaskLearners | None:
+        """Return how the task uses the learners, if it does, so that the option ``set`` can be checked."""
+        return None
 
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:

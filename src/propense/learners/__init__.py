@@ -1,1 +1,5 @@
-"""One module or package for each learner: its parameters, its fitting, its fitted model and its attributions."""
+"""One module or package for each learner: its parameters, its fitting, its fitted model and its attributions.
+
+To add a learner, write a module that implements `protocol.Learner` and `protocol.FittedModel`, and give it a line in
+`registry.LEARNERS`. The module `mlp` is a short example.
+"""

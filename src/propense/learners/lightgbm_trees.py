@@ -1,6 +1,7 @@
-"""Trees grown by LightGBM: boosted from a given start, alone, or as a forest."""
+"""Trees grown by LightGBM, and the parameters that the learners of trees share."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,26 +9,13 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.learners.dataset import Dataset
+from propense.learners.params import Params
 from propense.learners.trees import TreeEnsemble
 from propense.metrics.losses import log_losses
 
-# Small, randomised trees: logs drift, and sharper ones learn what will not hold next week.
-TUNABLE: Mapping[str, float] = {
-    "learning_rate": 0.1,
-    "num_leaves": 16,
-    "max_depth": 6,
-    "min_data_in_leaf": 100,
-    "feature_fraction": 0.3,
-    "bagging_fraction": 1.0,
-    "lambda_l1": 0.0,
-    "lambda_l2": 30.0,
-    "max_bin": 63,
-    "extra_trees": True,
-}
 _FIXED = {
     "boost_from_average": False,
     "use_missing": False,
-    "bagging_freq": 1,
     "feature_pre_filter": False,
     "is_enable_sparse": False,
     "enable_bundle": False,
@@ -35,54 +23,108 @@ _FIXED = {
     "force_col_wise": True,
     "verbose": -1,
 }
-_PATIENCE, _LEAST_GAIN = 15, 3e-4
-"""Stop when so many trees have not lowered the loss by this share."""
+_PATIENCE = 15
+_LEAST_GAIN = 3e-4
+"""Boosting stops when `_PATIENCE` trees have not lowered the validation loss by this share."""
+
+
+@dataclass(frozen=True)
+class TreeParams(Params):
+    """The shape of a tree, under LightGBM's names.
+
+    The defaults give small, randomised trees: logs drift, and sharper ones learn what will not hold next week.
+    """
+
+    num_leaves: int | None = 16
+    max_depth: int = 6
+    min_data_in_leaf: int | None = None
+    """By default 100, and less for tables of few rows."""
+    feature_fraction: float | None = None
+    """By default 0.3, and more for tables of few features."""
+    bagging_fraction: float = 1.0
+    lambda_l1: float = 0.0
+    lambda_l2: float = 30.0
+    max_bin: int = 63
+    extra_trees: bool = True
+
+    def for_lightgbm(self) -> dict[str, float]:
+        """Return those of LightGBM's parameters that have a value."""
+        values = {name: getattr(self, name, None) for name in BoostingParams.specs()}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class BoostingParams(TreeParams):
+    """The shape of boosted trees, and the step that each takes."""
+
+    learning_rate: float = 0.1
+
+
+def without_boosting_params(defaults: Mapping[str, float]) -> Mapping[str, float]:
+    """Drop LightGBM's parameters from a task's defaults, which suit only the task's own gradient boosting."""
+    return {name: value for name, value in defaults.items() if name not in BoostingParams.specs()}
 
 
 def grow_trees(
     train: tuple[Dataset, Floats | None],
     valid: tuple[Dataset, Floats] | None,
-    most_trees: int,
+    max_trees: int,
     parameters: Mapping[str, float | str],
     seed: int,
     threads: int,
 ) -> TreeEnsemble:
-    """Each sample comes with its starting predictions. With `valid`, stop when its loss no longer falls."""
+    """Grow trees on dense features.
+
+    Args:
+        train: The rows to learn from, and the predictions that boosting starts from.
+        valid: The same for early stopping. Without it, all `max_trees` are grown.
+        max_trees: The most trees to grow.
+        parameters: LightGBM's parameters, where they differ from `BoostingParams` and the binary objective.
+        seed: Fixes the draws of rows, features and thresholds.
+        threads: The result does not depend on them.
+    """
     lightgbm = import_lightgbm()
-    n_features, n_rows = train[0].x.shape
-    for_small_tables = {
-        "min_data_in_leaf": min(TUNABLE["min_data_in_leaf"], max(5, n_rows // 50)),
-        "feature_fraction": max(TUNABLE["feature_fraction"], min(12 / n_features, 1)),
-    }
-    chosen = {"objective": "binary", **TUNABLE, **for_small_tables, **parameters}
-    settings = {**chosen, **_FIXED, "seed": seed, "num_threads": threads}
-    settings["bin_construct_sample_cnt"] = max(n_rows // 10, 10_000)  # With fewer, rare flags would look constant.
-    if chosen["bagging_fraction"] == 1:
-        settings["bagging_freq"] = 0
+    settings = _settings(train[0], parameters) | {"seed": seed, "num_threads": threads}
 
-    def dataset(sample: Dataset, start: Floats | None, reference: Any = None) -> Any:
-        return lightgbm.Dataset(sample.x.T, sample.y, reference, sample.weights, init_score=start, params=settings)
+    def to_lightgbm(data: Dataset, start: Floats | None, reference: Any = None) -> Any:
+        return lightgbm.Dataset(data.x.T, data.y, reference, data.weights, init_score=start, params=settings)
 
-    learning = dataset(*train)
-    watched = [dataset(*valid, learning)] if valid else []
-    stopping = []
+    train_set = to_lightgbm(*train)
+    valid_sets = []
+    callbacks = []
     if valid:
-        y, start = valid[0].y, valid[1]
-        loss = np.average(
-            log_losses(y, start) if chosen["objective"] == "binary" else (y - start) ** 2, 0, valid[0].weights
-        )
-        stopping.append(lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_GAIN * float(loss)))
+        data, start = valid
+        losses = log_losses(data.y, start) if settings["objective"] == "binary" else (data.y - start) ** 2
+        min_delta = _LEAST_GAIN * float(np.average(losses, 0, data.weights))
+        valid_sets.append(to_lightgbm(data, start, train_set))
+        callbacks.append(lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=min_delta))
     try:
         booster = lightgbm.train(
-            settings, learning, most_trees, watched, callbacks=stopping, keep_training_booster=True
+            settings, train_set, max_trees, valid_sets, callbacks=callbacks, keep_training_booster=True
         )
     except lightgbm.basic.LightGBMError as error:
         raise InputError(f"LightGBM refused the settings: {str(error).split(' at ')[0]}") from None
     return to_arrays([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
 
 
+def _settings(train: Dataset, parameters: Mapping[str, float | str]) -> dict[str, Any]:
+    """Return all of LightGBM's settings, with the defaults that depend on the table's size."""
+    n_features, n_rows = train.x.shape
+    settings: dict[str, Any] = {
+        "objective": "binary",
+        "min_data_in_leaf": min(100, max(5, n_rows // 50)),
+        "feature_fraction": max(0.3, min(12 / n_features, 1)),
+        **BoostingParams().for_lightgbm(),
+        **parameters,
+        **_FIXED,
+        "bin_construct_sample_cnt": max(n_rows // 10, 10_000),  # With fewer, rare flags would look constant.
+    }
+    settings["bagging_freq"] = 0 if settings["bagging_fraction"] == 1 else 1
+    return settings
+
+
 def import_lightgbm() -> Any:
-    """Late, since it takes seconds and scoring does without it."""
+    """Import LightGBM late, since that takes seconds and scoring does without it."""
     try:
         import lightgbm
     except OSError as error:
@@ -94,7 +136,7 @@ def import_lightgbm() -> Any:
 
 
 def to_arrays(structures: list[dict[str, Any]]) -> TreeEnsemble:
-    """From the nested nodes of LightGBM's ``dump_model``."""
+    """Flatten the nested nodes of LightGBM's ``dump_model``, breadth first. A leaf is its own child."""
     roots, depths, features, thresholds, children = [], [], [], [], []
     values: list[float] = []
     for structure in structures:
@@ -112,6 +154,10 @@ def to_arrays(structures: list[dict[str, Any]]) -> TreeEnsemble:
         roots.append(root)
         depths.append(queue[-1][1])
     return TreeEnsemble(
-        np.array(roots, np.uint32), np.array(depths, np.uint32), np.array(features, np.uint32),
-        np.array(thresholds, np.float64), np.array(children, np.uint32).reshape(-1, 2), np.array(values, np.float64),
-    )  # fmt: skip
+        roots=np.array(roots, np.uint32),
+        depths=np.array(depths, np.uint32),
+        features=np.array(features, np.uint32),
+        thresholds=np.array(thresholds, np.float64),
+        children=np.array(children, np.uint32).reshape(-1, 2),
+        values=np.array(values, np.float64),
+    )

@@ -4,58 +4,75 @@ Those features' part of each row becomes a fixed offset, and the solver carries 
 """
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
 from propense.core.arrays import Bools, Floats
 from propense.core.design_matrix import presence
 from propense.learners.dataset import Dataset
-from propense.learners.fm.model import FMModel
+from propense.learners.lr import FittedLR
 from propense.learners.mlr.fit import Structure
-from propense.learners.mlr.model import MLRModel
-from propense.training.context import FitContext, Ridge
-
-Model = TypeVar("Model", MLRModel, FMModel)
+from propense.learners.runtime import Runtime
 
 _FEWEST_ROWS = 3
+"""A feature that fewer rows have keeps LR's weight."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Narrowed:
     """The rows and the start of a fit, over the `kept` features."""
 
-    sample: Dataset
+    train: Dataset
     valid: Dataset | None
     structure: Structure
-    linear: Floats
+    start: Floats
     """The solver's rows of the LR."""
     kept: Bools
-    _whole: MLRModel
 
     @classmethod
-    def of(cls, context: FitContext, sample: Dataset, valid: Dataset | None, ridge: Ridge) -> "Narrowed":
-        """Positions are always kept, since they have a weight of another kind."""
-        rows = sample.design.column_sums(sample.weights, context.executor, presence)
+    def whole(cls, train: Dataset, valid: Dataset | None, lr: FittedLR, runtime: Runtime) -> "Narrowed":
+        """Keep every feature."""
+        kept = np.ones(train.design.n_features, bool)
+        return cls(train=train, valid=valid, structure=runtime.structure, start=lr.weights, kept=kept)
+
+    @classmethod
+    def of(cls, train: Dataset, valid: Dataset | None, lr: FittedLR, runtime: Runtime) -> "Narrowed":
+        """Leave out rare and crossed features. Positions are always kept, since their weight is of another kind."""
+        rows = train.design.column_sums(train.weights, runtime.executor, presence)
         kept = (rows >= _FEWEST_ROWS) | (rows == 0)
-        kept &= True if context.combined is None else ~context.combined
-        kept |= False if context.structure.bias is None else context.structure.bias
-        if not sample.communicator.allreduce(np.count_nonzero(~kept)):
-            return cls(sample, valid, context.structure, ridge.weights, kept, ridge.model)
-        settled = ridge.model.table[:, :1] * ~kept[:, None]
+        if runtime.crossed is not None:
+            kept &= ~runtime.crossed
+        if runtime.structure.bias is not None:
+            kept |= runtime.structure.bias
+        if not train.communicator.allreduce(np.count_nonzero(~kept)):
+            return cls.whole(train, valid, lr, runtime)
+        fixed_weights = lr.model.table[:, :1] * ~kept[:, None]
 
-        def narrowed(own: Dataset) -> Dataset:
-            offsets = own.design.times(settled, context.executor)[:, 0]
-            return replace(own, sparse=own.design.only(kept), offsets=offsets)
+        def narrow(data: Dataset) -> Dataset:
+            offsets = data.design.times(fixed_weights, runtime.executor)[:, 0]
+            return replace(data, sparse=data.design.only(kept), offsets=offsets)
 
-        structure = Structure(*(None if mask is None else mask[kept] for mask in vars(context.structure).values()))
-        linear = ridge.weights[np.append([True, True], kept)]
-        return cls(narrowed(sample), None if valid is None else narrowed(valid), structure, linear, kept, ridge.model)
+        return cls(
+            train=narrow(train),
+            valid=None if valid is None else narrow(valid),
+            structure=Structure(*(None if mask is None else mask[kept] for mask in vars(runtime.structure).values())),
+            start=lr.weights[np.append([True, True], kept)],
+            kept=kept,
+        )
 
-    def widened(self, model: Model) -> Model:
-        """Over all features again. A row of its table ends in the optimiser's state."""
-        weight, state = (model.n_factors, 2) if isinstance(model, FMModel) else (2 * model.head.regions, 1)
-        table = np.zeros((len(self.kept), model.table.shape[1]), model.table.dtype)
-        table[:, weight], table[:, -state:] = self._whole.table[:, 0], self._whole.table[:, -1:]
-        table[self.kept] = model.table
-        return replace(model, table=table)
+    def widen(self, table: Floats, lr: FittedLR, *, weight_column: int, n_state_columns: int) -> Floats:
+        """Return a table over all features again, in which those that were left out have LR's weight and state.
+
+        Args:
+            table: A row for each kept feature.
+            lr: The LR that the others were fixed at.
+            weight_column: The column of a feature's linear weight.
+            n_state_columns: How many of the last columns are the online solver's summed squared gradients.
+        """
+        if self.kept.all():
+            return table
+        wide = np.zeros((len(self.kept), table.shape[1]), table.dtype)
+        wide[:, weight_column] = lr.model.table[:, 0]
+        wide[:, -n_state_columns:] = lr.model.table[:, -1:]
+        wide[self.kept] = table
+        return wide

@@ -3,11 +3,12 @@
 import datetime as dt
 import numbers
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from propense.core.errors import InputError
 from propense.io.values.days import MILLISECONDS_A_DAY, to_day
-from propense.training.config import ENSEMBLES, MODELS, LearnerConfig
+from propense.training.config import ENSEMBLES, MODELS, LearnerConfig, TaskLearners, check_parameters
 
 Day: TypeAlias = dt.date | str
 Names: TypeAlias = str | Iterable[str] | None
@@ -37,21 +38,53 @@ def plain(value: Any) -> Any:
 
 
 def to_learner(
-    model: str, calibration: str, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, tune: bool = False
+    model: str,
+    calibration: str,
+    parameters: Mapping[str, Any] | None,
+    seed: int,
+    members: Names,
+    *,
+    tune: bool = False,
+    task: TaskLearners | None = None,
 ) -> LearnerConfig:
-    """The learner that the arguments ask for."""
-    own = {name: plain(value) for name, value in (parameters or {}).items()}
-    return LearnerConfig(
-        model, own.pop("solver", "auto"), calibration, own, plain(seed), column_names(members), bool(tune)
+    """Return the config that the arguments of a train function describe.
+
+    Args:
+        model: The learner's name.
+        calibration: ``platt`` or ``isotonic``.
+        parameters: What ``--set`` gave, with any ``solver``.
+        seed: Fixes every random choice.
+        members: The learners of ``average`` or ``stack``.
+        tune: Whether to search each learner's grid.
+        task: How the task uses the learners. With it, a parameter that nothing would read is refused.
+    """
+    settings = {name: plain(value) for name, value in (parameters or {}).items()}
+    solver = settings.pop("solver", "auto")
+    config = LearnerConfig(
+        model=model,
+        solver=solver,
+        calibration=calibration,
+        parameters=settings,
+        seed=plain(seed),
+        members=column_names(members),
+        tune=bool(tune),
     )
+    if task:
+        check_parameters([config], task)
+    return config
 
 
-def to_learners(models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names) -> list[LearnerConfig]:
-    """Those of a comparison."""
-    wanted = list(dict.fromkeys(column_names(models)))
-    if not wanted or not {*wanted} <= {*MODELS}:
-        raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(wanted)!r}.")
-    return [to_learner(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in wanted]
+def to_learners(
+    models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, task: TaskLearners
+) -> list[LearnerConfig]:
+    """Return the configs of a comparison, from arguments as in `to_learner`. One of them must have each parameter."""
+    chosen = list(dict.fromkeys(column_names(models)))
+    if not chosen or not set(chosen) <= set(MODELS):
+        raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(chosen)!r}.")
+    configs = [to_learner(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in chosen]
+    # A comparison learns in memory and keeps no model to resume, so the online solver never runs.
+    check_parameters(configs, replace(task, unused=(*task.unused, "online_rate")))
+    return configs
 
 
 def checked_max_rows(max_rows: int | None) -> int | None:

@@ -4,12 +4,14 @@ from propense.metrics.resampling import CrossValidation
 from propense.metrics.scorecard import DecisionThreshold
 from propense.task.arguments import plain, to_learner
 from propense.task.shared_options import ComparisonOptions, LearnerOptions
-from propense.training.config import LearnerConfig
+from propense.training.config import LearnerConfig, TaskLearners
 
 
-def learner_config(options: LearnerOptions) -> LearnerConfig:
-    """Return the learner to train."""
-    return to_learner(options.model, options.calibration, options.set, options.seed, options.members, tune=options.tune)
+def learner_config(options: LearnerOptions, task: TaskLearners | None = None) -> LearnerConfig:
+    """Return the learner to train. With `task`, refuse unread parameters."""
+    return to_learner(
+        options.model, options.calibration, options.set, options.seed, options.members, tune=options.tune, task=task
+    )
 
 
 def comparison_configs(options: ComparisonOptions) -> tuple[CrossValidation, DecisionThreshold]:

@@ -1,1 +1,1 @@
-"""From samples to a calibrated predictor: blending, calibration and the refit."""
+"""From datasets to a calibrated ensemble: choosing learners, tuning, blending, calibration and the refit."""

@@ -6,12 +6,28 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
-from propense.learners import lightgbm_trees as boosting
-from propense.learners.attributions import Attributions, FeatureGroups, attributions
+from propense.learners.attributions import Attributions, FeatureGroups
 from propense.learners.dataset import Dataset, ModelInputs
-from propense.learners.gbdt import GBDTModel
+from propense.learners.gbdt import GBDTModel, GBDTParams
+from propense.learners.lightgbm_trees import grow_trees, to_arrays
 from propense.learners.linear import LinearModel
+from propense.learners.params import ParameterSpec
+from propense.training.config import LearnerConfig, TaskLearners
 from propense.training.context import FitContext
+from propense.training.dense import DENSE_LEARNERS
+
+_UNBOUNDED = 1e30
+"""Stands for infinity, which a model file cannot hold."""
+_FEWEST_TREE_ROWS = 20
+
+
+class _NumericTargetLearners(TaskLearners):
+    def task_parameters(self, config: LearnerConfig) -> list[ParameterSpec]:
+        return list(GBDTParams.specs().values()) if _has_trees(config) else []
+
+
+NUMERIC_TARGET_LEARNERS = _NumericTargetLearners(variants=DENSE_LEARNERS.variants, unused=DENSE_LEARNERS.unused)
+"""The learners of dense features, beside which the conditional mean's trees read the parameters of boosting."""
 
 
 @dataclass(frozen=True)
@@ -20,67 +36,95 @@ class ConditionalMeanModel:
 
     model: GBDTModel
     in_units: Ints
-    """Those features. They arrive as signed logarithms."""
+    """The indices of those few features. They arrive as signed logarithms."""
     least: float
+    """The smallest value that is predicted."""
 
     def __post_init__(self) -> None:
         if (self.in_units >= len(self.model.linear.coef)).any():
             raise ValueError("the size reads a feature that does not exist")
 
     def __call__(self, x: Floats, executor: Executor) -> Floats:
-        """For ``(n_features, n_rows)``."""
-        return np.maximum(
-            self.model.decision_function(ModelInputs(_with_units(x, self.in_units)), executor), self.least
-        )
+        """Return each row's conditional mean, from ``(n_features, n_rows)``."""
+        inputs = ModelInputs(_with_units(x, self.in_units))
+        return np.maximum(self.model.decision_function(inputs, executor), self.least)
 
-    def attributions(self, x: Floats, topics: FeatureGroups) -> Attributions:
-        """What each topic adds to the size."""
-        parts = attributions(self.model, ModelInputs(_with_units(x, self.in_units)), topics)
-        sizes = np.maximum(parts.base + parts.values.sum(axis=1), self.least)
-        return parts.through(max(parts.base, self.least), sizes)
-
-
-def _with_units(x: Floats, in_units: Ints) -> Floats:
-    x = x.copy()
-    x[in_units] = np.sign(x[in_units]) * np.expm1(np.abs(x[in_units]))
-    return x
+    def attributions(self, x: Floats, groups: FeatureGroups) -> Attributions:
+        """Return what each group of features adds to the conditional mean."""
+        unbounded = self.model.attributions(ModelInputs(_with_units(x, self.in_units)), groups)
+        return unbounded.through(max(unbounded.base, self.least), np.maximum(unbounded.results, self.least))
 
 
 def fit_conditional_mean(
-    context: FitContext, sample: Dataset, in_units: Ints, valid: Dataset | None, before: ConditionalMeanModel | None
+    context: FitContext, train: Dataset, in_units: Ints, valid: Dataset | None, previous: ConditionalMeanModel | None
 ) -> ConditionalMeanModel:
-    """From rows of users who came back, labelled with their totals. `valid` or `before` gives the number of trees.
+    """Fit the mean total of users who come back.
 
     Errors grow with a user's size, so each row is weighted by one over it. Else a few whales would decide everything.
+
+    Args:
+        context: Where its learner is trees alone or a linear model alone, so is this model.
+        train: The rows of users who came back, labelled with their totals.
+        in_units: The indices of the features that are in the target's unit.
+        valid: Rows like `train`, on which the number of trees is chosen.
+        previous: An earlier fit, whose number of trees is kept.
     """
+    typical = float(np.median(np.abs(train.y))) or float(np.abs(train.y).mean()) or 1.0
+
+    def reweighted(data: Dataset) -> Dataset:
+        x = _with_units(data.x, in_units)
+        return Dataset(x, y=data.y, weights=data.weights * 2 * typical / (np.abs(x[in_units]).mean(axis=0) + typical))
+
+    train = reweighted(train)
+    linear = _fit_least_squares(train, in_units, is_constant=not _has_linear(context.config))
+
+    def rescaled(data: Dataset) -> tuple[Dataset, Floats]:
+        """Return totals and starts in units of the typical total, so that LightGBM's tolerances suit any currency."""
+        return replace(data, y=data.y / typical), linear.log_odds(data.x) / typical
+
+    params = GBDTParams.of(context.config.parameters)
+    n_trees = 0
+    if previous:
+        n_trees = len(previous.model.trees)
+    elif valid and _has_trees(context.config):
+        n_trees = params.max_trees
+    trees = to_arrays([])
+    if n_trees and len(train) >= _FEWEST_TREE_ROWS:
+        stopping = rescaled(reweighted(valid)) if valid and not previous else None
+        settings: dict[str, float | str] = {"objective": "regression", **params.for_lightgbm()}
+        trees = grow_trees(rescaled(train), stopping, n_trees, settings, context.config.seed, context.executor.threads)
+        trees = replace(trees, values=trees.values * typical)
+    least = 0.0 if linear.intercept >= 0 else -_UNBOUNDED
+    return ConditionalMeanModel(model=GBDTModel(linear, trees), in_units=in_units, least=least)
+
+
+def _has_trees(config: LearnerConfig) -> bool:
+    return DENSE_LEARNERS.learner_names(config) != ("linear",)
+
+
+def _has_linear(config: LearnerConfig) -> bool:
+    return DENSE_LEARNERS.learner_names(config) != ("trees",)
+
+
+def _fit_least_squares(train: Dataset, in_units: Ints, *, is_constant: bool) -> LinearModel:
+    """Fit non-negative weights on the features `in_units`, about the weighted mean."""
     from scipy.optimize import nnls
 
-    typical = float(np.median(np.abs(sample.y))) or float(np.abs(sample.y).mean()) or 1.0
+    n_features = len(train.x)
+    x = train.x[in_units].astype(np.float64)
+    mean = float(np.average(train.y, weights=train.weights))
+    centre = np.zeros(n_features)
+    centre[in_units] = np.average(x, 1, train.weights)
+    coef = np.zeros(n_features)
+    if not is_constant:
+        root = np.sqrt(train.weights)
+        coef[in_units] = nnls(((x - centre[in_units, None]) * root).T, (train.y - mean) * root, maxiter=1000)[0]
+    bound = np.full(n_features, _UNBOUNDED)
+    return LinearModel(coef=coef, centre=centre, low=-bound, high=bound, intercept=mean)
 
-    def prepared(own: Dataset) -> Dataset:
-        x = _with_units(own.x, in_units)
-        return Dataset(x, y=own.y, weights=own.weights * 2 * typical / (np.abs(x[in_units]).mean(axis=0) + typical))
 
-    sample, n_features = prepared(sample), len(sample.x)
-    coef, centre = np.zeros(n_features), np.zeros(n_features)
-    x = sample.x[in_units].astype(np.float64)
-    centre[in_units], mean = np.average(x, 1, sample.weights), float(np.average(sample.y, weights=sample.weights))
-    if context.learner.model != "gbdt":
-        root = np.sqrt(sample.weights)
-        coef[in_units] = nnls(((x - centre[in_units, None]) * root).T, (sample.y - mean) * root, maxiter=1000)[0]
-    linear = LinearModel(coef, centre, np.full(n_features, -1e30), np.full(n_features, 1e30), mean)
-
-    trees = boosting.to_arrays([])
-    most = len(before.model.trees) if before else context.get("max_trees", 500) * (context.learner.model != "lr")
-    if most and len(sample) >= 20 and (before or valid):
-        watched = None if before or not valid else prepared(valid)
-        # In units of the typical total, so that LightGBM's tolerances hold whatever the currency.
-        learning, *judging = (
-            (replace(own, y=own.y / typical), linear.log_odds(own.x) / typical) for own in (sample, watched) if own
-        )
-        parameters: dict[str, float | str] = {"objective": "regression", **context.learner.tree_parameters}
-        trees = boosting.grow_trees(
-            learning, next(iter(judging), None), most, parameters, context.learner.seed, context.executor.threads
-        )
-        trees = replace(trees, values=trees.values * typical)
-    return ConditionalMeanModel(GBDTModel(linear, trees), in_units, 0.0 if mean >= 0 else -1e30)
+def _with_units(x: Floats, in_units: Ints) -> Floats:
+    """Return a copy of `x` in which the signed logarithm of the features `in_units` is undone."""
+    x = x.copy()
+    x[in_units] = np.sign(x[in_units]) * np.expm1(np.abs(x[in_units]))
+    return x

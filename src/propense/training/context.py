@@ -1,62 +1,50 @@
-"""What a recipe is given, and what it gives back."""
+"""What training needs besides the rows: the user's config, and what the task adds to it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from propense.core.arrays import Bools, Floats, Ints
+from propense.core.arrays import Bools, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Dataset
 from propense.learners.mlr.fit import Structure
-from propense.learners.mlr.model import MLRModel
-from propense.optim.early_stopping import ValidationPoint
+from propense.learners.params import Params
+from propense.learners.registry import get_learner
+from propense.learners.runtime import Runtime
 from propense.training.config import LearnerConfig
-from propense.training.ensemble import FittedModel
-
-
-class FitResult(NamedTuple):
-    """A fitted learner, and what validation chose for it."""
-
-    model: FittedModel
-    choices: Mapping[str, float]
-    validation_curve: tuple[ValidationPoint, ...] = ()
-    """The validation loss at some of its solver's iterations."""
-    tuned: Mapping[str, float] = MappingProxyType({})
-
-
-class Ridge(NamedTuple):
-    """A fitted LR, with the solver's rows of it."""
-
-    model: MLRModel
-    weights: Floats
-    l2: float
 
 
 @dataclass(frozen=True)
 class FitContext:
-    """Everything that a recipe needs but the rows."""
+    """The source of each learner's `Params` and `Runtime`, which explains the fields that it shares with this.
 
-    learner: LearnerConfig
+    A context serves one training set, since its cache holds fits to that set.
+    """
+
+    config: LearnerConfig
     executor: Executor
     structure: Structure = field(default_factory=Structure)
     defaults: Mapping[str, float] = field(default_factory=dict)
-    """The task's own, for parameters that the user has not set."""
+    """The task's defaults, which take the place of the learners' own."""
+    fixed: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By learner, the parameters that ``--set`` does not reach."""
     readable: Ints | None = None
-    """The dense features that rules may use, if not all."""
-    combined: Bools | None = None
-    """The sparse features that stand for combinations of columns."""
-    ridges: dict[bool, Ridge] = field(default_factory=dict)
-    """The LRs fitted so far, without and with a bias. So a context serves one sample only."""
+    crossed: Bools | None = None
+    cache: dict[Hashable, Any] = field(default_factory=dict)
 
-    def get(self, name: str, default: Any) -> Any:
-        """A parameter's value."""
-        return {**self.defaults, **self.learner.parameters}.get(name, default)
+    @property
+    def runtime(self) -> Runtime:
+        """What every learner is given."""
+        return Runtime(
+            seed=self.config.seed,
+            executor=self.executor,
+            structure=self.structure,
+            readable=self.readable,
+            crossed=self.crossed,
+            cache=self.cache,
+        )
 
-    def candidates(self, name: str, values: Sequence[float]) -> Sequence[float]:
-        """The value that the user set, or else `values`."""
-        return [self.learner.parameters[name]] if name in self.learner.parameters else values
-
-
-Recipe: TypeAlias = Callable[[FitContext, Dataset, Dataset | None, FitResult | None], FitResult]
-"""From rows to learn, and either validation rows or an earlier fit whose choices stand."""
+    def params(self, learner_name: str, tuned: Mapping[str, float] | None = None) -> Params:
+        """Return a learner's parameters: those `tuned`, then those set, then the task's defaults, then its own."""
+        fixed = self.fixed.get(learner_name, ())
+        settings = {name: value for name, value in self.config.parameters.items() if name not in fixed}
+        return get_learner(learner_name).Params.of({**settings, **(tuned or {})}, self.defaults)

@@ -6,28 +6,39 @@ from propense.core.arrays import Floats, Ints
 from propense.metrics.losses import sigmoid
 
 _HALF_LIVES = (0.25, 0.5, 1, 2, 4, 8)
-"""In horizons."""
+"""The half-lives of the smoothing that are tried, in horizons."""
 _FEWEST_HORIZONS = 4
+"""A half-life is chosen only on forecasts that span so many horizons."""
 _LARGEST_SHIFT = 1.0
 
 
 def recent_shift(days: Ints, y: Floats, z: Floats, weights: Floats, horizon: int) -> float:
-    """What to add to the log-odds `z` for the days just ahead, judging by the latest days' errors.
+    """Return what to add to the log-odds `z` for the days just ahead, going by the latest days' errors.
 
     Each day's error is forecast from the days whose labels were then known, by exponential smoothing.
-    The half-life and the strength are those that would have done best; with too few days it is 0.
+    The half-life and the strength are those that would have done best. With too few days the shift is 0.
+
+    Args:
+        days: Each row's scoring day.
+        y: The labels.
+        z: The model's log-odds.
+        weights: The rows' weights.
+        horizon: The days after a scoring day until its labels are known.
     """
     days = days - days.min()
     p = sigmoid(z)
-    errors, curvatures = np.bincount(days, weights * (y - p)), np.bincount(days, weights * p * (1 - p))
+    errors = np.bincount(days, weights * (y - p))
+    curvatures = np.bincount(days, weights * p * (1 - p))
     if len(errors) < (_FEWEST_HORIZONS + 1) * horizon:
         return 0.0
-    keep = 0.5 ** (1 / (horizon * np.array(_HALF_LIVES)))
-    levels = np.empty((len(errors), len(keep)))
-    error = curvature = np.zeros(len(keep))
+    decay = 0.5 ** (1 / (horizon * np.array(_HALF_LIVES)))
+    levels = np.empty((len(errors), len(decay)))
+    smoothed_error = np.zeros(len(decay))
+    smoothed_curvature = np.zeros(len(decay))
     for day in range(len(errors)):
-        error, curvature = keep * error + errors[day], keep * curvature + curvatures[day]
-        levels[day] = error / (curvature + 1)
+        smoothed_error = decay * smoothed_error + errors[day]
+        smoothed_curvature = decay * smoothed_curvature + curvatures[day]
+        levels[day] = smoothed_error / (smoothed_curvature + 1)
     forecasts = levels[:-horizon].clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
     # To second order, a shift b lowers a day's loss by b * error - b^2 * curvature / 2.
     agreement = (forecasts * errors[horizon:, None]).sum(axis=0)

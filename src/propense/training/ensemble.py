@@ -1,27 +1,17 @@
-"""A fitted model: a blend of learners' log-odds, and its calibration."""
+"""What every task scores with: a blend of fitted models' log-odds, and its calibration."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
-from propense.core.progress import counted
-from propense.learners.attributions import Attributions, FeatureGroups, attributions
+from propense.learners import registry  # noqa: F401  A stored member is found among the classes that were imported.
+from propense.learners.attributions import Attributions, FeatureGroups
 from propense.learners.dataset import ModelInputs
-from propense.learners.fm.model import FMModel
-from propense.learners.forest import ForestModel
-from propense.learners.gbdt import GBDTModel
-from propense.learners.gbdt_lr import GBDTLRModel
-from propense.learners.mlp import MLPModel
-from propense.learners.mlr.model import MLRModel
+from propense.learners.protocol import FittedModel, OnlineModel, StagedModel
 from propense.training.calibration import Calibration
-
-DenseMember: TypeAlias = GBDTModel | ForestModel | MLPModel
-"""These cannot go on learning from new rows."""
-FittedModel: TypeAlias = DenseMember | MLRModel | FMModel | GBDTLRModel
 
 
 @dataclass(frozen=True)
@@ -39,68 +29,68 @@ class CalibratedEnsemble:
     @cached_property
     def reads_dense(self) -> bool:
         """Whether a member needs the dense form of its input."""
-        return any(isinstance(member, DenseMember) for member in self.members)
+        return any(member.INPUTS == "dense" for member in self.members)
 
     @cached_property
     def reads_sparse(self) -> bool:
         """Whether a member needs the sparse form."""
-        return not all(isinstance(member, DenseMember) for member in self.members)
+        return any(member.INPUTS == "sparse" for member in self.members)
 
-    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
-        """Each row's calibrated log-odds."""
-        return self.calibration(self.blended(inputs, executor))
+    @property
+    def can_resume(self) -> bool:
+        """Whether a member can go on learning from new rows."""
+        return any(isinstance(member, OnlineModel) for member in self.members)
 
     @cached_property
-    def used(self) -> list[tuple[FittedModel, float]]:
-        """The members that have a share, with it."""
+    def active(self) -> list[tuple[FittedModel, float]]:
+        """The members whose share is not zero, each with its share."""
         return [(member, share) for member, share in zip(self.members, self.shares, strict=True) if share]
 
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
+        """Return each row's calibrated log-odds."""
+        return self.calibration(self.blended(inputs, executor))
+
     def blended(self, inputs: ModelInputs, executor: Executor) -> Floats:
-        """Each row's log-odds before the calibration."""
+        """Return each row's log-odds before the calibration."""
         if self.shares == (1,):
             return self.members[0].decision_function(inputs, executor).astype(np.float64, copy=False)
+        terms = (share * member.decision_function(inputs, executor) for member, share in self.active)
         # Unlike NumPy's, this sum takes one order for any number of rows.
-        return sum(share * member.decision_function(inputs, executor) for member, share in self.used)  # type: ignore[return-value]
+        return sum(terms)  # type: ignore[return-value]
 
     def staged(self, inputs: ModelInputs) -> Floats:
-        """Calibrated log-odds as trees join the first member that has any: ``(n_rows, n_trees + 1)``, or no columns."""
+        """Return the calibrated log-odds as trees join the first member that has any.
+
+        The result is ``(n_rows, n_trees + 1)``, and has no columns if no member has trees.
+        """
         blended = self.blended(inputs, Executor(1))[:, None]
-        for member, share in self.used:
-            if isinstance(member, GBDTModel | ForestModel) and len(member.trees):
+        for member, share in self.active:
+            if isinstance(member, StagedModel):
                 stages = member.staged(np.ascontiguousarray(inputs.x))
-                return self.calibration(blended + share * (stages - stages[:, -1:]))
+                if stages.shape[1] > 1:
+                    return self.calibration(blended + share * (stages - stages[:, -1:]))
         return blended[:, :0]
 
-    def attributions(self, inputs: ModelInputs, topics: FeatureGroups) -> Attributions:
-        """What each topic adds to each row's calibrated log-odds."""
-        own = [(attributions(member, inputs, topics), share) for member, share in self.used]
+    def attributions(self, inputs: ModelInputs, groups: FeatureGroups) -> Attributions:
+        """Return what each group of features adds to each row's calibrated log-odds."""
+        by_member = [(member.attributions(inputs, groups), share) for member, share in self.active]
         blend = Attributions(
-            sum(share * parts.base for parts, share in own), np.sum([share * p.values for p, share in own], 0)
+            base=sum(share * attributions.base for attributions, share in by_member),
+            values=np.sum([share * attributions.values for attributions, share in by_member], 0),
         )
-        base = float(self.calibration(np.array(blend.base)))
-        return blend.through(base, self.calibration(blend.base + blend.values.sum(axis=1)))
+        return blend.through(float(self.calibration(np.array(blend.base))), self.calibration(blend.results))
 
     def shifted(self, by: float) -> "CalibratedEnsemble":
-        """The same, with every log-odds higher by `by`."""
+        """Return the ensemble with every log-odds higher by `by`."""
         return replace(self, calibration=self.calibration.shifted(by))
 
+    def without_state(self) -> "CalibratedEnsemble":
+        """Return the ensemble without the online solver's state."""
+        members = (member.without_state() if isinstance(member, OnlineModel) else member for member in self.members)
+        return replace(self, members=tuple(members))
+
     def describe(self) -> str:
-        """The members in words."""
+        """Return the members in words."""
         if len(self.members) == 1:
-            return _describe(self.members[0])
-        return "; ".join(f"{share:.0%} {_describe(member)}" for member, share in self.used)
-
-
-def _describe(member: FittedModel) -> str:
-    if isinstance(member, GBDTModel):
-        parts = [f"a linear model on {len(member.linear.coef)} features"] * bool(member.linear.coef.any())
-        return " and ".join(parts + [counted(len(member.trees), "tree")] * bool(len(member.trees))) or "a constant"
-    if isinstance(member, ForestModel):
-        return f"a forest of {counted(len(member.trees), 'tree')}"
-    if isinstance(member, MLPModel):
-        return f"an MLP with {counted(member.n_parameters, 'parameter')}"
-    if isinstance(member, FMModel):
-        return f"FM with {counted(member.n_factors, 'factor')}"
-    if isinstance(member, GBDTLRModel):
-        return f"GBDT+LR with {counted(sum(map(len, member.leaves.halves)), 'tree')}"
-    return f"MLR with {counted(member.head.regions, 'region')}" if member.head.regions else "LR"
+            return self.members[0].describe()
+        return "; ".join(f"{share:.0%} {member.describe()}" for member, share in self.active)

@@ -9,125 +9,142 @@ import polars as pl
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
 from propense.learners.dataset import Dataset, ModelInputs
-from propense.learners.forest import grow_tree
+from propense.learners.forest import DecisionTreeParams, grow_tree
 from propense.learners.gbdt import GBDTModel
-from propense.learners.mlr.model import MLRModel
+from propense.learners.mlr.model import MLRModel, with_regions
+from propense.learners.platt import fit_shift
 from propense.learners.trees import TreeEnsemble
 from propense.metrics.curves import calibration_table, cost_table, threshold_table
 from propense.metrics.losses import log_losses, probabilities
-from propense.training.calibration import fit_shift
 from propense.training.config import LearnerConfig
 from propense.training.ensemble import CalibratedEnsemble
 from propense.training.ensemble_fit import EnsembleFit
 
 Tables: TypeAlias = dict[str, pl.DataFrame]
-Wording: TypeAlias = Callable[[int, float], tuple[str, str]]
-"""For a dense feature and a threshold: in words, the rows at or below it, and the others."""
+SplitWording: TypeAlias = Callable[[int, float], tuple[str, str]]
+"""Puts a dense feature and a threshold in words: for the rows at or below it, and for the others."""
 
 STUDIED_ROWS = 20_000
-_CURVE_ROWS, _CURVE_POINTS = 4000, 40
+"""The most rows that a table for the report is computed from."""
+_CURVE_ROWS = 4000
+_CURVE_POINTS = 40
 
 
-def of_test(y: Floats, z: Floats) -> Tables:
-    """The curves of the test rows."""
-    thresholds = threshold_table(y, probabilities(z))
-    return {
-        "thresholds": thresholds,
-        "costs": cost_table(thresholds),
-        "calibration": calibration_table(y, probabilities(z)),
-    }
+def evaluation_tables(y: Floats, z: Floats) -> Tables:
+    """Return the tables of thresholds, costs and calibration, from the test rows' labels and log-odds."""
+    p = probabilities(z)
+    thresholds = threshold_table(y, p)
+    return {"thresholds": thresholds, "costs": cost_table(thresholds), "calibration": calibration_table(y, p)}
 
 
-def of_fit(chosen: EnsembleFit, train: Dataset, valid: Dataset) -> Tables:
-    """The loss as trees or iterations were added, and what ``--tune`` tried."""
-    curves = [
-        pl.DataFrame(fit.validation_curve, ["step", "validation"], orient="row").with_columns(
-            learner=pl.lit(name), unit=pl.lit("iterations")
-        )
-        for name, fit in chosen.fits.items()
-        if len(fit.validation_curve) > 1
-    ]
-    staged = {"training": train.resampled_evenly(_CURVE_ROWS), "validation": valid.resampled_evenly(2 * _CURVE_ROWS)}
-    by_trees = {name: _staged_losses(chosen.ensemble, own) for name, own in staged.items()}
-    if (steps := by_trees["training"][0]).size:
-        curve = pl.DataFrame({"step": steps} | {name: own for name, (_, own) in by_trees.items()})
-        curves.insert(0, curve.with_columns(learner=pl.lit("the model"), unit=pl.lit("trees")))
-    tables = {"learning": pl.concat(curves, how="diagonal")} if curves else {}
-    return tables | ({"tuning": pl.DataFrame(chosen.trials)} if chosen.trials else {})
+def fit_tables(fit: EnsembleFit, train: Dataset, valid: Dataset) -> Tables:
+    """Return the loss as trees or iterations were added, and what ``--tune`` tried."""
+    curves = []
+    steps, train_losses = _staged_losses(fit.ensemble, train.resampled_evenly(_CURVE_ROWS))
+    if steps.size:
+        _, valid_losses = _staged_losses(fit.ensemble, valid.resampled_evenly(2 * _CURVE_ROWS))
+        curve = pl.DataFrame({"step": steps, "training": train_losses, "validation": valid_losses})
+        curves.append(curve.with_columns(learner=pl.lit("the model"), unit=pl.lit("trees")))
+    for name, result in fit.fits.items():
+        if len(result.validation_curve) > 1:
+            curve = pl.DataFrame(result.validation_curve, ["step", "validation"], orient="row")
+            curves.append(curve.with_columns(learner=pl.lit(name), unit=pl.lit("iterations")))
+    tables = {}
+    if curves:
+        tables["learning"] = pl.concat(curves, how="diagonal")
+    if fit.trials:
+        tables["tuning"] = pl.DataFrame(fit.trials)
+    return tables
 
 
-def _staged_losses(predictor: CalibratedEnsemble, sample: Dataset) -> tuple[Ints, Floats]:
-    """Some numbers of trees, and the loss with each. The level is the sample's own, and not that of validation."""
-    z = predictor.staged(sample)
+def _staged_losses(ensemble: CalibratedEnsemble, data: Dataset) -> tuple[Ints, Floats]:
+    """Return some numbers of trees and the loss with each, at the level of `data` and not that of validation."""
+    z = ensemble.staged(data)
     steps = np.unique(np.linspace(0, z.shape[1] - 1, min(z.shape[1], _CURVE_POINTS)).round().astype(np.int64))
-    shift = fit_shift(sample.y, z[:, -1], sample.weights) if z.size else 0.0
-    return steps, log_losses(sample.y[:, None], z[:, steps] + shift).mean(axis=0)
+    shift = fit_shift(data.y, z[:, -1], data.weights) if z.size else 0.0
+    return steps, log_losses(data.y[:, None], z[:, steps] + shift).mean(axis=0)
 
 
 def importance(names: Sequence[str], contributions: Floats) -> pl.DataFrame:
-    """How far each topic moves a row's result, on average, from ``(n_rows, n_topics)``."""
-    sizes = np.abs(contributions - contributions.mean(axis=0)).mean(axis=0)
-    table = pl.DataFrame({"topic": names, "mean_effect": sizes, "share": sizes / max(sizes.sum(), 1e-300)})
+    """Return how far each group of features moves a row's result on average, from ``(n_rows, n_groups)``."""
+    effects = np.abs(contributions - contributions.mean(axis=0)).mean(axis=0)
+    table = pl.DataFrame({"topic": names, "mean_effect": effects, "share": effects / max(effects.sum(), 1e-300)})
     return table.sort("share", descending=True, maintain_order=True)
 
 
-def own_tree(learner: LearnerConfig, predictor: CalibratedEnsemble) -> TreeEnsemble | None:
-    """The tree, if the model is one."""
-    member = predictor.members[0]
-    return member.trees if learner.model == "tree" and isinstance(member, GBDTModel) else None
+def lone_tree(config: LearnerConfig, ensemble: CalibratedEnsemble) -> TreeEnsemble | None:
+    """Return the tree, if the model is one tree."""
+    if not config.gives_rules:
+        return None
+    (member,) = ensemble.members
+    assert isinstance(member, GBDTModel)
+    return member.trees
 
 
-def rules(tree: TreeEnsemble | None, sample: Dataset, readable: Ints, wording: Wording) -> pl.DataFrame:
-    """A tree's nodes, each before its children, with their rates in `sample`. Without `tree`, one is grown."""
-    tree = grow_tree(sample, readable, {}, 0) if tree is None else tree
-    rows, positives = (tree.totals(sample.x, weights) for weights in (sample.weights, sample.weights * sample.y))
-    nodes, waiting = [], [(0, tuple[str, ...]())]
-    while waiting:
-        node, path = waiting.pop()
-        is_leaf, rate = bool(tree.is_leaf[node]), positives[node] / rows[node] if rows[node] else None
+def rules(tree: TreeEnsemble | None, data: Dataset, readable: Ints, wording: SplitWording) -> pl.DataFrame:
+    """Return a tree's nodes, each before its children, with their shares and rates in `data`.
+
+    Without `tree`, one is grown over the `readable` features.
+    """
+    if tree is None:
+        tree = grow_tree(data, readable, DecisionTreeParams(), seed=0)
+    rows = tree.totals(data.x, data.weights)
+    positives = tree.totals(data.x, data.weights * data.y)
+    nodes = []
+    stack: list[tuple[int, tuple[str, ...]]] = [(0, ())]
+    while stack:
+        node, path = stack.pop()
+        is_leaf = bool(tree.is_leaf[node])
+        rate = positives[node] / rows[node] if rows[node] else None
         nodes.append((len(path), path[-1] if path else "all", " and ".join(path), is_leaf, rows[node] / rows[0], rate))
         if not is_leaf:
-            words = wording(int(tree.features[node]), float(tree.thresholds[node]))
-            waiting += [(int(child), (*path, own)) for child, own in zip(tree.children[node], words, strict=True)][::-1]
+            left, right = tree.children[node].tolist()
+            below, above = wording(int(tree.features[node]), float(tree.thresholds[node]))
+            stack += [(right, (*path, above)), (left, (*path, below))]
     return pl.DataFrame(nodes, ["depth", "condition", "rule", "is_leaf", "share", "rate"], orient="row")
 
 
 def rules_in_words(table: pl.DataFrame, outcome: str) -> str:
-    """The tree, drawn by indentation."""
+    """Draw the table of `rules` by indentation. `outcome` is what a positive row did, such as ``clicked``."""
     lines = [f"The tree's rules, with their share of the rows and how many of those were {outcome}:"]
-    for depth, condition, _, is_leaf, share, rate in table.slice(table.height > 1).iter_rows():
-        lines.append(
-            f"{'  ' * max(depth, 1)}{condition}" + (f": {share:.1%} of the rows, {rate or 0:.1%} {outcome}" * is_leaf)
-        )
+    if table.height > 1:
+        table = table.slice(1)  # The root has no condition.
+    for depth, condition, _, is_leaf, share, rate in table.iter_rows():
+        line = "  " * max(depth, 1) + condition
+        if is_leaf:
+            line += f": {share:.1%} of the rows, {rate or 0:.1%} {outcome}"
+        lines.append(line)
     return "\n".join(lines)
 
 
 def tuning_in_words(tables: Mapping[str, pl.DataFrame]) -> list[str]:
-    """What ``--tune`` chose, if it was used."""
-    trials = tables["tuning"].partition_by("learner") if "tuning" in tables else []
-    return [
-        f"Of {own.height} settings for {own['learner'][0]}, validation chose {own.filter('chosen')['parameters'][0]}."
-        for own in trials
-    ]
+    """Return a line for each learner on what ``--tune`` chose, if it was used."""
+    if "tuning" not in tables:
+        return []
+    lines = []
+    for trials in tables["tuning"].partition_by("learner"):
+        chosen = trials.filter("chosen")["parameters"][0]
+        lines.append(f"Of {trials.height} settings for {trials['learner'][0]}, validation chose {chosen}.")
+    return lines
 
 
 def regions(
-    predictor: CalibratedEnsemble,
+    ensemble: CalibratedEnsemble,
     inputs: ModelInputs,
     y: Floats,
     describe: Callable[[MLRModel, Floats], list[str]],
     executor: Executor,
 ) -> Tables:
-    """MLR's regions, largest first. `describe` says what sets each apart, from the rows' shares in them."""
-    for member, _ in predictor.used:
-        if isinstance(member, MLRModel) and member.head.regions > 1:
-            shares = member.region_shares(inputs.design, executor).astype(np.float64) + 1e-12
+    """Return MLR's regions, largest first. `describe` says what sets each apart, from the rows' shares in them."""
+    for model in with_regions(member for member, _ in ensemble.active):
+        if model.head.regions > 1:
+            shares = model.region_shares(inputs.design, executor).astype(np.float64) + 1e-12
             sizes = shares.sum(axis=0)
-            table = pl.DataFrame({
+            columns = {
                 "region": np.arange(1, len(sizes) + 1),
                 "share": sizes / len(y),
                 "rate": np.einsum("nk,n->k", shares, y) / sizes,
-                "typical": describe(member, shares),
-            })  # fmt: skip
-            return {"regions": table.sort("share", descending=True, maintain_order=True)}
+                "typical": describe(model, shares),
+            }
+            return {"regions": pl.DataFrame(columns).sort("share", descending=True, maintain_order=True)}
     return {}

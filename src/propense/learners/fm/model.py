@@ -1,6 +1,7 @@
 """Second-order factorisation machines (Rendle 2010): the fitted model and its online solver.
 
-``log-odds = b + w . x + sum over pairs i < j of (v_i . v_j) x_i x_j``, in time linear in the non-zeros.
+``log-odds = b + w . x + sum over pairs i < j of (v_i . v_j) x_i x_j``. The pairs' sum equals
+``(|sum of v_i x_i|^2 - sum of |v_i|^2 x_i^2) / 2``, which takes time linear in the non-zeros.
 """
 
 from dataclasses import dataclass, replace
@@ -9,48 +10,63 @@ from typing import ClassVar
 
 import numpy as np
 
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel, prefetch
 from propense.core.executor import Executor
+from propense.core.progress import counted
 from propense.core.simd import Lanes, lanes, load, store, total, zeros
 from propense.core.sparse import CsrMatrix, aligned_zeros, grown
+from propense.learners.attributions import Attributions, FeatureGroups, sparse_contributions
 from propense.learners.dataset import Dataset, ModelInputs
+from propense.learners.mlr.fit import Structure
+from propense.learners.mlr.model import NO_ROLES
+from propense.learners.protocol import InputForm, OnlineModel
 
-_NOISE, _NOISE_ROWS = 0.01, 1024
-_FLOOR = np.float32(1.0)
-_AHEAD = 40
+_NOISE_SPREAD = 0.01
+_NOISE_ROWS = 1024
+"""Factors of zero have no gradient, so a feature starts from one of so many random rows when it is first met."""
+_ADAGRAD_FLOOR = np.float32(1.0)
+_PREFETCH_ENTRIES = 40
 
 
 def squared_lengths(table: Floats, n_factors: int) -> Floats:
-    """Of each feature's factors, as a column."""
-    return np.einsum("fk,fk->f", table[:, :n_factors], table[:, :n_factors])[:, None]  # type: ignore[no-any-return]
+    """Return ``|v_i|^2`` of each feature's factors, ``(n_features, 1)``."""
+    factors = table[:, :n_factors]
+    return np.einsum("fk,fk->f", factors, factors)[:, None]  # type: ignore[no-any-return]
 
 
 def forward(
     inputs: ModelInputs, table: Floats, n_factors: int, executor: Executor, lengths: Floats | None = None
 ) -> tuple[Floats, Floats]:
-    """The log-odds without the intercept, and each row's sums of ``[factors | weight]``."""
-    design, lengths = inputs.design, squared_lengths(table, n_factors) if lengths is None else lengths
-    with_itself = design.squared.times(lengths, executor)[:, 0]
+    """Return the log-odds without the intercept, and each row's sums of ``[factors | weight]``.
 
-    def of_rows(rows: slice, sums: Floats) -> Floats:
-        pairs = np.einsum("rk,rk->r", sums[:, :-1], sums[:, :-1]) - with_itself[rows]
+    `lengths` are the table's `squared_lengths`, if they are at hand.
+    """
+    if lengths is None:
+        lengths = squared_lengths(table, n_factors)
+    self_pairs = inputs.design.squared.times(lengths, executor)[:, 0]
+
+    def to_log_odds(rows: slice, sums: Floats) -> Floats:
+        pairs = np.einsum("rk,rk->r", sums[:, :-1], sums[:, :-1]) - self_pairs[rows]
         return sums[:, -1] + pairs / 2  # type: ignore[no-any-return]
 
-    sums, z = design.forward(table, n_factors + 1, executor, of_rows)
-    return np.concatenate([np.empty(0), *z]) + (0 if inputs.offsets is None else inputs.offsets), sums
+    sums, chunks = inputs.design.forward(table, n_factors + 1, executor, to_log_odds)
+    offsets = 0 if inputs.offsets is None else inputs.offsets
+    return np.concatenate([np.empty(0), *chunks]) + offsets, sums
 
 
 @dataclass(frozen=True)
-class FMModel:
+class FMModel(OnlineModel):
     """A row of `table` is ``[factors | weight | summed squared gradients of the weight, and of the factors]``."""
 
-    KIND: ClassVar = "factors"
+    KIND: ClassVar[str] = "factors"
+    INPUTS: ClassVar[InputForm] = "sparse"
     n_factors: int
     table: Floats
     intercept_state: Floats
     """The intercept, and its summed squared gradients."""
     rate: float
+    """AdaGrad's learning rate."""
 
     def __post_init__(self) -> None:
         if not (
@@ -62,76 +78,115 @@ class FMModel:
 
     @classmethod
     def untrained(cls, n_factors: int, n_features: int, rate: float) -> "FMModel":
-        """Where the online solver starts."""
+        """Return the model that the online solver starts from. Its rows are padded to a multiple of four."""
         return cls(n_factors, aligned_zeros(n_features, (n_factors + 6) // 4 * 4), np.zeros(2), rate)
-
-    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
-        """Each row's log-odds of a click."""
-        return forward(inputs, self.table, self.n_factors, executor, self._lengths)[0] + float(self.intercept_state[0])
 
     @cached_property
     def _lengths(self) -> Floats:
         return squared_lengths(self.table, self.n_factors)
 
+    def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
+        """Return each row's log-odds."""
+        return forward(inputs, self.table, self.n_factors, executor, self._lengths)[0] + float(self.intercept_state[0])
+
+    def attributions(self, inputs: ModelInputs, groups: FeatureGroups) -> Attributions:
+        """Give each feature its weight and half of each of its pairs, which is the integrated gradient exactly."""
+        k = self.n_factors
+        slopes = forward(inputs, self.table, k, Executor(1))[1] / 2
+        slopes[:, k] = 1
+        values = sparse_contributions(inputs.design, self.table, slopes, groups)
+        halved_lengths = squared_lengths(self.table, k) / 2
+        self_pairs = sparse_contributions(inputs.design.squared, halved_lengths, slopes[:, k:], groups)
+        return Attributions(float(self.intercept_state[0]), values - self_pairs)
+
+    def describe(self) -> str:
+        """Give the number of factors."""
+        return f"FM with {counted(self.n_factors, 'factor')}"
+
     @property
     def is_open(self) -> bool:
-        """Whether the online solver can go on without `reopened`."""
+        """Whether `partial_fit` can go on without `reopened`."""
         return self.table.dtype == np.float32 and self.table.flags.writeable
 
     def reopened(self, n_features: int) -> "FMModel":
-        """A copy for the online solver to change, with room for new features."""
+        """Return a copy that `partial_fit` may change, with room for `n_features`."""
         return replace(self, table=grown(self.table, n_features), intercept_state=self.intercept_state.copy())
 
-    def without_state(self) -> "FMModel":
-        """Only what scoring needs."""
-        return replace(self, table=self.table * (np.arange(self.table.shape[1]) <= self.n_factors))
+    def feature_roles(self, structure: Structure) -> Ints:
+        """Treat all features alike."""
+        return NO_ROLES
 
-    def partial_fit(self, sample: Dataset, _roles: Ints, seed: int) -> "FMModel":
-        """One pass of AdaGrad over the rows in their order. It changes this model's arrays, so use the result."""
-        if sample.design.n_features != len(self.table) or not self.is_open:
+    def partial_fit(self, data: Dataset, roles: Ints, seed: int) -> "FMModel":
+        """Take one pass of AdaGrad over the rows in their order. It changes this model's arrays, so use the result."""
+        if data.design.n_features != len(self.table) or not self.is_open:
             raise ValueError("the model must be reopened for these features")
-        noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
-        block, rate = sample.design.joined(), np.float32(self.rate)
-        _learn(block, sample.y, sample.weights, self.table, self.intercept_state, lanes(self.n_factors), rate, noise)
-        return replace(self)
+        noise = np.random.default_rng(seed).normal(0, _NOISE_SPREAD, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
+        matrix = data.design.joined()
+        rate = np.float32(self.rate)
+        _adagrad(matrix, data.y, data.weights, self.table, self.intercept_state, lanes(self.n_factors), rate, noise)
+        return replace(self)  # The copy has no cached lengths.
+
+    def learned_features(self) -> Bools:
+        """Return for each feature whether training has met it."""
+        return np.any(self.table, axis=1)  # type: ignore[no-any-return]
+
+    def without_state(self) -> "FMModel":
+        """Return only what scoring needs."""
+        return replace(self, table=self.table * (np.arange(self.table.shape[1]) <= self.n_factors))
 
 
 @kernel
-def _learn(
-    block: CsrMatrix,
+def _adagrad(
+    matrix: CsrMatrix,
     y: Floats,
     weights: Floats,
     table: Floats,
-    top: Floats,
+    intercept_state: Floats,
     width: Lanes,
     rate: np.float32,
     noise: Floats,
 ) -> None:
-    starts, columns, values = block
-    k, stride, last = len(width), table.shape[1], np.uint64(len(columns) - 1)
+    """Update `table` and `intercept_state`, laid out as in `FMModel`, in place after each row.
+
+    With ``g = weight * (sigmoid(z) - y)``, the gradient is ``g x_i`` for ``w_i``, and ``g x_i (sums - v_i x_i)`` for
+    ``v_i``, where ``sums`` is the sum of ``v_j x_j``. A step is ``rate * gradient / (1 + sqrt(summed squares))``.
+    """
+    starts, columns, values = matrix
+    k = len(width)
+    stride = table.shape[1]
+    last = np.uint64(len(columns) - 1)
     for row in range(len(y)):
         first, end = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        linear, sums, squares = np.float32(top[0]), zeros(table, width), zeros(table, width)
+        linear = np.float32(intercept_state[0])
+        sums = zeros(table, width)
+        squares = zeros(table, width)
         for entry in range(first, end):
-            coming = columns[min(entry + np.uint64(_AHEAD), last)] * stride
-            prefetch(table, coming)
-            prefetch(table, coming + k + 2)
-            feature, x = np.uint32(columns[entry]), np.float32(values[entry]) if len(values) else np.float32(1)
-            own = load(table, feature, 0, width) * x
-            linear, sums, squares = linear + table[feature, k] * x, sums + own, squares + own * own
+            upcoming = columns[min(entry + np.uint64(_PREFETCH_ENTRIES), last)] * stride
+            prefetch(table, upcoming)
+            prefetch(table, upcoming + k + 2)
+            feature = np.uint32(columns[entry])
+            x = np.float32(values[entry]) if len(values) else np.float32(1)
+            scaled = load(table, feature, 0, width) * x
+            linear = linear + table[feature, k] * x
+            sums = sums + scaled
+            squares = squares + scaled * scaled
         z = min(max(linear + total(sums * sums - squares) / 2, -40.0), 40.0)
-        slope = np.float32(weights[row] * (1 / (1 + np.exp(-z)) - y[row]))
-        top[1] += slope * slope
-        top[0] -= rate * slope / (_FLOOR + np.sqrt(top[1]))
+        g = np.float32(weights[row] * (1 / (1 + np.exp(-z)) - y[row]))
+        intercept_state[1] += g * g
+        intercept_state[0] -= rate * g / (_ADAGRAD_FLOOR + np.sqrt(intercept_state[1]))
         # Each feature's gradient is the sums less its own small part, so one length serves for the row.
         length = total(sums * sums)
         for entry in range(first, end):
-            feature, x = np.uint32(columns[entry]), np.float32(values[entry]) if len(values) else np.float32(1)
-            own, pull = load(table, feature, 0, width), slope * x
-            if table[feature, k + 1] == 0:  # Factors of zero have no gradient.
-                own = own + load(noise, feature % _NOISE_ROWS, 0, width)
-            of_weight = table[feature, k + 1] + pull * pull + np.float32(1e-20)
-            of_factors = table[feature, k + 2] + pull * pull * length
-            table[feature, k] -= rate * pull / (_FLOOR + np.sqrt(of_weight))
-            table[feature, k + 1], table[feature, k + 2] = of_weight, of_factors
-            store(table, feature, 0, own - (sums - own * x) * (rate * pull / (_FLOOR + np.sqrt(of_factors))))
+            feature = np.uint32(columns[entry])
+            x = np.float32(values[entry]) if len(values) else np.float32(1)
+            factors = load(table, feature, 0, width)
+            gradient = g * x
+            if table[feature, k + 1] == 0:  # The feature is met for the first time.
+                factors = factors + load(noise, feature % _NOISE_ROWS, 0, width)
+            weight_squares = table[feature, k + 1] + gradient * gradient + np.float32(1e-20)
+            factor_squares = table[feature, k + 2] + gradient * gradient * length
+            table[feature, k] -= rate * gradient / (_ADAGRAD_FLOOR + np.sqrt(weight_squares))
+            table[feature, k + 1] = weight_squares
+            table[feature, k + 2] = factor_squares
+            step = rate * gradient / (_ADAGRAD_FLOOR + np.sqrt(factor_squares))
+            store(table, feature, 0, factors - (sums - factors * x) * step)

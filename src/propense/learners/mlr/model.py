@@ -1,32 +1,46 @@
 """MLR, also called LS-PLM (Gai et al. 2017), and LR as its simplest case: the fitted model and its online solver.
 
-``p = sum over k of softmax(U x)[k] * sigmoid(W x)[k]``, times ``sigmoid(b . x)`` if there is a bias.
+``p = sum over k of softmax(U x)[k] * sigmoid(W x)[k]``, times ``sigmoid(b . x)`` if there is a bias. ``U`` are the
+gates and ``W`` the experts. A row's `sums` are its products with all the weights that `Head` describes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntFlag
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
+from propense.core.progress import counted
 from propense.core.simd import lanes
 from propense.core.sparse import aligned_zeros, grown
+from propense.learners.attributions import QUADRATURE, Attributions, FeatureGroups, sparse_contributions
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.kernels import Head, Steps, finish_rows, learn_online, predict_rows, rates_of
+from propense.learners.protocol import FittedModel, InputForm, OnlineModel
 from propense.optim.penalty import Penalty
+
+if TYPE_CHECKING:
+    from propense.learners.mlr.fit import Structure
 
 Result = TypeVar("Result")
 
 NO_ROLES = np.empty(0, np.uint8)
-"""As roles: every feature has every weight."""
+"""The roles under which every feature has every weight."""
 
 _GATE_GAIN = 2.0
-_NOISE, _NOISE_ROWS = 0.05, 1024
+"""The online solver's steps are so much longer for gates than for other weights."""
+_NOISE_SPREAD = 0.05
+_NOISE_ROWS = 1024
+"""The online solver starts a feature's gates from one of so many random rows."""
+_EMPTY_REGION = 0.01
+"""A region has collapsed if it holds less than this part of an equal share of the rows."""
+_SAME_EXPERT = 0.01
+"""Two experts are the same if none of their weights differ by this much."""
 
 
 class Role(IntFlag):
@@ -39,31 +53,32 @@ class Role(IntFlag):
 
 
 def lane_roles(head: Head) -> Ints:
-    """The role of each of a row's weights."""
+    """Return the role of each of a row's weights."""
     counts = [head.regions, head.regions, head.cascade, head.bias]
     return np.repeat(np.array([Role.GATE, Role.EXPERT, Role.CASCADE, Role.BIAS], np.uint8), counts)
 
 
 def penalised_width(head: Head) -> int:
-    """L1 and L2,1 cover gates and experts, or in LR the one weight."""
+    """Return how many of a row's weights L1 and L2,1 cover: gates and experts, or in LR the one weight."""
     return 2 * head.regions or 1
 
 
-def finish(sums: Floats, y: Floats, weights: Floats, top: Floats, head: Head) -> tuple[float, Floats]:
-    """The rows' weighted log loss, and the gradient of `intercepts`. `sums` becomes its own gradient."""
+def finish(sums: Floats, y: Floats, weights: Floats, intercepts: Floats, head: Head) -> tuple[float, Floats]:
+    """Return the rows' weighted log loss and the gradient of `intercepts`, and overwrite `sums` with its gradient."""
     gradient = np.zeros((2, head.width), sums.dtype)
-    return finish_rows(sums, y, weights, top, head, lanes(head.regions or 1), lanes(head.width), gradient), gradient
+    loss = finish_rows(sums, y, weights, intercepts, head, lanes(head.regions or 1), lanes(head.width), gradient)
+    return loss, gradient
 
 
-def log_odds_of_sums(sums: Floats, top: Floats, head: Head) -> Floats:
-    """It spoils `sums`."""
-    return predict_rows(sums, top, *head, lanes(head.regions or 1))
+def log_odds_of_sums(sums: Floats, intercepts: Floats, head: Head) -> Floats:
+    """Return each row's log-odds from `sums`, ``(n_rows, head.width)``, which is overwritten."""
+    return predict_rows(sums, intercepts, *head, lanes(head.regions or 1))
 
 
 def forward(
     inputs: ModelInputs, table: Floats, head: Head, executor: Executor, then: Callable[[slice, Floats], Result]
 ) -> tuple[Floats, list[Result]]:
-    """`DesignMatrix.forward`, with any offsets in the cascade."""
+    """Return the rows' sums, with any offsets added to the cascade, and `then` of each chunk of them."""
 
     def with_offsets(rows: slice, sums: Floats) -> Result:
         if inputs.offsets is not None:
@@ -73,20 +88,22 @@ def forward(
     return inputs.design.forward(table, head.width, executor, with_offsets)
 
 
-def log_odds(inputs: ModelInputs, table: Floats, top: Floats, head: Head, executor: Executor) -> Floats:
-    """Each row's log-odds of a click."""
-    parts = forward(inputs, table, head, executor, lambda _, sums: log_odds_of_sums(sums, top, head))[1]
-    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+def log_odds(inputs: ModelInputs, table: Floats, intercepts: Floats, head: Head, executor: Executor) -> Floats:
+    """Return each row's log-odds under the given weights."""
+    chunks = forward(inputs, table, head, executor, lambda _, sums: log_odds_of_sums(sums, intercepts, head))[1]
+    return chunks[0] if len(chunks) == 1 else np.concatenate([np.empty(0), *chunks])
 
 
 @dataclass(frozen=True)
-class MLRModel:
-    """A row of `table` or `intercepts` is the weights that `Head` describes, and then their summed squared gradients."""
+class MLRModel(OnlineModel):
+    """A row of `table` or `intercepts` is the weights that `Head` describes, then their summed squared gradients."""
 
-    KIND: ClassVar = "mixture"
+    KIND: ClassVar[str] = "mixture"
+    INPUTS: ClassVar[InputForm] = "sparse"
     head: Head
     table: Floats
     intercepts: Floats
+    """The first row holds the intercepts, and the second the weights on the cascade's output."""
     steps: Steps
     lazy: bool
     """Whether `table` holds FTRL's lazy weights, to which the penalties have yet to be applied."""
@@ -104,22 +121,22 @@ class MLRModel:
 
     @classmethod
     def untrained(cls, head: Head, n_features: int, steps: Steps, seed: int) -> "MLRModel":
-        """Where the online solver starts. It owes nothing to the data, so a stream may be cut anywhere."""
+        """Return where the online solver starts. It owes nothing to the data, so a stream may be cut anywhere."""
         stride = head.width + 1 if head.width < 4 else (head.width + 16) // 16 * 16
-        top, roles = np.zeros((2, stride), np.float32), lane_roles(head)
-        top[0, : head.width] = roles == Role.BIAS
-        top[0, head.regions : 2 * head.regions] = np.random.default_rng(seed).normal(0, 0.3, head.regions)
-        return cls(head, aligned_zeros(n_features, stride), top, steps, lazy=True)
+        intercepts = np.zeros((2, stride), np.float32)
+        intercepts[0, : head.width] = lane_roles(head) == Role.BIAS
+        intercepts[0, head.regions : 2 * head.regions] = np.random.default_rng(seed).normal(0, 0.3, head.regions)
+        return cls(head=head, table=aligned_zeros(n_features, stride), intercepts=intercepts, steps=steps, lazy=True)
 
     @classmethod
     def of_weights(cls, head: Head, weights: Floats, squares: Floats, steps: Steps) -> "MLRModel":
-        """From the batch solver's rows, of which the first two are `intercepts`."""
-        table = np.ascontiguousarray(np.column_stack([weights, squares.astype(weights.dtype)]))
-        return cls(head, table[2:], table[:2], steps, lazy=False)
+        """Build the model from the batch solver's rows, of which the first two are `intercepts`."""
+        rows = np.ascontiguousarray(np.column_stack([weights, squares.astype(weights.dtype)]))
+        return cls(head=head, table=rows[2:], intercepts=rows[:2], steps=steps, lazy=False)
 
     @cached_property
     def weights(self) -> Floats:
-        """`table` with the penalties applied."""
+        """The table with the penalties applied."""
         return self._penalty.shrunk(self.table, self._rates) if self.lazy and self._penalty else self.table
 
     @property
@@ -131,54 +148,122 @@ class MLRModel:
         return rates_of(self.table[:, self.head.width], self.steps)
 
     def decision_function(self, inputs: ModelInputs, executor: Executor) -> Floats:
-        """Each row's log-odds of a click."""
+        """Return each row's log-odds."""
         return log_odds(inputs, self.weights, self.intercepts, self.head, executor)
 
+    def attributions(self, inputs: ModelInputs, groups: FeatureGroups) -> Attributions:
+        """Integrate the gradient from the row of zeros to each row."""
+        head = self.head
+        sums = inputs.design.times(self.weights, Executor(1), head.width)
+        ones = np.ones(len(sums))
+
+        def gradient_at(point: float) -> Floats:
+            """Derive the gradient of the log-odds ``z`` from that of a click's loss, ``-log(sigmoid(z))``."""
+            scaled = sums * sums.dtype.type(point)
+            z = log_odds_of_sums(scaled.copy(), self.intercepts, head)
+            finish(scaled, ones, ones, self.intercepts, head)
+            return scaled * -(1 + np.exp(z))[:, None]  # type: ignore[no-any-return]
+
+        mean_gradient = np.sum([weight * gradient_at(point) for point, weight in QUADRATURE], 0)
+        values = sparse_contributions(inputs.design, self.weights, mean_gradient, groups)
+        base = log_odds_of_sums(np.zeros((1, head.width), sums.dtype), self.intercepts, head).item()
+        return Attributions(base, values).completed(log_odds_of_sums(sums, self.intercepts, head))
+
+    def describe(self) -> str:
+        """Give the number of regions."""
+        return f"MLR with {counted(self.head.regions, 'region')}" if self.head.regions else "LR"
+
     def region_shares(self, design: DesignMatrix, executor: Executor) -> Floats:
-        """How much of each row belongs to each region, ``(n_rows, n_regions)``."""
-        m = self.head.regions
+        """Return how much of each row belongs to each region, ``(n_rows, n_regions)``."""
+        n_regions = self.head.regions
         sums = design.times(self.weights, executor, self.head.width) + self.intercepts[0, : self.head.width]
-        gates = sums[:, :m] + (sums[:, [2 * m]] * self.intercepts[1, :m] if self.head.cascade else 0)
+        gates = sums[:, :n_regions]
+        if self.head.cascade:
+            gates = gates + sums[:, [2 * n_regions]] * self.intercepts[1, :n_regions]
         shares = np.exp(gates - gates.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
+    def gate_attributions(self, region: int, design: DesignMatrix, groups: FeatureGroups) -> Floats:
+        """Return what each group of features adds to a region's gate, over the mean gate: ``(n_rows, n_groups)``."""
+        n_regions = self.head.regions
+        slopes = np.zeros((len(design), self.head.width))
+        slopes[:, :n_regions] = (np.arange(n_regions) == region) - 1 / n_regions
+        return sparse_contributions(design, self.weights, slopes, groups)
+
     def collapsed_regions(self, mean_shares: Floats) -> int:
-        """How many regions hold next to no rows, or have an expert that an earlier region has too."""
-        m = self.head.regions
-        experts = np.vstack([self.intercepts[:, m : 2 * m], self.weights[:, m : 2 * m]])
-        twins = [any(np.abs(experts[:, k] - experts[:, j]).max() < 0.01 for j in range(k)) for k in range(m)]
-        return int(np.count_nonzero((mean_shares < 0.01 / m) | twins))
+        """Count the regions that hold next to no rows, or have an expert that an earlier region has too."""
+        n_regions = self.head.regions
+        columns = slice(n_regions, 2 * n_regions)
+        experts = np.vstack([self.intercepts[:, columns], self.weights[:, columns]]).T
+        is_repeat = [
+            any(np.abs(expert - earlier).max() < _SAME_EXPERT for earlier in experts[:region])
+            for region, expert in enumerate(experts)
+        ]
+        return int(np.count_nonzero((mean_shares < _EMPTY_REGION / n_regions) | is_repeat))
 
     @property
     def is_open(self) -> bool:
-        """Whether the online solver can go on without `reopened`."""
+        """Whether `partial_fit` can go on without `reopened`."""
         return self.lazy and self.table.flags.writeable
 
     def reopened(self, n_features: int) -> "MLRModel":
-        """A copy for the online solver to change, with room for new features."""
+        """Return a copy that `partial_fit` may change, with room for `n_features`."""
         table = self.table if self.lazy else self._penalty.unshrunk(self.table, self._rates)
         return replace(self, table=grown(table, n_features), intercepts=self.intercepts.astype(np.float32), lazy=True)
 
+    def feature_roles(self, structure: "Structure") -> Ints:
+        """Return each feature's roles under those parts of `structure` that this model has weights for."""
+        if not self.head.bias:
+            structure = replace(structure, bias=None)
+        if not self.head.cascade:
+            structure = replace(structure, cascade=None)
+        return structure.roles(self.head.regions)
+
+    def partial_fit(self, data: Dataset, roles: Ints, seed: int) -> "MLRModel":
+        """Take one online pass over the rows in their order. It changes this model's arrays, so use the result."""
+        if not self.is_open or data.design.n_features != len(self.table) or len(roles) not in (0, len(self.table)):
+            raise ValueError("the model must be reopened for these features")
+        head = self.head
+        matrix = data.design.joined()
+        weight_roles = lane_roles(head)
+        is_gate = weight_roles == Role.GATE
+        is_penalised = np.arange(head.width)[None] < penalised_width(head)
+        # For each of the 16 combinations of roles, which weights a feature has.
+        has_weight = (np.arange(16)[:, None] & weight_roles) > 0
+        gains = (has_weight * np.where(is_gate, _GATE_GAIN, 1.0)).astype(np.float32)
+        noise = np.random.default_rng(seed).normal(0, _NOISE_SPREAD, (_NOISE_ROWS, head.width)) * is_gate
+        # An argument of None compiles its branch out of the kernel.
+        learn_online(
+            matrix,
+            data.y,
+            data.weights,
+            self.table.reshape(1, -1),
+            self.intercepts,
+            head,
+            lanes(head.regions or 1),
+            lanes(head.width),
+            lanes(self.table.shape[1]),
+            self.steps,
+            gains,
+            np.empty((1, head.width), np.float32),
+            matrix.values if len(matrix.values) else None,
+            roles if len(roles) else None,
+            is_penalised.astype(np.float32) if self._penalty else None,
+            noise.astype(np.float32) if head.regions > 1 else None,
+        )
+        return replace(self)  # The copy has no cached weights.
+
+    def learned_features(self) -> Bools:
+        """Return for each feature whether training has met it."""
+        return np.any(self.table, axis=1)  # type: ignore[no-any-return]
+
     def without_state(self) -> "MLRModel":
-        """Only what scoring needs."""
+        """Return only what scoring needs."""
         table = self.weights.copy()
         table[:, self.head.width] = 0
         return replace(self, table=table, lazy=False)
 
-    def partial_fit(self, sample: Dataset, roles: Ints, seed: int) -> "MLRModel":
-        """One online pass over the rows in their order. It changes this model's arrays, so use the result."""
-        head, lane = self.head, lane_roles(self.head)
-        if not self.is_open or sample.design.n_features != len(self.table) or len(roles) not in (0, len(self.table)):
-            raise ValueError("the model must be reopened for these features")
-        block, covered = sample.design.joined(), np.arange(head.width)[None] < penalised_width(head)
-        gains = ((np.arange(16)[:, None] & lane > 0) * np.where(lane == Role.GATE, _GATE_GAIN, 1.0)).astype(np.float32)
-        noise = np.random.default_rng(seed).normal(0, _NOISE, (_NOISE_ROWS, head.width)) * (lane == Role.GATE)
-        learn_online(
-            block, sample.y, sample.weights, self.table.reshape(1, -1), self.intercepts, head, lanes(head.regions or 1),
-            lanes(head.width), lanes(self.table.shape[1]), self.steps,
-            gains, np.empty((1, head.width), np.float32),
-            block.values if len(block.values) else None, roles if len(roles) else None,
-            covered.astype(np.float32) if self._penalty else None,
-            noise.astype(np.float32) if head.regions > 1 else None,
-        )  # fmt: skip
-        return replace(self)
+
+def with_regions(models: Iterable[FittedModel]) -> list[MLRModel]:
+    """Return those of `models` that are MLR, whose regions the reports describe."""
+    return [model for model in models if isinstance(model, MLRModel) and model.head.regions]
