@@ -9,18 +9,19 @@ import polars as pl
 from peer_match import K, peers, recall, split, split_each_user
 
 import propense
+from propense.match.sources.registry import SOURCES
 
 
-def compare(name, learn, held):
-    baselines = {peer: recall(lists, held) for peer, lists in peers(learn).items()}
+def compare(name, train, test):
+    baselines = {peer: recall(lists, test) for peer, lists in peers(train).items()}
     best = max(baselines, key=baselines.get)
     started = time.perf_counter()
-    model = propense.train_match(learn)
-    ours = recall(model.score(learn, top=K), held)
+    model = propense.train_match(train)
+    ours = recall(model.score(train, top=K), test)
     print(f"{name}: {ours:.4f}, {ours / baselines[best] - 1:+.1%} on {best}, in {time.perf_counter() - started:.1f} s")
-    print("  peers:", *(f"{peer} {own:.4f}" for peer, own in baselines.items()))
-    alone = {source: model.score(learn, top=K, source=source) for source in ("mlr", "als", "neighbours", "popular")}
-    print("  sources:", *(f"{source} {recall(lists, held):.4f}" for source, lists in alone.items()))
+    print("  peers:", *(f"{peer} {value:.4f}" for peer, value in baselines.items()))
+    alone = {source: model.score(train, top=K, source=source) for source in SOURCES}
+    print("  sources:", *(f"{source} {recall(lists, test):.4f}" for source, lists in alone.items()))
 
 
 def cold_items(log):
@@ -28,10 +29,10 @@ def cold_items(log):
     items = log.select("item_id", "genres").unique().sort("item_id")
     cold = items.sample(fraction=0.2, seed=0)["item_id"]
     is_cold = pl.col("item_id").is_in(cold.implode())
-    learn, held = log.filter(~is_cold).drop("genres"), log.filter(is_cold)
+    train, test = log.filter(~is_cold).drop("genres"), log.filter(is_cold)
     for name in "mlr", "auto":
-        model = propense.train_match(learn, items=items.filter(~is_cold), model=name)
-        ours = recall(model.score(learn, items=items, allow=cold, top=K), held)
+        model = propense.train_match(train, items=items.filter(~is_cold), model=name)
+        ours = recall(model.score(train, items=items, allow=cold, top=K), test)
         print(f"cold items, {name}: {ours:.4f}, {ours / np.minimum(K / len(cold), 1):.2f} times a random order")
 
 

@@ -17,6 +17,7 @@ from scipy.sparse import csr_matrix
 import propense
 from propense.core.executor import Executor
 from propense.core.sparse import CsrMatrix
+from propense.match.sources.registry import SOURCES
 from propense.match.sources.top_k import TopKIndex
 
 SIZE, WIDTH, K = 100_000, 64, 50
@@ -45,8 +46,9 @@ def on_random_vectors():
     TopKIndex.of(items[:9], np.ones(9, bool)).top(users[:1], K, CsrMatrix.empty(1))
 
     def ours():
-        shelf, batches = TopKIndex.of(items, np.ones(SIZE, bool)), np.array_split(np.arange(SIZE), 100)
-        return np.vstack(Executor.local().map(lambda rows: shelf.top(users[rows], K, seen.take(rows)), batches))
+        index = TopKIndex.of(items, np.ones(SIZE, bool))
+        batches = np.array_split(np.arange(SIZE), 100)
+        return np.vstack(Executor.local().map(lambda rows: index.top(users[rows], K, seen.take(rows)), batches))
 
     print("Random vectors")
     found = timed("Propense", ours)
@@ -57,7 +59,7 @@ def on_random_vectors():
 
 def simulate(path):
     log = propense.simulate_interactions(SIZE, SIZE)
-    every_item = pl.DataFrame({"item_id": [f"c{at // 50}-{at % 50}" for at in range(SIZE)]})
+    every_item = pl.DataFrame({"item_id": [f"c{item // 50}-{item % 50}" for item in range(SIZE)]})
     pl.concat([log, log.sample(SIZE, seed=0).with_columns(every_item)]).write_parquet(path)
 
 
@@ -71,7 +73,7 @@ def commands(path, model):
 def on_a_log(path, model):
     log = pl.read_parquet(path)
     print(f"A log of {log.height:,} rows")
-    for source in "mlr", "als", "neighbours", "fused":
+    for source in *SOURCES, "fused":
         model.score(log.head(9), source=source)
         timed(f"score, from the file: {source}", lambda source=source: model.score(path, top=K, source=source))
     codes = log.select(pl.col("user_id", "item_id").rank("dense") - 1).unique().to_numpy()

@@ -18,8 +18,11 @@ from propense.learners.dataset import ModelInputs
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import log_odds
 from propense.match.histories import UserHistories
-from propense.match.sources.mlr import Matcher, expert_rows, gate_rows
-from propense.match.sources.neighbours import Neighbours
+from propense.match.sources.base import NoParams
+from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
+from propense.match.sources.mlr import MLRSource, expert_rows, gate_rows
+from propense.match.sources.neighbours import NeighbourSource
+from propense.match.sources.registry import SOURCES
 from propense.match.sources.top_k import TopKIndex
 from propense.metrics.lists import recalls_and_ndcgs
 
@@ -44,7 +47,7 @@ def recall(lists, later):
     return hits.group_by("user_id").agg(pl.col("rank").is_not_null().mean())["rank"].mean()
 
 
-def random_pasts(rng, n_users=40, n_items=30):
+def random_histories(rng, n_users=40, n_items=30):
     user = np.sort(rng.integers(n_users, size=400)).astype(np.int32)
     item = rng.integers(n_items, size=400).astype(np.int32)
     return UserHistories.of(user, item, np.arange(400) // 3, n_users, np.arange(134))
@@ -62,50 +65,61 @@ def test_top_k_equals_brute_force(seed):
     scores = np.where(allowed, users.astype(float) @ items.T, -np.inf)
     np.put_along_axis(scores, seen, -np.inf, axis=1)
     scores = np.pad(scores, ((0, 0), (0, k)), constant_values=-np.inf)
-    assert all(len({*own[own >= 0]}) == np.sum(own >= 0) for own in found)
+    assert all(len({*row[row >= 0]}) == np.sum(row >= 0) for row in found)
     # Float32 may swap two items whose scores differ in the last bit.
     np.testing.assert_allclose(np.sort(np.take_along_axis(scores, found, 1)), np.sort(scores)[:, -k:], 1e-4, 1e-4)
 
 
-def test_the_matcher_is_mlr_under_the_structure_prior():
+def test_the_mlr_source_is_mlr_under_the_structure_prior():
     rng = np.random.default_rng(0)
-    pasts, matcher = random_pasts(rng), Matcher(*rng.normal(size=(2, 36, 4)).astype("f"), 30)
+    histories = random_histories(rng)
+    gates, experts = rng.normal(size=(2, 36, 4)).astype("f")
+    source = MLRSource(gates=gates, experts=experts, n_item_ids=30)
     users, items = (CsrMatrix.of_dense(rng.integers(2, size=(size, 5)).astype("f")) for size in (40, 30))
     is_known = np.arange(30) > 3
-    chances = matcher.user_vectors(pasts, users) @ matcher.item_vectors(items, is_known).T
+    catalog = Items(AttributeMatrix(items, 5), popularity=is_known / 26)
+    batch = UserBatch(Users(histories, AttributeMatrix(users, 5)), catalog, at_last_interaction=False)
+    probabilities = source.user_vectors(batch) @ source.item_vectors(catalog).T
 
     user, item = np.divmod(np.arange(1200), 30)
-    rows = side_by_side([gate_rows(pasts, users, 30).take(user), expert_rows(items, is_known, 30).take(item).moved(36)])
-    table = np.block([[matcher.gates, np.zeros((36, 4), "f")], [np.zeros((36, 4), "f"), matcher.experts]])
+    user_rows = gate_rows(batch.histories, users, 30).take(user)
+    rows = side_by_side([user_rows, expert_rows(items, is_known, 30).take(item).moved(36)])
+    table = np.block([[gates, np.zeros((36, 4), "f")], [np.zeros((36, 4), "f"), experts]])
     z = log_odds(
         ModelInputs(sparse=DesignMatrix(rows, 72)), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1)
     )
-    np.testing.assert_allclose(chances.ravel(), 1 / (1 + np.exp(-z)), rtol=1e-5)
+    np.testing.assert_allclose(probabilities.ravel(), 1 / (1 + np.exp(-z)), rtol=1e-5)
 
 
 def test_neighbours_equal_their_formula():
-    pasts = random_pasts(np.random.default_rng(1))
-    pairs, sizes = np.zeros((30, 30)), np.bincount(pasts.items) + 5.0
-    for one, other in np.argwhere((pasts.users[:, None] == pasts.users) & (pasts.items[:, None] != pasts.items)):
-        steps = pasts.back[one] - pasts.back[other]
-        pairs[pasts.items[one], pasts.items[other]] += (0.5 if steps < 0 else 1) / (10 + abs(steps))
-    rows = pasts.weighted(4.0)
-    expected = pasts.matrix(rows.values, 30) @ (pairs * sizes[:, None] ** -0.8 * sizes**-0.5)
+    histories = random_histories(np.random.default_rng(1))
+    pairs, sizes = np.zeros((30, 30)), np.bincount(histories.items) + 5.0
+    for one, other in np.argwhere(
+        (histories.users[:, None] == histories.users) & (histories.items[:, None] != histories.items)
+    ):
+        steps = histories.steps_back[one] - histories.steps_back[other]
+        pairs[histories.items[one], histories.items[other]] += (0.5 if steps < 0 else 1) / (10 + abs(steps))
+    rows = histories.weighted(4.0)
+    expected = histories.to_scipy(rows.values, 30) @ (pairs * sizes[:, None] ** -0.8 * sizes**-0.5)
 
-    model, everything = Neighbours.fit(pasts, 30, Executor(2)), CsrMatrix.of_fields(np.tile(np.arange(30), (40, 1)))
-    np.testing.assert_allclose(model.scores(rows, everything, 30).reshape(40, 30), expected, rtol=1e-5)
-    expected[pasts.users, pasts.items] = 0
-    found = model.top(rows, 5, np.ones(30, bool), rows)
+    users = Users(histories, AttributeMatrix(CsrMatrix.empty(40), 0))
+    items = AttributeMatrix(CsrMatrix.empty(30), 0)
+    source = NeighbourSource.fit(users, items, NoParams(), seed=0, executor=Executor(2))
+    batch = UserBatch(users, Items(items, popularity=np.full(30, 1 / 30)), at_last_interaction=False)
+    everything = CsrMatrix.of_fields(np.tile(np.arange(30), (40, 1)))
+    np.testing.assert_allclose(source.score(batch, everything).reshape(40, 30), expected, rtol=1e-5)
+    expected[histories.users, histories.items] = 0
+    found = source.top_k(batch, 5, exclude=rows)
     np.testing.assert_allclose(np.sort(np.take_along_axis(expected, found, 1)), np.sort(expected)[:, -5:], rtol=1e-5)
 
 
-def test_a_positive_is_never_in_its_own_past():
-    pasts = random_pasts(np.random.default_rng(2))
-    before = pasts.before(np.arange(len(pasts.items)), 5)
-    for entry, user in enumerate(pasts.users):
-        past = before.items[before.starts[entry] : before.starts[entry + 1]].tolist()
-        assert past == pasts.items[pasts.starts[user] : entry].tolist()[-5:]
-        assert not {*past} & {*pasts.items[entry : pasts.starts[user + 1]]}
+def test_a_positive_is_never_in_the_history_before_it():
+    histories = random_histories(np.random.default_rng(2))
+    before = histories.before(np.arange(len(histories.items)), 5)
+    for entry, user in enumerate(histories.users):
+        history = before.items[before.starts[entry] : before.starts[entry + 1]].tolist()
+        assert history == histories.items[histories.starts[user] : entry].tolist()[-5:]
+        assert not {*history} & {*histories.items[entry : histories.starts[user + 1]]}
 
 
 @pytest.mark.parametrize("k", [1, 4, 20])
@@ -121,18 +135,18 @@ def test_ndcg_equals_scikit_learns(k):
 def test_evaluate_equals_a_count_over_the_lists(interactions, shop):
     later = interactions.join(shop.early, KEYS, "anti")
     later = later.join(shop.early, "user_id", "semi")
-    graded = shop.model.evaluate(interactions, users=shop.people, top=20)
-    assert (graded.users, graded.k) == (later["user_id"].n_unique(), 20)
-    recalls = dict(graded.table.filter(k=20).select("source", "recall").rows())
-    for source, own in recalls.items():
-        assert own == pytest.approx(
+    evaluation = shop.model.evaluate(interactions, users=shop.people, top=20)
+    assert (evaluation.users, evaluation.k) == (later["user_id"].n_unique(), 20)
+    recalls = dict(evaluation.table.filter(k=20).select("source", "recall").rows())
+    for source, reported in recalls.items():
+        assert reported == pytest.approx(
             recall(shop.model.score(shop.early, users=shop.people, top=20, source=source), later), abs=1e-3
         )
     assert recalls["fused"] == max(recalls.values())
     assert min(recalls["mlr"], recalls["als"], recalls["neighbours"]) > 1.15 * recalls["popular"]
 
 
-@pytest.mark.parametrize("name", ["auto", "mlr", "als", "neighbours", "popular"])
+@pytest.mark.parametrize("name", ["auto", *SOURCES])
 def test_every_model_keeps_the_contract(interactions, name, tmp_path):
     log = interactions[:6000]
     model = propense.train_match(log, model=name, threads=1)
@@ -174,7 +188,7 @@ def test_users_with_only_attributes_or_nothing(shop):
         shop.model.score(log)
 
 
-@pytest.mark.parametrize("name", ["auto", "mlr", "als", "neighbours", "popular"])
+@pytest.mark.parametrize("name", ["auto", *SOURCES])
 def test_three_items_of_which_two_are_seen_give_one(name):
     log = pl.DataFrame({"user": [7, 7, 8, 8, 9, 9, 9], "item": ["007", "7", "7", "NA", "007", "7", "NA"]})
     model = propense.train_match(log, model=name)
@@ -188,8 +202,8 @@ def test_rows_that_are_no_interaction_and_later_days_change_nothing(interactions
     log, day = interactions[:3000].with_columns(count=1, click=1), interactions["timestamp"][2500].date()
     others = log.with_columns(pl.col("item_id").reverse())
     noisy = pl.concat([log, others.with_columns(count=0), others.with_columns(click=0)])
-    for name, own, as_of in ("one", noisy, day), ("other", log.filter(pl.col("timestamp").dt.date() <= day), None):
-        model = propense.train_match(own, as_of=as_of, model="als")
+    for name, rows, as_of in ("one", noisy, day), ("other", log.filter(pl.col("timestamp").dt.date() <= day), None):
+        model = propense.train_match(rows, as_of=as_of, model="als")
         model.score(log.head(500)).write_csv(tmp_path / name)
     assert (tmp_path / "one").read_text() == (tmp_path / "other").read_text()
 
@@ -228,7 +242,9 @@ def test_a_click_model_reorders_the_candidates(run, impressions):
 
 def test_commands(run, interactions):
     interactions.write_csv("log.csv")
-    trained = run("train", "match", "log.csv", "--as-of", CUT, "--ranker", "mlr", "--set", "n_regions=4", "--out", "m")
+    trained = run(
+        "train", "match", "log.csv", "--as-of", CUT, "--ranker", "mlr", "--set", "ranker.n_regions=4", "--out", "m"
+    )
     assert "MLR with 4 regions" in trained.out
     assert '"recall"' in run("evaluate", "m", "log.csv", "--json").out
     assert "ended on 2026-08-15" in run("evaluate", "m", "log.csv", "--as-of", CUT).err

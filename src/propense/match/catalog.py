@@ -1,145 +1,107 @@
-"""The sources of candidates: fitted, and then set to offer the items of one catalogue."""
+"""A model's fitted sources, and the catalogue of items that they retrieve from."""
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import copy
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Floats
 from propense.core.executor import Executor, one_blas_thread
 from propense.core.sparse import CsrMatrix
-from propense.match.histories import UserHistories
-from propense.match.sources.als import Als
-from propense.match.sources.mlr import Matcher
-from propense.match.sources.mlr_fit import AttributeMatrix, fit_matcher
-from propense.match.sources.neighbours import Neighbours
-from propense.match.sources.popular import Popularity
-from propense.match.sources.top_k import TopKIndex
-from propense.training.config import LearnerConfig
+from propense.match.sources.base import CandidateSource
+from propense.match.sources.inputs import MAX_HISTORY, AttributeMatrix, Items, UserBatch, Users
+from propense.match.sources.neighbours import content_similarities
+from propense.match.sources.popular import PopularSource
+from propense.match.sources.registry import SOURCES
 
-MLR, ALS, NEIGHBOURS, POPULAR = SOURCES = "mlr", "als", "neighbours", "popular"
+__all__ = ["SOURCES", "Catalog", "Sources"]
 
-
-class Users(NamedTuple):
-    """What is known of some users."""
-
-    histories: UserHistories
-    attributes: AttributeMatrix
-    rejected: CsrMatrix | None = None
-    """The items that each user has turned down, and is never offered."""
-
-    def take(self, users: Ints) -> "Users":
-        """The given users."""
-        return Users(
-            histories=self.histories.take(users),
-            attributes=self.attributes._replace(rows=self.attributes.rows.take(users)),
-            rejected=None if self.rejected is None else self.rejected.take(users),
-        )
-
-    def never_offered(self, *, keep_seen: bool) -> CsrMatrix:
-        """Return the items to leave out of each user's list."""
-        seen = CsrMatrix.empty(len(self.histories)) if keep_seen else self.histories.rows()
-        if self.rejected is None:
-            return seen
-        order = np.argsort(np.concatenate([seen.entry_rows, self.rejected.entry_rows]), kind="stable")
-        items = np.concatenate([seen.columns, self.rejected.columns])[order]
-        return seen._replace(starts=seen.starts + self.rejected.starts, columns=items)
+_CONTENT_RECENCY_SCALE = 10.0
+"""An item's weight in a user's attribute profile has halved so many items back."""
 
 
 @dataclass(frozen=True)
 class Sources:
-    """What is popular is always there, for users of whom nothing is known."""
+    """The fitted sources of one model. Popularity is always among them, for users of whom nothing is known."""
 
-    popular: Popularity
-    mlr: Matcher | None
-    als: Als | None
-    neighbours: Neighbours | None
-    follows_user: bool
-    """Whether "lately" is around each user's last contact, and not the end of the log."""
+    members: tuple[CandidateSource, ...]
+    """The ranker's features follow this order."""
+    at_last_interaction: bool
+    """Whether a list is made for the moment of its user's last interaction, rather than for the end of the log."""
 
     def __post_init__(self) -> None:
-        sizes = self.mlr and self.mlr.n_items, self.als and len(self.als.item_vectors)
-        if {*sizes, self.neighbours and self.neighbours.similar.n_rows} - {None, self.n_items}:
+        if PopularSource.KIND not in self.names or len(set(self.names)) < len(self.names):
+            raise ValueError("a source is missing or repeated")
+        if any(source.n_items != self.n_items for source in self):
             raise ValueError("the sources differ in their number of items")
 
     @classmethod
     def fit(
-        cls, names: Sequence[str], users: Users, items: AttributeMatrix, learner: LearnerConfig, executor: Executor, *,
-        follows_user: bool,
-    ) -> "Sources":  # fmt: skip
-        """MLR learns on one thread, and the others beside it."""
-        pasts, n_items, get = users.histories, items.rows.n_rows, learner.parameters.get
-        rest = Executor(max(executor.threads - (MLR in names), 1))
-        fits: dict[str, Callable[[], Any]] = {
-            MLR: lambda: fit_matcher(pasts, users.attributes, items, int(get("n_regions", 64)), learner.seed),
-            ALS: lambda: Als.fit(pasts, n_items, int(get("n_factors", 64)), learner.seed, rest.threads),
-            NEIGHBOURS: lambda: Neighbours.fit(pasts, n_items, rest),
-        }
+        cls,
+        params: Mapping[str, Any],
+        users: Users,
+        items: AttributeMatrix,
+        *,
+        at_last_interaction: bool,
+        seed: int,
+        executor: Executor,
+    ) -> "Sources":
+        """Fit, side by side, the sources that `params` has parameters for."""
+        n_single_threaded = sum(SOURCES[name].FITS_ON_ONE_THREAD for name in params)
+        other_threads = Executor(max(executor.threads - n_single_threaded, 1))
         with one_blas_thread():
-            mlr, als, neighbours = executor.map(lambda name: fits[name]() if name in names else None, fits)
-        return cls(Popularity.fit(pasts, n_items), mlr, als, neighbours, follows_user)
+            members = executor.map(
+                lambda name: SOURCES[name].fit(users, items, params[name], seed, other_threads), params
+            )
+        return cls(members=tuple(members), at_last_interaction=at_last_interaction)
+
+    def __iter__(self) -> Iterator[CandidateSource]:
+        return iter(self.members)
+
+    def __getitem__(self, name: str) -> CandidateSource:
+        return self.members[self.names.index(name)]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each source."""
+        return tuple(source.KIND for source in self)
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """Of those that were fitted."""
-        return tuple(name for name in SOURCES if getattr(self, name))
+    def popular(self) -> PopularSource:
+        """The fallback."""
+        return next(source for source in self if isinstance(source, PopularSource))
+
+    @property
+    def cold_start(self) -> CandidateSource:
+        """The source for users without a history: the first that reads attributes, or else popularity."""
+        return next((source for source in self if source.READS_ATTRIBUTES), self.popular)
 
     @property
     def n_items(self) -> int:
-        """In the catalogue of training."""
-        return len(self.popular.shares)
+        """The number of items of training."""
+        return self.popular.n_items
 
 
-class Catalog:
-    """A catalogue starts with the items of training, and may go on with others that have only attributes."""
+class Catalog(Items):
+    """The items that can be listed, with the sources that retrieve them."""
 
-    def __init__(self, sources: Sources, items: AttributeMatrix) -> None:
-        self.sources, self.items, self.n_items = sources, items, items.rows.n_rows
-        self.shares = self._padded(sources.popular.shares)
-        self.overall = self.shares.sum(axis=1)
-        self.is_known = self.overall > 0
-        self.is_described = np.diff(items.rows.starts) > 0
-        self.allowed = self.is_known | self.is_described
-        self.vectors = {POPULAR: self.shares}
-        if sources.mlr:
-            self.vectors[MLR] = sources.mlr.item_vectors(items.rows, self.is_known)
-        if sources.als:
-            self.vectors[ALS] = self._padded(sources.als.item_vectors)
-        self.shelves = self._shelved()
+    def __init__(self, sources: Sources, attributes: AttributeMatrix) -> None:
+        super().__init__(attributes, popularity=sources.popular.shares.sum(axis=1))
+        self.sources = sources
 
-    def allowing(self, items: Ints) -> "Catalog":
-        """The same, of only these."""
-        narrowed = copy(self)
-        narrowed.allowed = np.bincount(items, minlength=self.n_items) > 0
-        narrowed.shelves = narrowed._shelved()
-        return narrowed
+    def attribute_similarity(self, users: UserBatch, candidates: CsrMatrix) -> Floats:
+        """Return how alike each candidate's attributes are to those of its user's items."""
+        histories = users.full_histories.last(MAX_HISTORY).weighted(_CONTENT_RECENCY_SCALE)
+        return content_similarities(histories, self.cached("tf-idf", _tf_idf), candidates)
 
-    def _shelved(self) -> Mapping[str, TopKIndex]:
-        return {name: TopKIndex.of(own, self.allowed) for name, own in self.vectors.items()}
 
-    @cached_property
-    def regions(self) -> Floats:
-        """For each item, the regions in which it is liked more than other items are."""
-        lifts = (self.vectors[MLR] / self.vectors[MLR][self.is_known].mean(axis=0)) ** 2
-        return lifts / lifts.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
-
-    def _padded(self, table: Floats) -> Floats:
-        return table if len(table) == self.n_items else np.pad(table, ((0, self.n_items - len(table)), (0, 0)))
-
-    @cached_property
-    def spans(self) -> Floats:
-        """``(2, n_items)``: the moment of each item's first and last period with a contact."""
-        had, periods = self.shares > 0, self.shares.shape[1]
-        return np.array([had.argmax(axis=1), periods - had[:, ::-1].argmax(axis=1)], np.float32) / np.float32(periods)
-
-    @cached_property
-    def traits(self) -> CsrMatrix:
-        """The items' attributes as rows of length 1, in which rare values count more. Numbers enter by their bins."""
-        rows, known = self.items.rows, self.is_known[self.items.rows.entry_rows]
-        counts = np.bincount(rows.columns[known], minlength=self.items.n_features)
-        values = rows.values.clip(0) * np.log((self.is_known.sum() + 2) / (counts[rows.columns] + 1))
-        lengths = np.sqrt(np.bincount(rows.entry_rows, values**2, rows.n_rows)) + 1e-9
-        return rows._replace(values=(values / lengths[rows.entry_rows]).astype(np.float32))
+def _tf_idf(items: Items) -> AttributeMatrix:
+    """Return the items' attributes as rows of norm 1, in which rare values count more. Numbers enter by their bins."""
+    rows, n_features = items.attributes
+    counts = np.bincount(rows.columns[items.is_known[rows.entry_rows]], minlength=n_features)
+    values = rows.values.clip(0) * np.log((items.is_known.sum() + 2) / (counts[rows.columns] + 1))
+    norms = np.sqrt(np.bincount(rows.entry_rows, values**2, rows.n_rows)) + 1e-9
+    normalised = rows._replace(values=(values / norms[rows.entry_rows]).astype(np.float32))
+    return AttributeMatrix(rows=normalised, n_features=n_features)

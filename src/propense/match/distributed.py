@@ -1,4 +1,4 @@
-"""A log of interactions on a cluster: shuffled by user for listing, or thinned to some users for training."""
+"""A log of interactions on a cluster: sampled by user for training, or shuffled by user for recommending."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,64 +18,73 @@ from propense.match.interactions import InteractionColumns, Interactions, read_i
 from propense.match.score import ListConfig, Recommender
 
 _SAMPLED_ROWS = 20_000_000
-_LOTS = 1 << 20
+"""Training runs on one machine, from about so many rows at most."""
+_HASH_BUCKETS = 1 << 20
 
 
-def _frames(table: Table, columns: InteractionColumns, executor: Executor) -> tuple[list[list[pl.DataFrame]], int]:
-    """Each piece's, held; and their number of rows."""
-    names = list(dict.fromkeys(columns.filled.values()))
-    held = executor.persist(lambda piece: [batch.frame for batch in piece.batches(names)], split_table(table))
-    if not (rows := sum(executor.map(lambda own: sum(map(len, own)), held))):
-        raise InputError(f"{table.name} has no rows. It needs rows with a user and an item.")
-    return held, rows
+def sample_of_users(table: Table, spec: InteractionColumns, until: int | None, executor: Executor) -> Interactions:
+    """Read all the rows of as many users as one machine learns from. Users are sampled by a hash of their ID."""
+    columns, unused_reasons = spec.resolve(table, None)
+    partitions, n_rows = _read_on_workers(table, columns, executor)
+    n_kept_buckets = _HASH_BUCKETS * _SAMPLED_ROWS / n_rows
+    user = columns.user or ""
 
+    def sample(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+        return [frame.filter(shard_of(frame[user], _HASH_BUCKETS) < n_kept_buckets) for frame in frames]
 
-def _as_table(name: str, frames: Iterable[pl.DataFrame]) -> Table:
-    return Table(name, [TypedTable(f"a part of {name}", frame.lazy()) for frame in frames])
-
-
-def sample_of_users(table: Table, asked: InteractionColumns, until: int | None, executor: Executor) -> Interactions:
-    """All rows of as many users as one machine learns from."""
-    columns, passed_over = asked.resolve(table, None)
-    held, rows = _frames(table, columns, executor)
-    limit, user = _LOTS * _SAMPLED_ROWS / rows, columns.user or ""
-    drawn = executor.map(lambda own: [frame.filter(shard_of(frame[user], _LOTS) < limit) for frame in own], held)
-    frames = [frame for own in drawn for frame in own]
-    inform(
-        f"The workers drew {sum(map(len, frames)):,} of the {rows:,} rows, by user, and this machine learns from those."
-    )
+    frames = list(chain.from_iterable(executor.map(sample, partitions)))
+    n_sampled = sum(map(len, frames))
+    inform(f"The workers drew {n_sampled:,} of the {n_rows:,} rows, by user, and this machine learns from those.")
     log = read_interactions(_as_table(table.name, frames), columns, until)
     account = InputAccount.of(
         table,
         rows_used=len(log),
-        left_out={**log.account.left_out, "of users who were not drawn": rows - sum(map(len, frames))},
+        left_out={**log.account.left_out, "of users who were not drawn": n_rows - n_sampled},
         roles=log.account.columns,
-        reasons=passed_over,
+        reasons=unused_reasons,
     )
     return replace(log, account=account)
 
 
 def listed_by_workers(
-    lister: Recommender,
+    recommender: Recommender,
     table: Table,
-    asked: InteractionColumns,
+    spec: InteractionColumns,
     until: int | None,
-    wanted: ListConfig,
+    config: ListConfig,
     executor: Executor,
 ) -> ShardedFrame:
-    """What `Recommender.lists` gives."""
-    trained = lister.model.columns
-    columns = asked.resolve(table, trained)[0]
-    held, rows = _frames(table, columns, executor)
+    """Run `Recommender.lists` on the workers, each for its shard of the users, and leave the lists there."""
+    trained = recommender.model.columns
+    columns, _ = spec.resolve(table, trained)
+    partitions, n_rows = _read_on_workers(table, columns, executor)
     user = columns.user or ""
-    n_parts = len(parts := shuffle_by_id(held, rows, user, executor))
+    shards = shuffle_by_id(partitions, n_rows, user, executor)
+    n_shards = len(shards)
 
-    def of_part(own: list[Any]) -> pl.DataFrame:
-        pieces, part = own
-        frames = [pl.DataFrame(schema=dict.fromkeys(columns.filled.values(), pl.String)), *chain(*pieces)]
-        log = read_interactions(_as_table(table.name, frames), columns, until, trained, may_be_empty=True)
-        others = lister.others.filter(shard_of(lister.others, n_parts) == part)
-        return pl.concat(lister.lists(log, wanted, Executor(1), others))
+    def lists_of(numbered_shard: list[Any]) -> pl.DataFrame:
+        shard, number = numbered_shard
+        header = pl.DataFrame(schema=dict.fromkeys(columns.filled.values(), pl.String))
+        shard_table = _as_table(table.name, [header, *chain.from_iterable(shard)])
+        log = read_interactions(shard_table, columns, until, trained, may_be_empty=True)
+        others = recommender.others.filter(shard_of(recommender.others, n_shards) == number)
+        return pl.concat(recommender.lists(log, config, Executor(1), others))
 
-    lists = executor.persist(of_part, [[own, part] for part, own in enumerate(parts)])
+    lists = executor.persist(lists_of, [[shard, number] for number, shard in enumerate(shards)])
     return ShardedFrame(lists, executor, lambda frame: frame.sort(user, "rank"))
+
+
+def _read_on_workers(
+    table: Table, columns: InteractionColumns, executor: Executor
+) -> tuple[list[list[pl.DataFrame]], int]:
+    """Return the frames of each partition of the table, which stay on the workers, and their number of rows."""
+    names = list(dict.fromkeys(columns.filled.values()))
+    partitions = executor.persist(lambda piece: [batch.frame for batch in piece.batches(names)], split_table(table))
+    n_rows = sum(executor.map(lambda frames: sum(map(len, frames)), partitions))
+    if not n_rows:
+        raise InputError(f"{table.name} has no rows. It needs rows with a user and an item.")
+    return partitions, n_rows
+
+
+def _as_table(name: str, frames: Iterable[pl.DataFrame]) -> Table:
+    return Table(name, [TypedTable(f"a part of {name}", frame.lazy()) for frame in frames])

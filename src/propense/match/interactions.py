@@ -1,4 +1,4 @@
-"""Reads a log of who touched which item, and when if it says so."""
+"""Reads a user-item log, and decides which of its rows show interest and which turn an item down."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,11 +24,15 @@ from propense.io.values.ids import NOBODY, IdCodes, check_ids, check_single_valu
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
-from propense.match.interest import low_ratings
 
 _NEEDED_ROLES = ("user", "item", "time", "count", "label")
 _OPTIONAL_ROLES = ("clock", "rating", "action", "quantity")
 """A later log may lack these."""
+
+_LOW_SHARE_OF_SCALE = 0.2
+"""A rating up to this share of the highest is a dislike: one star of five, or two of ten."""
+_LARGEST_SCALE = 100
+_USUAL_SCALE = 5
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,15 @@ class InteractionColumns(ParseOptions):
     def resolve(
         self, table: Table, trained: "InteractionColumns | None"
     ) -> tuple["InteractionColumns", dict[str, str]]:
-        """Make every open choice from `table`. See `propense.activity.events.columns.Layout.resolve`."""
+        """Settle every column and option that is still open, from the names and values of `table`.
+
+        Args:
+            table: The log.
+            trained: The columns of the log that a model was trained on, or None in training.
+
+        Returns:
+            The settled columns, and the reason for each column that was considered for a role and not taken.
+        """
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
         roles = Resolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
         roles.find("time")
@@ -77,7 +89,7 @@ class InteractionColumns(ParseOptions):
         roles.find_clock()
         for role in "count", "label", "rating":
             roles.find(role)
-        for role in "action", "quantity":  # These only mark rejections, which is not worth a question.
+        for role in "action", "quantity":  # These only mark rejections, so an ambiguous one does not stop the run.
             roles.find(role, asks=False)
         dislikes = self.dislikes
         if dislikes is None and "rating" in roles.settled:
@@ -86,62 +98,101 @@ class InteractionColumns(ParseOptions):
         return replace(self, date_order=date_order, dislikes=dislikes, **found), roles.passed_over
 
 
+def low_ratings(ratings: pl.Series) -> tuple[float, ...]:
+    """Return the lowest and the highest rating that mean a dislike, from a sample of ratings; or nothing.
+
+    On a scale with negative values those are the dislikes, and on one of 0 and 1 it is 0. On any other scale they
+    are the lowest fifth, and 0 stands for "not rated", as -1 does beside 1 to 10. Where most rows would be
+    dislikes, the numbers are rather counts of plays or visits, and none is a dislike.
+    """
+    ratings = ratings.drop_nulls()
+    if ratings.n_unique() < 2:
+        return ()
+    lowest = ratings.to_numpy().min().item()
+    highest = ratings.to_numpy().max().item()
+    marks_not_rated = lowest == -1 and highest > _USUAL_SCALE
+    if lowest < 0 and not marks_not_rated:
+        return -1e30, -1e-30
+    if ratings.is_in([0.0, 1.0]).all():
+        return 0.0, 0.0
+    bounds = 1e-30, _LOW_SHARE_OF_SCALE * highest
+    histogram = ratings.alias("rating").value_counts().sort("rating")["count"].cast(pl.Int64)
+    falls_like_counts = len(histogram) > 3 and (histogram.diff().slice(1, 3) <= 0).all()
+    if highest > _LARGEST_SCALE or (falls_like_counts and 2 * ratings.is_between(*bounds).sum() > len(ratings)):
+        return ()
+    return bounds
+
+
 @dataclass(frozen=True)
 class Interactions:
-    """By user and then by time. Neither this order nor the numbers depend on the order of the input."""
+    """A log's rows, sorted by user and time. Neither their order nor their numbers depend on the input's order."""
 
     columns: InteractionColumns
     users: pl.Series
-    """Sorted, like `items`. Some may have no interaction."""
+    """The sorted IDs, as `items` are too. Some users may have no interaction."""
     items: pl.Series
     dtypes: tuple[pl.DataType, pl.DataType]
-    """How the input held the two, so that they can be given back alike."""
+    """The types of the user and item IDs in the input, so that they can be given back alike."""
     user: Ints
+    """Each row's index in `users`, as `item` is its index in `items`."""
     item: Ints
     times: Ints
     """In milliseconds, or 0 throughout."""
     until: int | None
     """Where later rows were cut, the last time that was kept."""
     rejections: pl.DataFrame
-    """The ``user`` (a place in `users`), ``item`` (an ID) and ``time`` of each row that turned an item down."""
+    """The ``user`` (an index in `users`), ``item`` (an ID) and ``time`` of each row that turned an item down."""
     account: InputAccount
 
     def __len__(self) -> int:
         return len(self.user)
 
     def take(self, rows: Ints) -> "Interactions":
-        """The given rows, with all users and items."""
+        """Return the given rows, with all the IDs of users and items kept."""
         return replace(self, user=self.user[rows], item=self.item[rows], times=self.times[rows])
 
 
 def read_interactions(
     source: Source,
-    asked: InteractionColumns,
+    spec: InteractionColumns,
     until: int | None,
-    usual: InteractionColumns | None = None,
+    trained: InteractionColumns | None = None,
     *,
     may_be_empty: bool = False,
 ) -> Interactions:
-    """Read the interactions up to a time, or all. `usual` is of the log that a model was trained on."""
+    """Read a user-item log.
+
+    Args:
+        source: A path or a table.
+        spec: The columns and options that the caller named. The others are looked for.
+        until: The last time to keep, in milliseconds, or None for all rows.
+        trained: The columns of the log that a model was trained on, or None in training.
+        may_be_empty: Accept a log without rows, as one shard of a larger log may be.
+    """
     step("Reading interactions")
-    table = open_table(source, asked.encoding)
-    columns, passed_over = asked.resolve(table, usual)
+    table = open_table(source, spec.encoding)
+    columns, unused_reasons = spec.resolve(table, trained)
     if until is not None and not columns.time:
         raise InputError("--as-of needs a time column. Name it with --time.")
-    converter = _Converter(table, columns, usual or asked, until)
-    parts = list(map(converter.convert, table.batches(list(dict.fromkeys(columns.filled.values())))))
-    if not len(converter.users.names) and not may_be_empty:
-        span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
-        raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
-    if converter.left_out["with no time"] and not (may_be_empty or any(len(part[0]) for part in parts)):
-        raise InputError(f"{table.name} has no time in {columns.time!r}. To do without times, give --time ''.")
-    user, item, times = map(np.concatenate, zip(*parts, [np.empty(0, np.int32)] * 3, strict=True))
-    (users, user_of_code), (items, item_of_code) = _sorted(converter.users), _sorted(converter.items)
-    user, item = user_of_code[user], item_of_code[item]
+    converter = _Converter(table, columns, trained or spec, until)
+    batches = [converter.convert(batch) for batch in table.batches(list(dict.fromkeys(columns.filled.values())))]
+    user, item, times = map(np.concatenate, zip(*batches, [np.empty(0, np.int32)] * 3, strict=True))
+    if not may_be_empty:
+        if not len(converter.users.names):
+            span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
+            raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
+        if converter.left_out["with no time"] and not len(user):
+            raise InputError(f"{table.name} has no time in {columns.time!r}. To do without times, give --time ''.")
+
+    users, user_of_code = _sorted(converter.users)
+    items, item_of_code = _sorted(converter.items)
+    user = user_of_code[user]
+    item = item_of_code[item]
     # What happened at one time stands in a random order, and not in that of the IDs.
     ties = combine(stable_hash(users).view(np.int64)[user], stable_hash(items).view(np.int64)[item])
     frame = pl.DataFrame({"user": user, "time": times, "tie": ties, "item": item}).sort("user", "time", "tie")
-    frame = frame.filter((pl.col("tie") != pl.col("tie").shift()).or_(pl.col("time").diff() != 0).fill_null(True))
+    is_distinct = (pl.col("tie") != pl.col("tie").shift()).or_(pl.col("time").diff() != 0).fill_null(True)
+    frame = frame.filter(is_distinct)
     rejections = pl.concat(converter.rejections)
     left_out = {**converter.left_out, "with the user, item and time of another": len(user) - frame.height}
     roles = {column: role for role, column in columns.filled.items()}
@@ -155,12 +206,12 @@ def read_interactions(
         times=frame["time"].to_numpy(),
         until=until,
         rejections=rejections.with_columns(user=user_of_code[rejections["user"].to_numpy()]),
-        account=InputAccount.of(table, rows_used=frame.height, left_out=left_out, roles=roles, reasons=passed_over),
+        account=InputAccount.of(table, rows_used=frame.height, left_out=left_out, roles=roles, reasons=unused_reasons),
     )
 
 
 def _sorted(ids: IdCodes) -> tuple[pl.Series, Ints]:
-    """Return the IDs in order, and each code's place among them."""
+    """Return the IDs in order, and each code's index among them."""
     order = ids.names.arg_sort().to_numpy()
     return ids.names.gather(order), order.argsort().astype(np.int32)
 
@@ -168,27 +219,34 @@ def _sorted(ids: IdCodes) -> tuple[pl.Series, Ints]:
 class _Converter:
     """Numbers the users and items of each batch. A user counts even if none of their rows is an interaction."""
 
-    def __init__(self, table: Table, columns: InteractionColumns, usual: InteractionColumns, until: int | None) -> None:
-        self._columns, self._names, self._until = columns, columns.filled, until
-        self._count = NumberColumn(table, columns.count or "", columns.decimal, usual.decimal)
-        self._signs = {
-            role: NumberColumn(table, name, columns.decimal, usual.decimal or ".")
+    def __init__(
+        self, table: Table, columns: InteractionColumns, trained: InteractionColumns, until: int | None
+    ) -> None:
+        self._columns = columns
+        self._names = columns.filled
+        self._until = until
+        self._count = NumberColumn(table, columns.count or "", columns.decimal, trained.decimal)
+        self._rejection_numbers = {
+            role: NumberColumn(table, name, columns.decimal, trained.decimal or ".")
             for role, name in self._names.items()
             if role in ("rating", "quantity")
         }
         self._label = LabelColumn(columns.label or "")
-        self.users, self.items, self.left_out = IdCodes(NOBODY), IdCodes(NOBODY), Counter[str]()
+        self.users = IdCodes(NOBODY)
+        self.items = IdCodes(NOBODY)
+        self.left_out = Counter[str]()
         self.dtypes = {"user": set[pl.DataType](), "item": set[pl.DataType]()}
         self.rejections = [pl.DataFrame(schema={"user": pl.Int32, "item": pl.String, "time": pl.Int64})]
 
     def convert(self, batch: Batch) -> tuple[Ints, Ints, Ints]:
         """Return the user's code, the item's code and the time of each interaction."""
         names = self._names
-        batch, times = self._in_time(batch)
+        batch, times = self._up_to_cutoff(batch)
         for role, seen in self.dtypes.items():
             check_ids(batch, names[role])
             seen.add(batch.frame[names[role]].dtype)
-        user, items = self.users.encode(batch.frame[names["user"]])[0], batch.frame[names["item"]]
+        user = self.users.encode(batch.frame[names["user"]])[0]
+        items = batch.frame[names["item"]]
         rejected = self._rejected(batch)
         if rejected:  # An item that is only ever turned down does not join the catalogue.
             is_rejected = np.logical_or.reduce(list(rejected.values()))
@@ -197,14 +255,17 @@ class _Converter:
             self.rejections.append(rows.filter(pl.col("user") >= 0))
             items = pl.select(pl.when(pl.Series(~is_rejected)).then(items)).to_series()
         item = self.items.encode(items)[0]
-        faults = {"with no user": user < 0, **rejected, "with no item": item < 0, **self._not_events(batch, times)}
-        keep, is_blank = np.ones(len(user), bool), (user < 0) & (item < 0)
-        for reason, fault in faults.items():
-            self.left_out[reason] += int(np.count_nonzero(keep & fault & ~is_blank))
-            keep &= ~fault
+        dropped = {"with no user": user < 0, **rejected, "with no item": item < 0}
+        dropped |= self._non_interactions(batch, times)
+        keep = np.ones(len(user), bool)
+        is_blank = (user < 0) & (item < 0)
+        for reason, is_dropped in dropped.items():  # A row counts under the first reason that applies.
+            self.left_out[reason] += int(np.count_nonzero(keep & is_dropped & ~is_blank))
+            keep &= ~is_dropped
         return user[keep], item[keep], times.fill_null(0).to_numpy()[keep]
 
-    def _in_time(self, batch: Batch) -> tuple[Batch, pl.Series]:
+    def _up_to_cutoff(self, batch: Batch) -> tuple[Batch, pl.Series]:
+        """Return the rows up to the last time to keep, and their times."""
         columns = self._columns
         if not columns.time:
             return batch, pl.zeros(batch.frame.height, pl.Int64, eager=True)
@@ -216,20 +277,23 @@ class _Converter:
         self.left_out[f"after {to_date(self._until // MILLISECONDS_A_DAY)}"] += int((~is_early).sum())
         return batch.filter(is_early), times.filter(is_early)
 
-    def _not_events(self, batch: Batch, times: pl.Series) -> dict[str, Bools]:
-        names, faults = self._names, {"with no time": times.is_null().to_numpy()}
+    def _non_interactions(self, batch: Batch, times: pl.Series) -> dict[str, Bools]:
+        """Return the rows that are no interaction, under each reason."""
+        names = self._names
+        dropped = {"with no time": times.is_null().to_numpy()}
         if "count" in names:
             counts = self._count.read(batch)
             batch.refuse(names["count"], counts < 0, "is negative, and so is no number of events.")
-            faults["with a count of 0"] = counts.eq_missing(0).to_numpy()
+            dropped["with a count of 0"] = counts.eq_missing(0).to_numpy()
         if "label" in names:
-            faults[f"with no positive {names['label']!r}"] = ~self._label.read(batch).fill_null(False).to_numpy()
-        return faults
+            dropped[f"with no positive {names['label']!r}"] = ~self._label.read(batch).fill_null(False).to_numpy()
+        return dropped
 
     def _rejected(self, batch: Batch) -> dict[str, Bools]:
         """Return the rows that turn their item down, under each reason that some have."""
-        names, found = self._names, dict[str, pl.Series]()
-        numbers = {role: column.parse(batch.frame[names[role]])[0] for role, column in self._signs.items()}
+        names = self._names
+        found: dict[str, pl.Series] = {}
+        numbers = {role: column.parse(batch.frame[names[role]])[0] for role, column in self._rejection_numbers.items()}
         if "rating" in names and self._columns.dislikes:
             reason = f"with a low {names['rating']!r} (--rating '' keeps them)"
             lowest, highest = self._columns.dislikes

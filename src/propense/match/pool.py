@@ -1,104 +1,104 @@
-"""The candidates of some users, with every source's score of each."""
+"""The candidates of a batch of users, with every source's score of each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from propense.core.arrays import Bools, Floats, Ints
+from propense.core.arrays import Floats, Ints
+from propense.core.executor import Executor, one_blas_thread
 from propense.core.sparse import CsrMatrix
-from propense.match.catalog import ALS, MLR, NEIGHBOURS, POPULAR, Catalog, Users
-from propense.match.sources.popular import LATELY, Popularity
-from propense.match.sources.top_k import products
+from propense.match.catalog import Catalog
+from propense.match.sources.inputs import UserBatch, Users
 
-MOST_USERS, MOST_LISTED = 1024, 100_000
-"""Within these, a sort key holds a user, a score and a place in 64 bits."""
-_LONGEST_PAST = 200
-_REACH = 4.0
+Result = TypeVar("Result")
+
+# Within these two limits, a sort key holds a user, a score and a position in 64 bits.
+_MAX_BATCH_USERS = 1024
+MAX_TOP = 100_000
+_POSITION_BITS = 20
+_SCORE_BITS = 32
+
+_CANDIDATES_PER_BATCH = 50_000
+"""About so many from each source, which bounds the memory of a batch."""
 
 
 class CandidatePool:
-    """The union of the `k` best of each of the sources `names`, filled up with what is popular."""
+    """The union of the `k` best items of each source in `names`. Short lists are filled up with popular items.
 
-    def __init__(self, offer: Catalog, users: Users, names: Sequence[str], k: int, *, keep_seen: bool = False) -> None:
-        self.catalog, self.users, sources = offer, users, offer.sources
-        self.histories = users.histories.where(offer.is_known[users.histories.items]).last(_LONGEST_PAST)
-        self.now = self.histories.latest if sources.follows_user else np.ones(len(self.histories), np.float32)
-        self.has_past, self.has_attributes = self.histories.lengths > 0, np.diff(users.attributes.rows.starts) > 0
-        self._vectors = {POPULAR: Popularity.around(self.now, LATELY)}
-        if sources.mlr and MLR in names:
-            self._vectors[MLR] = (
-                sources.mlr.user_vectors(self.histories, users.attributes.rows) * self.suits(MLR)[:, None]
-            )
-            # Gates know nothing of items that have only attributes. A past of only those goes by their regions.
-            new = users.histories.where(
-                ~self.has_past[users.histories.users] & offer.is_described[users.histories.items]
-            )
-            if len(new.items):
-                np.add.at(self._vectors[MLR], new.users, offer.regions[new.items] / new.lengths[new.users, None])
-                self.has_attributes |= new.lengths > 0
-        if sources.als and ALS in names:
-            self._vectors[ALS] = sources.als.user_vectors(self.histories)
+    Attributes:
+        users: The batch, as the sources read it.
+        candidates: One row of items for each user. The most popular stand first, and so win ties.
+    """
 
-        left_out = users.never_offered(keep_seen=keep_seen)
-        tops = [self._top(name, k, left_out) for name in names]
-        if POPULAR not in names:
-            short = np.flatnonzero((tops[0] < 0).any(axis=1))
-            tops.append(np.full_like(tops[0], -1))
-            tops[-1][short] = offer.shelves[POPULAR].top(self._vectors[POPULAR][short], k, left_out.take(short))
-        union = np.sort(np.hstack(tops), axis=1)
-        self.candidates = CsrMatrix.of_fields(union).where(((union >= 0) & (np.diff(union, prepend=-1) > 0)).ravel())
-        # The popular stand first, and so win ties.
-        self.candidates = self.candidates._replace(columns=self.candidates.columns[self.order(self.scores(POPULAR))])
+    def __init__(
+        self, catalog: Catalog, users: Users, names: Sequence[str], k: int, *, keep_seen: bool = False
+    ) -> None:
+        self.catalog = catalog
+        self.sources = catalog.sources
+        self.users = UserBatch(users, catalog, at_last_interaction=self.sources.at_last_interaction)
+        self.candidates = self._retrieve(names, k, users.excluded_items(keep_seen=keep_seen))
 
-    def suits(self, name: str) -> Bools:
-        """Which users a source can say anything about."""
-        return self.has_past | (self.has_attributes & (name == MLR)) | (name == POPULAR)
+        popularity = self.sources.popular.score(self.users, self.candidates)
+        order = self.argsort(popularity)
+        self.candidates = self.candidates._replace(columns=self.candidates.columns[order])
+        self._scores = {self.sources.popular.KIND: popularity[order]}
 
-    def _top(self, name: str, k: int, left_out: CsrMatrix) -> Ints:
-        if name == NEIGHBOURS:
-            assert self.catalog.sources.neighbours
-            return self.catalog.sources.neighbours.top(self._weighted, k, self.catalog.allowed, left_out)
-        return np.where(self.suits(name)[:, None], self.catalog.shelves[name].top(self._vectors[name], k, left_out), -1)
+    def _retrieve(self, names: Sequence[str], k: int, exclude: CsrMatrix) -> CsrMatrix:
+        lists = [self.sources[name].top_k(self.users, k, exclude) for name in names]
+        if self.sources.popular.KIND not in names:
+            is_short = (lists[0] < 0).any(axis=1)
+            lists.append(self.sources.popular.fill_up(self.users, is_short, k, exclude))
+        items = np.sort(np.hstack(lists), axis=1)
+        is_distinct = (items >= 0) & (np.diff(items, prepend=-1) > 0)
+        return CsrMatrix.of_fields(items).where(is_distinct.ravel())
 
     def scores(self, name: str) -> Floats:
-        """A source's score of every candidate."""
-        if name == NEIGHBOURS:
-            assert self.catalog.sources.neighbours
-            return self.catalog.sources.neighbours.scores(self._weighted, self.candidates, self.catalog.n_items)
-        return products(self._vectors[name], self.catalog.vectors[name], self.candidates)
+        """Return one source's score of every candidate."""
+        if name not in self._scores:
+            self._scores[name] = self.sources[name].score(self.users, self.candidates)
+        return self._scores[name]
 
-    def alone(self, name: str) -> Floats:
-        """`scores`, or what is popular for users whom the source does not suit."""
-        suited = self.suits(name)
-        return (
-            self.scores(name)
-            if suited.all()
-            else np.where(suited[self.owners], self.scores(name), self.scores(POPULAR))
-        )
+    def scores_with_fallback(self, name: str) -> Floats:
+        """Return one source's scores, with popularity in their place for users that it does not cover."""
+        is_covered = self.sources[name].covers(self.users)
+        if is_covered.all():
+            return self.scores(name)
+        return np.where(is_covered[self.user_rows], self.scores(name), self.scores(self.sources.popular.KIND))
 
     @cached_property
-    def _weighted(self) -> CsrMatrix:
-        return self.histories.weighted(_REACH)
-
-    @cached_property
-    def owners(self) -> Ints:
+    def user_rows(self) -> Ints:
         """The user of each candidate."""
         return self.candidates.entry_rows
 
     @cached_property
-    def places(self) -> Ints:
-        """Each candidate's place among its user's, from 0."""
-        return np.arange(len(self.owners)) - self.candidates.starts[self.owners]
+    def positions(self) -> Ints:
+        """Each candidate's position in its user's row, from 0."""
+        return np.arange(len(self.user_rows)) - self.candidates.starts[self.user_rows]
 
-    def order(self, scores: Floats) -> Ints:
-        """The candidates by user, the best first. One sort of whole numbers is far faster than one a user."""
+    def argsort(self, scores: Floats) -> Ints:
+        """Return the order of the candidates by user and then by falling score.
+
+        One sort of integer keys, which pack the user, the score and the position, is far faster than a sort per user.
+        """
+        # Adding 0 turns -0.0 into 0.0. A float's bits sort like the float once those of a negative one are flipped.
         bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
         falling = 2**31 - 1 - np.where(bits < 0, bits ^ 0x7FFF_FFFF, bits)
-        keys = np.sort(self.owners.astype(np.int64) << 52 | falling << 20 | self.places)
-        return self.candidates.starts[self.owners] + (keys & 0xF_FFFF)  # type: ignore[no-any-return]
+        user_bits = self.user_rows.astype(np.int64) << (_SCORE_BITS + _POSITION_BITS)
+        keys = np.sort(user_bits | falling << _POSITION_BITS | self.positions)
+        return self.candidates.starts[self.user_rows] + (keys & (2**_POSITION_BITS - 1))  # type: ignore[no-any-return]
 
     def best(self, scores: Floats, k: int) -> CsrMatrix:
-        """Each user's `k` best, in order, with their scores."""
-        order = self.order(scores)
-        return CsrMatrix(self.candidates.starts, self.candidates.columns[order], scores[order]).where(self.places < k)
+        """Return each user's `k` best candidates in order, with their scores as values."""
+        order = self.argsort(scores)
+        ranked = CsrMatrix(self.candidates.starts, self.candidates.columns[order], scores[order])
+        return ranked.where(self.positions < k)
+
+
+def map_batches(function: Callable[[Ints], Result], n_users: int, k: int, executor: Executor) -> Iterator[Result]:
+    """Yield `function` of the numbers of a few users at a time, as many as suit a pool of `k` items a source."""
+    size = int(np.clip(_CANDIDATES_PER_BATCH // k, 1, _MAX_BATCH_USERS))
+    batches = (np.arange(first, min(first + size, n_users)) for first in range(0, max(n_users, 1), size))
+    with one_blas_thread():
+        yield from executor.stream(function, batches)

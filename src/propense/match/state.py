@@ -1,4 +1,4 @@
-"""What training on interactions leaves behind, and so what a model file holds."""
+"""What training on interactions produces, which is what a model file holds."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +12,13 @@ from propense.health.findings import Health
 from propense.io.account import InputAccount
 from propense.match.attributes import Attributes
 from propense.match.catalog import Catalog, Sources
+from propense.match.fusion import FUSED
 from propense.match.interactions import InteractionColumns
-from propense.match.metrics import FUSED, MatchEvaluation
-from propense.match.sources.mlr_fit import AttributeMatrix
+from propense.match.metrics import MatchEvaluation
+from propense.match.sources.inputs import AttributeMatrix
 from propense.training.dense import DenseModel
+
+N_TIME_QUANTILES = 513
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class MatchTrainingInfo:
     rows: int
     users: int
     last_time: int | None
-    """In milliseconds."""
+    """In milliseconds, or None for a log without times."""
     split: str
     seed: int
     test: MatchEvaluation | None
@@ -38,34 +41,40 @@ class MatchState:
     columns: InteractionColumns
     items: tuple[str, ...]
     item_rows: CsrMatrix
+    """The encoded attributes of each item."""
     item_attributes: Attributes
     user_attributes: Attributes
-    clock: Ints
-    """Quantiles of the times of training."""
+    time_quantiles: Ints
+    """Evenly spaced quantiles of the times of training, which turn times into `UserHistories.moments`."""
     source: str
-    """``fused``, or the one source that it lists."""
+    """What it lists by default: `FUSED`, or the name of one source."""
     sources: Sources
     ranker: DenseModel | None
+    """None for one source alone, and where the log was too small to train one."""
     training: MatchTrainingInfo
     health: Health
     tables: Mapping[str, pl.DataFrame]
     accounts: tuple[InputAccount, ...]
-    """Of the log, and then of any side tables."""
+    """The account of the log, and then those of any side tables."""
 
     def __post_init__(self) -> None:
+        n_features = self.user_attributes.n_features, self.item_attributes.n_features
         if not (
             len(self.items) == self.sources.n_items
             and self.item_rows.is_sound(len(self.items), self.item_attributes.n_features)
+            and all(source.fits_attributes(*n_features) for source in self.sources)
             and self.source in (FUSED, *self.sources.names)
         ):
             raise ValueError("the catalogue and the sources do not fit together")
+        if self.time_quantiles.shape != (N_TIME_QUANTILES,):
+            raise ValueError("the quantiles of the times are malformed")
 
     @cached_property
     def item_ids(self) -> pl.Series:
-        """`items`."""
+        """`items` as a series."""
         return pl.Series(self.items, dtype=pl.String)
 
     @cached_property
     def catalog(self) -> Catalog:
-        """Of the whole catalogue of training."""
-        return Catalog(self.sources, AttributeMatrix(self.item_rows, self.item_attributes.n_features))
+        """The catalogue of all the items of training."""
+        return Catalog(self.sources, AttributeMatrix(rows=self.item_rows, n_features=self.item_attributes.n_features))

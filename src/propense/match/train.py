@@ -1,10 +1,14 @@
-"""Training in three rounds, each on sources that have not seen what is asked of them.
+"""Training in three stages, so that no source is ever tested, or teaches the ranker, on interactions it has seen.
 
-The first round's candidates teach the ranker. The second's test it, and then teach it too. The third has every row.
+1. Sources are fitted without the last two slices of the log. Their candidates for the first slice train the ranker.
+2. Sources are refitted with that slice. The last slice tests them and the ranker, which is then refitted with it too.
+3. Sources are refitted to every row.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -23,84 +27,34 @@ from propense.io.values.days import MILLISECONDS_A_DAY
 from propense.learners.dataset import Dataset
 from propense.match import fusion
 from propense.match.attributes import LATEST, Attributes
-from propense.match.catalog import MLR, SOURCES, Catalog, Sources, Users
+from propense.match.catalog import Catalog, Sources
+from propense.match.fusion import FUSED, MIN_CANDIDATES
 from propense.match.histories import UserHistories
-from propense.match.holdout import EACH_USER, TIME, GroundTruth, hits, is_late, last_time, suitable_split
+from propense.match.holdout import EACH_USER, TIME, GroundTruth, default_split, hits, is_held_out, last_time
 from propense.match.interactions import Interactions
-from propense.match.metrics import FUSED, grade, in_chunks
-from propense.match.pool import CandidatePool
-from propense.match.state import MatchState, MatchTrainingInfo
+from propense.match.metrics import MatchEvaluation, evaluate_lists
+from propense.match.pool import CandidatePool, map_batches
+from propense.match.sources.inputs import Users
+from propense.match.sources.popular import PopularSource
+from propense.match.sources.registry import SOURCES, attribute_readers
+from propense.match.state import N_TIME_QUANTILES, MatchState, MatchTrainingInfo
 from propense.training.config import LearnerConfig
-from propense.training.dense import DenseFit
+from propense.training.dense import DenseFit, DenseModel
 
-_ROUND_USERS, _FEWEST_USERS, _FEWEST_HITS = 4000, 10, 100
-_KEPT_MISSES, _VALIDATING = 0.2, 0.2
+_RANKER_PREFIX = "ranker."
 
-
-@dataclass(frozen=True)
-class _Plan:
-    """What all rounds share."""
-
-    source: str
-    split: str
-    learner: LearnerConfig
-    users: tuple[Attributes, SideTable | None]
-    items: tuple[Attributes, SideTable | None]
-    executor: Executor
-
-
-class _Round:
-    """Sources fitted to `log`, and what its users did `later`."""
-
-    def __init__(self, plan: _Plan, log: Interactions, later: Interactions) -> None:
-        self._plan, self._log, self._later = plan, log, later
-        self.clock = np.sort(log.times)[np.arange(513) * (len(log) - 1) // 512]
-        self._until = int(self.clock[-1]) if log.columns.time and len(later) else LATEST
-        self.pasts = UserHistories.of(log.user, log.item, log.times, len(log.users), self.clock)
-        self._lots = hash_uniform(stable_hash(log.users), plan.learner.seed)
-        self.ahead = GroundTruth.of(self.pasts, later.user, later.item, self._lots, _ROUND_USERS)
-
-    @cached_property
-    def users(self) -> Users:
-        attributes, side = self._plan.users
-        log, until = self._log, np.full(len(self.pasts), self._until)
-        if self._plan.split == EACH_USER and log.columns.time and len(self._later):
-            until[log.user] = log.times  # The last of a user's rows stands.
-        return Users(self.pasts, attributes.of(side, log.users, until))
-
-    @cached_property
-    def offer(self) -> Catalog:
-        plan, (attributes, side) = self._plan, self._plan.items
-        step(f"Fitting the sources to {len(self._log):,} interactions")
-        items, names = (
-            attributes.of(side, self._log.items, self._until),
-            SOURCES if plan.source == FUSED else [plan.source],
-        )
-        follows_user = plan.split == EACH_USER
-        return Catalog(
-            Sources.fit(names, self.users, items, plan.learner, plan.executor, follows_user=follows_user), items
-        )
-
-    def examples(self) -> tuple[Dataset, Floats, list[str]]:
-        """Every candidate that was touched and some of the others; each one's lot by user; the features' names."""
-        offer, users, ahead = self.offer, self.users, self.ahead
-
-        def of_chunk(rows: Ints) -> tuple[Floats, Floats, Floats, Floats, list[str]]:
-            pool, wanted = (
-                CandidatePool(offer, users.take(ahead.users[rows]), SOURCES, fusion.CANDIDATES),
-                ahead.wanted.take(rows),
-            )
-            y, columns, owners = hits(pool.candidates, wanted), fusion.features(pool), ahead.users[rows][pool.owners]
-            pairs = combine(owners, pool.candidates.columns.astype(np.int64)).view(np.uint64)
-            kept = y | (hash_uniform(pairs, self._plan.learner.seed) < _KEPT_MISSES)
-            # A user who touches hundreds of items counts once in the recall, and must not decide everything.
-            weights = np.where(y, (4 / (3 + np.diff(wanted.starts)[pool.owners])) ** 0.5, 1 / _KEPT_MISSES)
-            x = np.array([own[kept] for own in columns.values()], np.float32)
-            return x, y[kept].astype(np.float64), weights[kept], self._lots[owners[kept]] * 1000 % 1, list(columns)
-
-        *parts, names = zip(*in_chunks(of_chunk, len(ahead.users), fusion.CANDIDATES, self._plan.executor), strict=True)
-        x, y, weights, user_lots = (np.concatenate(own, axis=-1) for own in parts)
-        return Dataset(x, y=y, weights=weights), user_lots, names[0]
+_MAX_STAGE_USERS = 4000
+"""A stage lists candidates for a sample of so many users, which bounds the time."""
+_MIN_STAGE_USERS = 10
+"""Fewer users neither train a ranker nor give a test."""
+_VALID_SHARE = 0.2
+# A ranker needs so many examples of each class.
+_MIN_TRAIN_EXAMPLES = 100
+_MIN_VALID_EXAMPLES = 10
+_KEPT_NEGATIVES = 0.2
+"""The ranker sees this share of the candidates that were not touched, and their weight makes up for the rest."""
+_MIN_REPEAT_USER_SHARE = 0.2
+"""With a smaller share of users who touched a second item, there is little to learn but popularity."""
 
 
 def train(
@@ -112,78 +66,292 @@ def train(
     learner: LearnerConfig,
     executor: Executor,
 ) -> MatchState:
-    """`learner` is the ranker, and has the sources' parameters too."""
-    if min(len(np.unique(own)) for own in (log.user, log.item)) < 2:
+    """Fit and test a match model.
+
+    Args:
+        log: The interactions.
+        users: A table of user attributes, or None.
+        items: A table of item attributes, or None. Its items join the catalogue.
+        source: `FUSED`, or the name of the one source to fit.
+        split: One of `holdout.SPLITS`, or None to choose by the log.
+        learner: The ranker. Its parameters include those of the sources, as `split_parameters` reads them.
+        executor: The threads to use.
+    """
+    source_params, ranker_config = split_parameters(source, learner)
+    if len(np.unique(log.user)) < 2 or len(np.unique(log.item)) < 2:
         raise InputError(f"The log has {counted(len(log), 'interaction')}. It needs at least two users and two items.")
     if split == TIME and not log.columns.time:
         raise InputError("--split time needs a time column. Name it with --time.")
-    if source not in (FUSED, MLR) and not (users is None and items is None):
-        note(f"Only MLR and the ranker read attributes, so --model {source} does not use --users and --items.")
+    if source != FUSED and not SOURCES[source].READS_ATTRIBUTES and not (users is None and items is None):
+        readers = ", ".join(attribute_readers())
+        note(f"Only {readers} and the ranker read attributes, so --model {source} does not use --users and --items.")
         users = items = None
+
     end = last_time(log)
-    until = log.until or (end and (end // MILLISECONDS_A_DAY + 1) * MILLISECONDS_A_DAY - 1)
-    user_side, item_side = (
-        Attributes().read(own, role, log.columns, until) for own, role in ((users, "user"), (items, "item"))
-    )
-    plan = _Plan(
-        source, split or suitable_split(log), learner,
-        (Attributes.fit(user_side, "user", log.users), user_side),
-        (Attributes.fit(item_side, "item", log.items), item_side), executor,
-    )  # fmt: skip
-    side_accounts = [attributes.account(side) for attributes, side in (plan.users, plan.items) if side]
+    user_side, item_side = _read_sides(log, users, items, end)
+    side_accounts = [side.attributes.account(side.table) for side in (user_side, item_side) if side.table]
     for account in side_accounts:
         account.log()
-    if item_side and plan.items[0].encoder:
-        log = replace(log, items=pl.concat([log.items, item_side.keys]).unique(maintain_order=True))
+    if item_side.table and item_side.attributes.encoder:
+        log = replace(log, items=pl.concat([log.items, item_side.table.keys]).unique(maintain_order=True))
+    setup = _Setup(
+        source=source,
+        split=split or default_split(log),
+        source_params=source_params,
+        ranker=ranker_config,
+        seed=learner.seed,
+        user_side=user_side,
+        item_side=item_side,
+        executor=executor,
+    )
 
-    early, late = _parted(log, plan)
-    second = _Round(plan, early, late)
-    fitting, examples = _fit_ranker(_Round(plan, *_parted(early, plan)), plan) if source == FUSED else (None, None)
-    test, ranker, tables = None, fitting.first if fitting else None, {}
-    if len(second.ahead.users) >= _FEWEST_USERS:
-        offer = second.offer
-        step("Grading on the latest interactions")
-        test = grade(offer, second.users, second.ahead, source, ranker, None, learner.seed, executor)
-        if fitting and examples:
-            more, _, names = second.examples()
-            parts = zip((examples.x, examples.y, examples.weights), (more.x, more.y, more.weights), strict=True)
-            x, y, weights = (np.concatenate(own, axis=-1) for own in parts)
-            ranker = fitting.refitted(Dataset(x, y=y, weights=weights))[0]
-            tables["importance"] = fusion.importance(ranker, names, more)
-
-    last = _Round(plan, log, log.take(np.zeros(0, np.int64)))
-    n_users = int(np.count_nonzero(last.pasts.lengths))
-    training = MatchTrainingInfo(len(log), n_users, end, plan.split, learner.seed, test)
+    ranker, test, tables = _fit_ranker_and_test(log, setup)
+    final = _Stage(setup, log, held_out=log.take(np.zeros(0, np.int64)))
+    n_users = int(np.count_nonzero(final.histories.lengths))
     return MatchState(
-        log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
-        last.offer.sources, ranker, training, _health(log, last.pasts), tables,
-        tuple(account.without_later_rows() for account in (log.account, *side_accounts)),
-    )  # fmt: skip
+        columns=log.columns,
+        items=tuple(log.items),
+        item_rows=final.catalog.attributes.rows,
+        item_attributes=item_side.attributes,
+        user_attributes=user_side.attributes,
+        time_quantiles=final.time_quantiles,
+        source=source,
+        sources=final.catalog.sources,
+        ranker=ranker,
+        training=MatchTrainingInfo(
+            rows=len(log), users=n_users, last_time=end, split=setup.split, seed=setup.seed, test=test
+        ),
+        health=_check_health(log, final.histories),
+        tables=tables,
+        accounts=tuple(account.without_later_rows() for account in (log.account, *side_accounts)),
+    )
 
 
-def _parted(log: Interactions, plan: _Plan) -> tuple[Interactions, Interactions]:
-    late = is_late(log, plan.split, plan.learner.seed)
-    return log.take(np.flatnonzero(~late)), log.take(np.flatnonzero(late))
+def split_parameters(source: str, learner: LearnerConfig) -> tuple[dict[str, Any], LearnerConfig]:
+    """Return the typed parameters of each source to fit, in order, and the ranker with only its own parameters.
 
-
-def _fit_ranker(first: _Round, plan: _Plan) -> tuple[DenseFit | None, Dataset | None]:
-    """None, where the log is too small to teach one."""
-    if len(first.ahead.users) < _FEWEST_USERS:
-        return None, None
-    examples, user_lots, _ = first.examples()
-    learning, valid = (examples.take(np.flatnonzero((user_lots < _VALIDATING) == own)) for own in (False, True))
-    if any(min(own.y.sum(), len(own) - own.y.sum()) < least for own, least in ((learning, _FEWEST_HITS), (valid, 10))):
-        return None, None
-    return fusion.fit_ranker(plan.learner, learning, valid, plan.executor), examples
-
-
-def _health(log: Interactions, pasts: UserHistories) -> Health:
-    lengths, counts = pasts.lengths[pasts.lengths > 0], np.bincount(pasts.items)
-    items, users = counted(np.median(lengths), "item"), counted(np.median(counts[counts > 0]), "user")
-    size = Finding("size", OK, f"The median user has touched {items}, and the median item has {users}.")
-    if np.mean(lengths > 1) < 0.2:
-        advice = "Lists will be little better than what is popular. Export a longer log, or give --users and --items."
-        size = Finding(
-            "size", WARNING, f"Only {np.mean(lengths > 1):.0%} of the users have touched a second item.", advice
+    A bare name reaches the source in use that has it, and otherwise the ranker. ``ranker.NAME`` always reaches the
+    ranker. A name that nothing in use has is an error.
+    """
+    names = list(SOURCES) if source == FUSED else [source, PopularSource.KIND]
+    source_params = {}
+    source_names = []
+    for name in names:
+        params_type = SOURCES[name].Params
+        field_names = [field.name for field in fields(params_type)]
+        source_params[name] = params_type(
+            **{key: learner.parameters[key] for key in field_names if key in learner.parameters}
         )
+        source_names += field_names
+
+    rest = {name: value for name, value in learner.parameters.items() if name not in source_names}
+    if rest and source != FUSED:
+        known = f"Its parameters are: {', '.join(source_names)}." if source_names else "It has none."
+        raise InputError(
+            f"--set {next(iter(rest))} is not a parameter of --model {source}, which has no ranker. {known}"
+        )
+    # Where both are given, the prefixed name wins.
+    prefixed_last = sorted(rest, key=lambda name: name.startswith(_RANKER_PREFIX))
+    ranker = replace(learner, parameters={name.removeprefix(_RANKER_PREFIX): rest[name] for name in prefixed_last})
+    return source_params, ranker
+
+
+class _Side(NamedTuple):
+    """A side table, if one was given, and its encoding."""
+
+    table: SideTable | None
+    attributes: Attributes
+
+
+def _read_sides(log: Interactions, users: Source, items: Source, end: int | None) -> tuple[_Side, _Side]:
+    """Read the tables of users and of items, up to where the log was cut or else to the end of its last day."""
+    until = log.until or (end and (end // MILLISECONDS_A_DAY + 1) * MILLISECONDS_A_DAY - 1)
+    user_table = Attributes().read(users, "user", log.columns, until)
+    item_table = Attributes().read(items, "item", log.columns, until)
+    return (
+        _Side(table=user_table, attributes=Attributes.fit(user_table, "user", log.users)),
+        _Side(table=item_table, attributes=Attributes.fit(item_table, "item", log.items)),
+    )
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """What all stages share."""
+
+    source: str
+    split: str
+    source_params: Mapping[str, Any]
+    ranker: LearnerConfig
+    seed: int
+    user_side: _Side
+    item_side: _Side
+    executor: Executor
+
+
+class _Examples(NamedTuple):
+    """Candidates with their features and labels, for the ranker."""
+
+    data: Dataset
+    user_hashes: Floats
+    """A uniform number for each example, which is the same for all of one user."""
+    feature_names: list[str]
+
+
+class _Stage:
+    """Sources fitted to `log` when they are first needed, and the ground truth of what was `held_out` after it."""
+
+    def __init__(self, setup: _Setup, log: Interactions, held_out: Interactions) -> None:
+        self.log = log
+        self._setup = setup
+        self.time_quantiles = np.sort(log.times)[np.arange(N_TIME_QUANTILES) * (len(log) - 1) // (N_TIME_QUANTILES - 1)]
+        # Dated attributes must not tell of the held-out time.
+        self._hides_future = bool(log.columns.time and len(held_out))
+        self._until = int(self.time_quantiles[-1]) if self._hides_future else LATEST
+        self.histories = UserHistories.of(log.user, log.item, log.times, len(log.users), self.time_quantiles)
+        self._user_hashes = hash_uniform(stable_hash(log.users), setup.seed)
+        self.truth = GroundTruth.of(self.histories, held_out.user, held_out.item, self._user_hashes, _MAX_STAGE_USERS)
+
+    @classmethod
+    def holding_out(cls, setup: _Setup, log: Interactions) -> "_Stage":
+        """Return the stage that holds out the last slice of `log`."""
+        is_late = is_held_out(log, setup.split, setup.seed)
+        return cls(setup, log.take(np.flatnonzero(~is_late)), held_out=log.take(np.flatnonzero(is_late)))
+
+    @cached_property
+    def users(self) -> Users:
+        """The users as they were before their held-out interactions."""
+        until = np.full(len(self.histories), self._until)
+        if self._setup.split == EACH_USER and self._hides_future:
+            until[self.log.user] = self.log.times  # The last of a user's rows stands.
+        table, attributes = self._setup.user_side
+        return Users(histories=self.histories, attributes=attributes.encode(table, self.log.users, until))
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        """The items, with the sources fitted."""
+        setup = self._setup
+        step(f"Fitting the sources to {len(self.log):,} interactions")
+        table, attributes = setup.item_side
+        items = attributes.encode(table, self.log.items, self._until)
+        sources = Sources.fit(
+            setup.source_params,
+            self.users,
+            items,
+            at_last_interaction=setup.split == EACH_USER,
+            seed=setup.seed,
+            executor=setup.executor,
+        )
+        return Catalog(sources, items)
+
+    def examples(self) -> _Examples:
+        """Return every candidate that its user went on to touch, and a sample of the others."""
+        catalog = self.catalog  # Fitted here, before the threads start.
+        batches = list(
+            map_batches(
+                lambda rows: self._examples_of(catalog, rows),
+                len(self.truth.users),
+                MIN_CANDIDATES,
+                self._setup.executor,
+            )
+        )
+        return _Examples(
+            data=_concatenate([batch.data for batch in batches]),
+            user_hashes=np.concatenate([batch.user_hashes for batch in batches]),
+            feature_names=batches[0].feature_names,
+        )
+
+    def _examples_of(self, catalog: Catalog, rows: Ints) -> _Examples:
+        batch = self.truth.users[rows]
+        relevant = self.truth.relevant.take(rows)
+        pool = CandidatePool(catalog, self.users.take(batch), catalog.sources.names, MIN_CANDIDATES)
+        features = fusion.ranker_features(pool)
+        user = batch[pool.user_rows]
+        is_hit = hits(pool.candidates, relevant)
+        pair_hashes = combine(user, pool.candidates.columns.astype(np.int64)).view(np.uint64)
+        keep = is_hit | (hash_uniform(pair_hashes, self._setup.seed) < _KEPT_NEGATIVES)
+        # A user who touches hundreds of items counts once in the recall, and must not decide everything.
+        n_relevant = np.diff(relevant.starts)[pool.user_rows]
+        weights = np.where(is_hit, (4 / (3 + n_relevant)) ** 0.5, 1 / _KEPT_NEGATIVES)
+        x = np.array([values[keep] for values in features.values()], np.float32)
+        return _Examples(
+            data=Dataset(x, y=is_hit[keep].astype(np.float64), weights=weights[keep]),
+            # The stage's users are those with the lowest hashes, so only the later digits are still uniform.
+            user_hashes=self._user_hashes[user[keep]] * 1000 % 1,
+            feature_names=list(features),
+        )
+
+
+def _concatenate(datasets: Sequence[Dataset]) -> Dataset:
+    return Dataset(
+        np.concatenate([data.x for data in datasets], axis=-1),
+        y=np.concatenate([data.y for data in datasets]),
+        weights=np.concatenate([data.weights for data in datasets]),
+    )
+
+
+def _fit_ranker_and_test(
+    log: Interactions, setup: _Setup
+) -> tuple[DenseModel | None, MatchEvaluation | None, dict[str, pl.DataFrame]]:
+    """Run the first two stages, and return the ranker, the test figures and the report's tables."""
+    second = _Stage.holding_out(setup, log)
+    first_fit = _fit_ranker(_Stage.holding_out(setup, second.log), setup) if setup.source == FUSED else None
+    ranker = first_fit.fit.first if first_fit else None
+    if len(second.truth.users) < _MIN_STAGE_USERS:
+        return ranker, None, {}
+
+    catalog = second.catalog
+    step("Grading on the latest interactions")
+    test = evaluate_lists(
+        catalog,
+        second.users,
+        second.truth,
+        source=setup.source,
+        ranker=ranker,
+        k=None,
+        seed=setup.seed,
+        executor=setup.executor,
+    )
+    if first_fit is None:
+        return None, test, {}
+    later = second.examples()
+    ranker, _ = first_fit.fit.refitted(_concatenate([first_fit.data, later.data]))
+    return ranker, test, {"importance": fusion.importance(ranker, later.feature_names, later.data)}
+
+
+class _RankerFit(NamedTuple):
+    """The ranker of the first stage, and all that stage's examples."""
+
+    fit: DenseFit
+    data: Dataset
+
+
+def _fit_ranker(stage: _Stage, setup: _Setup) -> _RankerFit | None:
+    """Fit the ranker with some users kept for validation, or return None if the log is too small for that."""
+    if len(stage.truth.users) < _MIN_STAGE_USERS:
+        return None
+    examples = stage.examples()
+    is_valid = examples.user_hashes < _VALID_SHARE
+    train_data = examples.data.take(np.flatnonzero(~is_valid))
+    valid_data = examples.data.take(np.flatnonzero(is_valid))
+    if _rarer_class_size(train_data) < _MIN_TRAIN_EXAMPLES or _rarer_class_size(valid_data) < _MIN_VALID_EXAMPLES:
+        return None
+    return _RankerFit(fit=fusion.fit_ranker(setup.ranker, train_data, valid_data, setup.executor), data=examples.data)
+
+
+def _rarer_class_size(data: Dataset) -> int:
+    n_positives = int(data.y.sum())
+    return min(n_positives, len(data) - n_positives)
+
+
+def _check_health(log: Interactions, histories: UserHistories) -> Health:
+    items_per_user = histories.lengths[histories.lengths > 0]
+    repeat_share = np.mean(items_per_user > 1)
+    if repeat_share < _MIN_REPEAT_USER_SHARE:
+        advice = "Lists will be little better than what is popular. Export a longer log, or give --users and --items."
+        size = Finding("size", WARNING, f"Only {repeat_share:.0%} of the users have touched a second item.", advice)
+    else:
+        users_per_item = np.bincount(histories.items)
+        items = counted(np.median(items_per_user), "item")
+        users = counted(np.median(users_per_item[users_per_item > 0]), "user")
+        size = Finding("size", OK, f"The median user has touched {items}, and the median item has {users}.")
     return Health.of([size, row_checks.dominance(np.bincount(log.user), "rows")], feature_checks.feature_table({}, {}))

@@ -1,10 +1,13 @@
-"""Records and small tables as JSON and arrays, and back. Only types that the caller's annotations name are built."""
+"""Converts records and small tables to JSON and arrays, and back.
+
+Decoding builds only the types that the caller's annotations name, so a file can never run code.
+"""
 
 import dataclasses
 import math
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -24,8 +27,10 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     if isinstance(value, pl.DataFrame):
         return [{"name": column.name, "type": str(column.dtype), "values": _plain(column)} for column in value]
     if _is_record(type(value)):
-        stored = {stored_name: getattr(value, field) for field, stored_name, _ in _fields(type(value))}
-        value = stored | ({"kind": value.KIND} if hasattr(value, "KIND") else {})
+        stored = {stored_name: getattr(value, name) for name, stored_name, _ in _fields(type(value))}
+        if hasattr(value, "KIND"):
+            stored["kind"] = value.KIND
+        value = stored
     if isinstance(value, Mapping):
         return {name: encode(item, arrays, f"{path}.{name}") for name, item in value.items()}
     if isinstance(value, tuple):
@@ -41,11 +46,12 @@ def decode(annotation: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
 
     Where the annotation is a protocol or a union of records, the stored ``kind`` picks the record with that ``KIND``.
     """
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    origin = typing.get_origin(annotation)
+    arguments = typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
         if type(None) in arguments:
             return None if value is None else decode(arguments[0], value, arrays)
-        return decode({option.KIND: option for option in arguments}[value["kind"]], value, arrays)
+        return _decode_by_kind(arguments, value, arrays)
     if annotation is pl.DataFrame:
         return pl.DataFrame([pl.Series(item["name"], item["values"], _COLUMN_TYPES[item["type"]]) for item in value])
     if isinstance(value, dict):
@@ -53,12 +59,21 @@ def decode(annotation: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
             return {name: decode(arguments[1], item, arrays) for name, item in value.items()}
         if _is_record(annotation):
             fields = _fields(annotation)
-            return annotation(**{field: decode(hint, value[stored], arrays) for field, stored, hint in fields})
+            return annotation(**{name: decode(hint, value[stored_name], arrays) for name, stored_name, hint in fields})
         if isinstance(annotation, type) and typing.Protocol in annotation.__bases__:
-            by_kind = {option.KIND: option for option in _implementations(annotation)}
-            return decode(by_kind[value["kind"]], value, arrays)
+            return _decode_by_kind(implementations(annotation), value, arrays)
     if origin is tuple and isinstance(value, list):
         return tuple(decode(arguments[0], item, arrays) for item in value)
+    return _decode_leaf(annotation, value, arrays)
+
+
+def _decode_by_kind(records: Iterable[Any], value: Any, arrays: Mapping[str, Array]) -> Any:
+    by_kind = {record.KIND: record for record in records}
+    return decode(by_kind[value["kind"]], value, arrays)
+
+
+def _decode_leaf(annotation: Any, value: Any, arrays: Mapping[str, Array]) -> Any:
+    """Return a scalar, or the array that `value` names, if it has the annotated type and is finite."""
     if annotation is float and isinstance(value, int | float) and math.isfinite(value):
         return value
     if annotation in (int, str, bool) and type(value) is annotation:
@@ -84,14 +99,16 @@ def _fields(record: type) -> list[tuple[str, str, Any]]:
     return [(name, stored_name, hints[name]) for name, stored_name in zip(names, stored, strict=True)]
 
 
-def _implementations(protocol: type) -> Iterator[Any]:
-    """Yield the records that inherit from a protocol."""
+def implementations(protocol: type) -> Iterator[Any]:
+    """Yield the records with a ``KIND`` that inherit from a protocol, among the modules that have been imported."""
     for subclass in protocol.__subclasses__():
         if _is_record(subclass) and hasattr(subclass, "KIND"):
             yield subclass
-        yield from _implementations(subclass)
+        yield from implementations(subclass)
 
 
 def _plain(column: pl.Series) -> list[Any]:
     """Return a column's values for JSON, which has no NaN or infinity."""
-    return (column.set(~column.is_finite().fill_null(True), None) if column.dtype.is_float() else column).to_list()
+    if column.dtype.is_float():
+        column = column.set(~column.is_finite().fill_null(True), None)
+    return column.to_list()

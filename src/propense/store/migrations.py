@@ -1,4 +1,7 @@
-"""Brings the manifest of an older model file up to the current format, one step at a time."""
+"""Brings the manifest of an older model file up to the current format, one step at a time.
+
+A step changes the stored JSON in place, so it speaks in the names of `propense.store.names` and imports no record.
+"""
 
 from typing import Any
 
@@ -8,31 +11,48 @@ Json = dict[str, Any]
 
 
 def _from_1_to_2(model: Json, task: str) -> None:
-    """Add the fields of format 2, with the values that read logs as the model was trained to."""
+    """Add the fields of format 2, with the values under which a model reads its input as it was trained to."""
     model["accounts"] = []
-    if task == "activity":
-        model["layout"] |= {"clock": "", "status": "", "currency": "", "currency_code": None, "all_visits": True}
-        model["vocabulary"] |= {"left_out": {}, "leaks": []}
-        model["training"] |= {"cycle": None, "longest_absence": None}
+    {"activity": _activity_from_1, "clicks": _clicks_from_1, "match": _match_from_1}[task](model)
+
+
+def _activity_from_1(model: Json) -> None:
+    model["layout"] |= {"clock": "", "status": "", "currency": "", "currency_code": None, "all_visits": True}
+    model["vocabulary"] |= {"left_out": {}, "leaks": []}
+    model["training"] |= {"cycle": None, "longest_absence": None}
+    model["training"]["test"]["same_day_z"] = None
+
+
+def _clicks_from_1(model: Json) -> None:
+    tolerance: Json = {"strict": [], "unreadable": {}, "with_hours": []}
+    model["schema"] |= {"clock": "", "tolerance": tolerance, "default_positions": None}
+    _add_separators(model["schema"]["fields"] + model["encoder"]["fields"])
+    if model["training"]["test"]:
         model["training"]["test"]["same_day_z"] = None
-    elif task == "clicks":
-        tolerance: Json = {"strict": [], "unreadable": {}, "with_hours": []}
-        model["schema"] |= {"clock": "", "tolerance": tolerance, "default_positions": None}
-        _add_separators(model["schema"], model["encoder"])
-        if model["training"]["test"]:
-            model["training"]["test"]["same_day_z"] = None
-    else:
-        model["columns"] |= {"clock": "", "rating": "", "dislikes": None, "action": "", "quantity": ""}
-        _add_separators(model["item_attributes"]["encoder"], model["user_attributes"]["encoder"])
 
 
-def _add_separators(*records: Json | None) -> None:
-    for record in filter(None, records):
-        for field in record["fields"]:
-            field["separators"] = ""
+def _match_from_1(model: Json) -> None:
+    model["columns"] |= {"clock": "", "rating": "", "dislikes": None, "action": "", "quantity": ""}
+    for side in "item_attributes", "user_attributes":
+        if model[side]["encoder"]:
+            _add_separators(model[side]["encoder"]["fields"])
+    # Each source had a field of its own. This order is that of the ranker's features.
+    sources = model["sources"]
+    fitted = {kind: sources.pop(kind) for kind in ("mlr", "als", "neighbours", "popular")}
+    sources["members"] = [source | {"kind": kind} for kind, source in fitted.items() if source]
+
+
+def _add_separators(fields: list[Json]) -> None:
+    """State what separates a list's items, which format 1 told by the kind ``commas``.
+
+    The kind itself must stay, since it is part of every hash of the field's values.
+    """
+    for field in fields:
+        field["separators"] = ",;" if field["kind"] == "commas" else ""
 
 
 _STEPS = {1: _from_1_to_2}
+"""The step from each format to the next."""
 
 
 def migrated(model: Json, task: str, version: int) -> Json:

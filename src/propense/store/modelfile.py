@@ -1,4 +1,4 @@
-"""One file: a zip of ``manifest.json`` and NumPy arrays, closed by a SHA-256 of all bytes before it."""
+"""A model file is a zip of ``manifest.json`` and NumPy arrays, closed by a SHA-256 of all bytes before it."""
 
 import hashlib
 import io
@@ -19,6 +19,12 @@ from propense.store.migrations import FORMAT_VERSION, migrated
 
 _MANIFEST = "manifest.json"
 _DIGEST_LENGTH = 64
+"""The checksum, in hexadecimal, is the zip's comment."""
+_HEADER_BYTES = 64
+"""The manifest is the first member, so its name stands within so many bytes of the start."""
+# Only a table with more cells than this, and a smaller share of them in use, is stored without its zeros.
+_SPARSE_MIN_CELLS = 4096
+_SPARSE_MAX_DENSITY = 0.8
 
 
 def save(path: Path, task: str, model: Any) -> None:
@@ -26,16 +32,20 @@ def save(path: Path, task: str, model: Any) -> None:
     body = _packed(task, model)
     with replacing(path) as file:
         file.write(body)
-        file.write(hashlib.sha256(body).hexdigest().encode())
+        file.write(_checksum(body))
 
 
-def size_of(part: Any) -> int:
-    """The bytes that a part of a model takes in its file."""
-    return len(_packed("", part))
+def size_of(record: Any) -> int:
+    """Return the bytes that a model, or any record in one, takes in a file."""
+    return len(_packed("", record))
+
+
+def _checksum(body: memoryview) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode()
 
 
 def _packed(task: str, model: Any) -> memoryview:
-    """All but the checksum."""
+    """Return the bytes of the file up to its checksum."""
     arrays: dict[str, Array] = {}
     manifest = {
         "format": "propense",
@@ -46,7 +56,7 @@ def _packed(task: str, model: Any) -> memoryview:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
-        for name, array in _pruned(arrays):
+        for name, array in _without_zeros(arrays):
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
         archive.comment = bytes(_DIGEST_LENGTH)
@@ -60,27 +70,37 @@ def load(path: Path, kinds: Mapping[str, type]) -> Any:
 
 
 def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
-    """Return the model in a file, as `load` does, and the format version in which the file was written."""
+    """Return the model in a file, migrated to the current format, and the format version that the file has.
+
+    Args:
+        path: The file.
+        kinds: The record type of each task that the caller accepts. Only that of the file's task is looked up.
+
+    Raises:
+        InputError: The file is missing, damaged, of a newer format or of another task.
+    """
     if not path.is_file():
         raise InputError(f"{path}: no such model file.")
     with path.open("rb") as file:
-        if _MANIFEST.encode() not in file.read(64):
+        if _MANIFEST.encode() not in file.read(_HEADER_BYTES):
             raise InputError(f"{path} is not a Propense model file. 'propense train' writes one.")
     content = path.read_bytes()
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
         manifest = json.loads(_member(archive, _MANIFEST))
-        if (version := manifest["format_version"]) > FORMAT_VERSION:
+        version = manifest["format_version"]
+        if version > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this release reads. "
                 "Upgrade Propense."
             )
-        if hashlib.sha256(memoryview(content)[:-_DIGEST_LENGTH]).hexdigest().encode() != content[-_DIGEST_LENGTH:]:
+        if _checksum(memoryview(content)[:-_DIGEST_LENGTH]) != content[-_DIGEST_LENGTH:]:
             raise ValueError("its checksum does not match")
-        if (task := manifest["task"]) not in kinds:
+        task = manifest["task"]
+        if task not in kinds:
             raise InputError(f"{path} is a model for {task!r}, and this takes one for {listed(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
-        arrays = _restored({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
+        arrays = _with_zeros({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
         return decode(kinds[task], migrated(manifest["model"], task, version), arrays), version
     except InputError:
         raise
@@ -89,25 +109,27 @@ def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
         raise InputError(f"{path} is damaged or has been edited ({reason}). Restore it or train again.") from None
 
 
-def _pruned(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
-    """A large table that is mostly zeros is kept as its other values, its shape, and one bit a cell."""
+def _without_zeros(arrays: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+    """Yield the arrays to store. A large table with many zeros becomes its other values, a bit mask and its shape."""
     for name, array in arrays.items():
-        if array.ndim == 2 and array.size > 4096 and np.count_nonzero(used := array != 0) < 0.8 * array.size:
-            yield from (
-                (name, array[used]),
-                (f"{name}.used", np.packbits(used)),
-                (f"{name}.shape", np.array(array.shape)),
-            )
-        else:
-            yield name, array
+        if array.ndim == 2 and array.size > _SPARSE_MIN_CELLS:
+            is_used = array != 0
+            if np.count_nonzero(is_used) < _SPARSE_MAX_DENSITY * array.size:
+                yield name, array[is_used]
+                yield f"{name}.used", np.packbits(is_used)
+                yield f"{name}.shape", np.array(array.shape)
+                continue
+        yield name, array
 
 
-def _restored(arrays: dict[str, Array]) -> dict[str, Array]:
+def _with_zeros(arrays: dict[str, Array]) -> dict[str, Array]:
+    """Reverse `_without_zeros` in place, and return `arrays`."""
     for name in [name.removesuffix(".used") for name in arrays if name.endswith(".used")]:
-        shape, bits = arrays.pop(f"{name}.shape"), np.unpackbits(arrays.pop(f"{name}.used")).view(bool)
-        used = bits[: shape.prod()].reshape(shape)
-        table = np.zeros(used.shape, arrays[name].dtype)
-        table[used] = arrays[name]
+        shape = arrays.pop(f"{name}.shape")
+        bits = np.unpackbits(arrays.pop(f"{name}.used")).view(bool)
+        is_used = bits[: shape.prod()].reshape(shape)
+        table = np.zeros(is_used.shape, arrays[name].dtype)
+        table[is_used] = arrays[name]
         arrays[name] = table
     return arrays
 

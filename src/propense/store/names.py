@@ -2,7 +2,7 @@
 
 A record's stored names stand in the order of its fields, so a field can be renamed in the code without changing the
 format. Adding, removing or reordering fields does change it: state the new names here, and extend the migration. A
-record that is not listed is stored under its fields' own names.
+record that is not listed is stored under the names of its fields, but a test demands that every record of a model is.
 """
 
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ STORED_NAMES: Mapping[str, str] = {
     "Steps": "rate floor l1 l21",
     "TreeEnsemble": "roots depths features thresholds children values",
     # match
-    "Als": "item_vectors ridge",
+    "ALSSource": "item_vectors ridge",
     "Attributes": "encoder",
     "InteractionColumns": (
         "timezone date_order decimal encoding user item time clock count label rating dislikes action quantity "
@@ -76,10 +76,10 @@ STORED_NAMES: Mapping[str, str] = {
         "accounts"
     ),
     "MatchTrainingInfo": "rows users last_time split seed test",
-    "Matcher": "gates experts n_items",
-    "Neighbours": "similar",
-    "Popularity": "shares",
-    "Sources": "popular mlr als neighbours follows_user",
+    "MLRSource": "gates experts n_items",
+    "NeighbourSource": "similar",
+    "PopularSource": "shares",
+    "Sources": "members follows_user",
     # metrics
     "Estimate": "value low high",
     "Metrics": (

@@ -1,1 +1,1 @@
-"""The sources of candidate items, and the exact search for their best."""
+"""Candidate sources. `base` has their protocol, `inputs` what they are given, and `registry` lists them."""

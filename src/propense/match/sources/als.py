@@ -2,55 +2,91 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from propense.core.arrays import Floats
-from propense.core.executor import one_blas_thread
-from propense.match.histories import UserHistories
+from propense.core.executor import Executor, one_blas_thread
+from propense.match.sources.base import InnerProductSource
+from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 
 _CONFIDENCE = 4.0
-_ITERATIONS = 8
-_LATEST_CONFIDENCE, _REACH = 8.0, 5.0
+"""The weight of a touched item in fitting, where an untouched one has 1."""
+_N_ITERATIONS = 8
+_RECENCY_CONFIDENCE = 8.0
+"""What a user's latest item gains when their vector is solved."""
+_RECENCY_SCALE = 5.0
+"""That gain has halved so many items back."""
 
 
 @dataclass(frozen=True)
-class Als:
-    """It keeps no users. Theirs are solved from the pasts that it is given."""
+class ALSParams:
+    """The parameters of the source ``als``."""
 
-    item_vectors: Floats
+    n_factors: int = 64
+    """The length of a user's and an item's vector."""
+
+
+@dataclass(frozen=True)
+class ALSSource(InnerProductSource):
+    """Matrix factorisation that keeps only the items' factors. A user's are solved from their history when scoring."""
+
+    KIND: ClassVar[str] = "als"
+    Params: ClassVar[type] = ALSParams
+
+    item_factors: Floats
+    """``(n_items, n_factors)``."""
     ridge: float
 
     def __post_init__(self) -> None:
-        if self.item_vectors.ndim != 2 or self.item_vectors.dtype != np.float32 or self.ridge <= 0:
+        if self.item_factors.ndim != 2 or self.item_factors.dtype != np.float32 or self.ridge <= 0:
             raise ValueError("the ALS factors are malformed")
 
     @classmethod
-    def fit(cls, pasts: UserHistories, n_items: int, n_factors: int, seed: int, threads: int) -> "Als":
-        """The ridge cuts off singular values, so it is set by the largest that a random log of this density has."""
-        sides = np.count_nonzero(pasts.lengths), np.count_nonzero(np.bincount(pasts.items))
-        ridge = _CONFIDENCE / 2 * float(sum(np.sqrt(len(pasts.items) / size) for size in sides))
-        with one_blas_thread():
-            model = _model(n_factors, ridge, threads, iterations=_ITERATIONS, random_state=seed)
-            model.fit(pasts.matrix(np.full(len(pasts.items), _CONFIDENCE), n_items), show_progress=False)
-        return cls(model.item_factors, ridge)
+    def fit(cls, users: Users, items: AttributeMatrix, params: ALSParams, seed: int, executor: Executor) -> Self:
+        """Factorise the user-item matrix.
 
-    def user_vectors(self, pasts: UserHistories) -> Floats:
-        """With more confidence in the latest items."""
-        confidence = _CONFIDENCE / 2 + _LATEST_CONFIDENCE * _REACH / (_REACH + pasts.back)
-        return self._solver.recalculate_user(np.arange(len(pasts)), pasts.matrix(confidence, len(self.item_vectors)))  # type: ignore[no-any-return]
+        The ridge cuts off singular values, so it is set by the largest that a random log of this density has.
+        """
+        histories = users.histories
+        n_pairs = len(histories.items)
+        n_active_users = np.count_nonzero(histories.lengths)
+        n_active_items = np.count_nonzero(np.bincount(histories.items))
+        ridge = _CONFIDENCE / 2 * float(np.sqrt(n_pairs / n_active_users) + np.sqrt(n_pairs / n_active_items))
+        with one_blas_thread():
+            model = _implicit_als(
+                params.n_factors, ridge, executor.threads, iterations=_N_ITERATIONS, random_state=seed
+            )
+            model.fit(histories.to_scipy(np.full(n_pairs, _CONFIDENCE), items.rows.n_rows), show_progress=False)
+        return cls(item_factors=model.item_factors, ridge=ridge)
+
+    @property
+    def n_items(self) -> int:
+        """The number of items of training."""
+        return len(self.item_factors)
+
+    def user_vectors(self, users: UserBatch) -> Floats:
+        """Solve each user's least squares problem, with more confidence in their latest items."""
+        histories = users.histories
+        confidence = _CONFIDENCE / 2 + _RECENCY_CONFIDENCE * _RECENCY_SCALE / (_RECENCY_SCALE + histories.steps_back)
+        matrix = histories.to_scipy(confidence, self.n_items)
+        return self._solver.recalculate_user(np.arange(len(users)), matrix)  # type: ignore[no-any-return]
+
+    def item_vectors(self, items: Items) -> Floats:
+        """Return the factors, which are 0 for items that are new since training."""
+        return items.padded(self.item_factors)
 
     @cached_property
     def _solver(self) -> Any:
         with one_blas_thread():
-            model = _model(self.item_vectors.shape[1], self.ridge, 1)
-            model.item_factors = np.require(self.item_vectors, requirements="W")
-            model.YtY  # noqa: B018  It is kept, and here its sums do not depend on any number of threads.
+            model = _implicit_als(self.item_factors.shape[1], self.ridge, threads=1)
+            model.item_factors = np.require(self.item_factors, requirements="W")
+            model.YtY  # noqa: B018  The model caches it, and here its sums do not depend on the number of threads.
         return model
 
 
-def _model(n_factors: int, ridge: float, threads: int, **options: int) -> Any:
+def _implicit_als(n_factors: int, ridge: float, threads: int, **options: int) -> Any:
     from implicit.cpu.als import AlternatingLeastSquares
 
     return AlternatingLeastSquares(n_factors, ridge, num_threads=threads, **options)

@@ -1,0 +1,21 @@
+"""The candidate sources by name. To add one, write its module and list its class here."""
+
+from propense.match.sources.als import ALSSource
+from propense.match.sources.base import CandidateSource
+from propense.match.sources.mlr import MLRSource
+from propense.match.sources.neighbours import NeighbourSource
+from propense.match.sources.popular import PopularSource
+
+_CLASSES: tuple[type[CandidateSource], ...] = (
+    MLRSource,
+    ALSSource,
+    NeighbourSource,
+    PopularSource,
+)
+SOURCES = {source.KIND: source for source in _CLASSES}
+"""A fused model has all of them, in this order."""
+
+
+def attribute_readers() -> list[str]:
+    """Return the titles of the sources that read attributes, for messages."""
+    return [source.title() for source in SOURCES.values() if source.READS_ATTRIBUTES]
