@@ -17,8 +17,8 @@ from propense.core.sparse import CsrMatrix, side_by_side
 from propense.learners.dataset import ModelInputs
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import log_odds
+from propense.learners.params import Params
 from propense.match.histories import UserHistories
-from propense.match.sources.base import NoParams
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 from propense.match.sources.mlr import MLRSource, expert_rows, gate_rows
 from propense.match.sources.neighbours import NeighbourSource
@@ -104,7 +104,7 @@ def test_neighbours_equal_their_formula():
 
     users = Users(histories, AttributeMatrix(CsrMatrix.empty(40), 0))
     items = AttributeMatrix(CsrMatrix.empty(30), 0)
-    source = NeighbourSource.fit(users, items, NoParams(), seed=0, executor=Executor(2))
+    source = NeighbourSource.fit(users, items, Params(), seed=0, executor=Executor(2))
     batch = UserBatch(users, Items(items, popularity=np.full(30, 1 / 30)), at_last_interaction=False)
     everything = CsrMatrix.of_fields(np.tile(np.arange(30), (40, 1)))
     np.testing.assert_allclose(source.score(batch, everything).reshape(40, 30), expected, rtol=1e-5)

@@ -11,6 +11,7 @@ import pytest
 import propense
 from propense import InputError
 from propense.core.arrays import Floats
+from propense.learners.params import Params
 from propense.match.sources.base import InnerProductSource
 from propense.match.sources.registry import SOURCES
 from propense.match.train import split_parameters
@@ -18,7 +19,7 @@ from propense.training.config import LearnerConfig
 
 
 @dataclass(frozen=True)
-class RarityParams:
+class RarityParams(Params):
     exponent: float = 1.0
 
 

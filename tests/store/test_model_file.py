@@ -89,6 +89,7 @@ def test_every_corruption_of_a_small_file_is_refused(tmp_path):
         path.write_bytes(corrupted)
         with pytest.raises(InputError, match=r"damaged|not a Propense model|newer"):
             modelfile.load(path, kinds)
+        path.unlink()  # Overwriting a file is far slower than making a new one.
 
 
 @pytest.mark.parametrize("original", RELEASED_MODELS, ids=lambda path: path.stem)
@@ -100,7 +101,8 @@ def test_corruptions_of_whole_models_are_refused(original, tmp_path):
             propense.load(tmp_path / "corrupted")
 
 
-def test_a_newer_format_is_refused_as_such(path):
+def test_a_newer_format_is_refused_as_such(tmp_path):
+    path = tmp_path / "newer"
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("manifest.json", json.dumps({"format": "propense", "format_version": 99}))
     with pytest.raises(InputError, match=r"version 99.*Upgrade"):
@@ -119,7 +121,8 @@ def test_a_newer_format_is_refused_as_such(path):
         ("linear", "intercept", str),
     ],
 )
-def test_contents_are_checked_even_under_a_valid_checksum(path, part, name, change):
+def test_contents_are_checked_even_under_a_valid_checksum(tmp_path, part, name, change):
+    path = tmp_path / "edited"
     plain = stored_form(modelfile.load(FIXTURES / "format-1" / "activity.propense", STATES))
     modelfile.save(path, "activity", plain)
     propense.load(path)

@@ -48,7 +48,7 @@ class CandidatePool:
     def _retrieve(self, names: Sequence[str], k: int, exclude: CsrMatrix) -> CsrMatrix:
         lists = [self.sources[name].top_k(self.users, k, exclude) for name in names]
         if self.sources.popular.KIND not in names:
-            is_short = (lists[0] < 0).any(axis=1)
+            is_short = lists[0].min(axis=1) < 0
             lists.append(self.sources.popular.fill_up(self.users, is_short, k, exclude))
         items = np.sort(np.hstack(lists), axis=1)
         is_distinct = (items >= 0) & (np.diff(items, prepend=-1) > 0)

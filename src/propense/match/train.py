@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from propense.io.side_table import SideTable
 from propense.io.sources import Source
 from propense.io.values.days import MILLISECONDS_A_DAY
 from propense.learners.dataset import Dataset
+from propense.learners.params import Params
 from propense.match import fusion
 from propense.match.attributes import LATEST, Attributes
 from propense.match.catalog import Catalog, Sources
@@ -38,8 +39,8 @@ from propense.match.sources.inputs import Users
 from propense.match.sources.popular import PopularSource
 from propense.match.sources.registry import SOURCES, attribute_readers
 from propense.match.state import N_TIME_QUANTILES, MatchState, MatchTrainingInfo
-from propense.training.config import LearnerConfig
-from propense.training.dense import DenseFit, DenseModel
+from propense.training.config import LearnerConfig, check_parameters
+from propense.training.dense import DENSE_LEARNERS, DenseFit, DenseModel
 
 _RANKER_PREFIX = "ranker."
 
@@ -127,33 +128,40 @@ def train(
     )
 
 
-def split_parameters(source: str, learner: LearnerConfig) -> tuple[dict[str, Any], LearnerConfig]:
+def split_parameters(source: str, learner: LearnerConfig) -> tuple[dict[str, Params], LearnerConfig]:
     """Return the typed parameters of each source to fit, in order, and the ranker with only its own parameters.
 
     A bare name reaches the source in use that has it, and otherwise the ranker. ``ranker.NAME`` always reaches the
     ranker. A name that nothing in use has is an error.
     """
     names = list(SOURCES) if source == FUSED else [source, PopularSource.KIND]
-    source_params = {}
-    source_names = []
-    for name in names:
-        params_type = SOURCES[name].Params
-        field_names = [field.name for field in fields(params_type)]
-        source_params[name] = params_type(
-            **{key: learner.parameters[key] for key in field_names if key in learner.parameters}
-        )
-        source_names += field_names
+    specs = [spec for name in names for spec in SOURCES[name].Params.specs().values()]
+    for spec in specs:
+        if spec.name in learner.parameters:
+            spec.validate(learner.parameters[spec.name])
+    source_params = {name: SOURCES[name].Params.of(learner.parameters) for name in names}
 
-    rest = {name: value for name, value in learner.parameters.items() if name not in source_names}
-    if rest and source != FUSED:
-        known = f"Its parameters are: {', '.join(source_names)}." if source_names else "It has none."
-        raise InputError(
-            f"--set {next(iter(rest))} is not a parameter of --model {source}, which has no ranker. {known}"
-        )
-    # Where both are given, the prefixed name wins.
-    prefixed_last = sorted(rest, key=lambda name: name.startswith(_RANKER_PREFIX))
-    ranker = replace(learner, parameters={name.removeprefix(_RANKER_PREFIX): rest[name] for name in prefixed_last})
-    return source_params, ranker
+    source_settings = [spec.name for spec in specs]
+    others: dict[str, Any] = {name: value for name, value in learner.parameters.items() if name not in source_settings}
+    if learner.solver != "auto":
+        others["solver"] = learner.solver
+    if others and source != FUSED:
+        known = f"They are: {', '.join(source_settings)}." if specs else "It has no parameters either."
+        raise InputError(f"--set {next(iter(others))} is not a parameter of {source}, which has no ranker. {known}")
+    return source_params, _ranker_config(learner, others, source_settings)
+
+
+def _ranker_config(learner: LearnerConfig, settings: Mapping[str, Any], source_settings: list[str]) -> LearnerConfig:
+    """Return `learner` with `settings` as its parameters. Where a name is given both ways, the prefixed one counts."""
+    prefixed_last = sorted(settings, key=lambda name: name.startswith(_RANKER_PREFIX))
+    parameters = {name.removeprefix(_RANKER_PREFIX): settings[name] for name in prefixed_last}
+    solver = parameters.pop("solver", "auto")
+    try:
+        ranker = replace(learner, solver=solver, parameters=parameters)
+        check_parameters([ranker], DENSE_LEARNERS)
+    except InputError as error:
+        raise InputError(f"{error} That is the ranker; the sources have {', '.join(source_settings)}.") from None
+    return ranker
 
 
 class _Side(NamedTuple):
@@ -180,7 +188,7 @@ class _Setup:
 
     source: str
     split: str
-    source_params: Mapping[str, Any]
+    source_params: Mapping[str, Params]
     ranker: LearnerConfig
     seed: int
     user_side: _Side

@@ -27,7 +27,8 @@ def encode(value: Any, arrays: dict[str, Array], path: str) -> Any:
     if isinstance(value, pl.DataFrame):
         return [{"name": column.name, "type": str(column.dtype), "values": _plain(column)} for column in value]
     if _is_record(type(value)):
-        stored = {stored_name: getattr(value, name) for name, stored_name, _ in _fields(type(value))}
+        record: type = type(value)
+        stored = {stored_name: getattr(value, name) for name, stored_name, _ in _fields(record)}
         if hasattr(value, "KIND"):
             stored["kind"] = value.KIND
         value = stored
@@ -101,7 +102,8 @@ def _fields(record: type) -> list[tuple[str, str, Any]]:
 
 def implementations(protocol: type) -> Iterator[Any]:
     """Yield the records with a ``KIND`` that inherit from a protocol, among the modules that have been imported."""
-    for subclass in protocol.__subclasses__():
+    subclasses: list[type] = protocol.__subclasses__()
+    for subclass in subclasses:
         if _is_record(subclass) and hasattr(subclass, "KIND"):
             yield subclass
         yield from implementations(subclass)

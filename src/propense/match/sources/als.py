@@ -8,6 +8,7 @@ import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.executor import Executor, one_blas_thread
+from propense.learners.params import Params, parameter
 from propense.match.sources.base import InnerProductSource
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 
@@ -21,10 +22,10 @@ _RECENCY_SCALE = 5.0
 
 
 @dataclass(frozen=True)
-class ALSParams:
+class ALSParams(Params):
     """The parameters of the source ``als``."""
 
-    n_factors: int = 64
+    n_factors: int = parameter(64, least=1, most=256)
     """The length of a user's and an item's vector."""
 
 
@@ -33,7 +34,7 @@ class ALSSource(InnerProductSource):
     """Matrix factorisation that keeps only the items' factors. A user's are solved from their history when scoring."""
 
     KIND: ClassVar[str] = "als"
-    Params: ClassVar[type] = ALSParams
+    Params: ClassVar = ALSParams
 
     item_factors: Floats
     """``(n_items, n_factors)``."""

@@ -1,7 +1,6 @@
 """The protocol of a candidate source, and a base class for sources whose score is an inner product."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -9,13 +8,9 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.core.sparse import CsrMatrix
+from propense.learners.params import Params as BaseParams
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 from propense.match.sources.top_k import TopKIndex, inner_products
-
-
-@dataclass(frozen=True)
-class NoParams:
-    """The parameters of a source that has none."""
 
 
 class CandidateSource(Protocol):
@@ -29,8 +24,8 @@ class CandidateSource(Protocol):
 
     KIND: ClassVar[str]
     """The name in ``--model``, ``--source``, reports and model files."""
-    Params: ClassVar[type] = NoParams
-    """A frozen dataclass, which is the only home of the source's defaults and ``--set`` names."""
+    Params: ClassVar[type[BaseParams]] = BaseParams
+    """A frozen dataclass, which is the only home of the source's ``--set`` names, defaults and bounds."""
     READS_ATTRIBUTES: ClassVar[bool] = False
     """Whether it uses ``--users`` and ``--items``. In fusion, the first that does serves users without a history."""
     FITS_ON_ONE_THREAD: ClassVar[bool] = False

@@ -19,6 +19,7 @@ from propense.core.executor import Executor, one_blas_thread
 from propense.core.simd import lanes
 from propense.core.sparse import CsrMatrix, aligned_zeros, side_by_side
 from propense.learners.mlr.kernels import Head, Steps, learn_lists
+from propense.learners.params import Params, parameter
 from propense.match.histories import UserHistories
 from propense.match.sources.base import InnerProductSource
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
@@ -56,10 +57,10 @@ _KMEANS_ITERATIONS = 8
 
 
 @dataclass(frozen=True)
-class MLRSourceParams:
+class MLRSourceParams(Params):
     """The parameters of the source ``mlr``."""
 
-    n_regions: int = 64
+    n_regions: int = parameter(64, least=1, most=256)
     """The number of experts, which is the length of a user's and an item's vector."""
 
 
@@ -72,7 +73,7 @@ class MLRSource(InnerProductSource):
     """
 
     KIND: ClassVar[str] = "mlr"
-    Params: ClassVar[type] = MLRSourceParams
+    Params: ClassVar = MLRSourceParams
     READS_ATTRIBUTES: ClassVar[bool] = True
     FITS_ON_ONE_THREAD: ClassVar[bool] = True
 

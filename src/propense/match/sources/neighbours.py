@@ -15,7 +15,8 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import bare_kernel, inlined, kernel
 from propense.core.executor import Executor
 from propense.core.sparse import CsrMatrix
-from propense.match.sources.base import CandidateSource, NoParams
+from propense.learners.params import Params
+from propense.match.sources.base import CandidateSource
 from propense.match.sources.inputs import AttributeMatrix, UserBatch, Users
 
 _N_NEIGHBOURS = 250
@@ -48,7 +49,7 @@ class NeighbourSource(CandidateSource):
             raise ValueError("the neighbours' arrays do not fit together")
 
     @classmethod
-    def fit(cls, users: Users, items: AttributeMatrix, params: NoParams, seed: int, executor: Executor) -> Self:
+    def fit(cls, users: Users, items: AttributeMatrix, params: Params, seed: int, executor: Executor) -> Self:
         """Count weighted pairs, and divide by powers of both items' counts."""
         histories = users.histories
         n_items = items.rows.n_rows

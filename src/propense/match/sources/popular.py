@@ -8,7 +8,8 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.core.sparse import CsrMatrix
-from propense.match.sources.base import InnerProductSource, NoParams
+from propense.learners.params import Params
+from propense.match.sources.base import InnerProductSource
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 from propense.match.sources.top_k import inner_products
 
@@ -34,7 +35,7 @@ class PopularSource(InnerProductSource):
             raise ValueError("the popularity table is malformed")
 
     @classmethod
-    def fit(cls, users: Users, items: AttributeMatrix, params: NoParams, seed: int, executor: Executor) -> Self:
+    def fit(cls, users: Users, items: AttributeMatrix, params: Params, seed: int, executor: Executor) -> Self:
         """Count each item's users in each period."""
         histories = users.histories
         n_items = items.rows.n_rows
@@ -93,7 +94,7 @@ class PopularSource(InnerProductSource):
 
 def log_share(shares: Floats) -> Floats:
     """Return the logarithm of shares of the interactions, which may be 0."""
-    return np.log(shares + _SHARE_FLOOR)
+    return np.log(shares + _SHARE_FLOOR)  # type: ignore[no-any-return]
 
 
 def _period_weights(moments: Floats, half_life: float) -> Floats:
