@@ -1,11 +1,12 @@
-"""The splits and simple rules on which activity learners are compared."""
+"""The folds and baselines on which activity learners are compared."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from propense.activity import learning as learn
 from propense.activity.baselines import RecencyRule, own_pace
+from propense.activity.learning import fit_forecaster
 from propense.activity.prepare import LabelledLog
 from propense.activity.sampling import SnapshotSample, draw
 from propense.core.executor import Executor
@@ -15,7 +16,7 @@ from propense.metrics.resampling import CrossValidation, bootstrap, drawn_again,
 from propense.task.cross_validation import Attempt, Experiment, Fold, require_both_labels
 from propense.training.config import LearnerConfig
 
-_DESCRIBED = {
+_DESCRIPTIONS = {
     "holdout": "Tested on the latest scoring days",
     "rolling": "Tested on consecutive periods, each after learning from the days before it",
     "kfold": "Tested on folds of the users, over the days of training, which flatters every learner",
@@ -24,57 +25,83 @@ _DESCRIBED = {
 
 
 def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, executor: Executor) -> Experiment:
-    """Rounds are made one at a time, as they are needed."""
-    question = labelled.snapshots.target_spec
-
-    def round_of(learning: SnapshotSample, valid: SnapshotSample, test: SnapshotSample, rate: float) -> Fold:
-        require_both_labels(learning.dataset.y, valid.dataset.y)
-
-        def attempt(learner: LearnerConfig) -> Attempt:
-            forecaster, x = learn.fit(learner, question, learning, valid, executor).forecaster, test.dataset.x
-            z = forecaster.log_odds(x, executor)
-            return Attempt(forecaster.expected(x, z, executor) if question.is_numeric else z, forecaster)
-
-        if question.is_numeric:
-            rules = {"own pace": own_pace(test), "overall mean": np.full(len(test.days), valid.totals.mean())}
-            return Fold(test.outcomes(rate)._replace(y=test.totals), rules, attempt)
-        rules = {
-            "recency rule": RecencyRule.fit(learning).log_odds(test),
-            "overall rate": logit(np.full(len(test.days), rate)),
-        }
-        return Fold(test.outcomes(rate), rules, attempt)
-
-    def by_time(origins: int) -> Iterator[Fold]:
-        last_day, done = labelled.whole.last_day, 0
-        while done < origins and last_day >= labelled.whole.first_day:
-            split, (learning, valid, test) = labelled.periods(last_day, seed, executor)
-            if split.periods == 1 and done:
-                break
-            if split.periods == 1:
-                note("The log is too short to test on later days. It is split by user, which is optimistic.")
-            yield round_of(learning, valid, test, labelled.rate(split.train))
-            last_day, done = split.test.first_day - 1, done + 1
-        if done < origins:
-            note(f"The log has room for only {done} of the {origins} periods.")
-
-    def by_user() -> Iterator[Fold]:
-        (rows,) = draw(
-            labelled.snapshots,
-            [labelled.label_counts.evaluation_plan(labelled.whole, labelled.max_rows // 2)],
-            seed,
-            executor,
-        )
-        for fold in (k_fold if plan.split == "kfold" else bootstrap)(rows.dataset.y, rows.users, plan.folds, seed):
-            learning, valid, test = map(rows.take, fold)
-            yield round_of(learning, valid, test, (learning.dataset.y.sum() + 0.5) / (len(fold.train) + 1))
-
-    def refits() -> Iterator[Fold]:
-        split, (learning, valid, test) = labelled.periods(labelled.whole.last_day, seed, executor)
-        rng = np.random.default_rng(seed)
-        for _ in range(plan.folds):
-            yield round_of(learning.take(drawn_again(learning.users, rng)), valid, test, labelled.rate(split.train))
-
-    rounds = (
-        by_user() if plan.split in ("kfold", "bootstrap") else by_time(plan.folds if plan.split == "rolling" else 1)
+    """Return the folds that `plan` asks for. Each is sampled only when it is reached, so one is in memory at a time."""
+    maker = _FoldMaker(labelled=labelled, plan=plan, seed=seed, executor=executor)
+    if plan.split in ("kfold", "bootstrap"):
+        folds = maker.by_user()
+    else:
+        folds = maker.by_time(n_origins=plan.folds if plan.split == "rolling" else 1)
+    return Experiment(
+        described=_DESCRIPTIONS[plan.split],
+        folds=folds,
+        refits=maker.bootstrap_refits(),
+        is_numeric=labelled.snapshots.target_spec.is_numeric,
     )
-    return Experiment(_DESCRIBED[plan.split], rounds, refits(), question.is_numeric)
+
+
+@dataclass(frozen=True)
+class _FoldMaker:
+    labelled: LabelledLog
+    plan: CrossValidation
+    seed: int
+    executor: Executor
+
+    def by_time(self, n_origins: int) -> Iterator[Fold]:
+        """Yield the usual split by time, and then the same for the days before each test period."""
+        labelled = self.labelled
+        last_day = labelled.whole.last_day
+        n_folds = 0
+        while n_folds < n_origins and last_day >= labelled.whole.first_day:
+            split, (train, valid, test) = labelled.periods(last_day, self.seed, self.executor)
+            if split.periods == 1:
+                if n_folds:
+                    break
+                note("The log is too short to test on later days. It is split by user, which is optimistic.")
+            yield self._fold(train, valid, test, training_rate=labelled.rate(split.train))
+            last_day = split.test.first_day - 1
+            n_folds += 1
+        if n_folds < n_origins:
+            note(f"The log has room for only {n_folds} of the {n_origins} periods.")
+
+    def by_user(self) -> Iterator[Fold]:
+        """Yield k folds, or bootstrap draws, of the users in one sample of all labelled days."""
+        labelled = self.labelled
+        sampling = labelled.label_counts.evaluation_plan(labelled.whole, labelled.max_rows // 2)
+        (rows,) = draw(labelled.snapshots, [sampling], self.seed, self.executor)
+        splitter = k_fold if self.plan.split == "kfold" else bootstrap
+        for indices in splitter(rows.dataset.y, rows.users, self.plan.folds, self.seed):
+            train, valid, test = map(rows.take, indices)
+            smoothed_rate = (train.dataset.y.sum() + 0.5) / (len(indices.train) + 1)
+            yield self._fold(train, valid, test, training_rate=smoothed_rate)
+
+    def bootstrap_refits(self) -> Iterator[Fold]:
+        """Yield the usual split again and again, with its training users drawn with replacement."""
+        labelled = self.labelled
+        split, (train, valid, test) = labelled.periods(labelled.whole.last_day, self.seed, self.executor)
+        rng = np.random.default_rng(self.seed)
+        for _ in range(self.plan.folds):
+            resampled = train.take(drawn_again(train.users, rng))
+            yield self._fold(resampled, valid, test, training_rate=labelled.rate(split.train))
+
+    def _fold(self, train: SnapshotSample, valid: SnapshotSample, test: SnapshotSample, training_rate: float) -> Fold:
+        require_both_labels(train.dataset.y, valid.dataset.y)
+        target = self.labelled.snapshots.target_spec
+
+        def fit_and_predict(learner: LearnerConfig) -> Attempt:
+            forecaster = fit_forecaster(learner, target, train, valid, self.executor).forecaster
+            predictions = forecaster.log_odds(test.dataset.x, self.executor)
+            if target.is_numeric:
+                predictions = forecaster.expected_total(test.dataset.x, predictions, self.executor)
+            return Attempt(predictions=predictions, fitted=forecaster)
+
+        n_rows = len(test.days)
+        outcomes = test.outcomes(training_rate)
+        if target.is_numeric:
+            outcomes = outcomes._replace(y=test.totals)
+            baselines = {"own pace": own_pace(test), "overall mean": np.full(n_rows, valid.totals.mean())}
+        else:
+            baselines = {
+                "recency rule": RecencyRule.fit(train).log_odds(test),
+                "overall rate": logit(np.full(n_rows, training_rate)),
+            }
+        return Fold(outcomes=outcomes, rules=baselines, attempt=fit_and_predict)

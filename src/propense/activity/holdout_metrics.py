@@ -37,6 +37,6 @@ def evaluate_forecaster(
     metrics = replace(metrics, same_day_z=stratified_rank_z(dataset.y, log_odds, sample.days, sample.users))
     totals = None
     if forecaster.conditional_mean:
-        expected = forecaster.expected(dataset.x, log_odds, executor)
+        expected = forecaster.expected_total(dataset.x, log_odds, executor)
         totals = evaluate_values(sample.totals, sample.users, expected, own_pace(sample), seed, executor)
     return HoldoutResult(log_odds=log_odds, metrics=metrics, totals=totals)

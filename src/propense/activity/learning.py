@@ -1,4 +1,4 @@
-"""The table learner, applied to snapshots."""
+"""Fits a forecaster to labelled snapshots, and makes the report's tables on how the fit went."""
 
 from dataclasses import dataclass, replace
 
@@ -24,14 +24,21 @@ from propense.training.context import FitContext
 from propense.training.dense import DENSE_LEARNERS, DenseFit, DenseModel
 from propense.training.drift import recent_shift
 
-_ROWS_AT_USUAL_RATE = 76_000
-_CURVE_ROWS = 9000
-"""The most rows of a further fit for the learning curve."""
+_BASE_LEARNING_RATE = 0.1
+_ROWS_AT_BASE_RATE = 76_000
+"""Past this many rows each tree is less noisy, so the learning rate grows with the rows, up to twice the base."""
+_LEARNING_CURVE_ROWS = 9000
+"""The most rows of a further fit for the learning curve, which keeps it cheap beside the model's own."""
+_MIN_ROWS_OF_EACH_LABEL = 10
+"""A further fit on fewer would show only noise."""
+_LEARNING_CURVE_SALT = 0x5A
+_NOTABLE_DEVIATION = 0.15
+"""A region's mean of a feature must lie this many standard deviations from everyone's to be mentioned."""
 
 
 @dataclass(frozen=True)
 class FirstFit:
-    """The forecaster that the test grades, and what the refit needs."""
+    """The forecaster that is evaluated on the test period, and the choices that its refit repeats."""
 
     forecaster: Forecaster
     dense: DenseFit
@@ -42,82 +49,99 @@ def task_learners(target: str) -> TaskLearners:
     return DENSE_LEARNERS if target == "return" else NUMERIC_TARGET_LEARNERS
 
 
-def fit(
-    learner: LearnerConfig, question: TargetSpec, learning: SnapshotSample, valid: SnapshotSample, executor: Executor
+def fit_forecaster(
+    learner: LearnerConfig, target: TargetSpec, train: SnapshotSample, valid: SnapshotSample, executor: Executor
 ) -> FirstFit:
-    """Learn from `learning`. Every choice comes from `valid`."""
+    """Fit a forecaster to `train`. Early stopping, the blend and the calibration come from `valid`."""
     if learner.solver == "online":
         raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
-    # The more rows, the less noise in each tree, and the longer a step it can take.
-    defaults = {"learning_rate": float(np.clip(0.1 * len(learning.dataset) / _ROWS_AT_USUAL_RATE, 0.1, 0.2))}
-    context = FitContext(learner, executor, defaults=defaults, readable=RuleWriter(learning.scales).readable)
-    dense = DenseFit(context, learning.dataset, valid.dataset)
-    size = _fit_size(context, learning, valid, None) if question.is_numeric else None
-    return FirstFit(Forecaster(dense.scaler, dense.first.ensemble, size), dense)
+    learning_rate = _BASE_LEARNING_RATE * len(train.dataset) / _ROWS_AT_BASE_RATE
+    defaults = {"learning_rate": float(np.clip(learning_rate, _BASE_LEARNING_RATE, 2 * _BASE_LEARNING_RATE))}
+    context = FitContext(learner, executor, defaults=defaults, readable=RuleWriter(train.scales).readable)
+    dense = DenseFit(context, train.dataset, valid.dataset)
+    conditional_mean = None
+    if target.is_numeric:
+        conditional_mean = _fit_total_given_return(context, train, valid=valid)
+    forecaster = Forecaster(scaler=dense.scaler, ensemble=dense.first.ensemble, conditional_mean=conditional_mean)
+    return FirstFit(forecaster=forecaster, dense=dense)
 
 
-def refit(first: FirstFit, everything: SnapshotSample, horizon: int) -> Forecaster:
-    """Learn from all rows with the choices made, and follow the level of the latest days."""
-    sample, size = everything.dataset, first.forecaster.conditional_mean
-    model, z = first.dense.refitted(sample)
-    predictor = model.ensemble.shifted(recent_shift(everything.days, sample.y, z, sample.weights, horizon))
-    return Forecaster(model.scaler, predictor, size and _fit_size(first.dense.context, everything, None, size))
+def refit_forecaster(first: FirstFit, sample: SnapshotSample, horizon: int) -> Forecaster:
+    """Fit to all labelled days with the first fit's choices, and shift the log-odds to the latest days' level."""
+    dataset = sample.dataset
+    model, log_odds = first.dense.refitted(dataset)
+    shift = recent_shift(sample.days, dataset.y, log_odds, dataset.weights, horizon)
+    conditional_mean = first.forecaster.conditional_mean
+    if conditional_mean:
+        conditional_mean = _fit_total_given_return(first.dense.context, sample, previous=conditional_mean)
+    return Forecaster(scaler=model.scaler, ensemble=model.ensemble.shifted(shift), conditional_mean=conditional_mean)
 
 
-def _fit_size(
-    context: FitContext, drawn: SnapshotSample, valid: SnapshotSample | None, before: ConditionalMeanModel | None
+def _fit_total_given_return(
+    context: FitContext,
+    train: SnapshotSample,
+    *,
+    valid: SnapshotSample | None = None,
+    previous: ConditionalMeanModel | None = None,
 ) -> ConditionalMeanModel:
-    def of_returns(own: SnapshotSample) -> Dataset:
-        back = own.take(np.flatnonzero(own.dataset.y))
-        return replace(back.dataset, y=back.totals)
-
-    if not drawn.dataset.y.any():
+    """Fit the totals of the users who came back, with choices from `valid` or those of a `previous` fit."""
+    if not train.dataset.y.any():
         raise InputError("No user of the training period comes back, so there are no totals to learn from.")
     step("Fitting the size of a return")
-    in_units = np.flatnonzero([name.startswith("value_") for name in drawn.features])
-    return fit_conditional_mean(context, of_returns(drawn), in_units, of_returns(valid) if valid else None, before)
+    unit_features = np.flatnonzero([name.startswith("value_") for name in train.features])
+    valid_totals = _totals_of_returns(valid) if valid else None
+    return fit_conditional_mean(context, _totals_of_returns(train), unit_features, valid_totals, previous)
 
 
-def curves(first: FirstFit, learning: SnapshotSample, valid: SnapshotSample) -> insights.Tables:
-    """The loss as trees or iterations are added, and as the users to learn from are."""
-    dense, user_lots = first.dense, hash_uniform(learning.users, 0x5A)
-    judged = dense.scaled(valid.dataset.resampled_evenly(insights.STUDIED_ROWS))
-
-    def loss(model: DenseModel) -> float:
-        z = model.ensemble.decision_function(judged, dense.context.executor)
-        return judged.loss(z + fit_shift(judged.y, z, judged.weights))
-
-    points, largest = [(len(learning.dataset), loss(dense.first))], min(1 / 3, _CURVE_ROWS / len(user_lots))
-    for share in largest, largest / 4:
-        own = learning.dataset.take(np.flatnonzero(user_lots < share))
-        if min(own.y.sum(), len(own) - own.y.sum()) >= 10:
-            points.append((len(own), loss(dense.refitted(own)[0])))
-    by_rows = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
-    tables = insights.fit_tables(
-        dense.ensemble_fit, dense.scaled(learning.dataset.resampled_evenly(insights.STUDIED_ROWS)), judged
-    )
-    return tables | ({"learning_by_rows": by_rows} if len(points) > 1 else {})
+def _totals_of_returns(sample: SnapshotSample) -> Dataset:
+    returned = sample.take(np.flatnonzero(sample.dataset.y))
+    return replace(returned.dataset, y=returned.totals)
 
 
-def regions(forecaster: Forecaster, drawn: SnapshotSample, executor: Executor) -> insights.Tables:
-    """MLR's regions, each with the features in which it differs most from all users."""
+def learning_curves(first: FirstFit, train: SnapshotSample, valid: SnapshotSample) -> insights.Tables:
+    """Return the validation loss as trees or iterations are added, and as training users are."""
+    dense = first.dense
+    valid_rows = dense.scaled(valid.dataset.resampled_evenly(insights.STUDIED_ROWS))
+
+    def validation_loss(model: DenseModel) -> float:
+        log_odds = model.ensemble.decision_function(valid_rows, dense.context.executor)
+        return valid_rows.loss(log_odds + fit_shift(valid_rows.y, log_odds, valid_rows.weights))
+
+    points = [(len(train.dataset), validation_loss(dense.first))]
+    user_draws = hash_uniform(train.users, _LEARNING_CURVE_SALT)
+    largest_share = min(1 / 3, _LEARNING_CURVE_ROWS / len(user_draws))
+    for share in largest_share, largest_share / 4:
+        subset = train.dataset.take(np.flatnonzero(user_draws < share))
+        n_positives = subset.y.sum()
+        if min(n_positives, len(subset) - n_positives) >= _MIN_ROWS_OF_EACH_LABEL:
+            model, _ = dense.refitted(subset)
+            points.append((len(subset), validation_loss(model)))
+
+    train_rows = dense.scaled(train.dataset.resampled_evenly(insights.STUDIED_ROWS))
+    tables = insights.fit_tables(dense.ensemble_fit, train_rows, valid_rows)
+    if len(points) > 1:
+        tables["learning_by_rows"] = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
+    return tables
+
+
+def describe_regions(forecaster: Forecaster, sample: SnapshotSample, executor: Executor) -> insights.Tables:
+    """Return MLR's regions, each with the two features in which it differs most from all users."""
     if not forecaster.scaler:
         return {}
-    sample, reader = (
-        forecaster.scaler.with_sparse(drawn.dataset.resampled_evenly(insights.STUDIED_ROWS)),
-        RuleWriter(drawn.scales),
-    )
-    x = forecaster.scaler.standardised(sample.x)[reader.readable]
+    rows = forecaster.scaler.with_sparse(sample.dataset.resampled_evenly(insights.STUDIED_ROWS))
+    writer = RuleWriter(sample.scales)
+    x = forecaster.scaler.standardised(rows.x)[writer.readable]
 
-    def describe(_: MLRModel, shares: Floats) -> list[str]:
-        leans = np.einsum("fn,nk->kf", x - x.mean(axis=1, keepdims=True), shares) / shares.sum(axis=0)[:, None]
-        return [
-            "; ".join(
-                f"{reader.name(reader.readable[at])}: {'high' if own[at] > 0 else 'low'}"
-                for at in np.argsort(-np.abs(own))[:2]
-                if abs(own[at]) > 0.15
-            )
-            for own in leans
-        ]
+    def in_words(deviations: Floats) -> str:
+        return "; ".join(
+            f"{writer.name(writer.readable[index])}: {'high' if deviations[index] > 0 else 'low'}"
+            for index in np.argsort(-np.abs(deviations))[:2]
+            if abs(deviations[index]) > _NOTABLE_DEVIATION
+        )
 
-    return insights.regions(forecaster.ensemble, sample, sample.y, describe, executor)
+    def describe(_: MLRModel, region_shares: Floats) -> list[str]:
+        centred = x - x.mean(axis=1, keepdims=True)
+        region_means = np.einsum("fn,nk->kf", centred, region_shares) / region_shares.sum(axis=0)[:, None]
+        return [in_words(deviations) for deviations in region_means]
+
+    return insights.regions(forecaster.ensemble, rows, rows.y, describe, executor)

@@ -70,7 +70,7 @@ class ScoredPartition:
         )
         expected = None
         if model.forecaster.conditional_mean:
-            expected = model.forecaster.expected(self.x, log_odds, Executor(1))
+            expected = model.forecaster.expected_total(self.x, log_odds, Executor(1))
             table = table.with_columns(expected=expected)
         if not n_reasons:
             return table

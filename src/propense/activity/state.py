@@ -75,4 +75,4 @@ class ActivityState:
         log_odds = self.forecaster.log_odds(no_rows, Executor(1))
         self.segments.assign(no_rows, self.features)
         if self.target_spec.is_numeric:
-            self.forecaster.expected(no_rows, log_odds, Executor(1))
+            self.forecaster.expected_total(no_rows, log_odds, Executor(1))

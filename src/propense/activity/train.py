@@ -1,18 +1,20 @@
-"""Training: split by time, check, fit, grade on the test period, then refit through the latest labelled day."""
+"""Training: split by time, check, fit, evaluate on the test period, then refit through the latest labelled day."""
 
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from propense.activity import learning as learn
 from propense.activity.baselines import RecencyRule
 from propense.activity.events.history import EventLog
 from propense.activity.feature_groups import RuleWriter
 from propense.activity.feature_selection import accounts_of
 from propense.activity.features.actions import rows_by_action
+from propense.activity.forecaster import Forecaster
 from propense.activity.gaps import measure_gaps
 from propense.activity.health import check
 from propense.activity.holdout_metrics import evaluate_forecaster
+from propense.activity.learning import describe_regions, fit_forecaster, learning_curves, refit_forecaster
 from propense.activity.prepare import LabelledLog
 from propense.activity.profile import profile_users
 from propense.activity.sampling import SnapshotSample
@@ -23,26 +25,42 @@ from propense.core.progress import step
 from propense.training import insights
 from propense.training.config import LearnerConfig
 
-_MOST_KNOWN_ACTIONS = 1000
+_MAX_KNOWN_ACTIONS = 1000
+"""More kinds of action than this are IDs or free text, which a model file should not hold."""
 
 
 def train(
     labelled: LabelledLog, learner: LearnerConfig, segments: SegmentConfig, trusted: tuple[str, ...], executor: Executor
 ) -> tuple[ActivityState, ActivityState]:
-    """A model, described for the report; and the same before its refit, with the last day whose events it has used."""
-    snapshots, census, seed = labelled.snapshots, labelled.label_counts, learner.seed
-    log, question = snapshots.log, snapshots.target_spec
-    assert snapshots.feature_spec
-    all_rows = census.training_plan(labelled.whole, labelled.max_rows)
-    split, (learning, valid, test, everything) = labelled.periods(labelled.whole.last_day, seed, executor, all_rows)
-    health = check(labelled, learning, test, trusted, executor).enforce()
+    """Train an activity model.
 
-    first = learn.fit(learner, question, learning, valid, executor)
+    Args:
+        labelled: The log, with its snapshots and the counts of their labels.
+        learner: The learner, its parameters and the seed.
+        segments: How to find behaviour segments.
+        trusted: The user columns that the leak checks leave alone.
+        executor: Where the work runs.
+
+    Returns:
+        The final model, and the same before its refit. The second has not seen the test period, so its
+        ``training.last_day`` is the last day of its validation labels.
+    """
+    snapshots = labelled.snapshots
+    log = snapshots.log
+    target = snapshots.target_spec
+    seed = learner.seed
+    assert snapshots.feature_spec
+
+    refit_plan = labelled.label_counts.training_plan(labelled.whole, labelled.max_rows)
+    split, (train_rows, valid, test, all_rows) = labelled.periods(labelled.whole.last_day, seed, executor, refit_plan)
+    health = check(labelled, train_rows, test, trusted, executor).enforce()
+
+    first = fit_forecaster(learner, target, train_rows, valid, executor)
     step("Grading on the test period")
-    z, grades, totals = evaluate_forecaster(
-        first.forecaster, RecencyRule.fit(learning), labelled.rate(split.train), test, seed, executor
+    tested = evaluate_forecaster(
+        first.forecaster, RecencyRule.fit(train_rows), labelled.rate(split.train), test, seed, executor
     )
-    forecaster = learn.refit(first, everything, question.horizon)
+    forecaster = refit_forecaster(first, all_rows, target.horizon)
 
     step("Describing the users")
     gaps = measure_gaps(snapshots, executor)
@@ -53,36 +71,59 @@ def train(
         last_day=log.last_day,
         typical_gap=gaps.typical,
         split=split,
-        snapshots=int(census.rows.sum()),
-        snapshots_used=len(everything.dataset),
+        snapshots=int(labelled.label_counts.rows.sum()),
+        snapshots_used=len(all_rows.dataset),
         rate=labelled.rate(labelled.whole),
-        test=grades,
-        test_totals=totals,
+        test=tested.metrics,
+        test_totals=tested.totals,
         cycle=gaps.cycle,
         longest_absence=gaps.longest_absence,
     )
-    portrait = profile_users(snapshots, training, first.forecaster, forecaster, segments, seed, executor)
-    tree, reader = insights.lone_tree(learner, forecaster.ensemble), RuleWriter(everything.scales)
-    studied = everything.dataset.resampled_evenly(insights.STUDIED_ROWS) if tree is None else everything.dataset
-    tables = portrait.tables | insights.evaluation_tables(test.dataset.y, z) | learn.curves(first, learning, valid)
-    tables["rules"] = insights.rules(tree, studied, reader.readable, reader.conditions)
-    tables |= learn.regions(forecaster, everything, executor)
-    fitted = ActivityState(
-        log.columns, question, snapshots.feature_spec, everything.features, _known_actions(log, executor),
-        _days_needed(log, everything), learner, forecaster, RecencyRule.fit(everything), portrait.segments,
-        portrait.mean_attributions, training, health, tables,
-        tuple(account.without_later_rows() for account in accounts_of(snapshots)),
-    )  # fmt: skip
-    earlier = replace(training, last_day=split.valid.last_day + question.horizon)
-    return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)
+    profile = profile_users(snapshots, training, first.forecaster, forecaster, segments, seed, executor)
+    tables = {
+        **profile.tables,
+        **insights.evaluation_tables(test.dataset.y, tested.log_odds),
+        **learning_curves(first, train_rows, valid),
+        "rules": _rules(learner, forecaster, all_rows),
+        **describe_regions(forecaster, all_rows, executor),
+    }
+    final = ActivityState(
+        columns=log.columns,
+        target_spec=target,
+        feature_spec=snapshots.feature_spec,
+        features=all_rows.features,
+        known_actions=_known_actions(log, executor),
+        days_needed=_days_needed(log, all_rows),
+        learner=learner,
+        forecaster=forecaster,
+        rule=RecencyRule.fit(all_rows),
+        segments=profile.segments,
+        mean_attributions=profile.mean_attributions,
+        training=training,
+        health=health,
+        tables=tables,
+        accounts=tuple(account.without_later_rows() for account in accounts_of(snapshots)),
+    )
+    before_refit = replace(training, last_day=split.valid.last_day + target.horizon)
+    return final, replace(final, forecaster=first.forecaster, training=before_refit)
+
+
+def _rules(learner: LearnerConfig, forecaster: Forecaster, sample: SnapshotSample) -> pl.DataFrame:
+    """Return the model's rules if it is one tree, and otherwise those of a small tree grown for the report."""
+    tree = insights.lone_tree(learner, forecaster.ensemble)
+    rows = sample.dataset.resampled_evenly(insights.STUDIED_ROWS) if tree is None else sample.dataset
+    writer = RuleWriter(sample.scales)
+    return insights.rules(tree, rows, writer.readable, writer.conditions)
 
 
 def _known_actions(log: EventLog, executor: Executor) -> tuple[str, ...] | None:
     codes = np.flatnonzero(rows_by_action(log, log.last_day, executor))
-    return tuple(log.actions[code] for code in codes) if len(codes) <= _MOST_KNOWN_ACTIONS else None
+    if len(codes) > _MAX_KNOWN_ACTIONS:
+        return None
+    return tuple(log.actions[code] for code in codes)
 
 
-def _days_needed(log: EventLog, drawn: SnapshotSample) -> int:
-    """As much history as the typical training row had, up to a year."""
-    typical = np.quantile(drawn.days, 0.5, weights=drawn.dataset.weights, method="inverted_cdf")
-    return min(int(typical) + 1 - log.first_day, 365)
+def _days_needed(log: EventLog, sample: SnapshotSample) -> int:
+    """Return the days of history that the median training row had, up to a year."""
+    median_day = np.quantile(sample.days, 0.5, weights=sample.dataset.weights, method="inverted_cdf")
+    return min(int(median_day) + 1 - log.first_day, 365)

@@ -12,28 +12,29 @@ from propense.training.config import ENSEMBLES, MODELS, LearnerConfig, TaskLearn
 
 Day: TypeAlias = dt.date | str
 Names: TypeAlias = str | Iterable[str] | None
-_FEWEST_ROWS = 1000
+_MIN_ROWS = 1000
+"""A smaller ``max_rows`` would give a poor model without a word."""
 
 
 def optional_day(value: Day | None) -> int | None:
-    """The day number of ``as_of``."""
+    """Return the day number of an ``as_of`` argument, or None without one."""
     return None if value is None else to_day(value, "--as-of")
 
 
 def last_millisecond(value: Day | None) -> int | None:
-    """Of the day ``as_of``."""
+    """Return the last millisecond of the day ``as_of``, or None without one."""
     return None if value is None else (to_day(value, "--as-of") + 1) * MILLISECONDS_A_DAY - 1
 
 
 def names(value: Names) -> tuple[str, ...]:
-    """One name or several. Actions may be numbered."""
+    """Return one name or several as a tuple of text. Actions may be given as numbers."""
     if value is None:
         return ()
     return (str(value),) if isinstance(value, str | numbers.Number) else tuple(map(str, value))
 
 
 def plain(value: Any) -> Any:
-    """A NumPy number as a Python one, and anything else as it is."""
+    """Return a NumPy number as a Python one, and anything else as it is."""
     return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
 
 
@@ -88,14 +89,13 @@ def to_learners(
 
 
 def checked_max_rows(max_rows: int | None) -> int | None:
-    """Too few would give a poor model without a word."""
-    if max_rows is not None and max_rows < _FEWEST_ROWS:
-        raise InputError(f"--max-rows must be {_FEWEST_ROWS:,} or more, not {max_rows}.")
+    """Return ``max_rows``, or raise an `InputError` if it is too small."""
+    if max_rows is not None and max_rows < _MIN_ROWS:
+        raise InputError(f"--max-rows must be {_MIN_ROWS:,} or more, not {max_rows}.")
     return max_rows
 
 
 def column_names(value: Names) -> tuple[str, ...]:
-    """One column or several: a list, or names with commas between them."""
-    return tuple(
-        name.strip() for name in (value.split(",") if isinstance(value, str) else names(value)) if name.strip()
-    )
+    """Return the columns in a list, or in one text with commas between them."""
+    given = value.split(",") if isinstance(value, str) else names(value)
+    return tuple(name.strip() for name in given if name.strip())

@@ -1,9 +1,9 @@
-"""Runs learners and simple rules on the same splits, for any task."""
+"""Runs learners and baselines on the same folds, for any task."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.progress import step
+from propense.core.progress import counted, step
 from propense.learners.lightgbm_trees import import_lightgbm
 from propense.metrics.intervals import estimate
 from propense.metrics.losses import log_losses, sigmoid
@@ -24,34 +24,65 @@ from propense.training.config import LearnerConfig
 
 
 class Attempt(NamedTuple):
-    """A learner's log-odds or expected totals for the test rows, and what a model file would keep of it."""
+    """What one learner gave on one fold."""
 
     predictions: Floats
+    """The test rows' log-odds or, for a numeric target, their expected totals."""
     fitted: Any
+    """What a model file would keep of the learner. Only its size is used."""
 
 
 @dataclass(frozen=True)
 class Fold:
-    """One split. For a numeric target, `outcomes` holds the totals."""
+    """One split into training, validation and test rows."""
 
     outcomes: Outcomes
+    """The test rows' labels or, for a numeric target, their totals."""
     rules: Mapping[str, Floats]
+    """Each baseline's predictions for the test rows."""
     attempt: Callable[[LearnerConfig], Attempt]
+    """Fits a learner on this fold, and predicts the test rows."""
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """What a task offers for a comparison."""
+    """The folds that a task makes for a comparison."""
 
     described: str
+    """How the test rows were chosen, in words."""
     folds: Iterable[Fold]
     refits: Iterable[Fold]
     """Bootstrap draws of one split's training rows, all with the same test rows."""
     is_numeric: bool = False
 
 
+@dataclass
+class _LearnerRuns:
+    """What one learner gave on all folds."""
+
+    predictions: dict[int, list[Floats]] = field(default_factory=lambda: defaultdict(list))
+    """For each seed, from 0 on, the predictions of each fold."""
+    seconds: list[float] = field(default_factory=list)
+    n_bytes: int = 0
+
+    def run(self, learner: LearnerConfig, fold: Fold, seed_offset: int) -> None:
+        """Fit the learner on one fold, and record the result."""
+        started = time.perf_counter()
+        result = fold.attempt(replace(learner, seed=(learner.seed + seed_offset) % 2**31))
+        self.seconds.append(time.perf_counter() - started)
+        self.predictions[seed_offset].append(result.predictions)
+        if not self.n_bytes:
+            self.n_bytes = size_of(result.fitted)
+
+    def seed_spread(self, y: Floats, is_numeric: bool) -> float:
+        """Return the standard deviation of the main metric over the seeds."""
+        by_seed = np.array([np.concatenate(folds) for folds in self.predictions.values()])
+        losses = (by_seed - y) ** 2 if is_numeric else log_losses(y, by_seed)
+        return float(losses.mean(axis=1).std(ddof=1))
+
+
 def require_both_labels(*labels: Floats) -> None:
-    """For the parts that a learner sees."""
+    """Raise an `InputError` unless each array of `labels` has positives and negatives."""
     if not all(len(y) and y.min() < y.max() for y in labels):
         raise InputError(
             "A split leaves only one label to learn or validate on. It needs more rows, or another --split."
@@ -59,83 +90,107 @@ def require_both_labels(*labels: Floats) -> None:
 
 
 def compare(
-    contest: Experiment,
+    experiment: Experiment,
     learners: Sequence[LearnerConfig],
     plan: CrossValidation,
     decision: DecisionThreshold,
     executor: Executor,
 ) -> Comparison:
-    """The test rows of all rounds are pooled."""
-    import_lightgbm()  # Or the first learner's time would include it.
-    pooled: dict[tuple[str, int], list[Floats]] = defaultdict(list)
-    seconds: dict[str, list[float]] = defaultdict(list)
-    sizes: dict[str, int] = {}
-    judged = []
-    for own in contest.folds:
-        judged.append(own.outcomes)
+    """Run every learner on every fold, and measure them and the baselines on the pooled test rows.
+
+    Args:
+        experiment: The task's folds.
+        learners: The learners to compare. Their metrics are those of the first seed.
+        plan: How many seeds to try, and whether to estimate bias and variance.
+        decision: The threshold for precision, recall and the like.
+        executor: Where the bootstrap intervals are computed.
+    """
+    import_lightgbm()  # Or the first learner's time would include the import.
+    runs = {learner.model: _LearnerRuns() for learner in learners}
+    baselines: dict[str, list[Floats]] = defaultdict(list)
+    fold_outcomes = []
+    for fold in experiment.folds:
+        fold_outcomes.append(fold.outcomes)
         for learner in learners:
-            for offset in range(plan.seeds):
-                step(f"Split {len(judged)}: {learner.model}")
-                started = time.perf_counter()
-                attempt = own.attempt(replace(learner, seed=(learner.seed + offset) % 2**31))
-                seconds[learner.model].append(time.perf_counter() - started)
-                pooled[learner.model, offset].append(attempt.predictions)
-                sizes[learner.model] = sizes.get(learner.model) or size_of(attempt.fitted)
-        for name, predictions in own.rules.items():
-            pooled[name, 0].append(predictions)
+            for seed_offset in range(plan.seeds):
+                step(f"Split {len(fold_outcomes)}: {learner.model}")
+                runs[learner.model].run(learner, fold, seed_offset)
+        for name, predictions in fold.rules.items():
+            baselines[name].append(predictions)
 
     step("Measuring")
-    y, groups, users, rates = zip(*judged, strict=True)
-    outcomes = Outcomes(np.concatenate(y), np.concatenate(groups), np.concatenate(users), float(np.mean(rates)))
-    names, seed = [name for name, offset in pooled if not offset], learners[0].seed
-    first = [np.concatenate(pooled[name, 0]) for name in names]
-    if contest.is_numeric:
-        main, draws = "mse", measure_values(outcomes.y, outcomes.groups, first, seed, executor)
+    outcomes = _pool(fold_outcomes)
+    by_name = {name: run.predictions[0] for name, run in runs.items()} | baselines
+    pooled = [np.concatenate(folds) for folds in by_name.values()]
+    if experiment.is_numeric:
+        main_metric = "mse"
+        draws = measure_values(outcomes.y, outcomes.groups, pooled, learners[0].seed, executor)
     else:
-        main, draws = "log_loss", measure_probabilities(outcomes, first, decision, seed, executor)
-    rows = {
-        name: _figures(own, min((own[main] for own in draws), key=lambda own: own[0]), main)
-        for name, own in zip(names, draws, strict=True)
-    }
-    for name in sizes:
-        rows[name] |= {"seconds": float(np.median(seconds[name])), "bytes": sizes[name]}
+        main_metric = "log_loss"
+        draws = measure_probabilities(outcomes, pooled, decision, learners[0].seed, executor)
+    # The first draw of each metric is its value on the rows as they are.
+    best = min((metrics[main_metric] for metrics in draws), key=lambda values: values[0])
+    rows = {name: _figures(metrics, best, main_metric) for name, metrics in zip(by_name, draws, strict=True)}
+
+    for name, run in runs.items():
+        rows[name] |= {"seconds": float(np.median(run.seconds)), "bytes": run.n_bytes}
         if plan.seeds > 1:
-            runs = np.array([np.concatenate(pooled[name, offset]) for offset in range(plan.seeds)])
-            errors = (runs - outcomes.y) ** 2 if contest.is_numeric else log_losses(outcomes.y, runs)
-            rows[name]["seed_spread"] = float(errors.mean(axis=1).std(ddof=1))
+            rows[name]["seed_spread"] = run.seed_spread(outcomes.y, experiment.is_numeric)
     if plan.bias_variance:
-        for name, parts in _bias_and_variance(contest, learners).items():
-            rows[name] |= parts
-    table = pl.DataFrame([{"learner": name, "is_rule": name not in sizes, **row} for name, row in rows.items()])
-    described = f"{contest.described}: {len(judged)} split{'s' * (len(judged) > 1)}, {len(outcomes.y):,} test rows."
-    return Comparison(described, main, decision, table.sort(main, maintain_order=True))
+        for name, decomposition in _bias_and_variance(experiment, learners).items():
+            rows[name] |= decomposition
+    table = pl.DataFrame([{"learner": name, "is_rule": name in baselines, **row} for name, row in rows.items()])
+    return Comparison(
+        described=f"{experiment.described}: {counted(len(fold_outcomes), 'split')}, {len(outcomes.y):,} test rows.",
+        main=main_metric,
+        decision=decision,
+        table=table.sort(main_metric, maintain_order=True),
+    )
 
 
-def _figures(draws: Mapping[str, Floats], best: Floats, main: str) -> dict[str, Any]:
-    """Each measure with its interval. ``behind`` is the main one less the best learner's, on the same draws."""
+def _pool(folds: Sequence[Outcomes]) -> Outcomes:
+    return Outcomes(
+        y=np.concatenate([fold.y for fold in folds]),
+        groups=np.concatenate([fold.groups for fold in folds]),
+        users=np.concatenate([fold.users for fold in folds]),
+        training_rate=float(np.mean([fold.training_rate for fold in folds])),
+    )
+
+
+def _figures(draws: Mapping[str, Floats], best: Floats, main_metric: str) -> dict[str, Any]:
+    """Return each metric with its interval, and a verdict.
+
+    ``behind`` is the main metric less the best learner's. Both are taken on the same bootstrap draws, so its
+    interval is that of a paired difference.
+    """
     figures: dict[str, Any] = {}
-    for name, own in {**draws, "behind": draws[main] - best}.items():
-        found = estimate(own)
-        figures |= zip(
-            (name, f"{name}_low", f"{name}_high"), vars(found).values() if found else [None] * 3, strict=True
-        )
-    verdict = "best" if draws[main] is best else "worse" if figures["behind_low"] > 0 else "within noise"
-    return figures | {"verdict": verdict}
+    for name, values in {**draws, "behind": draws[main_metric] - best}.items():
+        found = estimate(values)
+        figures[name] = found.value if found else None
+        figures[f"{name}_low"] = found.low if found else None
+        figures[f"{name}_high"] = found.high if found else None
+    if draws[main_metric] is best:
+        figures["verdict"] = "best"
+    else:
+        figures["verdict"] = "worse" if figures["behind_low"] > 0 else "within noise"
+    return figures
 
 
-def _bias_and_variance(contest: Experiment, learners: Sequence[LearnerConfig]) -> dict[str, dict[str, float]]:
-    """The mean squared error over refits is their variance plus the rest, in which bias and noise cannot be parted."""
+def _bias_and_variance(experiment: Experiment, learners: Sequence[LearnerConfig]) -> dict[str, dict[str, float]]:
+    """Split each learner's mean squared error over the bootstrap refits into their variance and the rest.
+
+    The rest is squared bias plus noise, which cannot be told apart without the true probabilities.
+    """
     predictions: dict[str, list[Floats]] = defaultdict(list)
-    for at, own in enumerate(contest.refits):
+    for number, fold in enumerate(experiment.refits, start=1):
+        y = fold.outcomes.y  # Every refit has the same test rows.
         for learner in learners:
-            step(f"Bootstrap refit {at + 1}: {learner.model}")
-            found = own.attempt(learner).predictions
-            predictions[learner.model].append(found if contest.is_numeric else sigmoid(found))
-    variances = {name: float(np.var(runs, axis=0, ddof=1).mean()) for name, runs in predictions.items()}
-    return {
-        name: {
-            "variance": variance,
-            "bias_and_noise": float(np.mean((predictions[name] - own.outcomes.y) ** 2)) - variance,
-        }
-        for name, variance in variances.items()
-    }
+            step(f"Bootstrap refit {number}: {learner.model}")
+            predicted = fold.attempt(learner).predictions
+            predictions[learner.model].append(predicted if experiment.is_numeric else sigmoid(predicted))
+    decompositions = {}
+    for name, refits in predictions.items():
+        variance = float(np.var(refits, axis=0, ddof=1).mean())
+        squared_error = float(np.mean((refits - y) ** 2))
+        decompositions[name] = {"variance": variance, "bias_and_noise": squared_error - variance}
+    return decompositions
