@@ -103,6 +103,7 @@ class _DayRange:
     impressions: ImpressionsByDay
     first_day: int
     last_day: int
+    encoding = None
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         with_times = list(dict.fromkeys([*columns, *self.impressions.time_columns]))

@@ -174,7 +174,7 @@ class _WithoutRows:
 
     @property
     def encoding(self) -> str | None:
-        return getattr(self.part, "encoding", None)
+        return self.part.encoding
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         first = 0

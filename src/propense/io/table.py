@@ -119,6 +119,10 @@ class TablePart(Protocol):
     name: str
     columns: list[str]
 
+    @property
+    def encoding(self) -> str | None:
+        """The encoding that its text has so far been read in. It is None for UTF-8, and for what is not a text file."""
+
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the given columns of every row."""
 
@@ -149,7 +153,7 @@ class Table:
     @property
     def encodings(self) -> list[str]:
         """The encodings other than UTF-8 that its text has so far been read in."""
-        return sorted({encoding for part in self.parts if (encoding := getattr(part, "encoding", None))})
+        return sorted({encoding for part in self.parts if (encoding := part.encoding)})
 
     @cached_property
     def columns(self) -> list[str]:

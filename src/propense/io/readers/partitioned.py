@@ -50,7 +50,7 @@ class PartitionedPart:
     @property
     def encoding(self) -> str | None:
         """The file's encoding, if it is text in another than UTF-8."""
-        return getattr(self.part, "encoding", None)
+        return self.part.encoding
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the given columns of every row."""
