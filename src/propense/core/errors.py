@@ -1,16 +1,75 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and how a message names an option for whoever reads it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+
+_QUOTED_OR_FLAG = re.compile(
+    r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)"""  # Users' own text, which stays as it is.
+    r"""|(?<![^\s(])--(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/])"""
+    r"""(?: (?:(?P<day>\d{4}-\d\d-\d\d)|(?P<value>''|\d+(?:\.\d+)?(?![\w/-]))))?"""
+)
+_SWITCHES = ("force", "all_visits", "tune", "keep_seen")
+_OTHER_KEYWORDS = {"day": "days", "list": "contacts"}
+
+
+@dataclass
+class _Reader:
+    knows_flags: bool = False
+
+
+_READER = _Reader()
 
 
 class InputError(ValueError):
-    """The data or the settings cannot give a true result. The message says what to change."""
+    """The data or the settings cannot give a true result. The message says what to change.
+
+    Messages are written with the command line's flags. Outside a command they name keyword arguments instead.
+
+    Example:
+        >>> print(InputError("--as-of needs a time column. Give one, or --time ''."))
+        `as_of` needs a time column. Give one, or `time=''`.
+    """
+
+    def __str__(self) -> str:
+        return for_reader(super().__str__())
+
+
+def for_reader(message: str) -> str:
+    """Return a message with flags while a command runs, and otherwise with keyword arguments."""
+    return message if _READER.knows_flags else with_keywords(message)
+
+
+def with_keywords(message: str) -> str:
+    """Replace each flag in a message, with any number or day after it, by the keyword argument that mirrors it."""
+
+    def as_keyword(match: re.Match[str]) -> str:
+        if not match["name"]:
+            return match[0]
+        keyword = _OTHER_KEYWORDS.get(match["name"], match["name"].replace("-", "_"))
+        if match["day"]:
+            return f"`{keyword}={match['day']!r}`"
+        if match["value"]:
+            return f"`{keyword}={match['value']}`"
+        return f"`{keyword}=True`" if keyword in _SWITCHES else f"`{keyword}`"
+
+    return _QUOTED_OR_FLAG.sub(as_keyword, message) if "--" in message else message
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Keep the flags in errors and notes, on every thread, while a command runs."""
+    earlier, _READER.knows_flags = _READER.knows_flags, True
+    try:
+        yield
+    finally:
+        _READER.knows_flags = earlier
 
 
 @contextmanager
 def needing_extra(name: str) -> Iterator[None]:
-    """Around the import of a library that only an extra installs."""
+    """Turn a failed import of a library that only the extra `name` installs into advice on installing it."""
     try:
         yield
     except ImportError as error:

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from propense.core.errors import for_reader
+
 logger = logging.getLogger("propense")
 
 
@@ -14,17 +16,17 @@ def step(text: str) -> None:
 
 def inform(text: str) -> None:
     """Report a choice that was made for the user."""
-    logger.info("%s", text)
+    logger.info("%s", for_reader(text))
 
 
 def note(text: str) -> None:
     """Report something about the data that the user should know."""
-    logger.warning("%s", text)
+    logger.warning("%s", for_reader(text))
 
 
 @contextmanager
 def without_repeats() -> Iterator[None]:
-    """For work that reads the same data many times."""
+    """Log each note only once, for work that reads the same data many times."""
     said: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -40,5 +42,5 @@ def without_repeats() -> Iterator[None]:
 
 
 def counted(number: float, noun: str) -> str:
-    """``1 day``, ``1,200 days``."""
+    """Return a number with its noun, as in ``1 day`` and ``1,200 days``."""
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
