@@ -32,7 +32,7 @@ def test_an_attribute_that_matters_is_learned_and_then_needed(tmp_path):
     assert by_plan["probability"].to_list() == pytest.approx([1 - 0.98**7, 1 - 0.8**7], abs=0.08)
     assert_frame_equal(model.score(log, users=tmp_path / "users.csv"), scores)
     assert model.score(log, users=users.head(100))["probability"].is_finite().all()
-    with pytest.raises(InputError, match=r"'age', 'plan'.*--users"):
+    with pytest.raises(InputError, match=r"'age', 'plan'.*`users`"):
         model.score(log)
     with pytest.raises(InputError, match="no column 'plan'"):
         model.score(log, users=users.drop("plan"))

@@ -91,7 +91,7 @@ def test_the_control_group_is_stable_and_seeded(log, model):
     assert held(top=100).items() < today.items()
     assert held(as_of="2026-08-25").items() < today.items()
     assert held(seed=1) != today
-    with pytest.raises(InputError, match="--holdout"):
+    with pytest.raises(InputError, match="`holdout`"):
         model.score(log, holdout=10)
 
 

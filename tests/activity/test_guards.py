@@ -57,11 +57,11 @@ def folder(started, tmp_path):
 def test_score_explain_and_daily_refuse_the_same_exports(log, model, folder, fault):
     damage, as_of, message = BROKEN[fault]
     broken, before = damage(log), contents(folder, times=True)
-    with pytest.raises(InputError, match=f"{message}.*--force"):
+    with pytest.raises(InputError, match=f"{message}.*`force=True`"):
         model.score(broken, as_of=as_of)
     with pytest.raises(InputError, match=message):
         model.explain(broken, log["user_id"][0], as_of=as_of)
-    with pytest.raises(InputError, match="--force"):
+    with pytest.raises(InputError, match="`force=True`"):
         propense.daily(broken, folder, as_of=as_of)
     assert contents(folder, times=True) == before
     assert model.score(broken, as_of=as_of, force=True, reasons=0)["as_of"][0] == (as_of or LAST)
@@ -78,15 +78,15 @@ def test_force_on_the_command_line(run, log, started):
 def test_days_after_the_end_are_no_labels(log, started):
     model, short = propense.load(started / "model.propense"), log.filter(ago(3) >= DAY)
     contacts = model.score(log, as_of=ago(4), holdout=0.3)
-    with pytest.raises(InputError, match="before --as-of"):
+    with pytest.raises(InputError, match="before `as_of`"):
         model.evaluate(short, as_of=ago(2))
-    with pytest.raises(InputError, match="before --as-of"):
+    with pytest.raises(InputError, match="before `as_of`"):
         model.evaluate_list(short, contacts, as_of=ago(2))
     with pytest.raises(InputError, match="unfinished"):
         model.evaluate_list(stop_at_two(log, ago(2)), contacts, as_of=ago(2))
-    with pytest.raises(InputError, match=f"give --as-of {ago(3)}"):
+    with pytest.raises(InputError, match=f"give `as_of='{ago(3)}'`"):
         propense.snapshots(short, as_of=ago(2))
-    with pytest.raises(InputError, match=f"give --as-of {ago(3)}"):
+    with pytest.raises(InputError, match=f"give `as_of='{ago(3)}'`"):
         propense.train_activity(short, as_of=ago(2))
 
 
@@ -187,7 +187,7 @@ def test_a_folder_of_format_1_asks_once_whose_output_it_is(tmp_path):
     journal = json.loads((folder / "daily.json").read_text())
     journal["options"]["out"] = str(out)
     (folder / "daily.json").write_text(json.dumps(journal))
-    with pytest.raises(InputError, match="Give --out once more"):
+    with pytest.raises(InputError, match="Give `out` once more"):
         propense.daily(saved / "events.csv", folder, as_of=ago(1))
     assert not out.exists()
     propense.daily(saved / "events.csv", folder, as_of=ago(1), out=out)

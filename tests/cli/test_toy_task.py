@@ -22,17 +22,14 @@ from propense.task.options import Option, Options, with_options
 from propense.task.protocol import Argument, Command, Simulator, Task
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainOptions(Options):
     shift: Annotated[float, Option("Add this to the mean.", "X")] = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Options):
     digits: Annotated[int, Option("Round to so many digits.", "N")] = 2
 
 
-@dataclass(frozen=True, kw_only=True)
 class NoOptions(Options):
     pass
 

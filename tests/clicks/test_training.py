@@ -179,7 +179,7 @@ def test_side_tables_do_as_well_as_joined_columns(impressions, settings):
         joined.evaluate(impressions.late).log_loss.value, rel=0.01
     )
     assert np.isfinite(chances(model, late, users=sides["users"].head(10), items=sides["items"])).all()
-    with pytest.raises(InputError, match="--items"):
+    with pytest.raises(InputError, match="`items`"):
         model.score(late, users=sides["users"])
 
 

@@ -142,7 +142,7 @@ def test_days_can_be_done_again_after_a_repair(log, folder, started, tmp_path):
 
 
 def test_scoring_goes_on_past_a_failed_candidate_and_days_that_are_out_of_reach(log, folder):
-    with pytest.raises(InputError, match="--model takes"):
+    with pytest.raises(InputError, match="`model` takes"):
         propense.daily(log, folder, model="lightgbm")
     run = propense.daily(log.filter(ago(40) <= DAY), folder, as_of=ago(6), set={"solver": "online"})
     assert run.scored[-1] == str(ago(6))

@@ -101,7 +101,7 @@ def test_a_column_that_gives_the_label_away_stops_training(impressions, leak):
     assert not health.can_train
     assert health.features.row(0)[::2] == ("landing", pytest.approx(1))
     for options in {}, {"max_rows": 1000}, {"set": {"solver": "online"}}:
-        with pytest.raises(InputError, match=r"'landing' gives the label away.*--ignore.*--trust"):
+        with pytest.raises(InputError, match=r"'landing' gives the label away.*`ignore`.*`trust`"):
             propense.train_clicks(table, **options)
     assert propense.check_clicks(table, ignore="landing").can_train
     assert propense.train_clicks(table, trust="landing", model="lr").test.auc.value > 0.99

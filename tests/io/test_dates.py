@@ -101,7 +101,7 @@ def test_one_late_value_settles_the_order_for_all():
 
 
 def test_dates_that_fit_both_orders_need_the_option():
-    with pytest.raises(InputError, match=r"'05/09/2026' fit both.*--date-order"):
+    with pytest.raises(InputError, match=r"'05/09/2026' fit both.*`date_order`"):
         parsed(["05/09/2026", "06/09/2026"])
     assert parsed(["05/09/2026"], order="mdy") == ["2026-05-09 00:00"]
 

@@ -212,7 +212,7 @@ def test_a_mostly_empty_id_is_not_chosen_silently(save):
         return EXPORTS["ga4"](user, *rest) | {"user_id": user if user == "u3" else None}
 
     path = save(json_lines(event), "events.jsonl")
-    with pytest.raises(InputError, match=r"'user_id' is empty in 9\d%.*'user_pseudo_id'.*--user"):
+    with pytest.raises(InputError, match=r"'user_id' is empty in 9\d%.*'user_pseudo_id'.*`user`"):
         read(path)
     assert set(read(path, user="user_id")["user_id"]) == {"u3"}
 
@@ -289,7 +289,7 @@ def test_unusable_files_are_explained(save, name, content, message):
 
 def test_numbers_that_fit_both_decimal_marks_need_the_option(save):
     path = save("user;date;count\na;2026-08-01;1,250\n")
-    with pytest.raises(InputError, match=r"'1,250'.*--decimal"):
+    with pytest.raises(InputError, match=r"'1,250'.*`decimal`"):
         read(path)
     assert [read(path, decimal=mark)["total_events"][0] for mark in ".,"] == [1250, 1.25]
 

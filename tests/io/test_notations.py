@@ -109,7 +109,7 @@ def test_orders_by_file_travel_as_a_string_and_do_not_reach_another_table(folder
 def test_september_does_not_become_january_to_may(folder, first_month, count):
     earlier = [day for day in days(first_month, 1, 250) if day < dt.datetime(2026, 9, 1)]
     table = folder(written(earlier, DMY), written(days(9, 1, count), MDY))
-    with pytest.raises(InputError, match=r"00.csv puts the day first.*'09/01/2026' in .*01.csv.*--date-order dmy"):
+    with pytest.raises(InputError, match=r"00.csv puts the day first.*'09/01/2026' in .*01.csv.*`date_order` dmy"):
         times(table)
     assert times(table, order="dmy")[len(earlier)] == dt.datetime(2026, 1, 9)
 
@@ -190,7 +190,7 @@ def test_a_long_file_keeps_its_mark_in_batches_that_do_not_tell(folder):
 @pytest.mark.parametrize("step", [1, -1])
 def test_three_decimals_do_not_become_thousands(folder, step):
     table = folder(*[["12,50", "8,25"], ["12.500", "8.250"]][::step])
-    with pytest.raises(InputError, match=r"0[01].csv has ','.*0[01].csv may differ.*'12.500'.*--decimal"):
+    with pytest.raises(InputError, match=r"0[01].csv has ','.*0[01].csv may differ.*'12.500'.*`decimal`"):
         numbers(table)
     assert numbers(table, ".") == [12.5, 8.25] * 2
     assert sorted(numbers(table, ",")) == [8.25, 12.5, 8250, 12500]
@@ -204,7 +204,7 @@ def test_a_file_that_fits_both_marks_follows_where_its_sizes_agree(folder):
 
 def test_files_that_all_fit_both_marks_need_the_option(folder):
     table = folder(["1,250"], ["2,500"])
-    with pytest.raises(InputError, match=r"'1,250'.*--decimal"):
+    with pytest.raises(InputError, match=r"'1,250'.*`decimal`"):
         numbers(table)
     assert numbers(table, ",") == [1.25, 2.5]
 

@@ -132,7 +132,7 @@ def test_of_amounts_in_several_currencies_the_converted_one_is_taken(orders):
 def test_a_currency_that_the_sample_lacks_is_still_refused(orders):
     table = pl.concat([orders] * 60).with_columns(currency=pl.lit("usd"))
     table[33_334, "currency"] = "jpy"
-    with pytest.raises(InputError, match=r"'jpy'.*--amount"):
+    with pytest.raises(InputError, match=r"'jpy'.*`amount`"):
         read(table)
 
 
@@ -204,7 +204,7 @@ def test_what_is_done_to_a_user_is_no_visit(orders, action, is_visit):
 def test_a_misread_encoding_is_named_when_an_action_is_not_found(orders, tmp_path):
     text = orders.with_columns(action=pl.Series(["浏览", "购买"] * 450)).write_csv()
     (tmp_path / "log.csv").write_bytes(text.encode("gbk"))
-    with pytest.raises(InputError, match=r"not in the log.*read as big5.*--encoding"):
+    with pytest.raises(InputError, match=r"not in the log.*read as big5.*`encoding`"):
         snapshots(tmp_path / "log.csv", target_action="购买", encoding="big5")
 
 
@@ -316,7 +316,7 @@ def test_an_orders_total_on_each_line_is_counted_once(orders):
     lines = pl.concat([orders.with_columns(sku=pl.lit(sku), price=AMOUNT * sku / 4) for sku in (1, 3)])
     spend = snapshots(orders, target="amount")["label"]
     assert snapshots(lines, target="amount")["label"].equals(spend)
-    with pytest.raises(InputError, match=r"each of its lines.*--amount ''"):
+    with pytest.raises(InputError, match=r"each of its lines.*`amount=''`"):
         read(lines.drop("price"))
     assert read(lines.drop("price"), amount="").n_events == lines.height
     assert read(pl.concat([orders.with_columns(sku=row_number())] * 2)).columns.amount == "amount"
@@ -324,7 +324,7 @@ def test_an_orders_total_on_each_line_is_counted_once(orders):
 
 def test_one_id_for_all_guests_asks(orders):
     table = orders.with_columns(billing_email=USER, user_id=pl.when(row_number() % 3 > 0).then(USER).otherwise(0))
-    with pytest.raises(InputError, match=r"'user_id' is '0' in 33%.*'billing_email'.*--user"):
+    with pytest.raises(InputError, match=r"'user_id' is '0' in 33%.*'billing_email'.*`user`"):
         read(table)
     assert snapshots(table.drop(AMOUNT), user="billing_email").equals(snapshots(orders.drop(AMOUNT)))
 
@@ -382,6 +382,6 @@ def test_the_users_rating_is_told_from_the_items_and_from_none(tastes):
 def test_a_table_without_a_header_asks_for_all_its_columns_at_once(tastes, tmp_path):
     path = tmp_path / "ratings.csv"
     tastes.with_columns(is_liked=1 + 4 * pl.col("is_liked")).write_csv(path, include_header=False)
-    with pytest.raises(InputError, match=r"no header.*'3: 5'.*--user.*--item.*--rating"):
+    with pytest.raises(InputError, match=r"no header.*'3: 5'.*`user`.*`item`.*`rating`"):
         read_interactions(path, InteractionColumns(), None)
     assert len(read_interactions(path, InteractionColumns(user="1", item="2", rating="3"), None)) == 120 * 8

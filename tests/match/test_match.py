@@ -184,7 +184,7 @@ def test_users_with_only_attributes_or_nothing(shop):
     ].to_list() == ["c2", "c5"]
     popular = shop.model.score(log, users=people, top=5, source="popular")
     assert_frame_equal(lists.filter(user_id="c").drop("category"), popular.filter(user_id="c"))
-    with pytest.raises(InputError, match="--users"):
+    with pytest.raises(InputError, match="`users`"):
         shop.model.score(log)
 
 

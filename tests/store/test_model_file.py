@@ -163,15 +163,8 @@ WELL_FORMED = {
     ("clock", "out of range"),
     ("in_units", "short"),
     ("dense_items", "short"),
+    ("first_sources", "short"),  # As after --resume has added IDs.
     ("leaves.columns", "short"),
-}
-# Their records do not check these yet, so only the checksum stands in their way.
-UNCHECKED = {
-    ("in_units", "extra axis"),
-    ("dense_items", "extra axis"),
-    ("first_sources", "extra axis"),
-    ("first_sources", "short"),
-    ("first_sources", "out of range"),
 }
 
 
@@ -183,7 +176,7 @@ def test_every_malformed_array_is_refused_without_the_checksum(original):
     accepted = []
     for name, array in arrays.items():
         for fault, malformed in malformed_versions(array):
-            if any(name.endswith(ending) and fault == known for ending, known in WELL_FORMED | UNCHECKED):
+            if any(name.endswith(ending) and fault == known for ending, known in WELL_FORMED):
                 continue
             with contextlib.suppress(ValueError, IndexError, TypeError):
                 codec.decode(type(state), plain, arrays | {name: malformed})

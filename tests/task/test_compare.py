@@ -10,7 +10,7 @@ from logs import steady_log
 import propense
 from propense import InputError
 from propense.metrics import resampling
-from propense.task.comparison import MEASURES
+from propense.metrics.names import MEASURES
 
 rng = np.random.default_rng(0)
 GROUPS = rng.integers(3000, size=9000)
@@ -133,7 +133,7 @@ def test_members_belong_to_an_ensemble(log):
         {"model": "stack", "members": "lr"},
         {"model": "stack", "members": "lr,auto"},
     ):
-        with pytest.raises(InputError, match="--members"):
+        with pytest.raises(InputError, match="`members`"):
             propense.train_activity(log, **options)
 
 

@@ -17,6 +17,7 @@ from propense.activity.guards import check_ids_continue
 from propense.activity.inputs import first_scoring_day, with_model
 from propense.activity.learning import task_learners
 from propense.activity.model import ActivityModel
+from propense.activity.options import DEFAULT_REASONS, ActivityFitOptions
 from propense.activity.score import score
 from propense.activity.state import ActivityState
 from propense.core.executor import Executor
@@ -26,17 +27,13 @@ from propense.daily_run.history import HistoryChart, HistoryLayout
 from propense.daily_run.journal import Baseline, DayRecord, Journal, day_name, day_number
 from propense.daily_run.model_replacement import Trial, find_replacement
 from propense.daily_run.monitoring import record_drift
-from propense.daily_run.step import DailyStep, StepOptions
+from propense.daily_run.step import DailyStep, StepOptions, remembered_names
 from propense.io.sources import Source, open_table
 from propense.io.writers.output import write_table
 from propense.task.arguments import names
 from propense.training.config import TaskLearners
 
 _COLUMN_OPTIONS = tuple(field.name for field in fields(EventColumns))
-_TARGET_OPTIONS = "horizon", "target", "target_action", "passive_action", "active_within"
-_LEARNING_OPTIONS = "model", "members", "calibration", "set", "tune", "seed", "max_rows", "segments"
-_N_REASONS = 3
-"""As many reasons for each user as `score` gives by default."""
 _SHOWN_WEEKS = 9
 
 
@@ -44,7 +41,7 @@ class ActivityDailyStep(DailyStep):
     """The daily run of an event log."""
 
     declared_options = StepOptions(
-        training=(*_COLUMN_OPTIONS, *_TARGET_OPTIONS, *_LEARNING_OPTIONS, "users", "trust"),
+        training=remembered_names(ActivityFitOptions),
         daily=("holdout",),
         fixed={
             "horizon": 7,
@@ -242,7 +239,7 @@ class ActivityDailyStep(DailyStep):
         """Score the users, write the day's files, and return its record."""
         state = self.model.fitted
         name = day_name(day)
-        scores = score(state, self._log_until(day), self._users, _N_REASONS, self.executor).whole()
+        scores = score(state, self._log_until(day), self._users, DEFAULT_REASONS, self.executor).whole()
         if self._holdout:
             scores = with_holdout(scores, self._holdout, state.learner.seed)
         ledger = to_ledger(scores)

@@ -1,6 +1,5 @@
 """The options of the activity task. See `propense.task.options`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from propense.task.options import Option, Options, column
@@ -39,7 +38,6 @@ def _split_days(values: list[str]) -> list[str]:
     return [day for value in values for day in value.split(",")]
 
 
-@dataclass(frozen=True, kw_only=True)
 class EventColumnOptions(TimeColumnOptions, FormatOptions):
     """The columns of an event log, and how they are written. Usual names and forms are found without them."""
 
@@ -60,12 +58,10 @@ class EventColumnOptions(TimeColumnOptions, FormatOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class EventLogOptions(AsOfOptions, EventColumnOptions, ThreadOptions):
     """How an event log is read."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class TargetOptions(EventLogOptions, UserTableOptions, TrustOptions):
     """What is predicted, and from which data."""
 
@@ -87,7 +83,6 @@ class TargetOptions(EventLogOptions, UserTableOptions, TrustOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityFitOptions(TargetOptions, LearnerOptions):
     """What one training and a daily run have in common."""
 
@@ -96,7 +91,6 @@ class ActivityFitOptions(TargetOptions, LearnerOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityTrainOptions(ActivityFitOptions, ClusterOptions):
     """The options of `propense.train_activity`."""
 
@@ -106,7 +100,6 @@ class ActivityTrainOptions(ActivityFitOptions, ClusterOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityDailyOptions(DailyOptions, ActivityFitOptions):
     """The options of a daily run on an event log."""
 
@@ -115,19 +108,16 @@ class ActivityDailyOptions(DailyOptions, ActivityFitOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityCheckOptions(TargetOptions, SeedOptions):
     """The options of `propense.check_activity`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityCompareOptions(ComparisonOptions, TargetOptions):
     """The options of `propense.compare_activity`."""
 
     models: Annotated["Names", MODELS] = "auto,gbdt,lr,tree,forest,mlp"
 
 
-@dataclass(frozen=True, kw_only=True)
 class SnapshotOptions(TargetOptions, ClusterOptions):
     """The options of `propense.snapshots`."""
 
@@ -146,22 +136,18 @@ class SnapshotOptions(TargetOptions, ClusterOptions):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class GuardedLogOptions(EventLogOptions, ForceOptions):
     """How a trained model reads a log. It remembers the columns of training, so only changes are needed."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityExplainOptions(GuardedLogOptions, UserTableOptions):
     """The options of `ActivityModel.explain`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityEvaluateOptions(GuardedLogOptions, UserTableOptions, ClusterOptions):
     """The options of `ActivityModel.evaluate`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class EvaluateCommandOptions(ActivityEvaluateOptions):
     """The options of ``propense evaluate``, which with a list calls `ActivityModel.evaluate_list`."""
 
@@ -170,7 +156,6 @@ class EvaluateCommandOptions(ActivityEvaluateOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ActivityScoreOptions(GuardedLogOptions, UserTableOptions, ClusterOptions):
     """The options of `ActivityModel.score`."""
 
@@ -182,8 +167,7 @@ class ActivityScoreOptions(GuardedLogOptions, UserTableOptions, ClusterOptions):
     reasons: Annotated[int, Option("How many reasons a user.", "N")] = DEFAULT_REASONS
 
 
-@dataclass(frozen=True)
-class EventSimulationOptions(Options):
+class EventSimulationOptions(Options, kw_only=False):
     """The options of `propense.simulate_events`."""
 
     users: Annotated[int, Option("How many users.", "N")] = 5000

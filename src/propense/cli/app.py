@@ -12,7 +12,7 @@ import typer
 import propense
 from propense.cli import daily, data_commands, demo, export, model_commands, report, serve, simulate, train
 from propense.cli.terminal import say, showing_progress
-from propense.core.errors import InputError
+from propense.core.errors import InputError, naming_flags
 from propense.task.registry import all_tasks
 
 
@@ -64,6 +64,7 @@ def _without_password(argument: str) -> str:
     return option + Address.without_secrets(argument.removeprefix(option))
 
 
+@naming_flags()
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input exits with 2, and a failure of the machine, such as a full disk, with 1."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Starting its threads takes time, and ours do the work.

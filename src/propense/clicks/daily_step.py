@@ -12,6 +12,7 @@ from propense.clicks.api import train_clicks
 from propense.clicks.daily_table import ImpressionsByDay
 from propense.clicks.encoded import CLICK_LEARNERS
 from propense.clicks.model import ClickModel
+from propense.clicks.options import ClickFitOptions
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -21,7 +22,7 @@ from propense.daily_run.guards import MAX_DELETED
 from propense.daily_run.journal import Baseline, DayMetrics, DayRecord, Journal, day_name, day_number
 from propense.daily_run.model_replacement import Trial, find_replacement
 from propense.daily_run.monitoring import probability_metrics, record_drift
-from propense.daily_run.step import DailyStep, StepOptions
+from propense.daily_run.step import DailyStep, StepOptions, remembered_names
 from propense.health.guards import BrokenExportError
 from propense.io.roles import Resolver
 from propense.io.sources import Source, open_table
@@ -33,9 +34,7 @@ from propense.task.loading import load
 from propense.training.config import TaskLearners
 
 _PARSE_OPTIONS = tuple(field.name for field in fields(ParseOptions))
-_ROLE_OPTIONS = "label", "time", "clock", "group", "user", "item", "users_time", "user_features", "ignore"
 _KIND_OPTIONS = "ids", "numbers", "lists", "position"
-_LEARNING_OPTIONS = "model", "members", "calibration", "set", "tune", "seed", "max_rows", "keep_negatives"
 _DEFAULT_WINDOW = 28
 _DAYS_RESUMED_MODELS_STAY = 7
 """While a day's model is kept, rows that arrive late for that day can be evaluated."""
@@ -48,7 +47,7 @@ class ClickDailyStep(DailyStep):
     """The daily run of a table of impressions."""
 
     declared_options = StepOptions(
-        training=(*_PARSE_OPTIONS, *_ROLE_OPTIONS, *_KIND_OPTIONS, *_LEARNING_OPTIONS, "users", "items", "trust"),
+        training=remembered_names(ClickFitOptions),
         daily=("window",),
         fixed={"label": None, "timezone": "UTC"},
         reading=("encoding", "decimal", "date_order", "trust"),

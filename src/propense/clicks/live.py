@@ -162,7 +162,7 @@ class LiveClicks:
         if given is not None and given != "":
             self._check_position(column, given)
             return given
-        defaults = self._model.schema.default_positions or {}
+        defaults = self._model.schema.default_positions
         if column not in defaults:
             raise InputError(f"The model does not record the values of {column!r}. Give one of them in 'user'.")
         return defaults[column]

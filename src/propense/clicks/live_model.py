@@ -55,5 +55,5 @@ class ClickLive(Live):
         left_empty = {*self._scorer.not_ids, *positions}
         row = {name: None if name in left_empty else "\u00e9" for name in self.columns}
         self.score([row, row])
-        if set(positions) <= set(self._schema.default_positions or ()):
+        if set(positions) <= set(self._schema.default_positions):
             self.rank(dict.fromkeys(self.columns[:1]), [dict.fromkeys(self.columns[1:])] * _WARM_UP_CANDIDATES)

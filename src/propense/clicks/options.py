@@ -1,6 +1,5 @@
 """The options of the click task. See `propense.task.options`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from propense.task.options import Option, Options, column
@@ -29,12 +28,10 @@ if TYPE_CHECKING:
     from propense.task.arguments import Names
 
 
-@dataclass(frozen=True, kw_only=True)
 class ImpressionOptions(SideTableOptions, FormatOptions, ThreadOptions):
     """How a table of impressions is read, once the roles of its columns are known."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class LabelledTableOptions(TimeColumnOptions, TrustOptions, ImpressionOptions):
     """The roles of a labelled table's columns. The label, time, group and position are found by their usual names."""
 
@@ -54,7 +51,6 @@ class LabelledTableOptions(TimeColumnOptions, TrustOptions, ImpressionOptions):
     lists: Annotated["Names", column("Columns to read as lists, such as a|b|c or a:3,b:1.", "COLS")] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickFitOptions(LabelledTableOptions, LearnerOptions):
     """What one training and a daily run have in common."""
 
@@ -63,7 +59,6 @@ class ClickFitOptions(LabelledTableOptions, LearnerOptions):
     ] = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickTrainOptions(ClickFitOptions, ClusterOptions):
     """The options of `propense.train_clicks`."""
 
@@ -82,7 +77,6 @@ class ClickTrainOptions(ClickFitOptions, ClusterOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickDailyOptions(DailyOptions, ClickFitOptions):
     """The options of a daily run on impressions."""
 
@@ -91,32 +85,27 @@ class ClickDailyOptions(DailyOptions, ClickFitOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickCheckOptions(LabelledTableOptions, SeedOptions):
     """The options of `propense.check_clicks`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickCompareOptions(ComparisonOptions, LabelledTableOptions):
     """The options of `propense.compare_clicks`."""
 
     models: Annotated["Names", MODELS] = "auto,gbdt,lr,fm,gbdt-lr,mlr"
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickExplainOptions(PositionOptions, ImpressionOptions):
     """The options of `ClickModel.explain`."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClickScoreOptions(ClickExplainOptions, ClusterOptions):
     """The options of `ClickModel.score`."""
 
     reasons: Annotated[int, Option("How many reasons a row.", "N")] = 0
 
 
-@dataclass(frozen=True)
-class ClickSimulationOptions(Options):
+class ClickSimulationOptions(Options, kw_only=False):
     """The options of `propense.simulate_clicks`."""
 
     rows: Annotated[int, Option("How many impressions.", "N")] = 100_000

@@ -48,8 +48,8 @@ class Schema:
     trusted: tuple[str, ...]
     """Columns that are known to be no leak."""
     tolerance: Tolerance = field(default_factory=Tolerance)
-    default_positions: Mapping[str, str] | None = None
-    """For each position column, the value at which candidates are ranked. None until that is settled."""
+    default_positions: Mapping[str, str] = field(default_factory=dict)
+    """For each position column, the value at which candidates are ranked."""
     clock: str = ""
     """The column with the times of day, if `time` held only dates."""
 
@@ -61,7 +61,7 @@ class Schema:
     @property
     def first_position(self) -> str | None:
         """The default positions, as ``--at-position`` takes them. None if the model reads no position."""
-        defaults = self.default_positions or {}
+        defaults = self.default_positions
         columns = self.position_columns
         missing = [column for column in columns if column not in defaults]
         if missing:

@@ -181,7 +181,7 @@ class Scorer:
 
 def is_known_position(model: ClickState, column: str, value: str) -> bool:
     """Return whether training had `value` in a position column. At any other position, a score would mean nothing."""
-    if (model.schema.default_positions or {}).get(column) == value:
+    if model.schema.default_positions.get(column) == value:
         return True
     for field in model.schema.fields:
         if field.column == column and field.role == POSITION and field.kind == "id":

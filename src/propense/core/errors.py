@@ -1,9 +1,10 @@
 """The one error that users are meant to see, and how a message names an option for whoever reads it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 _QUOTED_OR_FLAG = re.compile(
     r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(?!\w)"""  # Users' own text, which stays as it is.
@@ -65,6 +66,14 @@ def naming_flags() -> Iterator[None]:
         yield
     finally:
         _READER.knows_flags = earlier
+
+
+def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not known, and suggest the nearest one that is."""
+    for name in sorted(given):
+        if name not in known:
+            guess = "".join(f" Did you mean {similar!r}?" for similar in get_close_matches(name, known, 1))
+            raise InputError(f"There is no argument {name!r} here.{guess}")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 import polars as pl
@@ -21,7 +21,15 @@ from propense.io.values.days import to_date
 from propense.io.writers.output import Destination, write_table
 from propense.task.arguments import checked_max_rows, to_learner
 from propense.task.loading import load
+from propense.task.options import Options
+from propense.task.shared_options import DailyRunOptions
 from propense.training.config import TaskLearners
+
+
+def remembered_names(config: type[Options]) -> tuple[str, ...]:
+    """Return the names in a config of training, without those that hold for one run only, such as ``threads``."""
+    for_one_run = {field.name for field in fields(DailyRunOptions)}
+    return tuple(field.name for field in fields(config) if field.name not in for_one_run)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,10 @@ class Encoder:
     def __post_init__(self) -> None:
         if len(self.scales) != sum(field.kind == "number" for field in self.fields):
             raise ValueError("the number fields and their scales differ in number")
+        if self.dense_items.ndim != 1 or self.first_sources.ndim != 1:
+            raise ValueError("the encoder's lists of IDs are not flat")
+        if (self.first_sources >= len(self.sources)).any():
+            raise ValueError("an ID comes from a column that does not exist")
 
     @classmethod
     def hashing(cls, fields: tuple[Field, ...], raw: RawFeatures, hash_bits: int) -> "Encoder":

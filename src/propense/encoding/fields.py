@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from propense.core.arrays import Floats
-from propense.encoding.lists import COMMAS, as_lists, guess_separators, has_counts, stated_separators
+from propense.encoding.lists import as_lists, guess_separators, has_counts, stated_separators
 from propense.encoding.tolerance import STRAY_SHARE, are_placeholders, parse_numbers
 from propense.io.values.dates import TimeEvidence, time_evidence
 from propense.io.values.ids import id_text
@@ -41,7 +41,7 @@ class Field:
     """One reading of one column. A time has two readings, and whole numbers may have two.
 
     A ``flag`` is true or false in any letter case. A ``list`` is ``a|b|c``, ``counts`` are ``a:3|b:1``, and ``sparse``
-    is counts that are not scaled by their number. ``commas`` is what models of format 1 call a list with `COMMAS`.
+    is counts that are not scaled by their number. ``commas`` is a ``list`` that is hashed under that name.
     """
 
     column: str
@@ -62,7 +62,7 @@ class Field:
 
     def split(self, values: pl.Series) -> pl.Series:
         """Return the items of each cell of a list field."""
-        return as_lists(values, COMMAS if self.kind == "commas" else self.separators)
+        return as_lists(values, self.separators)
 
 
 def guess_fields(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> tuple[Field, ...]:

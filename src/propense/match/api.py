@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from propense.core.errors import InputError
 from propense.io.sources import Source, open_table
-from propense.match.catalog import SOURCES
 from propense.match.distributed import sample_of_users
+from propense.match.fusion import FUSED
 from propense.match.holdout import SPLITS
 from propense.match.interactions import InteractionColumns, read_interactions
-from propense.match.metrics import FUSED
 from propense.match.model import MatchModel
 from propense.match.options import InteractionColumnOptions, MatchTrainOptions
+from propense.match.sources.registry import SOURCES
 from propense.match.train import train
 from propense.task.arguments import last_millisecond, to_learner
 from propense.task.executing import to_executor

@@ -16,8 +16,6 @@ from propense.match.sources.neighbours import content_similarities
 from propense.match.sources.popular import PopularSource
 from propense.match.sources.registry import SOURCES
 
-__all__ = ["SOURCES", "Catalog", "Sources"]
-
 _CONTENT_RECENCY_SCALE = 10.0
 """An item's weight in a user's attribute profile has halved so many items back."""
 

@@ -12,7 +12,7 @@ from propense.core.executor import Executor
 from propense.core.progress import counted
 from propense.core.sparse import CsrMatrix
 from propense.match.catalog import Catalog
-from propense.match.fusion import FUSED, MIN_CANDIDATES, final_scores
+from propense.match.fusion import MIN_CANDIDATES, final_scores
 from propense.match.holdout import GroundTruth, hits
 from propense.match.pool import CandidatePool, map_batches
 from propense.match.sources.inputs import Users
@@ -20,8 +20,6 @@ from propense.match.sources.popular import PopularSource
 from propense.metrics.intervals import Estimate, estimate, resampled, shown
 from propense.metrics.lists import coverage, recalls_and_ndcgs
 from propense.training.dense import DenseModel
-
-__all__ = ["FUSED", "MatchEvaluation", "evaluate_lists"]
 
 _CUTOFFS = (1, 5, 10, 20, 50, 100)
 _DEFAULT_K = 50

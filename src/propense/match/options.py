@@ -1,6 +1,5 @@
 """The options of the match task. See `propense.task.options`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from propense.task.options import Option, Options, column
@@ -27,7 +26,6 @@ DEFAULT_TOP = 50
 _LIST_PANEL = "Lists of items"
 
 
-@dataclass(frozen=True, kw_only=True)
 class InteractionColumnOptions(TimeColumnOptions, FormatOptions):
     """The columns of a user-item log, and how they are written. Usual names and forms are found without them."""
 
@@ -43,12 +41,10 @@ class InteractionColumnOptions(TimeColumnOptions, FormatOptions):
     quantity: Annotated[str | None, column("A column of quantities. A negative one turns the item down.")] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class InteractionLogOptions(AsOfOptions, SideTableOptions, InteractionColumnOptions, ThreadOptions):
     """How a user-item log is read."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class MatchTrainOptions(InteractionLogOptions, ParameterOptions, ClusterOptions):
     """The options of `propense.train_match`."""
 
@@ -70,7 +66,6 @@ class MatchTrainOptions(InteractionLogOptions, ParameterOptions, ClusterOptions)
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class MatchScoreOptions(InteractionLogOptions, PositionOptions, ClusterOptions):
     """The options of `MatchModel.score`."""
 
@@ -88,15 +83,13 @@ class MatchScoreOptions(InteractionLogOptions, PositionOptions, ClusterOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class MatchEvaluateOptions(InteractionLogOptions):
     """The options of `MatchModel.evaluate`."""
 
     top: Annotated[int | None, Option("The length of the lists that are graded.", "K")] = None
 
 
-@dataclass(frozen=True)
-class InteractionSimulationOptions(Options):
+class InteractionSimulationOptions(Options, kw_only=False):
     """The options of `propense.simulate_interactions`."""
 
     users: Annotated[int, Option("How many users.", "N")] = 3000

@@ -16,7 +16,6 @@ Result = TypeVar("Result")
 
 # Within these two limits, a sort key holds a user, a score and a position in 64 bits.
 _MAX_BATCH_USERS = 1024
-MAX_TOP = 100_000
 _POSITION_BITS = 20
 _SCORE_BITS = 32
 

@@ -23,10 +23,11 @@ from propense.match.catalog import Catalog
 from propense.match.fusion import FUSED, MIN_CANDIDATES, final_scores
 from propense.match.histories import UserHistories
 from propense.match.interactions import Interactions
-from propense.match.pool import MAX_TOP, CandidatePool, map_batches
+from propense.match.pool import CandidatePool, map_batches
 from propense.match.sources.inputs import Users
 from propense.match.sources.registry import attribute_readers
 from propense.match.state import MatchState
+from propense.task.live import checked_top
 
 _MIN_USERS_TO_REFUSE = 100
 """A few users may well have only new items. When so many do, the log and the model do not belong together."""
@@ -43,8 +44,7 @@ class ListConfig:
     """Whether items that the user has touched may be listed."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.top, int) and 1 <= self.top <= MAX_TOP):
-            raise InputError(f"--top takes a whole number from 1 to {MAX_TOP:,}, not {self.top!r}.")
+        checked_top(self.top)
 
 
 class Recommender:

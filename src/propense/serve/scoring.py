@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 from starlette.types import Receive, Scope, Send
 
-from propense.core.errors import InputError
+from propense.core.errors import InputError, with_keywords
 from propense.serve.bodies import Answer, Refusal
 from propense.serve.reloader import ModelReloader
 from propense.task.live import Live, Rows
@@ -52,7 +52,7 @@ class ScoringEndpoint(Generic[Body]):
             first = error.errors(include_url=False, include_input=False)[0]
             return 422, to_json({"detail": f"{'.'.join(map(str, first['loc'])) or 'The body'}: {first['msg']}."})
         except InputError as error:
-            return 422, to_json({"detail": str(error)})
+            return 422, to_json({"detail": with_keywords(str(error))})
 
     def openapi(self) -> dict[str, Any]:
         """Return the OpenAPI description of its path."""

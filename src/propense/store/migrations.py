@@ -25,7 +25,7 @@ def _activity_from_1(model: Json) -> None:
 
 def _clicks_from_1(model: Json) -> None:
     tolerance: Json = {"strict": [], "unreadable": {}, "with_hours": []}
-    model["schema"] |= {"clock": "", "tolerance": tolerance, "default_positions": None}
+    model["schema"] |= {"clock": "", "tolerance": tolerance, "default_positions": {}}
     _add_separators(model["schema"]["fields"] + model["encoder"]["fields"])
     if model["training"]["test"]:
         model["training"]["test"]["same_day_z"] = None

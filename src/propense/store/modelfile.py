@@ -102,7 +102,7 @@ def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _with_zeros({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
         return decode(kinds[task], migrated(manifest["model"], task, version), arrays), version
-    except InputError:
+    except (InputError, ImportError):  # A task that cannot be imported is no fault of the file.
         raise
     except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.
         reason = "it is cut short" if isinstance(error, zipfile.BadZipFile) and "not a zip" in str(error) else error

@@ -1,6 +1,6 @@
 """How options are declared, and how a declaration becomes the keywords of a public function.
 
-A config is a frozen dataclass whose fields are annotated with an `Option`. It is the only home of an option's name,
+A config subclasses `Options`, and annotates each field with an `Option`. It is the only home of an option's name,
 type, default and help text: the CLI makes its flags from it, and `with_options` a function's signature and docstring.
 ``propense --help`` imports every config, so neither they nor this module may import a numeric library.
 """
@@ -8,13 +8,24 @@ type, default and help text: the CLI makes its flags from it, and `with_options`
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import Field, dataclass, fields
-from difflib import get_close_matches
+from collections.abc import Callable
+from dataclasses import Field, FrozenInstanceError, dataclass, fields
 from functools import cache, wraps
-from typing import Any, ClassVar, Concatenate, ForwardRef, ParamSpec, Protocol, TypeVar, cast, get_args, overload
+from typing import (
+    Any,
+    ClassVar,
+    Concatenate,
+    ForwardRef,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_args,
+    overload,
+)
 
-from propense.core.errors import InputError
+from propense.core.errors import check_keywords
 
 COLUMNS_PANEL = "Columns (usual names are found; '' means none)"
 _DOCSTRING_WIDTH = 110
@@ -52,10 +63,29 @@ def column(text: str, metavar: str = "COL") -> Option:
     return Option(text, metavar, COLUMNS_PANEL)
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Options:
-    """The base of all configs. A command's config inherits from the small ones that it is made of."""
+    """The base of all configs. A command's config inherits from the small ones that it is made of.
+
+    Each subclass is a frozen dataclass whose fields all have defaults. They share the methods below, since
+    generating methods for each of some fifty configs would add a third to the command's start-up.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls, kw_only: bool = True) -> None:
+        """Collect the fields. Without `kw_only`, a function made by `with_options` takes them by position too."""
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=kw_only)
+
+    def __init__(self, **values: Any) -> None:
+        check_keywords(values, self.__dataclass_fields__)
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     def values_of(self, config: type["Options"]) -> dict[str, Any]:
         """Return the values of the fields that come from `config`, one of its base classes."""
@@ -97,14 +127,6 @@ def _option_field(field: Field[Any]) -> OptionField:
         option=option,
         is_keyword_only=field.kw_only is True,
     )
-
-
-def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a keyword that is not known, and suggest the nearest one that is."""
-    for name in sorted(given):
-        if name not in known:
-            guess = "".join(f" Did you mean {similar!r}?" for similar in get_close_matches(name, known, 1))
-            raise InputError(f"There is no argument {name!r} here.{guess}")
 
 
 Keywords = ParamSpec("Keywords")

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from propense.core.errors import InputError
@@ -33,7 +32,6 @@ def _parse_parameter(setting: str) -> tuple[str, Any]:
         raise InputError(f"--set takes a name and a number, such as num_leaves=31, not {setting!r}.") from None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ThreadOptions(Options):
     """How much of this machine is used."""
 
@@ -42,7 +40,6 @@ class ThreadOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ClusterOptions(Options):
     """Which other machines are used."""
 
@@ -54,14 +51,12 @@ class ClusterOptions(Options):
 SEED = Option("Fixes every random choice.", "N")
 
 
-@dataclass(frozen=True, kw_only=True)
 class SeedOptions(Options):
     """What makes a run repeatable."""
 
     seed: Annotated[int, SEED] = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class AsOfOptions(Options):
     """Where a log ends."""
 
@@ -71,28 +66,24 @@ class AsOfOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ForceOptions(Options):
     """Whether the guards against a broken export apply."""
 
     force: Annotated[bool, Option("Go on although the log looks like a broken export.")] = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class UserTableOptions(Options):
     """The side table of users."""
 
     users: Annotated["Source", Option("A table of user attributes.", "FILE", is_input=True)] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class SideTableOptions(UserTableOptions):
     """The side tables of users and of items."""
 
     items: Annotated["Source", Option("A table of item attributes.", "FILE", is_input=True)] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class FormatOptions(Options):
     """How a table writes its times, numbers and text. What is not given is found from the table."""
 
@@ -113,7 +104,6 @@ class FormatOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class TimeColumnOptions(Options):
     """The columns that date the rows of the main table and of the table of users."""
 
@@ -122,14 +112,12 @@ class TimeColumnOptions(Options):
     users_time: Annotated[str | None, column("The column that says from when a row of --users holds.")] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrustOptions(Options):
     """The exceptions to the search for leakage."""
 
     trust: Annotated["Names", column("Columns that look like a leak, and are known beforehand.", "COLS")] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class PositionOptions(Options):
     """The position at which impressions or candidates are scored."""
 
@@ -139,7 +127,6 @@ class PositionOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ParameterOptions(SeedOptions):
     """The settings of whichever learners are fitted."""
 
@@ -159,7 +146,6 @@ class ParameterOptions(SeedOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class FitOptions(ParameterOptions):
     """What training and comparing have in common."""
 
@@ -171,7 +157,6 @@ class FitOptions(ParameterOptions):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class LearnerOptions(FitOptions):
     """Which learner is trained, and how."""
 
@@ -194,7 +179,6 @@ MODELS = Option("The learners to compare, such as lr,gbdt,stack.", "NAMES", _COM
 """Declares ``models``, whose default each task sets."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ComparisonOptions(FitOptions):
     """How learners are cross-validated against each other."""
 
@@ -215,7 +199,6 @@ class ComparisonOptions(FitOptions):
     beta: Annotated[float, Option("The weight of recall in F-beta.", "B", _COMPARISON_PANEL)] = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
 class DailyOptions(Options):
     """What the folder of any task's daily run remembers, besides the options of training."""
 
@@ -227,7 +210,6 @@ class DailyOptions(Options):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class DailyRunOptions(AsOfOptions, ForceOptions, ThreadOptions):
     """The options of one daily run, which its folder does not remember."""
 

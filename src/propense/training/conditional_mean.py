@@ -41,7 +41,7 @@ class ConditionalMeanModel:
     """The smallest value that is predicted."""
 
     def __post_init__(self) -> None:
-        if (self.in_units >= len(self.model.linear.coef)).any():
+        if self.in_units.ndim != 1 or (self.in_units >= len(self.model.linear.coef)).any():
             raise ValueError("the size reads a feature that does not exist")
 
     def __call__(self, x: Floats, executor: Executor) -> Floats:

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from difflib import get_close_matches
 from typing import Any, Self
 
-from propense.core.errors import InputError
+from propense.core.errors import InputError, check_keywords
 from propense.io.values.date_formats import DATE_ORDERS
 from propense.io.values.dates import check_timezone
 
@@ -35,11 +34,7 @@ class ParseOptions:
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """Return a copy with a caller's keyword arguments applied. A value of None changes nothing."""
-        known = [field.name for field in fields(self)]
-        if unknown := changes.keys() - known:
-            name = min(unknown)
-            guess = "".join(f" Did you mean {alike!r}?" for alike in get_close_matches(name, known, 1))
-            raise InputError(f"There is no argument {name!r} here.{guess}")
+        check_keywords(changes, [field.name for field in fields(self)])
         return replace(self, **{name: value for name, value in changes.items() if value is not None})
 
     def for_another_table(self) -> Self:
