@@ -324,7 +324,7 @@ def peak_megabytes(call):
 @pytest.mark.parametrize("name", ["lr", "gbdt", "fm", "gbdt-lr", "mlr"])
 @pytest.mark.parametrize("in_side_table", [False, True])
 def test_a_users_long_list_is_not_copied_for_each_candidate(name, in_side_table, monkeypatch):
-    monkeypatch.setattr(state, "_MOST_JOINED_ENTRIES", 400_000)
+    monkeypatch.setattr(state, "_MAX_JOINED_ENTRIES", 400_000)
     users = pl.DataFrame({"user_id": range(300), "seen": [f"i{index % 9}|i{index % 31}" for index in range(300)]})
     table = clicks((np.arange(ROWS) % 300 % 9 < 3) * 2 - 1, user_id=np.arange(ROWS) % 300)
     user = {"user_id": 0, "seen": "|".join(f"i{index % 40}" for index in range(2000))}

@@ -76,7 +76,7 @@ def test_csv_and_parquet_give_one_model(impressions, click_model, tmp_path, monk
 
 def test_a_stream_does_not_depend_on_how_its_files_are_cut(impressions, tmp_path, monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_ROWS", 3000)
-    monkeypatch.setattr(stream, "_HELD_ROWS", 1500)
+    monkeypatch.setattr(stream, "_MAX_HOLDOUT_ROWS", 1500)
     for at, part in enumerate(impressions.early.iter_slices(7001)):
         part.write_parquet(tmp_path / f"{at}.parquet")
     whole, cut = (propense.train_clicks(source, model="mlr", set=ONLINE) for source in (impressions.early, tmp_path))

@@ -161,10 +161,10 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
         loss, gradient = MLRObjective(encoded.dataset, head, NO_ROLES, np.full(head.width, 0.3), own, np.float64)(
             weights
         )
-        return loss, keys[2 * bool(team.rank) :], gradient[2 * bool(team.member) :]
+        return loss, keys[2 * bool(team.rank) :], gradient[2 * bool(team.rank) :]
 
     loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), SINGLE_PROCESS, Executor(1))
-    shares = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shares(workers), None)
+    shares = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None)
     losses, their_keys, their_gradients = zip(*shares, strict=True)
     assert max(map(len, their_keys)) < 1.25 * len(keys) / workers
     assert losses == pytest.approx([loss] * workers, rel=1e-9)

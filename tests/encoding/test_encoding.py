@@ -8,9 +8,10 @@ import propense
 from propense import InputError
 from propense.core.executor import Executor
 from propense.encoding.crosses import choose_crosses
-from propense.encoding.encoder import Encoder, LabelFolds
+from propense.encoding.encoder import Encoder
 from propense.encoding.fields import Field
 from propense.encoding.raw import RawFeatures, to_cells
+from propense.encoding.statistics import LabelFolds
 from propense.encoding.target_encoding import FOLDS
 from propense.io.sources import open_table
 
@@ -58,9 +59,9 @@ def test_no_input_of_a_row_depends_on_its_own_label(row):
     raw, y, folds = raw_of(table, *fields), rng.integers(2, size=400).astype(float), rng.integers(FOLDS, size=400)
 
     def inputs(labels):
-        counted = LabelFolds(labels, folds, np.arange(400))
-        encoder = Encoder.fit(fields, raw, counted, ((0, 1),), sparse_feedback=True)
-        both = encoder.encode(raw, dense=True, sparse=True, counted=counted)
+        training = LabelFolds(labels, folds, np.arange(400))
+        encoder = Encoder.fit(fields, raw, training, ((0, 1),), sparse_target_encoding=True)
+        both = encoder.encode(raw, dense=True, sparse=True, training=training)
         return np.vstack([both.x, both.design.dense(np.arange(encoder.n_features))])
 
     before, after = inputs(y), inputs(np.where(np.arange(400) == row, 1 - y, y))

@@ -13,6 +13,7 @@ from propense.clicks.health import check_rows
 from propense.clicks.infer_schema import (
     MAX_ROWS,
     LabelledTable,
+    check_and_group,
     infer_schema,
     sample_of,
     with_revisions,
@@ -120,7 +121,7 @@ def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
     schema = labelled.schema
     if len(sample) < n_rows:
         inform(f"Comparing on a sample of {len(sample):,} of the {n_rows:,} rows (--max-rows).")
-    check_rows(sample, "", [labelled.head], labelled.head.height, schema, options.seed).health.enforce()
+    sample, _ = check_and_group(labelled, sample, options.seed)
     learners = [with_structure(learner, _column_spec(options), schema) for learner in learners]
     experiment = make_experiment(sample, schema, learners, validation, executor)
     return compare(experiment, learners, validation, decision, executor)

@@ -1,13 +1,13 @@
-"""Training on rows in memory: split, encode, fit, grade on the test rows, then refit on all."""
+"""Trains on rows in memory: split, encode, fit, evaluate on the test rows, and then refit on all rows."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from propense.clicks.encoded import CLICK_LEARNERS, Encoded, typical_rows, useful_crosses
+from propense.clicks.encoded import CLICK_LEARNERS, Crosses, Encoded, select_crosses
 from propense.clicks.health import CheckedRows
-from propense.clicks.holdout import group_uniforms, split, with_copies_grouped
+from propense.clicks.holdout import HoldoutSplit, group_uniforms, split
 from propense.clicks.profile import profile_model
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
@@ -22,16 +22,23 @@ from propense.health.period import latest_minute
 from propense.io.values.days import NO_TIME
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.model import with_regions
+from propense.metrics.evaluation import Metrics
 from propense.training import insights
 from propense.training.config import LearnerConfig
 from propense.training.ensemble import CalibratedEnsemble
-from propense.training.ensemble_fit import fit, refit
+from propense.training.ensemble_fit import EnsembleFit, fit, refit
 
-_DESCRIBED_ROWS = 20_000
+_PROFILED_ROWS = 20_000
+"""At most so many rows are encoded again for the model's profile, which bounds its cost."""
+_DOWNSAMPLING_STREAM = 5
+"""The stream of `group_uniforms` that decides which misses are kept."""
 
 
-class Learned(NamedTuple):
-    """In a team, the encoder knows the IDs that a member uses, and the predictor has the weights that it owns."""
+class BatchFit(NamedTuple):
+    """A refitted model and its test results.
+
+    On a cluster, each worker's encoder knows only the IDs that it uses, and its ensemble has only its shard of weights.
+    """
 
     encoder: Encoder
     ensemble: CalibratedEnsemble
@@ -39,91 +46,152 @@ class Learned(NamedTuple):
     tables: insights.Tables
 
 
-def kept_rows(rows: Impressions, at: Ints, keep_negatives: float, seed: int) -> Ints:
-    """Those of the rows `at` that down-sampling keeps: all clicks, and a share of the misses."""
+class _HoldoutFit(NamedTuple):
+    """The fit to the training rows alone, and how it did on the test rows."""
+
+    crosses: Crosses
+    ensemble_fit: EnsembleFit
+    metrics: Metrics
+    tables: insights.Tables
+
+
+def downsample_negatives(rows: Impressions, indices: Ints, keep_negatives: float, seed: int) -> Ints:
+    """Return the `indices` of all clicks, and of a random share `keep_negatives` of the misses."""
     if keep_negatives == 1:
-        return at
-    return at[(rows.y[at] == 1) | (group_uniforms(rows.numbers[at], seed, 5) < keep_negatives)]  # type: ignore[no-any-return]
+        return indices
+    uniforms = group_uniforms(rows.numbers[indices], seed, _DOWNSAMPLING_STREAM)
+    kept: Ints = indices[(rows.y[indices] == 1) | (uniforms < keep_negatives)]
+    return kept
 
 
 def train_in_memory(
     rows: Impressions,
     schema: Schema,
-    study: CheckedRows,
-    learner: LearnerConfig,
+    checked: CheckedRows,
+    config: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
 ) -> ClickState:
-    """On one machine."""
-    rows = with_copies_grouped(rows)
-    learned, encoded = learn(rows, schema, learner, keep_negatives, executor, SINGLE_PROCESS)
-    model = described(learned, rows, schema, study, learner, keep_negatives, executor)
-    if tree := insights.lone_tree(learner, model.ensemble):
-        sample = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
-        return replace(model, tables={**model.tables, "rules": study.rules(tree, replace(encoded, dataset=sample))})
-    return model
+    """Train a model on one machine. `rows` and `checked` come from `check_and_group`."""
+    fitted, encoded = fit_batch(rows, schema, config, keep_negatives, executor, SINGLE_PROCESS)
+    state = build_state(fitted, rows, schema, checked, config, keep_negatives, executor)
+    tree = insights.lone_tree(config, state.ensemble)
+    if not tree:
+        return state
+    # The misses are weighted up again, so that the rules state the table's click rates.
+    reweighted = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
+    rules = checked.rules(tree, replace(encoded, dataset=reweighted))
+    return replace(state, tables={**state.tables, "rules": rules})
 
 
-def learn(
+def fit_batch(
     rows: Impressions,
     schema: Schema,
-    learner: LearnerConfig,
+    config: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
-    team: Communicator,
-) -> tuple[Learned, Encoded]:
-    """Choices are made on the validation rows, and the test rows are read once."""
-    seed, names = learner.seed, CLICK_LEARNERS.learner_names(learner)
-    parts, correction = split(rows, seed, grouped=bool(schema.group), team=team), float(np.log(keep_negatives))
-    learning = rows.take(kept_rows(rows, parts.train, keep_negatives, seed))
-    valid, test = rows.take(parts.valid), rows.take(parts.test)
-    crosses = useful_crosses(typical_rows(learning, seed, team), schema, learner, executor)
-    encoded = Encoded.fit(learning, schema, learner, names, crosses, team, [valid, test])
-    del learning
-    watched = encoded.held_out(valid, keep_negatives)
-    chosen = fit(encoded.context(learner, executor), names, encoded.dataset, watched)
+    communicator: Communicator,
+) -> tuple[BatchFit, Encoded]:
+    """Fit and test a model on a holdout split, refit it on all rows, and return it with those rows encoded.
+
+    On a cluster, every worker calls this with its shard of the rows.
+    """
+    holdout = split(rows, config.seed, grouped=bool(schema.group), communicator=communicator)
+    first = _fit_on_holdout(rows, holdout, schema, config, keep_negatives, executor, communicator)
+
+    kept = downsample_negatives(rows, np.arange(len(rows)), keep_negatives, config.seed)
+    encoded = Encoded.fit(
+        rows.take(kept) if len(kept) < len(rows) else rows,
+        schema,
+        config,
+        CLICK_LEARNERS.learner_names(config),
+        crosses=first.crosses,
+        communicator=communicator,
+    )
+    ensemble, _ = refit(encoded.context(config, executor), first.ensemble_fit, encoded.dataset)
+    # A stratified holdout has exactly the table's click rate, so it calibrates better than rows that were fitted.
+    # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
+    if holdout.how == "row":
+        ensemble = replace(ensemble, calibration=first.ensemble_fit.ensemble.calibration)
+    ensemble = ensemble.shifted(float(np.log(keep_negatives)))
+
+    last_minute = latest_minute(rows.minutes, communicator)
+    n_rows, n_clicks, n_kept = communicator.allreduce(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)).tolist()
+    training = ClickTrainingInfo(
+        rows=n_rows,
+        clicks=n_clicks,
+        rows_used=n_kept,
+        last_minute=None if last_minute == NO_TIME else last_minute,
+        split=holdout.how,
+        is_streamed=False,
+        collapsed_regions=0,
+        test=first.metrics,
+    )
+    return BatchFit(encoder=encoded.encoder, ensemble=ensemble, training=training, tables=first.tables), encoded
+
+
+def _fit_on_holdout(
+    rows: Impressions,
+    holdout: HoldoutSplit,
+    schema: Schema,
+    config: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+    communicator: Communicator,
+) -> _HoldoutFit:
+    """Fit to the training rows, make every choice on the validation rows, and read the test rows once."""
+    names = CLICK_LEARNERS.learner_names(config)
+    train_rows = rows.take(downsample_negatives(rows, holdout.train, keep_negatives, config.seed))
+    valid_rows = rows.take(holdout.valid)
+    test_rows = rows.take(holdout.test)
+    crosses = select_crosses(train_rows, schema, config, executor, communicator)
+    encoded = Encoded.fit(
+        train_rows, schema, config, names, crosses=crosses, communicator=communicator, held_out=[valid_rows, test_rows]
+    )
+    del train_rows  # This frees their memory for the fit.
+    valid = encoded.held_out(valid_rows, keep_negatives)
+    ensemble_fit = fit(encoded.context(config, executor), names, encoded.dataset, valid)
 
     step("Grading on the test rows")
-    z = chosen.ensemble.decision_function(sample := encoded.held_out(test), executor) + correction
-    y, z, groups, users = sample.allgather(test.y, z, test.groups, test.users(schema))
-    clicks, size = team.allreduce(np.array([rows.y[parts.train].sum(), len(parts.train)]))
-    grades = evaluate_clicks(y, z, groups, users, clicks, size, seed, SplitExecutor(executor.threads, team))
-    tables = insights.evaluation_tables(y, z) | insights.fit_tables(chosen, encoded.dataset, watched)
-    del encoded, watched, valid, test, sample
-
-    kept = kept_rows(rows, np.arange(len(rows)), keep_negatives, seed)
-    encoded = Encoded.fit(rows.take(kept) if len(kept) < len(rows) else rows, schema, learner, names, crosses, team)
-    predictor, _ = refit(encoded.context(learner, executor), chosen, encoded.dataset)
-    # Rows drawn within each label have exactly the table's rate, and tell the level better than rows learned by heart.
-    # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
-    if parts.how == "row":
-        predictor = replace(predictor, calibration=chosen.ensemble.calibration)
-    last, sizes = (
-        latest_minute(rows.minutes, team),
-        team.allreduce(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)),
-    )
-    training = ClickTrainingInfo(*sizes.tolist(), None if last == NO_TIME else last, parts.how, False, 0, grades)  # type: ignore[call-arg]
-    return Learned(encoded.encoder, predictor.shifted(correction), training, tables), encoded
+    test = encoded.held_out(test_rows)
+    log_odds = ensemble_fit.ensemble.decision_function(test, executor) + float(np.log(keep_negatives))
+    y, log_odds, groups, users = test.allgather(test_rows.y, log_odds, test_rows.groups, test_rows.users(schema))
+    n_clicks, n_rows = communicator.allreduce(np.array([rows.y[holdout.train].sum(), len(holdout.train)]))
+    split_executor = SplitExecutor(executor.threads, communicator)
+    metrics = evaluate_clicks(y, log_odds, groups, users, n_clicks, n_rows, config.seed, split_executor)
+    tables = insights.evaluation_tables(y, log_odds) | insights.fit_tables(ensemble_fit, encoded.dataset, valid)
+    return _HoldoutFit(crosses=crosses, ensemble_fit=ensemble_fit, metrics=metrics, tables=tables)
 
 
-def described(
-    learned: Learned,
+def build_state(
+    fitted: BatchFit,
     rows: Impressions,
     schema: Schema,
-    study: CheckedRows,
-    learner: LearnerConfig,
+    checked: CheckedRows,
+    config: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
 ) -> ClickState:
-    """With what the report says of it, from some of its `rows`."""
-    encoder, predictor, training, tables = learned
-    some = rows.take(np.arange(0, len(rows), len(rows) // _DESCRIBED_ROWS + 1))
-    inputs = encoder.encode(some.raw, dense=predictor.reads_dense, sparse=predictor.reads_sparse, own_labels=some.y)
-    sample = Dataset(inputs.dense, inputs.sparse, y=some.y, weights=np.ones(len(some)))
-    mixtures = with_regions(predictor.members)
-    collapsed = sum(m.collapsed_regions(m.region_shares(sample.design, executor).mean(axis=0)) for m in mixtures)
-    usual_parts, more = profile_model(predictor, FeatureNames(encoder), sample, some.raw, executor)
+    """Return the finished model, with the profile that its report shows. `rows` are some or all that it learned."""
+    encoder = fitted.encoder
+    ensemble = fitted.ensemble
+    sample = rows.take(np.arange(0, len(rows), len(rows) // _PROFILED_ROWS + 1))
+    inputs = encoder.encode(sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, own_labels=sample.y)
+    dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=np.ones(len(sample)))
+    n_collapsed = sum(
+        mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))
+        for mlr in with_regions(ensemble.members)
+    )
+    mean_attributions, profile_tables = profile_model(ensemble, FeatureNames(encoder), dataset, sample.raw, executor)
     return ClickState(
-        schema, learner, keep_negatives, encoder, predictor, predictor.can_resume, usual_parts,
-        replace(training, collapsed_regions=collapsed), study.health, tables | more | {"rules": study.rules()},
-    )  # fmt: skip
+        schema=schema,
+        learner=config,
+        keep_negatives=keep_negatives,
+        encoder=encoder,
+        ensemble=ensemble,
+        has_state=ensemble.can_resume,
+        mean_attributions=mean_attributions,
+        training=replace(fitted.training, collapsed_regions=n_collapsed),
+        health=checked.health,
+        tables=fitted.tables | profile_tables | {"rules": checked.rules()},
+    )

@@ -1,19 +1,20 @@
-"""The splits and simple rules on which click learners are compared."""
+"""The splits and the baseline rules on which click learners are compared."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from propense.clicks.encoded import CLICK_LEARNERS, Encoded, typical_rows, useful_crosses
-from propense.clicks.holdout import ranks, split, with_copies_grouped
+from propense.clicks.encoded import CLICK_LEARNERS, Encoded, select_crosses
+from propense.clicks.holdout import ranks, split
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.clicks.summary import SPLITS
-from propense.core.communicator import SINGLE_PROCESS
+from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.encoding.feature_names import RATE, FeatureNames
 from propense.io.values.days import NO_TIME
+from propense.learners.dataset import Dataset
 from propense.learners.platt import fit_line
 from propense.metrics.losses import logit
 from propense.metrics.resampling import CrossValidation, FoldIndices, bootstrap, drawn_again, k_fold, rolling
@@ -23,67 +24,93 @@ from propense.training.calibration import Calibration
 from propense.training.config import LearnerConfig
 from propense.training.ensemble_fit import fit
 
-_DESCRIBED = {
-    "rolling": "consecutive periods, each after learning from the rows before it",
-    "kfold": "stratified folds",
-    "bootstrap": "the rows that each draw left out",
-}
-
 
 def make_experiment(
-    rows: Impressions, schema: Schema, learners: Sequence[LearnerConfig], plan: CrossValidation, executor: Executor
+    rows: Impressions,
+    schema: Schema,
+    configs: Sequence[LearnerConfig],
+    validation: CrossValidation,
+    executor: Executor,
 ) -> Experiment:
-    """All learners of a round share one encoding, so their times leave it out."""
-    seed, settings = learners[0].seed, LearnerConfig(parameters=learners[0].parameters, seed=learners[0].seed)
-    names = ("trees", *(name for learner in learners for name in CLICK_LEARNERS.learner_names(learner)))
-    rows = with_copies_grouped(rows)
-    if any(learner.solver == "online" for learner in learners):
+    """Return the folds of a comparison. Each is encoded once for all learners, so their times leave the encoding out.
+
+    Args:
+        rows: The rows to split, from `check_and_group`.
+        schema: The table's columns.
+        configs: The learners to compare, which share their seed and their parameters.
+        validation: The kind of split, and the number of folds.
+        executor: Runs the fits.
+    """
+    if any(config.solver == "online" for config in configs):
         raise InputError("compare learns from rows in memory, and not with the online solver.")
+    seed = configs[0].seed
+    encoding_config = LearnerConfig(parameters=configs[0].parameters, seed=seed)
+    # With trees among the names, the dense form is always made. The baseline rules read it.
+    names = ("trees", *(name for config in configs for name in CLICK_LEARNERS.learner_names(config)))
 
-    def round_of(fold: FoldIndices) -> Fold:
-        require_both_labels(rows.y[fold.train], rows.y[fold.valid])
-        learning, tested = rows.take(fold.train), rows.take(fold.test)
-        encoded = Encoded.fit(
-            learning,
-            schema,
-            settings,
-            names,
-            useful_crosses(typical_rows(learning, seed, SINGLE_PROCESS), schema, settings, executor),
-        )
-        valid, test = encoded.held_out(rows.take(fold.valid)), encoded.held_out(tested)
+    def make_fold(indices: FoldIndices) -> Fold:
+        require_both_labels(rows.y[indices.train], rows.y[indices.valid])
+        train_rows = rows.take(indices.train)
+        test_rows = rows.take(indices.test)
+        crosses = select_crosses(train_rows, schema, encoding_config, executor)
+        encoded = Encoded.fit(train_rows, schema, encoding_config, names, crosses=crosses)
+        valid = encoded.held_out(rows.take(indices.valid))
+        test = encoded.held_out(test_rows)
 
-        def attempt(learner: LearnerConfig) -> Attempt:
-            predictor = fit(
-                encoded.context(learner, executor), CLICK_LEARNERS.learner_names(learner), encoded.dataset, valid
-            ).ensemble
-            return Attempt(predictor.decision_function(test, executor), (encoded.encoder, predictor))
+        def fit_and_predict(config: LearnerConfig) -> Attempt:
+            context = encoded.context(config, executor)
+            ensemble = fit(context, CLICK_LEARNERS.learner_names(config), encoded.dataset, valid).ensemble
+            return Attempt(ensemble.decision_function(test, executor), (encoded.encoder, ensemble))
 
-        rate, legend = float(learning.y.mean()), FeatureNames(encoded.encoder)
-        base = logit(np.array(rate))
-        singles = [
-            at for at, own in enumerate(legend.dense) if own.kind == RATE and len(legend.sources[own.source]) == 1
-        ]
-        lines = {at: Calibration(*fit_line(valid.y, base + valid.x[at], valid.weights, 1.0, 1.0)) for at in singles}
-        best = min(singles, key=lambda at: valid.loss(lines[at](base + valid.x[at])))
-        rules = {"best column": lines[best](base + test.x[best]), "overall rate": np.full(len(test), base)}
-        return Fold(Outcomes(tested.y, tested.groups, tested.users(schema), rate), rules, attempt)
+        rate = float(train_rows.y.mean())
+        baselines = _baselines(FeatureNames(encoded.encoder), rate, valid, test)
+        return Fold(Outcomes(test_rows.y, test_rows.groups, test_rows.users(schema), rate), baselines, fit_and_predict)
 
-    def refits() -> Iterator[Fold]:
-        parts, rng = split(rows, seed, grouped=bool(schema.group)), np.random.default_rng(seed)
-        for _ in range(plan.folds):
-            yield round_of(
-                FoldIndices(parts.train[drawn_again(rows.groups[parts.train], rng)], parts.valid, parts.test)
-            )
+    def bootstrap_refits() -> Iterator[Fold]:
+        holdout = split(rows, seed, grouped=bool(schema.group))
+        rng = np.random.default_rng(seed)
+        for _ in range(validation.folds):
+            resampled = holdout.train[drawn_again(rows.groups[holdout.train], rng)]
+            yield make_fold(FoldIndices(train=resampled, valid=holdout.valid, test=holdout.test))
 
-    folds: Iterable[FoldIndices]
-    if plan.split == "holdout":
-        parts = split(rows, seed, grouped=bool(schema.group))
-        described, folds = SPLITS[parts.how], [FoldIndices(parts.train, parts.valid, parts.test)]
-    elif plan.split == "rolling":
+    description, splits = _splits(rows, schema, validation, seed)
+    folds = (make_fold(indices) for indices in splits if len(indices.test))
+    return Experiment(f"Tested on {description}", folds, bootstrap_refits())
+
+
+def _splits(
+    rows: Impressions, schema: Schema, validation: CrossValidation, seed: int
+) -> tuple[str, Iterable[FoldIndices]]:
+    """Return the words for the test rows, and the indices of each fold."""
+    if validation.split == "holdout":
+        holdout = split(rows, seed, grouped=bool(schema.group))
+        return SPLITS[holdout.how], [FoldIndices(train=holdout.train, valid=holdout.valid, test=holdout.test)]
+    if validation.split == "rolling":
         if (rows.minutes == NO_TIME).all():
             raise InputError("--split rolling needs a time column. Name it with --time.")
-        described, folds = _DESCRIBED["rolling"], rolling(-ranks(rows, seed, by_time=True), plan.folds)
-    else:
-        described = _DESCRIBED[plan.split]
-        folds = (k_fold if plan.split == "kfold" else bootstrap)(rows.y, rows.groups, plan.folds, seed)
-    return Experiment(f"Tested on {described}", (round_of(fold) for fold in folds if len(fold.test)), refits())
+        times = -ranks(rows, seed, by_time=True)
+        return "consecutive periods, each after learning from the rows before it", rolling(times, validation.folds)
+    if validation.split == "kfold":
+        return "stratified folds", k_fold(rows.y, rows.groups, validation.folds, seed)
+    return "the rows that each draw left out", bootstrap(rows.y, rows.groups, validation.folds, seed)
+
+
+def _baselines(feature_names: FeatureNames, rate: float, valid: Dataset, test: Dataset) -> dict[str, Floats]:
+    """Return the test rows' log-odds under the overall click rate, and under the best column's target encoding.
+
+    Each column's encoding is calibrated on `valid`, and the one with the least loss there is the best.
+    """
+    base = logit(np.array(rate))
+    single_columns = [
+        index
+        for index, feature in enumerate(feature_names.dense)
+        if feature.kind == RATE and len(feature_names.sources[feature.source]) == 1
+    ]
+    calibrations = {}
+    for index in single_columns:
+        slope, intercept = fit_line(
+            valid.y, base + valid.x[index], valid.weights, slope_spread=1.0, intercept_spread=1.0
+        )
+        calibrations[index] = Calibration(slope=slope, intercept=intercept)
+    best = min(single_columns, key=lambda index: valid.loss(calibrations[index](base + valid.x[index])))
+    return {"best column": calibrations[best](base + test.x[best]), "overall rate": np.full(len(test), base)}

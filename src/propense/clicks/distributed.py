@@ -1,4 +1,4 @@
-"""Training on a cluster. Workers read the rows. LR and MLR learn from all of them there, and others from a sample."""
+"""Trains on a cluster. Workers read the rows; LR and MLR learn from all of them there, and others from a sample."""
 
 import hashlib
 import shutil
@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense.clicks.batch import Learned, described, learn
+from propense.clicks.batch import BatchFit, build_state, fit_batch
 from propense.clicks.columns import ColumnKinds, misfits
 from propense.clicks.health import CheckedRows
-from propense.clicks.holdout import group_uniforms
+from propense.clicks.holdout import sample_groups
 from propense.clicks.leakage import ClickCounts, distinct_cells
 from propense.clicks.reading import Impressions, Reader, Tally, chunks
 from propense.clicks.state import ClickState
-from propense.core.arrays import Array, Ints
-from propense.core.communicator import Communicator
+from propense.core.arrays import Array, Floats, Ints
+from propense.core.communicator import Communicator, ShardRouter
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import hash_uniform
@@ -36,6 +36,9 @@ from propense.learners.registry import LEARNERS
 from propense.training.config import LearnerConfig
 
 _SHUFFLE_SALT = 1 << 41
+"""Salts the hash that assigns rows to shards."""
+_CHUNKS, _TALLY, _MISFITS, _SKETCH = range(4)
+"""The places in the tuple that a worker holds for each piece of the table that it has read."""
 
 
 def distributed_learners() -> list[str]:
@@ -43,159 +46,237 @@ def distributed_learners() -> list[str]:
     return [name for name, learner in LEARNERS.items() if learner.IS_DISTRIBUTED]
 
 
-def can_train_distributed(learner: LearnerConfig) -> bool:
-    """With a vocabulary, and no feedback as a feature."""
-    return learner.model in distributed_learners() and not any(map(learner.parameters.get, ("cascade", "hash_bits")))
+def can_train_distributed(config: LearnerConfig) -> bool:
+    """Return whether the cluster can train it. That needs a vocabulary, and no target encodings as features."""
+    if config.parameters.get("cascade") or config.parameters.get("hash_bits"):
+        return False
+    return config.model in distributed_learners()
 
 
 class DistributedRows:
-    """A table's labelled rows, in pieces on the workers. They travel without the side tables."""
+    """A table's labelled rows, which the workers read and hold in pieces. They travel without the side tables.
+
+    Args:
+        reader: The reader of the table, which reports on all of it once the pieces are read.
+        executor: The cluster.
+        kinds: The guessed kinds of the columns, if they are to be revised by what the workers find.
+
+    Attributes:
+        n_rows: The number of labelled rows.
+        n_clicks: The number of clicks among them.
+    """
 
     def __init__(self, reader: Reader, executor: Executor, kinds: ColumnKinds | None = None) -> None:
-        self._reader, self._executor, columns = reader, executor, reader.columns(labelled=True)
+        self._reader = reader
+        self._executor = executor
+        step("Reading impressions on the cluster")
+        tables_by_file = [split_table(Table(reader.table.name, [part])) for part in reader.table.parts]
+        pieces = self._read([table for tables in tables_by_file for table in tables], kinds)
+        if kinds:
+            kinds.revise(set().union(*executor.map(lambda piece: piece[_MISFITS], pieces)))
+        self._check_overlap(pieces, [file for file, tables in enumerate(tables_by_file) for _ in tables])
+
+        counts = np.array(executor.map(_count, pieces))
+        clicks, sizes, tallies = counts[:, 0], counts[:, 1], counts[:, 1:]
+        reader.report(tallies.sum(axis=0))
+        self.n_rows = int(sizes.sum())
+        self.n_clicks = int(clicks.sum())
+        offsets = (sizes.cumsum() - sizes).tolist()
+        self._pieces = [[piece, offset] for piece, offset, size in zip(pieces, offsets, sizes, strict=True) if size]
+        """Each piece that has rows, with the number of its first row in the whole table."""
+        if kinds:
+            self._leave_out_leaks(kinds)
+
+    def sample(self, size: int, seed: int) -> Impressions:
+        """Return about `size` rows in whole groups: the same that one machine would sample."""
+        share = size / self.n_rows
+        samples = self._executor.map(lambda piece: sample_groups(_renumbered(piece), share, seed), self._pieces)
+        return Impressions.join(samples).with_sides(self._reader.side_cells)
+
+    def shuffle(self, n_shards: int) -> list[Impressions]:
+        """Deal the rows into shards, which stay on the workers, and release the pieces.
+
+        A user of the ``--users`` table has all their rows in one shard. Other rows go by their group.
+        """
+        by_user = USERS in self._reader.sides
+
+        def partition(piece: list[object]) -> list[Impressions]:
+            rows = _renumbered(piece)
+            keys = rows.groups
+            if by_user:
+                user_rows = rows.raw.links[:, 0]
+                keys = np.where(user_rows > 0, -user_rows, keys)
+            shards = (hash_uniform(keys.view(np.uint64), _SHUFFLE_SALT) * n_shards).astype(np.int64)
+            return [rows.take(np.flatnonzero(shards == shard)) for shard in range(n_shards)]
+
+        partitioned = self._executor.persist(partition, self._pieces)
+        self._pieces = []
+        return self._executor.persist(Impressions.join, self._executor.shuffle(partitioned, n_shards))
+
+    def _read(self, tables: list[Table], kinds: ColumnKinds | None) -> list[Any]:
+        """Read each piece of the table on a worker, and return handles to the results, which stay there."""
+        reader = self._reader  # The workers get the closure, which must not hold `self`.
+        columns = reader.columns(labelled=True)
         watched_marks = kinds.watched_marks if kinds else {}
 
-        def read(piece: Table) -> tuple[list[Impressions], Tally, set[str], OverlapSketch | None]:
-            tally, suspects, sketch = reader.new_tally(), set[str](), reader.new_sketch()
+        def read(table: Table) -> tuple[list[Impressions], Tally, set[str], OverlapSketch | None]:
+            tally = reader.new_tally()
+            sketch = reader.new_sketch()
+            misfit_columns: set[str] = set()
 
             def batches() -> Iterator[Batch]:
-                for batch in chunks(piece, columns):
-                    suspects.update(misfits(batch.frame, watched_marks))
+                for batch in chunks(table, columns):
+                    misfit_columns.update(misfits(batch.frame, watched_marks))
                     yield batch
 
             converted = reader.converted(batches(), tally, sketch, Executor(1))
-            return [rows.with_sides(()) for rows in converted], tally, suspects, sketch
+            return [chunk.with_sides(()) for chunk in converted], tally, misfit_columns, sketch
 
-        step("Reading impressions on the cluster")
-        pieces_by_file = [split_table(Table(reader.table.name, [part])) for part in reader.table.parts]
-        pieces = executor.persist(read, [piece for of_file in pieces_by_file for piece in of_file])
-        if kinds:
-            kinds.revise(set().union(*executor.map(lambda piece: piece[2], pieces)))
-        if whole := reader.new_sketch():
-            files = [number for number, of_file in enumerate(pieces_by_file) for _ in of_file]
-            for number, sketch in zip(files, executor.map(lambda piece: piece[3], pieces), strict=True):
-                assert sketch is not None
-                whole.extend(sketch, number)
-            reader.check_overlap(whole)
-        tallies = np.array(executor.map(lambda own: [sum(int(rows.y.sum()) for rows in own[0]), *own[1]], pieces))
-        reader.report(tallies[:, 1:].sum(axis=0))
-        self.clicks, self.rows = tallies[:, :2].sum(axis=0).tolist()
-        firsts = (tallies[:, 1].cumsum() - tallies[:, 1]).tolist()
-        self._pieces = [
-            [piece, first] for piece, first, rows in zip(pieces, firsts, tallies[:, 1], strict=True) if rows
-        ]
-        counts = ClickCounts(reader.schema, reader.sides)
-        if kinds and counts.has_suspects:
-            for cells in executor.map(lambda piece: distinct_cells(_numbered(piece)), self._pieces):
+        return self._executor.persist(read, tables)
+
+    def _check_overlap(self, pieces: list[Any], files: list[int]) -> None:
+        """Merge the pieces' sketches, and raise `FilesOverlapError` if files overlap. `files` has each piece's file."""
+        merged = self._reader.new_sketch()
+        if not merged:
+            return
+        for file, sketch in zip(files, self._executor.map(lambda piece: piece[_SKETCH], pieces), strict=True):
+            assert sketch is not None
+            merged.extend(sketch, file)
+        self._reader.check_overlap(merged)
+
+    def _leave_out_leaks(self, kinds: ColumnKinds) -> None:
+        counts = ClickCounts(self._reader.schema, self._reader.sides)
+        if counts.has_suspects:
+            for cells in self._executor.map(lambda piece: distinct_cells(_renumbered(piece)), self._pieces):
                 counts.add_distinct(cells)
             kinds.leave_out(counts.leaks())
 
-    def sample(self, size: int, seed: int) -> Impressions:
-        """About `size` rows in whole groups, as one machine would draw them."""
-        limit = size / self.rows
 
-        def thinned(own: list[object]) -> Impressions:
-            rows = _numbered(own)
-            return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, 2) < limit))
-
-        return Impressions.join(self._executor.map(thinned, self._pieces)).with_sides(self._reader.side_cells)
-
-    def shares(self, n_shares: int) -> list[Impressions]:
-        """Held. A user of the ``--users`` table has all their rows in one, and so has a group."""
-        by_user = USERS in self._reader.sides
-
-        def deal(own: list[object]) -> list[Impressions]:
-            rows = _numbered(own)
-            keys = np.where(rows.raw.links[:, 0] > 0, -rows.raw.links[:, 0], rows.groups) if by_user else rows.groups
-            share = (hash_uniform(keys.view(np.uint64), _SHUFFLE_SALT) * n_shares).astype(np.int64)
-            return [rows.take(np.flatnonzero(share == at)) for at in range(n_shares)]
-
-        dealt, self._pieces = self._executor.persist(deal, self._pieces), []
-        return self._executor.persist(Impressions.join, self._executor.shuffle(dealt, n_shares))
+def _count(piece: Sequence[Any]) -> list[int]:
+    """Return a piece's number of clicks, and then its tally, which starts with the number of labelled rows."""
+    return [sum(int(chunk.y.sum()) for chunk in piece[_CHUNKS]), *piece[_TALLY]]
 
 
-def _numbered(own: Sequence[Any]) -> Impressions:
-    """A piece's rows, with the numbers that they have in the whole table."""
-    (parts, *_), first = own
-    rows = Impressions.join(parts)
-    return replace(rows, numbers=rows.numbers + first, groups=rows.groups + first * (rows.groups == rows.numbers))
+def _renumbered(piece_and_offset: Sequence[Any]) -> Impressions:
+    """Return a piece's rows, with the numbers that they have in the whole table."""
+    piece, offset = piece_and_offset
+    rows = Impressions.join(piece[_CHUNKS])
+    is_ungrouped = rows.groups == rows.numbers
+    return replace(rows, numbers=rows.numbers + offset, groups=rows.groups + np.where(is_ungrouped, offset, 0))
 
 
-class _Share(NamedTuple):
-    """What one member owns of the finished model."""
+class _ModelShard(NamedTuple):
+    """One worker's shard of the finished model."""
 
-    learned: Learned
+    fitted: BatchFit
+    """It has the shard's weights, and an encoder without any IDs."""
     keys: Ints
+    """The keys of the shard's features."""
     statistics: Array
+    """For each key, the ID's impressions, its clicks and its source."""
 
 
 def train_distributed(
-    held: DistributedRows,
+    rows: DistributedRows,
     reader: Reader,
-    some: Impressions,
-    study: CheckedRows,
-    learner: LearnerConfig,
+    sample: Impressions,
+    checked: CheckedRows,
+    config: LearnerConfig,
     keep_negatives: float,
     checkpoints: Path | None,
     executor: Executor,
 ) -> ClickState:
-    """Each member runs what one machine would. `some` are rows to describe the model by."""
-    schema, sides = reader.schema, reader.side_cells
+    """Run `fit_batch` on all workers together, and merge their shards of the model. It is profiled on `sample`."""
+    schema = reader.schema
+    sides = reader.side_cells
 
-    def as_member(rows: Impressions, team: Communicator, own: Executor) -> _Share:
-        learned, encoded = learn(rows.with_sides(sides), schema, learner, keep_negatives, own, team)
-        encoder, feedback, routes = learned.encoder, learned.encoder.target_encoder, encoded.router
-        assert feedback
-        columns = np.ones(len(encoder.index)), feedback.shown[:-1], feedback.clicked[:-1], encoder.first_sources
-        sums = routes.push(np.pad(np.column_stack(columns), ((encoder.n_features - len(encoder.index), 0), (0, 0))))
-        bare = replace(feedback, shown=feedback.shown[-1:], clicked=feedback.clicked[-1:])
-        none = np.empty(0, np.int64)
-        encoder = replace(encoder, index=FeatureIndex(none), target_encoder=bare, dense_items=none, first_sources=none)
-        return _Share(learned._replace(encoder=encoder), routes.owned, sums[:, 1:] / sums[:, :1].clip(1))
+    def fit_on_worker(shard: Impressions, communicator: Communicator, local_executor: Executor) -> _ModelShard:
+        shard = shard.with_sides(sides)
+        fitted, encoded = fit_batch(shard, schema, config, keep_negatives, local_executor, communicator)
+        return _model_shard(fitted, encoded.router)
 
-    job = f"{version('propense')} {held.rows} {held.clicks} {schema} {learner} {keep_negatives} {_stamps(reader)}"
-    with _job_folder(checkpoints, job, executor.workers) as (folder, size):
-        inform(f"Learning from all {counted(held.rows, 'row')}, in {counted(size, 'share')} on the cluster.")
-        shares = executor.run_collective(as_member, held.shares(size), folder)
-    return described(_assembled(shares), some, schema, study, learner, keep_negatives, executor)
+    job = f"{version('propense')} {rows.n_rows} {rows.n_clicks} {schema} {config} {keep_negatives} {_stamps(reader)}"
+    with _job_folder(checkpoints, job, executor.workers) as (folder, n_shards):
+        inform(f"Learning from all {counted(rows.n_rows, 'row')}, in {counted(n_shards, 'share')} on the cluster.")
+        shards = executor.run_collective(fit_on_worker, rows.shuffle(n_shards), folder)
+    return build_state(_merge_shards(shards), sample, schema, checked, config, keep_negatives, executor)
 
 
-def _assembled(shares: Sequence[_Share]) -> Learned:
-    learned, keys = shares[0].learned, np.concatenate([share.keys for share in shares])
-    encoder, (member,) = learned.encoder, learned.ensemble.members
-    assert isinstance(member, MLRModel)
+def _model_shard(fitted: BatchFit, router: ShardRouter) -> _ModelShard:
+    """Send each ID's statistics to the worker that has its weights, so that the client receives them only once."""
+    encoder = fitted.encoder
+    target_encoder = encoder.target_encoder
+    assert target_encoder
+    n_ids = len(encoder.index)
+    n_fixed = encoder.n_features - n_ids
+    # All workers that use an ID have the same statistics for it. The router sums them, so a column of ones counts them.
+    columns = np.ones(n_ids), target_encoder.shown[:-1], target_encoder.clicked[:-1], encoder.first_sources
+    sums = router.push(np.pad(np.column_stack(columns), ((n_fixed, 0), (0, 0))))
+    empty = np.empty(0, np.int64)
+    without_ids = replace(
+        encoder,
+        index=FeatureIndex(empty),
+        target_encoder=replace(target_encoder, shown=target_encoder.shown[-1:], clicked=target_encoder.clicked[-1:]),
+        dense_items=empty,
+        first_sources=empty,
+    )
+    return _ModelShard(
+        fitted=fitted._replace(encoder=without_ids), keys=router.owned, statistics=sums[:, 1:] / sums[:, :1].clip(1)
+    )
+
+
+def _merge_shards(shards: Sequence[_ModelShard]) -> BatchFit:
+    """Return the whole model, with the vocabulary, the target encoding and the weights of all shards."""
+    fitted = shards[0].fitted
+    encoder = fitted.encoder
     assert encoder.target_encoder
-    order = np.argsort(keys.view(np.uint64).clip(max=encoder.n_features), kind="stable")
-    ids = order[encoder.n_features :]
-    shown, clicked, sources = np.concatenate([share.statistics for share in shares])[ids].T
-    shown, clicked = (np.append(own, 0).round().astype(np.float32) for own in (shown, clicked))
-    feedback = TargetEncoder(shown, clicked, encoder.target_encoder.rate)
+    n_fixed = encoder.n_features  # This encoder has no IDs.
+    keys = np.concatenate([shard.keys for shard in shards])
+    # A fixed feature's key is its place. The IDs follow those, in the order of the shards.
+    order = np.argsort(keys.view(np.uint64).clip(max=n_fixed), kind="stable")
+    id_order = order[n_fixed:]
+    shown, clicked, sources = np.concatenate([shard.statistics for shard in shards])[id_order].T
+
+    def as_counts(values: Floats) -> Floats:
+        return np.append(values, 0).round().astype(np.float32)  # The last entry serves unknown IDs.
+
     encoder = replace(
-        encoder, index=FeatureIndex(keys[ids]), target_encoder=feedback, first_sources=sources.round().astype(np.int32)
+        encoder,
+        index=FeatureIndex(keys[id_order]),
+        target_encoder=TargetEncoder(as_counts(shown), as_counts(clicked), encoder.target_encoder.rate),
+        first_sources=sources.round().astype(np.int32),
     )
-    table = np.concatenate([share.learned.ensemble.members[0].table for share in shares])[order]  # type: ignore[attr-defined]
-    return learned._replace(
-        encoder=encoder, ensemble=replace(learned.ensemble, members=(replace(member, table=table),))
-    )
+    table = np.concatenate([_only_member(shard.fitted).table for shard in shards])[order]
+    member = replace(_only_member(fitted), table=table)
+    return fitted._replace(encoder=encoder, ensemble=replace(fitted.ensemble, members=(member,)))
+
+
+def _only_member(fitted: BatchFit) -> MLRModel:
+    (member,) = fitted.ensemble.members
+    assert isinstance(member, MLRModel)
+    return member
 
 
 def _stamps(reader: Reader) -> list[object]:
-    """What tells whether the files have changed. Data that is in no file always has."""
+    """Return values that change whenever an input file does. Data that is in no file gets a new value each time."""
     tables = reader.table, *(side.source for side in reader.sides.values())
     paths = [Path(part.name) for table in tables for part in table.parts]
     return [(path, path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else uuid.uuid4() for path in paths]
 
 
 @contextmanager
-def _job_folder(checkpoints: Path | None, job: str, workers: int) -> Iterator[tuple[Path | None, int]]:
-    """A folder of the job's own, and its number of shares, which a restart must keep. It goes when the job is done."""
+def _job_folder(checkpoints: Path | None, job: str, n_workers: int) -> Iterator[tuple[Path | None, int]]:
+    """Yield the job's checkpoint folder and its number of shards, and remove the folder once the job has succeeded.
+
+    A restart must keep the number of shards, so the folder's name ends with it.
+    """
     if checkpoints is None:
-        yield None, workers
+        yield None, n_workers
         return
     if checkpoints.is_file():
         raise InputError(f"--checkpoints {checkpoints} is a file. Give a folder that all workers reach.")
-    name = f"job-{hashlib.sha256(f'{job}'.encode()).hexdigest()[:16]}"
-    folder = next(checkpoints.glob(f"{name}-*"), checkpoints / f"{name}-{workers}")
+    name = f"job-{hashlib.sha256(job.encode()).hexdigest()[:16]}"
+    folder = next(checkpoints.glob(f"{name}-*"), checkpoints / f"{name}-{n_workers}")
     if any(folder.glob("*.json")):
         inform(f"Going on from the checkpoint in {checkpoints}.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -203,6 +284,6 @@ def _job_folder(checkpoints: Path | None, job: str, workers: int) -> Iterator[tu
         yield folder, int(folder.name.rpartition("-")[2])
         shutil.rmtree(folder)
     finally:
-        for own in folder, checkpoints:
-            with suppress(OSError):  # It is not empty.
-                own.rmdir()
+        for path in folder, checkpoints:
+            with suppress(OSError):  # A folder that is not empty stays.
+                path.rmdir()

@@ -1,7 +1,8 @@
-"""Impressions as samples for the table learner, under an encoder that is fitted to the training rows."""
+"""Encodes impressions as datasets for the learners, and says which learners and parameters the click task has."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from propense.clicks.holdout import group_uniforms
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.clicks.state import structure_of
-from propense.core.arrays import Floats
+from propense.core.arrays import Bools, Floats
 from propense.core.communicator import SINGLE_PROCESS, Communicator, ShardRouter
 from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.core.sharded_matrix import ShardedDesignMatrix
-from propense.encoding.encoder import MOST_IDS, Encoder, LabelFolds
+from propense.encoding.encoder import MOST_IDS, Encoder
 from propense.encoding.feature_names import FeatureNames
+from propense.encoding.statistics import LabelFolds
 from propense.encoding.target_encoding import FOLDS
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.fit import Structure
@@ -25,8 +27,15 @@ from propense.learners.registry import get_learner
 from propense.training.config import LearnerConfig, TaskLearners
 from propense.training.context import FitContext
 
-_TYPICAL_ROWS = 98_000
-_DEFAULTS = {
+Crosses: TypeAlias = tuple[tuple[int, ...], ...]
+"""Feature crosses, each as the indices of the ID columns that it combines."""
+
+_SHARED_SAMPLE_ROWS = 98_000
+"""The crosses are chosen, and the numbers' scales fitted, on about so many rows. That bounds the cost of both."""
+_FOLD_STREAM = 1
+_SHARED_SAMPLE_STREAM = 6
+"""The streams of `group_uniforms` for the folds of the target encoding, and for that sample."""
+_LEARNER_DEFAULTS = {
     "learning_rate": 0.06,
     "max_bin": 255,
     "extra_trees": False,
@@ -37,6 +46,7 @@ _DEFAULTS = {
     "lambda_l2": 10.0,
     "dense_l2": 2000.0,
 }
+"""The defaults that take the place of the learners' in this task."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,8 @@ class EncodingParams(Params):
 
 
 class _ClickLearners(TaskLearners):
+    """Narrows ``auto`` to what the online solver can train, and adds the parameters of the encoding."""
+
     def learner_names(self, config: LearnerConfig) -> tuple[str, ...]:
         names = super().learner_names(config)
         if config.model == "auto" and config.solver == "online":
@@ -80,81 +92,121 @@ CLICK_LEARNERS = _ClickLearners(
 
 @dataclass(frozen=True)
 class Encoded:
-    """`dataset` holds the rows that `encoder` was fitted to."""
+    """An encoder, and the training rows that it was fitted to."""
 
     encoder: Encoder
     dataset: Dataset
     router: ShardRouter
+    """Carries values between the features that this worker uses and the workers that hold their weights."""
 
     @classmethod
     def fit(
         cls,
         rows: Impressions,
         schema: Schema,
-        learner: LearnerConfig,
+        config: LearnerConfig,
         learner_names: tuple[str, ...],
-        crosses: tuple[tuple[int, ...], ...] = (),
-        team: Communicator = SINGLE_PROCESS,
-        also: Sequence[Impressions] = (),
+        crosses: Crosses = (),
+        communicator: Communicator = SINGLE_PROCESS,
+        held_out: Sequence[Impressions] = (),
     ) -> "Encoded":
-        """In the forms that those learners read. `also` are the rows that will be `held_out`."""
+        """Fit an encoder to training rows, and encode them with out-of-fold statistics.
+
+        Args:
+            rows: The training rows, or this worker's shard of them.
+            schema: The table's columns.
+            config: The source of the seed and of the `EncodingParams`.
+            learner_names: The learners that will read the rows. They decide between the dense form, the sparse or both.
+            crosses: The combinations of columns, from `select_crosses`.
+            communicator: The workers over whose rows the statistics are counted.
+            held_out: The rows that this worker will encode later. On a cluster, it needs their IDs too.
+        """
         step(f"Encoding {len(rows):,} rows")
-        params = EncodingParams.of(learner.parameters)
-        counted = _counted(rows, learner.seed)
-        is_dense = [get_learner(name).INPUTS == "dense" for name in learner_names]
+        params = EncodingParams.of(config.parameters)
+        label_folds = _label_folds(rows, config.seed)
         encoder = Encoder.fit(
-            schema.fields, rows.raw, counted, crosses, params.hash_bits or 0, sparse_feedback=bool(params.cascade),
-            most_ids=params.max_ids, scaled_by=typical_rows(rows, learner.seed, team).raw, team=team,
-            also=[own.raw for own in also],
-        )  # fmt: skip
-        routes = ShardRouter(team, encoder.keys)
-        inputs = encoder.encode(rows.raw, dense=any(is_dense), sparse=not all(is_dense), counted=counted)
-        return cls(encoder, _sample(inputs, rows, np.ones(len(rows)), routes), routes)
+            schema.fields,
+            rows.raw,
+            training=label_folds,
+            crosses=crosses,
+            hash_bits=params.hash_bits or 0,
+            sparse_target_encoding=bool(params.cascade),
+            max_ids=params.max_ids,
+            scaled_by=_shared_sample(rows, config.seed, communicator).raw,
+            communicator=communicator,
+            also=[subset.raw for subset in held_out],
+        )
+        router = ShardRouter(communicator, encoder.keys)
+        forms = {get_learner(name).INPUTS for name in learner_names}
+        inputs = encoder.encode(rows.raw, dense="dense" in forms, sparse="sparse" in forms, training=label_folds)
+        return cls(encoder=encoder, dataset=_dataset(inputs, rows, np.ones(len(rows)), router), router=router)
 
     def held_out(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
-        """Misses weigh what down-sampling would have left of them, so that all samples share one rate."""
+        """Encode rows that the encoder was not fitted to, in the forms that `dataset` has.
+
+        Misses get the weight `keep_negatives`, so that the click rate is that of the down-sampled training rows.
+        """
         inputs = self.encoder.encode(
             rows.raw, dense=self.dataset.dense is not None, sparse=self.dataset.sparse is not None
         )
-        return _sample(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.router)
+        return _dataset(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.router)
 
-    def context(self, learner: LearnerConfig, executor: Executor) -> FitContext:
-        """For one fit to `dataset`."""
-        masks = *vars(structure_of(self.encoder, learner)).values(), self.encoder.combined_features
-        *owned, combined = (None if own is None else self.router.push(own.astype(np.float32)) > 0 for own in masks)
+    def context(self, config: LearnerConfig, executor: Executor) -> FitContext:
+        """Return a new context for fitting learners to `dataset`."""
+        structure = structure_of(self.encoder, config)
         return FitContext(
-            learner,
+            config,
             executor,
-            structure=Structure(*owned),
-            defaults=_DEFAULTS,
+            structure=Structure(
+                gates=self._sharded(structure.gates),
+                bias=self._sharded(structure.bias),
+                cascade=self._sharded(structure.cascade),
+                cascade_only=self._sharded(structure.cascade_only),
+            ),
+            defaults=_LEARNER_DEFAULTS,
             fixed=CLICK_LEARNERS.fixed,
             readable=FeatureNames(self.encoder).readable,
-            crossed=combined,
+            crossed=self._sharded(self.encoder.combined_features),
         )
 
+    def _sharded(self, mask: Bools | None) -> Bools | None:
+        """Turn a mask over the features that this worker uses into one over those whose weights it holds."""
+        if mask is None:
+            return None
+        return self.router.push(mask.astype(np.float32)) > 0
 
-def _sample(inputs: ModelInputs, rows: Impressions, weights: Floats, routes: ShardRouter) -> Dataset:
-    sparse = None if inputs.sparse is None else ShardedDesignMatrix.of(inputs.sparse, routes)
+
+def select_crosses(
+    rows: Impressions,
+    schema: Schema,
+    config: LearnerConfig,
+    executor: Executor,
+    communicator: Communicator = SINGLE_PROCESS,
+) -> Crosses:
+    """Choose feature crosses on a sample of the training rows. A lone tree gets none, since people read its rules."""
+    sample = _shared_sample(rows, config.seed, communicator)
+    step("Looking for combinations of columns")
+    max_crosses = 0 if config.gives_rules else int(EncodingParams.of(config.parameters).crosses)
+    return Encoder.useful_crosses(schema.fields, sample.raw, _label_folds(sample, config.seed), max_crosses, executor)
+
+
+def _dataset(inputs: ModelInputs, rows: Impressions, weights: Floats, router: ShardRouter) -> Dataset:
+    sparse = None if inputs.sparse is None else ShardedDesignMatrix.of(inputs.sparse, router)
     return Dataset(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.numbers)
 
 
-def typical_rows(rows: Impressions, seed: int, team: Communicator) -> Impressions:
-    """A sample in the table's order, which is the same whoever holds which rows."""
-    if (size := team.allreduce(len(rows))) <= _TYPICAL_ROWS and team.size == 1:
+def _shared_sample(rows: Impressions, seed: int, communicator: Communicator) -> Impressions:
+    """Return a sample of all workers' rows, in the table's order. It is the same however the rows are sharded."""
+    n_rows = communicator.allreduce(len(rows))
+    if n_rows <= _SHARED_SAMPLE_ROWS and communicator.size == 1:
         return rows
-    own = rows.take(np.flatnonzero(group_uniforms(rows.numbers, seed, 6) < _TYPICAL_ROWS / size))
-    drawn = Impressions.join(team.allgather(own.with_sides(()))).with_sides(rows.raw.sides)
-    return drawn.take(np.argsort(drawn.numbers, kind="stable"))
+    uniforms = group_uniforms(rows.numbers, seed, _SHARED_SAMPLE_STREAM)
+    local = rows.take(np.flatnonzero(uniforms < _SHARED_SAMPLE_ROWS / n_rows))
+    sample = Impressions.join(communicator.allgather(local.with_sides(()))).with_sides(rows.raw.sides)
+    return sample.take(np.argsort(sample.numbers, kind="stable"))
 
 
-def useful_crosses(
-    rows: Impressions, schema: Schema, learner: LearnerConfig, executor: Executor
-) -> tuple[tuple[int, ...], ...]:
-    """A lone tree reads none, since its rules are for people."""
-    step("Looking for combinations of columns")
-    most = 0 if learner.gives_rules else int(EncodingParams.of(learner.parameters).crosses)
-    return Encoder.useful_crosses(schema.fields, rows.raw, _counted(rows, learner.seed), most, executor)
-
-
-def _counted(rows: Impressions, seed: int) -> LabelFolds:
-    return LabelFolds(rows.y, (group_uniforms(rows.groups, seed, 1) * FOLDS).astype(np.int8), rows.groups)
+def _label_folds(rows: Impressions, seed: int) -> LabelFolds:
+    """Return the labels, with a random fold of the target encoding for each group."""
+    folds = (group_uniforms(rows.groups, seed, _FOLD_STREAM) * FOLDS).astype(np.int8)
+    return LabelFolds(y=rows.y, folds=folds, groups=rows.groups)

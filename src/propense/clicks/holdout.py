@@ -37,6 +37,11 @@ def group_uniforms(groups: Ints, seed: int, stream: int = 0) -> Floats:
     return hash_uniform(groups.view(np.uint64), 4 * seed + stream % 4 + (stream // 4 << 36))
 
 
+def sample_groups(rows: Impressions, share: float, seed: int) -> Impressions:
+    """Return the rows of a random `share` of the groups. A smaller share gives a subset of a larger one's rows."""
+    return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, SAMPLE_STREAM) < share))
+
+
 def with_copies_grouped(rows: Impressions) -> Impressions:
     """Make each row's copies a group, if rows were exported more than once. Otherwise one would give away another.
 
@@ -81,11 +86,11 @@ class HoldoutSplit:
     test: Ints
 
 
-def split(rows: Impressions, seed: int, *, grouped: bool, team: Communicator = SINGLE_PROCESS) -> HoldoutSplit:
+def split(rows: Impressions, seed: int, *, grouped: bool, communicator: Communicator = SINGLE_PROCESS) -> HoldoutSplit:
     """Split by time if that leaves half the rows to train on and both labels in each subset, and else at random."""
-    for method, subsets in _candidate_splits(rows, seed, team, grouped=grouped):
+    for method, subsets in _candidate_splits(rows, seed, communicator, grouped=grouped):
         # The rows are counted by subset and label.
-        counts = team.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
+        counts = communicator.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
         min_per_label = _MIN_PER_LABEL_BY_TIME if method == "time" else 1
         if 2 * counts[_TRAIN].sum() >= counts.sum() and counts.min() >= min_per_label:
             return HoldoutSplit(

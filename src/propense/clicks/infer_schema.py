@@ -1,4 +1,4 @@
-"""Opens a labelled table for the first time: settles its columns, and reads all its rows or a sample."""
+"""Opens a labelled table for the first time: infers its schema, and reads and checks all its rows or a sample."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
-from propense.clicks.holdout import group_uniforms
+from propense.clicks.health import CheckedRows, check_rows
+from propense.clicks.holdout import sample_groups, with_copies_grouped
 from propense.clicks.leakage import ClickCounts
 from propense.clicks.positions import default_positions
 from propense.clicks.reading import (
@@ -40,16 +41,21 @@ from propense.io.values.parse_options import ParseOptions
 from propense.training.config import LearnerConfig
 
 MAX_ROWS = 1_000_000
+"""The default of ``--max-rows``: the most rows that are learned from in memory."""
+_SAMPLE_SLACK = 1.2
+"""A growing sample is thinned only once it is so many times its size, which spares thinning it after every chunk."""
 
 Result = TypeVar("Result")
 
 
 class LabelledTable(NamedTuple):
-    """A table's first rows as they were read, and all its labelled rows as they come."""
+    """A table whose schema is known, and whose labelled rows are ready to be read."""
 
     schema: Schema
     head: pl.DataFrame
+    """The first chunk, as it was read."""
     rows: Iterator[Impressions]
+    """All labelled rows, in chunks. They can be read only once."""
     reader: Reader
     kinds: ColumnKinds | None = None
     """None where the kinds are those of an earlier model."""
@@ -64,78 +70,71 @@ class LabelledTable(NamedTuple):
 
 def infer_schema(
     table: Table,
-    sources: Mapping[int, Source],
-    asked: ColumnSpec,
-    notation: ParseOptions,
+    side_sources: Mapping[int, Source],
+    spec: ColumnSpec,
+    parse_options: ParseOptions,
     executor: Executor,
     overlap: Overlap | None = None,
 ) -> LabelledTable:
-    """`sources` are those of the side tables. Read the rows inside `with_revisions`."""
+    """Find the roles and kinds of a table's columns from a sample. Read the result's rows inside `with_revisions`.
+
+    Args:
+        table: The table of impressions.
+        side_sources: The source of each side table, or None, by its key in `SIDES`.
+        spec: What the user said about the columns.
+        parse_options: What the user said about the formats of values.
+        executor: Converts the chunks.
+        overlap: Given if `table` is what is left of overlapping files.
+    """
     step("Reading impressions")
     first, batches = peek(chunks(table, table.columns), table)
-    keys = [role for role, where in (("user", USERS), ("item", ITEMS)) if sources[where] is not None]
-    roles = settle_roles(table, first.frame, asked, notation, keys)
+    key_roles = [role for role, side in (("user", USERS), ("item", ITEMS)) if side_sources[side] is not None]
+    roles = settle_roles(table, first.frame, spec, parse_options, key_roles)
     schema = roles.schema
     if schema.time:
-        order = notation.date_order or find_date_order(table, schema.time)
-        schema = replace(schema, parse_options=replace(notation, date_order=order))
-    sides = read_sides(schema, sources)
-    is_judged = np.arange(first.frame.height) % (first.frame.height // JUDGED_ROWS + 1) == 0
-    sample = _with_labels(first.filter(pl.Series(is_judged)), schema.label)
+        date_order = parse_options.date_order or find_date_order(table, schema.time)
+        schema = replace(schema, parse_options=replace(parse_options, date_order=date_order))
+    sides = read_sides(schema, side_sources)
+    sample = _sample_for_kinds(table, first, schema.label)
+    schema = replace(schema, default_positions=default_positions(sample.frame, roles.asked.position or ()))
+    sample = sample._replace(frame=with_clock(Batch(sample.frame, str), schema.time, schema.clock).frame)
+    head = with_clock(first, schema.time, schema.clock).frame
+    if schema.clock:
+        head = head.drop(schema.clock)
+    kinds = ColumnKinds(table, roles._replace(schema=schema), parse_options, sample, sides)
+    reopen = partial(infer_schema, side_sources=side_sources, spec=spec, parse_options=parse_options, executor=executor)
+    return _labelled_table(kinds, head, batches, overlap, executor)._replace(reopen=reopen)
+
+
+def with_revisions(labelled: LabelledTable, work: Callable[[LabelledTable], Result], executor: Executor) -> Result:
+    """Do `work` on the rows, and start it anew if they show a wrong guess at a column's kind, or files that overlap."""
+    while True:
+        kinds = labelled.kinds
+        reopen = labelled.reopen
+        try:
+            return work(labelled)
+        except KindsRevisedError:
+            assert kinds is not None
+            batches = chunks(kinds.table, kinds.table.columns)
+            revised = _labelled_table(kinds, labelled.head, batches, labelled.reader.overlap, executor)
+            labelled = revised._replace(reopen=reopen)
+        except FilesOverlapError as error:
+            # The kinds are inferred anew too, since in two copies every value repeats.
+            assert reopen is not None
+            labelled = reopen(error.overlap.one_copy, overlap=error.overlap)
+
+
+def _sample_for_kinds(table: Table, first: Batch, label: str) -> LabelledRows:
+    """Return the labelled rows from which the kinds of the columns are guessed. `first` is the table's first chunk."""
+    stride = first.frame.height // JUDGED_ROWS + 1
+    is_sampled = np.arange(first.frame.height) % stride == 0
+    sample = _with_labels(first.filter(pl.Series(is_sampled)), label)
     # A short first chunk is mostly the whole table. If it is not, the kinds are revised as the rest is read.
     if first.frame.height >= CHUNK_ROWS:
         # A sampled row does not know its line, so a bad label is left for the full reading to name.
         with suppress(InputError):
-            sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), schema.label)
-    schema = replace(schema, default_positions=default_positions(sample.frame, roles.asked.position or ()))
-    sample = sample._replace(frame=with_clock(Batch(sample.frame, str), schema.time, schema.clock).frame)
-    head = with_clock(first, schema.time, schema.clock).frame.drop([schema.clock] if schema.clock else [])
-    kinds = ColumnKinds(table, roles._replace(schema=schema), notation, sample, sides)
-    reopen = partial(infer_schema, sources=sources, asked=asked, notation=notation, executor=executor)
-    return _opened(kinds, head, batches, overlap, executor)._replace(reopen=reopen)
-
-
-def with_revisions(opened: LabelledTable, work: Callable[[LabelledTable], Result], executor: Executor) -> Result:
-    """Do `work` on the rows, and start it anew if they show a wrong guess at a column's kind, or files that overlap."""
-    while True:
-        kinds, reopen = opened.kinds, opened.reopen
-        try:
-            return work(opened)
-        except KindsRevisedError:
-            assert kinds is not None
-            batches = chunks(kinds.table, kinds.table.columns)
-            opened = _opened(kinds, opened.head, batches, opened.reader.overlap, executor)._replace(reopen=reopen)
-        except FilesOverlapError as error:
-            # The columns are judged anew too, since in two copies every value repeats.
-            assert reopen is not None
-            opened = reopen(error.overlap.one_copy, overlap=error.overlap)
-
-
-def _opened(
-    kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], overlap: Overlap | None, executor: Executor
-) -> LabelledTable:
-    schema, fields = kinds.schema, kinds.fields
-    has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", MAIN, USER) for field in fields)
-    schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
-    used = {where: side for where, side in kinds.sides.items() if any(field.table == where for field in fields)}
-    reader = Reader(
-        kinds.table,
-        schema,
-        used,
-        kinds.notation,
-        is_training=True,
-        overlap=overlap,
-        time_columns=TimeColumns(schema.time, schema.clock),
-    )
-
-    def rows() -> Iterator[Impressions]:
-        counts = ClickCounts(schema, used)
-        for chunk in reader.labelled(kinds.watched(batches), executor):
-            counts.add(chunk)
-            yield chunk
-        kinds.leave_out(counts.leaks())
-
-    return LabelledTable(schema, head, rows(), reader, kinds)
+            sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), label)
+    return sample
 
 
 def _with_labels(batch: Batch, label: str) -> LabelledRows:
@@ -143,29 +142,75 @@ def _with_labels(batch: Batch, label: str) -> LabelledRows:
     return LabelledRows(frame=batch.frame.filter(y.is_not_null()), y=y.drop_nulls().to_numpy().astype(float))
 
 
-def with_structure(learner: LearnerConfig, asked: ColumnSpec, schema: Schema) -> LearnerConfig:
-    """Naming user features turns the structure prior on."""
-    if asked.user_features and "structure" not in learner.parameters:
-        learner = replace(learner, parameters={**learner.parameters, "structure": True})
-    if learner.parameters.get("structure") and not any(field.role == USER for field in schema.fields):
+def _labelled_table(
+    kinds: ColumnKinds, head: pl.DataFrame, batches: Iterator[Batch], overlap: Overlap | None, executor: Executor
+) -> LabelledTable:
+    """Return the table as it is read under the present `kinds`, which its rows may yet revise."""
+    schema = kinds.schema
+    fields = kinds.fields
+    # The user's column counts only if it is read as an ID of the main table, in whatever role.
+    has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", MAIN, USER) for field in fields)
+    schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
+    used_sides = {side: table for side, table in kinds.sides.items() if any(field.table == side for field in fields)}
+    reader = Reader(
+        kinds.table,
+        schema,
+        used_sides,
+        kinds.notation,
+        is_training=True,
+        overlap=overlap,
+        time_columns=TimeColumns(schema.time, schema.clock),
+    )
+
+    def rows() -> Iterator[Impressions]:
+        counts = ClickCounts(schema, used_sides)
+        for chunk in reader.labelled(kinds.watched(batches), executor):
+            counts.add(chunk)
+            yield chunk
+        kinds.leave_out(counts.leaks())
+
+    return LabelledTable(schema=schema, head=head, rows=rows(), reader=reader, kinds=kinds)
+
+
+def with_structure(config: LearnerConfig, spec: ColumnSpec, schema: Schema) -> LearnerConfig:
+    """Turn the structure prior on if the user named user features, and check that the prior has what it needs."""
+    if spec.user_features and "structure" not in config.parameters:
+        config = replace(config, parameters={**config.parameters, "structure": True})
+    if config.parameters.get("structure") and not any(field.role == USER for field in schema.fields):
         raise InputError("The structure prior needs user features. Name them with --user-features, or give --users.")
-    if learner.parameters.get("pretrain") and not learner.parameters.get("structure"):
+    if config.parameters.get("pretrain") and not config.parameters.get("structure"):
         raise InputError("Pre-training starts from the structure prior. Give --user-features or --set structure=true.")
-    return learner
+    return config
 
 
-def sample_of(chunks: Iterator[Impressions], size: int, seed: int) -> tuple[Impressions, int, int]:
-    """About `size` rows in whole groups; and how many rows and clicks there were."""
-    held, limit, seen, clicks = [], 1.0, 0, 0
+def sample_of(rows: Iterator[Impressions], size: int, seed: int) -> tuple[Impressions, int, int]:
+    """Read all chunks, and return about `size` rows in whole groups, the number of rows, and the number of clicks."""
+    samples = []
+    share = 1.0
+    n_rows = n_clicks = 0
+    for chunk in rows:
+        n_rows += len(chunk)
+        n_clicks += int(chunk.y.sum())
+        samples.append(sample_groups(chunk, share, seed))
+        if sum(map(len, samples)) > _SAMPLE_SLACK * size:
+            share = size / n_rows
+            samples = [sample_groups(sample, share, seed) for sample in samples]
+    return sample_groups(Impressions.join(samples), size / n_rows, seed), n_rows, n_clicks
 
-    def thinned(rows: Impressions) -> Impressions:
-        return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, 2) < limit))
 
-    for chunk in chunks:
-        seen, clicks = seen + len(chunk), clicks + int(chunk.y.sum())
-        held.append(thinned(chunk))
-        if sum(map(len, held)) > 1.2 * size:
-            limit = size / seen
-            held = list(map(thinned, held))
-    limit = size / seen
-    return thinned(Impressions.join(held)), seen, clicks
+def enforce_health(labelled: LabelledTable, rows: Impressions, seed: int, scope: str = "") -> CheckedRows:
+    """Run the health check on some of a table's rows, and stop if it fails. See `check_rows` for `scope`."""
+    checked = check_rows(rows, scope, [labelled.head], CHUNK_ROWS, labelled.schema, seed, labelled.leaks)
+    checked.health.enforce()
+    return checked
+
+
+def check_and_group(
+    labelled: LabelledTable, rows: Impressions, seed: int, scope: str = ""
+) -> tuple[Impressions, CheckedRows]:
+    """Return rows that are ready to be split in memory, with any copies of a row in one group, and their health check.
+
+    Sampling and the check both hash the groups, so the copies are grouped after them.
+    """
+    checked = enforce_health(labelled, rows, seed, scope)
+    return with_copies_grouped(rows), checked

@@ -1,4 +1,4 @@
-"""What a click model goes by: the importance of its columns, and MLR's regions."""
+"""Profiles a click model for its report: the importance of its columns, and what sets MLR's regions apart."""
 
 import numpy as np
 
@@ -11,27 +11,39 @@ from propense.learners.mlr.model import MLRModel
 from propense.training import insights
 from propense.training.ensemble import CalibratedEnsemble
 
-_EXPLAINED_ROWS = 2000
+ATTRIBUTED_ROWS = 2000
+"""Attributions are averaged over so many rows, which bounds their cost."""
+_COLUMNS_A_REGION = 2
+_MIN_SHARE_OF_TOP_LIFT = 0.2
+_MIN_LIFT = 1e-3
+"""A column is named for a region only if its lift is noticeable, both beside the top column's and in itself."""
 
 
 def profile_model(
-    predictor: CalibratedEnsemble, legend: FeatureNames, sample: Dataset, raw: RawFeatures, executor: Executor
+    ensemble: CalibratedEnsemble, feature_names: FeatureNames, dataset: Dataset, raw: RawFeatures, executor: Executor
 ) -> tuple[tuple[float, ...], insights.Tables]:
-    """Each column's mean contribution, and the tables. `sample` is `raw`, encoded."""
-    sample, topics = sample.resampled_evenly(_EXPLAINED_ROWS), legend.groups(raw)
-    names = [name for _, name in legend.columns]
-    parts = legend.by_column(predictor.attributions(sample, topics).values)
+    """Return each column's mean attribution, and the tables of importance and regions. `dataset` is `raw`, encoded."""
+    dataset = dataset.resampled_evenly(ATTRIBUTED_ROWS)
+    groups = feature_names.groups(raw)
+    columns = [name for _, name in feature_names.columns]
+    attributions = feature_names.by_column(ensemble.attributions(dataset, groups).values)
 
-    def describe(member: MLRModel, shares: Floats) -> list[str]:
-        """The columns that do most to draw each region's rows into it."""
-        texts = []
-        for region, own in enumerate(shares.T):
-            pulls = legend.by_column(member.gate_attributions(region, sample.design, topics))
-            lean = np.average(pulls, 0, own) - pulls.mean(axis=0)
-            texts.append(
-                " and ".join(names[at] for at in np.argsort(-lean)[:2] if lean[at] > max(0.2 * lean.max(), 1e-3))
-            )
-        return [f"set apart by {text}" * bool(text) for text in texts]
+    def describe_regions(mlr: MLRModel, region_shares: Floats) -> list[str]:
+        descriptions = []
+        for region, row_weights in enumerate(region_shares.T):
+            gate_attributions = feature_names.by_column(mlr.gate_attributions(region, dataset.design, groups))
+            lifts = np.average(gate_attributions, axis=0, weights=row_weights) - gate_attributions.mean(axis=0)
+            descriptions.append(_describe_region(columns, lifts))
+        return descriptions
 
-    tables = insights.regions(predictor, sample, sample.y, describe, executor)
-    return tuple(parts.mean(axis=0).tolist()), tables | {"importance": insights.importance(names, parts)}
+    tables = insights.regions(ensemble, dataset, dataset.y, describe_regions, executor)
+    importance = insights.importance(columns, attributions)
+    return tuple(attributions.mean(axis=0).tolist()), tables | {"importance": importance}
+
+
+def _describe_region(columns: list[str], lifts: Floats) -> str:
+    """Name the columns of greatest lift: what a column adds to the gate in the region's rows, above its mean."""
+    threshold = max(_MIN_SHARE_OF_TOP_LIFT * lifts.max(), _MIN_LIFT)
+    top = np.argsort(-lifts)[:_COLUMNS_A_REGION]
+    names = " and ".join(columns[index] for index in top if lifts[index] > threshold)
+    return f"set apart by {names}" if names else ""

@@ -1,4 +1,4 @@
-"""Training a click model: check the rows, then learn in memory or in one pass."""
+"""Chooses how to train a click model: in memory, on a sample, in one pass, or on a cluster."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,20 +8,10 @@ from pathlib import Path
 from propense.clicks.accounts import accounts_of, log_accounts, log_columns
 from propense.clicks.batch import train_in_memory
 from propense.clicks.distributed import DistributedRows, can_train_distributed, distributed_learners, train_distributed
-from propense.clicks.health import CheckedRows, check_rows
-from propense.clicks.infer_schema import LabelledTable, sample_of, with_revisions
-from propense.clicks.reading import (
-    CHUNK_ROWS,
-    Impressions,
-    Overlap,
-    Reader,
-    chunks,
-    on_one_copy,
-    peek,
-    read_sides,
-)
+from propense.clicks.infer_schema import LabelledTable, check_and_group, enforce_health, sample_of, with_revisions
+from propense.clicks.reading import Impressions, Overlap, Reader, chunks, on_one_copy, peek, read_sides
 from propense.clicks.state import ClickState
-from propense.clicks.stream import can_stream, train_online, untrained
+from propense.clicks.stream import can_stream, initial_state, train_online
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform, without_repeats
@@ -31,134 +21,161 @@ from propense.io.table import Table
 from propense.io.values.parse_options import ParseOptions
 from propense.training.config import LearnerConfig
 
-_CHECKED_ROWS = 100_000
+_CLUSTER_SAMPLE_ROWS = 100_000
+"""When a cluster learns from all rows, the client takes about so many for the health check and the profile."""
+_FIRST_ROWS = "The first "
+_SAMPLED_ROWS = "A sample of "
+"""The words with which the health check says which rows it saw, if not all."""
 
 
 @without_repeats()
 def train(
-    opened: LabelledTable,
-    learner: LearnerConfig,
+    labelled: LabelledTable,
+    config: LearnerConfig,
     keep_negatives: float,
     max_rows: int,
     executor: Executor,
     checkpoints: Path | None = None,
 ) -> ClickState:
-    """Up to `max_rows` are learned in memory. More are streamed, or sampled for learners that cannot stream."""
+    """Train a click model from nothing.
 
-    def attempt(opened: LabelledTable) -> ClickState:
+    Args:
+        labelled: The table, from `infer_schema`.
+        config: The learner and its parameters.
+        keep_negatives: The share of the misses to learn from. The model's probabilities are corrected for it.
+        max_rows: The most rows to learn from in memory. A longer table is streamed or, failing that, sampled.
+        executor: This machine's threads, or a cluster.
+        checkpoints: A folder that a cluster's workers reach, from which a lost job goes on.
+    """
+
+    def train_on(revised: LabelledTable) -> ClickState:
         if executor.is_cluster:
-            model = _on_cluster(opened, learner, keep_negatives, max_rows, checkpoints, executor)
+            state = _train_on_cluster(revised, config, keep_negatives, max_rows, checkpoints, executor)
         else:
-            model = _on_one_machine(opened, learner, keep_negatives, max_rows, executor)
-        return replace(model, schema=opened.reader.final_schema())
+            state = _train_locally(revised, config, keep_negatives, max_rows, executor)
+        return replace(state, schema=revised.reader.final_schema())
 
-    return with_revisions(opened, attempt, executor)
+    return with_revisions(labelled, train_on, executor)
 
 
-def _on_one_machine(
-    opened: LabelledTable, learner: LearnerConfig, keep_negatives: float, max_rows: int, executor: Executor
+@without_repeats()
+def resume(
+    state: ClickState, table: Table, side_sources: Mapping[int, Source], parse_options: ParseOptions, executor: Executor
 ) -> ClickState:
-    schema, rows = opened.schema, opened.rows
-    held, size = [], 0
-    for chunk in rows:
-        held.append(chunk)
-        if (size := size + len(chunk)) > max_rows or learner.solver == "online":
-            break
-    else:
-        whole, accounts = Impressions.join(list(_emptying(held))), _accounted(opened)
-        model = train_in_memory(whole, schema, _checked(opened, whole, "", learner), learner, keep_negatives, executor)
-        return replace(model, accounts=accounts)
-    log_columns(opened.reader, opened.kinds)
-    if learner.solver == "online" or (learner.solver == "auto" and can_stream(learner)):
-        if learner.solver == "auto":
+    """Return a model that has gone on from `state` with the rows and IDs of `table`, under the same settings."""
+    if not state.has_state:
+        raise InputError(
+            "This model cannot be resumed: it is trees alone, or was exported without its optimiser's state. "
+            "Resume from the file that training wrote, of --model lr, fm, mlr or gbdt-lr."
+        )
+    sides = read_sides(state.schema, side_sources)
+
+    def resume_on(table: Table, overlap: Overlap | None) -> ClickState:
+        reader = Reader(table, state.schema, sides, parse_options, overlap=overlap)
+        head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
+        rows = reader.labelled(batches, executor)
+        first_chunk = next(rows)
+        labelled = LabelledTable(schema=state.schema, head=reader.with_time(head).frame, rows=rows, reader=reader)
+        log_columns(reader)
+        checked = enforce_health(labelled, first_chunk, state.learner.seed, _FIRST_ROWS)
+        resumed = train_online(chain([first_chunk], rows), state, checked, executor)
+        return replace(resumed, schema=reader.final_schema(), accounts=_report_accounts(labelled))
+
+    return on_one_copy(table, resume_on)
+
+
+def _train_locally(
+    labelled: LabelledTable, config: LearnerConfig, keep_negatives: float, max_rows: int, executor: Executor
+) -> ClickState:
+    is_online = config.solver == "online"
+    buffered, is_whole_table = _read_ahead(labelled.rows, 0 if is_online else max_rows)
+    if is_whole_table:
+        rows = Impressions.join(list(_drain(buffered)))
+        accounts = _report_accounts(labelled)
+        rows, checked = check_and_group(labelled, rows, config.seed)
+        state = train_in_memory(rows, labelled.schema, checked, config, keep_negatives, executor)
+        return replace(state, accounts=accounts)
+
+    log_columns(labelled.reader, labelled.kinds)
+    all_chunks = chain(_drain(buffered), labelled.rows)
+    if is_online or (config.solver == "auto" and can_stream(config)):
+        if not is_online:
             inform(f"The table has more than {max_rows:,} rows (--max-rows), so it is learned in one pass.")
-        checked = _checked(opened, held[0], "The first ", learner)
-        sampled = opened.kinds.sampled_numbers() if opened.kinds else {}
-        start = untrained(held[0], sampled, schema, checked, learner, keep_negatives, executor)
-        model = train_online(chain(_emptying(held), rows), start, checked, executor)
-        return replace(model, accounts=_accounted(opened))
-    sample, seen, clicks = sample_of(chain(_emptying(held), rows), max_rows, learner.seed)
-    return _from_sample(opened, sample, (seen, clicks), learner, keep_negatives, executor)
+        checked = enforce_health(labelled, buffered[0], config.seed, _FIRST_ROWS)
+        sampled_numbers = labelled.kinds.sampled_numbers() if labelled.kinds else {}
+        start = initial_state(buffered[0], sampled_numbers, labelled.schema, checked, config, keep_negatives, executor)
+        state = train_online(all_chunks, start, checked, executor)
+        return replace(state, accounts=_report_accounts(labelled))
+    sample, n_rows, n_clicks = sample_of(all_chunks, max_rows, config.seed)
+    return _train_on_sample(labelled, sample, n_rows, n_clicks, config, keep_negatives, executor)
 
 
-def _on_cluster(
-    opened: LabelledTable,
-    learner: LearnerConfig,
+def _train_on_cluster(
+    labelled: LabelledTable,
+    config: LearnerConfig,
     keep_negatives: float,
     max_rows: int,
     checkpoints: Path | None,
     executor: Executor,
 ) -> ClickState:
-    if learner.solver == "online":
+    if config.solver == "online":
         raise InputError("The online solver takes one pass in order, on one machine. Leave out --cluster.")
-    log_columns(opened.reader, opened.kinds)
-    held = DistributedRows(opened.reader, executor, opened.kinds)
-    if can_train_distributed(learner):
-        some, accounts = held.sample(_CHECKED_ROWS, learner.seed), _accounted(opened)
-        checked = _checked(opened, some, "A sample of " * (len(some) < held.rows), learner)
-        model = train_distributed(held, opened.reader, some, checked, learner, keep_negatives, checkpoints, executor)
-        return replace(model, accounts=accounts)
-    sample = held.sample(max_rows, learner.seed)
+    log_columns(labelled.reader, labelled.kinds)
+    rows = DistributedRows(labelled.reader, executor, labelled.kinds)
+    if can_train_distributed(config):
+        sample = rows.sample(_CLUSTER_SAMPLE_ROWS, config.seed)
+        accounts = _report_accounts(labelled)
+        checked = enforce_health(labelled, sample, config.seed, _scope(sample, rows.n_rows))
+        state = train_distributed(rows, labelled.reader, sample, checked, config, keep_negatives, checkpoints, executor)
+        return replace(state, accounts=accounts)
+    sample = rows.sample(max_rows, config.seed)
     inform(
         f"Only {' and '.join(distributed_learners())} learn on the cluster. The workers drew {len(sample):,} of the "
-        f"{held.rows:,} rows (--max-rows), and this machine learns from those."
+        f"{rows.n_rows:,} rows (--max-rows), and this machine learns from those."
     )
-    return _from_sample(opened, sample, (held.rows, held.clicks), learner, keep_negatives, executor)
+    return _train_on_sample(labelled, sample, rows.n_rows, rows.n_clicks, config, keep_negatives, executor)
 
 
-def _from_sample(
-    opened: LabelledTable,
+def _train_on_sample(
+    labelled: LabelledTable,
     sample: Impressions,
-    whole: tuple[int, int],
-    learner: LearnerConfig,
+    n_rows: int,
+    n_clicks: int,
+    config: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
 ) -> ClickState:
-    seen, clicks = whole
-    accounts = _accounted(opened, {"beyond the sample that --max-rows allows": seen - len(sample)})
-    checked = _checked(opened, sample, "A sample of " * (len(sample) < seen), learner)
-    model = train_in_memory(sample, opened.schema, checked, learner, keep_negatives, executor)
-    return replace(model, training=replace(model.training, rows=seen, clicks=clicks), accounts=accounts)
+    """Train in memory on a `sample` of a table that has `n_clicks` in `n_rows`."""
+    accounts = _report_accounts(labelled, {"beyond the sample that --max-rows allows": n_rows - len(sample)})
+    sample, checked = check_and_group(labelled, sample, config.seed, _scope(sample, n_rows))
+    state = train_in_memory(sample, labelled.schema, checked, config, keep_negatives, executor)
+    return replace(state, training=replace(state.training, rows=n_rows, clicks=n_clicks), accounts=accounts)
 
 
-@without_repeats()
-def resume(
-    model: ClickState, table: Table, sides: Mapping[int, Source], notation: ParseOptions, executor: Executor
-) -> ClickState:
-    """Go on with new rows and new IDs, under the model's own columns and settings."""
-    if not model.has_state:
-        raise InputError(
-            "This model cannot be resumed: it is trees alone, or was exported without its optimiser's state. "
-            "Resume from the file that training wrote, of --model lr, fm, mlr or gbdt-lr."
-        )
-    side_tables = read_sides(model.schema, sides)
-
-    def learn(table: Table, overlap: Overlap | None) -> ClickState:
-        reader = Reader(table, model.schema, side_tables, notation, overlap=overlap)
-        head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
-        first = next(rows := reader.labelled(batches, executor))
-        opened = LabelledTable(model.schema, reader.with_time(head).frame, rows, reader)
-        log_columns(reader)
-        checked = _checked(opened, first, "The first ", model.learner)
-        resumed = train_online(chain([first], rows), model, checked, executor)
-        return replace(resumed, schema=reader.final_schema(), accounts=_accounted(opened))
-
-    return on_one_copy(table, learn)
+def _scope(sample: Impressions, n_rows: int) -> str:
+    return _SAMPLED_ROWS if len(sample) < n_rows else ""
 
 
-def _accounted(opened: LabelledTable, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
+def _report_accounts(labelled: LabelledTable, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
     """Print and return the accounts of a table that has been read. Lines that were printed ahead are not repeated."""
-    accounts = accounts_of(opened.reader, opened.kinds, unused_rows=unused_rows)
+    accounts = accounts_of(labelled.reader, labelled.kinds, unused_rows=unused_rows)
     log_accounts(accounts)
     return accounts
 
 
-def _checked(opened: LabelledTable, rows: Impressions, scope: str, learner: LearnerConfig) -> CheckedRows:
-    checked = check_rows(rows, scope, [opened.head], CHUNK_ROWS, opened.schema, learner.seed, opened.leaks)
-    checked.health.enforce()
-    return checked
+def _read_ahead(rows: Iterator[Impressions], max_rows: int) -> tuple[list[Impressions], bool]:
+    """Read chunks until they hold more than `max_rows`, and return them and whether the table ended before that."""
+    buffered = []
+    n_rows = 0
+    for chunk in rows:
+        buffered.append(chunk)
+        n_rows += len(chunk)
+        if n_rows > max_rows:
+            return buffered, False
+    return buffered, True
 
 
-def _emptying(chunks: list[Impressions]) -> Iterator[Impressions]:
-    while chunks:
-        yield chunks.pop(0)
+def _drain(buffered: list[Impressions]) -> Iterator[Impressions]:
+    """Yield the chunks and take them off the list, so that each one's memory is freed once it has been used."""
+    while buffered:
+        yield buffered.pop(0)

@@ -28,8 +28,6 @@ from propense.encoding.tables import IdTable, all_ids, joined_ids, occurrences
 from propense.encoding.target_encoding import TargetEncoder
 from propense.learners.dataset import ModelInputs
 
-__all__ = ["MOST_IDS", "Encoder", "LabelFolds"]
-
 MOST_IDS = 500_000
 _DENSE_ITEMS = 128
 """Trees get so many of the commonest list items as columns."""
@@ -82,14 +80,14 @@ class Encoder:
         cls,
         fields: tuple[Field, ...],
         raw: RawFeatures,
-        counted: LabelFolds,
+        training: LabelFolds,
         crosses: tuple[tuple[int, ...], ...],
         hash_bits: int = 0,
         *,
-        sparse_feedback: bool = False,
-        most_ids: int = MOST_IDS,
+        sparse_target_encoding: bool = False,
+        max_ids: int = MOST_IDS,
         scaled_by: RawFeatures | None = None,
-        team: Communicator = SINGLE_PROCESS,
+        communicator: Communicator = SINGLE_PROCESS,
         also: Sequence[RawFeatures] = (),
     ) -> "Encoder":
         """Fit the scales, the vocabulary and the target encoding.
@@ -97,25 +95,25 @@ class Encoder:
         Args:
             fields: How each column is read.
             raw: The training rows.
-            counted: Their labels, folds and groups.
+            training: Their labels, folds and groups.
             crosses: The combinations of ID columns, from `useful_crosses`.
             hash_bits: If not 0, IDs are hashed into 2 to this power of features, and there is no vocabulary.
-            sparse_feedback: Put the target encodings in the sparse input too.
-            most_ids: The size of the vocabulary. The rarest IDs are left out.
+            sparse_target_encoding: Put the target encodings in the sparse input too.
+            max_ids: The size of the vocabulary. The rarest IDs are left out.
             scaled_by: The rows that the numbers' scales are fitted to, if not `raw`.
-            team: The workers over whose rows everything is counted. Each keeps only the IDs that it needs.
+            communicator: The workers over whose rows everything is counted. Each keeps only the IDs that it needs.
             also: Other rows that this worker will encode, and whose IDs it therefore needs too.
         """
         encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
-        encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_feedback)
+        encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_target_encoding)
         tables = encoder._fingerprinted(raw)
-        other_readings = [encoder._fingerprinted(rows) for rows in also] if team.size > 1 else []
+        other_readings = [encoder._fingerprinted(rows) for rows in also] if communicator.size > 1 else []
         if not hash_bits:
             needed = [ids for reading in other_readings for ids in encoder._plain_and_crossed(reading)]
-            vocabulary = commonest(encoder._plain_and_crossed(tables), needed, most_ids, team)
+            vocabulary = commonest(encoder._plain_and_crossed(tables), needed, max_ids, communicator)
             encoder = replace(encoder, index=FeatureIndex(vocabulary))
         tables = encoder._numbered(tables)
-        target_encoder = TargetEncoder.allreduced(occurrences(tables), counted.y, encoder.index, team)
+        target_encoder = TargetEncoder.allreduced(occurrences(tables), training.y, encoder.index, communicator)
         items = np.unique(np.concatenate([[-1], *(items.columns for table in tables for items in table.lists)]))[1:]
         common_items = items[np.argsort(-target_encoder.shown[items], kind="stable")[:_DENSE_ITEMS]]
         return replace(
@@ -127,12 +125,13 @@ class Encoder:
 
     @classmethod
     def useful_crosses(
-        cls, fields: tuple[Field, ...], raw: RawFeatures, counted: LabelFolds, most: int, executor: Executor
+        cls, fields: tuple[Field, ...], raw: RawFeatures, training: LabelFolds, max_crosses: int, executor: Executor
     ) -> tuple[tuple[int, ...], ...]:
-        """Choose up to `most` crosses. Positions take no part, so that they can be held fixed."""
+        """Choose up to `max_crosses` crosses. Positions take no part, so that they can be held fixed."""
         encoder = cls.hashing(fields, raw, 0)
         usable = [column for column, field in enumerate(encoder._id_fields) if field.role != POSITION]
-        return choose_crosses(joined_ids(encoder._fingerprinted(raw)), usable, counted.y, counted.folds, most, executor)
+        ids = joined_ids(encoder._fingerprinted(raw))
+        return choose_crosses(ids, usable, training.y, training.folds, max_crosses, executor)
 
     def with_ids(self, raw: RawFeatures) -> "Encoder":
         """Return the encoder with the new IDs of `raw` in its vocabulary. New combinations stay rare ones."""
@@ -146,7 +145,7 @@ class Encoder:
         *,
         dense: bool,
         sparse: bool,
-        counted: LabelFolds | None = None,
+        training: LabelFolds | None = None,
         common: frozenset[str] = NO_COLUMNS,
         own_labels: Floats | None = None,
     ) -> ModelInputs:
@@ -156,7 +155,7 @@ class Encoder:
             raw: The rows.
             dense: Whether to make the dense form.
             sparse: Whether to make the sparse form.
-            counted: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
+            training: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
             common: Columns that are equal in all rows, and so are stored and multiplied once. A list among them may
                 come as one row.
             own_labels: Given if the rows are only some of those of `fit`. Each then leaves out just its own label.
@@ -165,8 +164,8 @@ class Encoder:
         encodings = []
         if dense or self.sparse_target_encoding:
             assert self.target_encoder is not None
-            encodings = target_encodings(tables, self.target_encoder, counted, own_labels)
-        counts = log_counts(tables, self.target_encoder, counted)
+            encodings = target_encodings(tables, self.target_encoder, training, own_labels)
+        counts = log_counts(tables, self.target_encoder, training)
         return ModelInputs(
             self._dense(tables, encodings, counts) if dense else None,
             self._sparse(tables, encodings, counts, common) if sparse else None,
