@@ -137,7 +137,8 @@ class Encoder:
         """Return the encoder with the new IDs of `raw` in its vocabulary. New combinations stay rare ones."""
         if self.index.hash_bits:
             return self
-        return replace(self, index=self.index.with_ids(all_ids(replace(self, crosses=())._fingerprinted(raw))))
+        without_crosses = replace(self, crosses=(), first_sources=self.first_sources[:0])
+        return replace(self, index=self.index.with_ids(all_ids(without_crosses._fingerprinted(raw))))
 
     def encode(
         self,
