@@ -32,8 +32,8 @@ def stop_at_two(log, day):
 
 BROKEN = {
     "two empty days": (lambda log: log.filter(~DAY.is_between(ago(2), ago(1))), None, "next to no rows on"),
-    "a day short": (lambda log: log.filter(DAY < LAST), LAST, "before --as-of"),
-    "a year short": (lambda log: log, ago(-365), "before --as-of"),
+    "a day short": (lambda log: log.filter(DAY < LAST), LAST, "before `as_of`"),
+    "a year short": (lambda log: log, ago(-365), "before `as_of`"),
     "a straggler": (lambda log: pl.concat([log.filter(ago(4) > DAY), log.tail(1)]), LAST, "are usual"),
     "stopped at two": (lambda log: stop_at_two(log, LAST), LAST, "it ends at 13:"),
     "new IDs today": (lambda log: change_ids(log, dt.datetime.combine(LAST, dt.time())), None, "IDs seem"),

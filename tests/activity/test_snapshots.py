@@ -119,10 +119,10 @@ def test_days_before_the_log_have_no_rows():
     [
         ({"target_action": "purchase"}, "'purchase' is not in the log.*'buy'"),
         ({"target_action": "buy", "passive_action": "buy"}, "both"),
-        ({"horizon": 0}, "--horizon"),
+        ({"horizon": 0}, "`horizon`"),
         ({"features": "all"}, "core or default"),
         ({"days": "soon"}, "2026-09-05"),
-        ({"timezone": "Mars"}, "--timezone"),
+        ({"timezone": "Mars"}, "`timezone`"),
     ],
 )
 def test_bad_settings_are_named(options, message):

@@ -13,6 +13,7 @@ import propense
 from propense import InputError
 from propense.clicks import infer_schema, reading, state
 from propense.clicks.model import ClickModel
+from propense.core.errors import with_keywords
 from propense.encoding.fields import guess_fields
 from propense.io.sources import open_table
 from propense.io.values.numbers import NumberColumn
@@ -384,7 +385,7 @@ def test_the_account_is_kept_and_each_line_is_printed_once(options, caplog):
         "note": "not used: --ignore",
     }
     assert (side.rows_used, side.columns) == (90, {"user_id": "user", "plan": "IDs"})
-    assert [caplog.messages.count(line) for line in main.summary().splitlines()] == [1] * 4
+    assert [caplog.messages.count(with_keywords(line)) for line in main.summary().splitlines()] == [1] * 4
     model.score(table.head(7), users=users)
     assert "Read the table: all 7 rows used." in caplog.messages
 

@@ -151,8 +151,8 @@ def test_what_cannot_be_resumed_says_so(impressions, model, tmp_path):
         (online.without_state(), {}, "exported"),
         (propense.train_clicks(impressions.early, model="gbdt"), {}, "trees alone"),
         (model, {}, "takes a click model"),
-        (online, {"model": "fm"}, "--model differs"),
-        (online, {"ignore": "price"}, "--ignore differs"),
+        (online, {"model": "fm"}, "`model` differs"),
+        (online, {"ignore": "price"}, "`ignore` differs"),
     ):
         with pytest.raises(InputError, match=message):
             propense.train_clicks(impressions.late, resume=earlier, **options)
@@ -254,7 +254,7 @@ def test_labels(impressions, yes, no):
         (pl.col("click"), {"ignore": "colour"}, "no column 'colour'"),
         (pl.col("click"), {"model": "gbdt", "set": ONLINE}, "online solver trains"),
         (pl.col("click"), {"set": {"pretrain": True}}, "structure prior"),
-        (pl.col("click"), {"keep_negatives": 0}, "--keep-negatives"),
+        (pl.col("click"), {"keep_negatives": 0}, "`keep_negatives`"),
     ],
 )
 def test_what_cannot_give_a_model_is_explained(impressions, change, options, message):

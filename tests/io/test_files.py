@@ -272,7 +272,7 @@ def test_a_bad_row_is_named_with_its_place(save, monkeypatch, row, message, bloc
     [
         ("e.csv", "", "is empty"),
         ("e.csv", HEADER, "has no events"),
-        ("e.csv", "who,timestamp\na,2026-08-01", "--user.*'who', 'timestamp'"),
+        ("e.csv", "who,timestamp\na,2026-08-01", "`user`.*'who', 'timestamp'"),
         ("e.csv", "user_id,uid,time\na,b,2026-08-01", "'user_id', 'uid' could each be the user"),
         ("e.csv", "user,time,time\na,2026-08-01,2026-08-02", "2 columns called 'time'"),
         ("e.csv.gz", gzip.compress(CLEAN.encode())[:-30], "incomplete gzip"),

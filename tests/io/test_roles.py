@@ -95,19 +95,19 @@ def test_the_lines_of_an_order_are_no_running_total(orders):
             "could each be the time",
             {"time": "sent"},
         ),
-        (lambda t: t.rename({"user_id": "store_id"}), "Name it with --user", {"user": "store_id"}),
+        (lambda t: t.rename({"user_id": "store_id"}), "Name it with `user`", {"user": "store_id"}),
         (
             lambda t: t.with_columns(Email=pl.when(row_number() % 3 == 0).then(USER), device_id=row_number() % 6).drop(
                 USER
             ),
-            "'Email' is empty in 67%.*--user",
+            "'Email' is empty in 67%.*`user`",
             {"user": "Email"},
         ),
         (
             lambda t: t.with_columns(
                 currency=pl.when(row_number() % 4 == 0).then(pl.lit("MXN")).otherwise(pl.lit("usd"))
             ),
-            "several currencies.*--amount ''",
+            "several currencies.*`amount=''`",
             {"amount": ""},
         ),
     ],

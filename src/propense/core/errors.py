@@ -29,6 +29,7 @@ class InputError(ValueError):
     Messages are written with the command line's flags. Outside a command they name keyword arguments instead.
 
     Example:
+        >>> from propense import InputError
         >>> print(InputError("--as-of needs a time column. Give one, or --time ''."))
         `as_of` needs a time column. Give one, or `time=''`.
     """
