@@ -1,4 +1,4 @@
-"""An MLR fit on 1, 2 and 4 one-thread workers. Usage: python benchmarks/cluster.py SCRATCH_FOLDER [MOST_IDS]."""
+"""An MLR fit on 1, 2 and 4 one-thread workers. Usage: python benchmarks/cluster.py SCRATCH_FOLDER [MAX_IDS]."""
 
 import logging
 import resource
@@ -14,7 +14,8 @@ from peer_sparse import simulate
 
 import propense
 
-ROWS, FILES = 2_000_000, 16
+ROWS = 2_000_000
+FILES = 16
 SETTINGS = {"crosses": 0, "l2": 27.0, "l21": 10.0, "max_iter": 20}
 
 
@@ -22,8 +23,8 @@ def write_files(folder):
     ids, y = simulate(ROWS)
     table = pl.DataFrame(ids, schema=[f"c{field}" for field in range(24)]).cast(pl.String).with_columns(label=y)
     folder.mkdir()
-    for at, part in enumerate(table.iter_slices(ROWS // FILES)):
-        part.write_parquet(folder / f"{at:02}.parquet")
+    for index, part in enumerate(table.iter_slices(ROWS // FILES)):
+        part.write_parquet(folder / f"{index:02}.parquet")
 
 
 def resident():
@@ -34,8 +35,8 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def fit(folder, workers, most_ids):
-    """The model, its seconds, and the most bytes that a worker held above what it held when idle and warm."""
+def fit(folder, workers, max_ids):
+    """Return the model, its seconds, and the most bytes that a worker held above what it held when idle and warm."""
     options = {
         "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
@@ -43,24 +44,26 @@ def fit(folder, workers, most_ids):
         "silence_logs": logging.ERROR,
     }
     with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
-        train = partial(propense.train_clicks, model="mlr", set=SETTINGS | {"max_ids": most_ids}, cluster=client)
+        train = partial(propense.train_clicks, model="mlr", set=SETTINGS | {"max_ids": max_ids}, cluster=client)
         train(pl.read_parquet(folder / "00.parquet", n_rows=4000))
-        idle, started = client.run(resident), time.perf_counter()
+        idle = client.run(resident)
+        started = time.perf_counter()
         model = train(folder)
         seconds = time.perf_counter() - started
         return model, seconds, max(most - idle[worker] for worker, most in client.run(peak).items())
 
 
-def main(scratch, most_ids):
+def main(scratch, max_ids):
     logging.getLogger("propense").setLevel(logging.ERROR)
-    if not (folder := scratch / f"cluster-{ROWS}").exists():
+    folder = scratch / f"cluster-{ROWS}"
+    if not folder.exists():
         write_files(folder)
     print("| Workers | Seconds | Speed-up | Most memory | Of one worker's | Test loss |" + "\n" + "|---" * 6 + "|")
-    first = None
+    baseline = None
     for workers in 1, 2, 4:
-        model, seconds, memory = fit(folder, workers, most_ids)
-        first = first or (seconds, memory)
-        cells = f"{seconds:.1f} | {first[0] / seconds:.2f} | {memory / 1e9:.2f} GB | {memory / first[1]:.0%}"
+        model, seconds, memory = fit(folder, workers, max_ids)
+        baseline = baseline or (seconds, memory)
+        cells = f"{seconds:.1f} | {baseline[0] / seconds:.2f} | {memory / 1e9:.2f} GB | {memory / baseline[1]:.0%}"
         print(f"| {workers} | {cells} | {model.test.log_loss.value:.6f} |", flush=True)
     print(f"{ROWS:,} rows, {model.fitted.encoder.n_features:,} features")
 

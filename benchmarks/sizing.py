@@ -13,22 +13,25 @@ from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import NO_ROLES
 from propense.learners.mlr.objective import MLRObjective
 
-HEAD, ENTRIES, ITERATIONS = Head(12, cascade=True, bias=False), 48, 10
+HEAD = Head(12, cascade=True, bias=False)
+ENTRIES = 48
+ITERATIONS = 10
 
 
 def cost(rows, features):
-    """Seconds an iteration, and the solver's peak bytes."""
+    """Return the seconds of an iteration, and the solver's peak bytes."""
     rng = np.random.default_rng(0)
-    block = CsrMatrix.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
-    sample = Dataset(
-        None, DesignMatrix(block, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows)
+    matrix = CsrMatrix.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
+    dataset = Dataset(
+        None, DesignMatrix(matrix, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows)
     )
-    objective = MLRObjective(sample, HEAD, NO_ROLES, np.ones(HEAD.width), Executor(1))
+    objective = MLRObjective(dataset, HEAD, NO_ROLES, np.ones(HEAD.width), Executor(1))
     objective(start := rng.normal(0, 0.01, (features + 2, HEAD.width)).astype(np.float32))
     tracemalloc.start()
     started = time.perf_counter()
     iterations = objective.solve(start, ITERATIONS, 0.02, 0.5, 0).iterations
-    seconds, peak = (time.perf_counter() - started) / iterations, tracemalloc.get_traced_memory()[1]
+    seconds = (time.perf_counter() - started) / iterations
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return np.array([seconds, peak])
 

@@ -68,8 +68,8 @@ def dask():
 
 def in_files(table, folder, kinds=("parquet", "csv", "parquet")):
     folder.mkdir()
-    for at, (kind, part) in enumerate(zip(kinds, table.iter_slices(table.height // len(kinds) + 1), strict=True)):
-        getattr(part, f"write_{kind}")(folder / f"{at}.{kind}")
+    for index, (kind, part) in enumerate(zip(kinds, table.iter_slices(table.height // len(kinds) + 1), strict=True)):
+        getattr(part, f"write_{kind}")(folder / f"{index}.{kind}")
     return folder
 
 
@@ -153,19 +153,20 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
     opened = infer_schema(open_table(ads), {USERS: None, ITEMS: None}, ColumnSpec(), ParseOptions(), executor)
     schema = opened.schema
 
-    def loss_and_gradient(rows, team, own):
-        encoded = Encoded.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), team)
+    def loss_and_gradient(rows, communicator, threads):
+        encoded = Encoded.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), communicator)
         keys = np.r_[-2, -1, encoded.router.owned]
         weights = np.column_stack([hash_uniform(keys.view(np.uint64), lane) - 0.5 for lane in range(head.width)])
-        weights[:2] *= team.rank == 0
-        loss, gradient = MLRObjective(encoded.dataset, head, NO_ROLES, np.full(head.width, 0.3), own, np.float64)(
-            weights
-        )
-        return loss, keys[2 * bool(team.rank) :], gradient[2 * bool(team.rank) :]
+        if communicator.rank > 0:
+            weights[:2] = 0  # Rank 0 owns the intercepts.
+        objective = MLRObjective(encoded.dataset, head, NO_ROLES, np.full(head.width, 0.3), threads, np.float64)
+        loss, gradient = objective(weights)
+        first_owned = 0 if communicator.rank == 0 else 2
+        return loss, keys[first_owned:], gradient[first_owned:]
 
     loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), SINGLE_PROCESS, Executor(1))
-    shares = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None)
-    losses, their_keys, their_gradients = zip(*shares, strict=True)
+    results = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None)
+    losses, their_keys, their_gradients = zip(*results, strict=True)
     assert max(map(len, their_keys)) < 1.25 * len(keys) / workers
     assert losses == pytest.approx([loss] * workers, rel=1e-9)
     theirs = np.concatenate(their_gradients)[np.concatenate(their_keys).argsort()]
@@ -186,8 +187,10 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
 )
 def test_options_and_side_tables_agree_too(dask, impressions, options):
     people = impressions.early.group_by("user_id").agg(pl.first("age", "interests"))
-    early, late = (own.drop("age", "interests") for own in (impressions.early[:8000], impressions.late))
-    here, there = (propense.train_clicks(early, users=people, cluster=own, **options) for own in (None, dask(2)))
+    early, late = (table.drop("age", "interests") for table in (impressions.early[:8000], impressions.late))
+    here, there = (
+        propense.train_clicks(early, users=people, cluster=cluster, **options) for cluster in (None, dask(2))
+    )
     assert there.test.log_loss.value == pytest.approx(here.test.log_loss.value, rel=1e-3)
     assert there.score(late, users=people)["probability"].to_list() == pytest.approx(
         here.score(late, users=people)["probability"].to_list(), abs=0.01
@@ -196,7 +199,7 @@ def test_options_and_side_tables_agree_too(dask, impressions, options):
     assert propense.train_clicks(late, users=people, resume=there).test
 
 
-def test_a_member_without_rows_and_errors(dask):
+def test_a_rank_without_rows_and_errors(dask):
     rng = np.random.default_rng(0)
     table = pl.DataFrame(
         {
@@ -207,8 +210,8 @@ def test_a_member_without_rows_and_errors(dask):
         }
     )
     here, there = (
-        propense.train_clicks(table, model="mlr", user="a", users=table.select("a", b="a"), cluster=own)
-        for own in (None, dask(4))
+        propense.train_clicks(table, model="mlr", user="a", users=table.select("a", b="a"), cluster=cluster)
+        for cluster in (None, dask(4))
     )
     assert there.test.log_loss.value == pytest.approx(here.test.log_loss.value, rel=1e-3)
     with pytest.raises(InputError, match="20 rows of each label"):
@@ -216,7 +219,7 @@ def test_a_member_without_rows_and_errors(dask):
 
 
 def wait_for_a_checkpoint(folder):
-    """Of the MLR, which follows some LRs. Its arrays are the first that are wide."""
+    """Wait for a checkpoint of the MLR, which follows some LRs. Its arrays are the first that are wide."""
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         for path in folder.glob("*/*-0-[2-9].npz"):
@@ -267,7 +270,7 @@ def test_a_restarted_job_goes_on(dask, ads, run):
     assert (run.folder / "m").read_bytes() == (run.folder / "whole").read_bytes()
 
 
-def test_members_can_share_a_worker(dask, ads, local_loss, impressions, monkeypatch):
+def test_ranks_can_share_a_worker(dask, ads, local_loss, impressions, monkeypatch):
     """As they do when a lost worker is not replaced."""
     monkeypatch.setattr(DaskExecutor, "workers", 2)
     model = propense.train_clicks(ads, cluster=dask(1), **MLR)

@@ -2,12 +2,15 @@
 
 import datetime as dt
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import propense
 from propense.activity.simulation import LAST_DAY
+from propense.health.period import find_stray_times
+from propense.io.values.days import MINUTES_A_DAY, NO_TIME
 
 DAY = dt.timedelta(1)
 date, hour, weekday = pl.col("timestamp").dt.date(), pl.col("timestamp").dt.hour(), pl.col("timestamp").dt.weekday()
@@ -80,3 +83,16 @@ def test_messages_sent_after_the_last_visit_do_not_extend_the_log(log):
 def test_an_outage_is_named(log, caplog):
     last_day(log.filter(~date.is_between(LAST_DAY - 20 * DAY, LAST_DAY - 12 * DAY)))
     assert f"no events from {LAST_DAY - 20 * DAY} to {LAST_DAY - 12 * DAY}" in caplog.text
+
+
+def test_stray_times_are_returned_with_the_bulk_of_the_rows(caplog):
+    bulk = 20_000 * MINUTES_A_DAY + 60 * np.arange(1000)
+    early, late = 0, 30_000 * MINUTES_A_DAY
+    strays = find_stray_times(np.r_[early, bulk, late, NO_TIME])
+    assert strays.minutes.tolist() == [early, late]
+    assert strays.latest == bulk[-1]
+    quantiles = np.quantile(np.r_[early, bulk, late], [0.005, 0.995], method="nearest")
+    assert [strays.bulk_start, strays.bulk_end] == quantiles.tolist()
+    assert not caplog.text
+    strays.report()
+    assert "Kept 2 rows dated 1970-01-01" in caplog.text

@@ -24,7 +24,7 @@ ROWS = np.arange(2000)
 ONE_THREAD = Executor(1)
 
 
-def graded(y, z, groups=None, rule=None):
+def evaluate(y, z, groups=None, rule=None):
     groups = np.arange(len(y)) if groups is None else groups
     return evaluate_probabilities(
         Outcomes(np.array(y, float), groups, groups, 0.4), z, z if rule is None else rule, 0, Executor(2)
@@ -33,11 +33,9 @@ def graded(y, z, groups=None, rule=None):
 
 @pytest.mark.parametrize("weights", [np.ones(2000), rng.random(2000), rng.integers(3, size=2000) * 1.0])
 def test_measures_equal_scikit_learns_with_ties_and_weights(weights):
-    ours, called, w = (
-        Scorecard(Y, Z, ROWS, 0.4, DecisionThreshold(0.3, 2)).measure(weights),
-        P >= 0.3,
-        {"sample_weight": weights},
-    )
+    ours = Scorecard(Y, Z, ROWS, 0.4, DecisionThreshold(threshold=0.3, beta=2)).measure(weights)
+    flagged = P >= 0.3
+    w = {"sample_weight": weights}
     theirs = {
         "auc": metrics.roc_auc_score(Y, Z, **w),
         "pr_auc": metrics.average_precision_score(Y, Z, **w),
@@ -46,10 +44,10 @@ def test_measures_equal_scikit_learns_with_ties_and_weights(weights):
         "normalised_entropy": metrics.log_loss(Y, P, **w) / scipy.stats.entropy([0.4, 0.6]),
         "brier": metrics.brier_score_loss(Y, P, **w),
         "predicted_over_observed": (weights @ P) / (weights @ Y),
-        "accuracy": metrics.accuracy_score(Y, called, **w),
-        "precision": metrics.precision_score(Y, called, **w),
-        "recall": metrics.recall_score(Y, called, **w),
-        "f_beta": metrics.fbeta_score(Y, called, beta=2, **w),
+        "accuracy": metrics.accuracy_score(Y, flagged, **w),
+        "precision": metrics.precision_score(Y, flagged, **w),
+        "recall": metrics.recall_score(Y, flagged, **w),
+        "f_beta": metrics.fbeta_score(Y, flagged, beta=2, **w),
     }
     assert {name: ours[name] for name in theirs} == pytest.approx(theirs)
 
@@ -57,15 +55,15 @@ def test_measures_equal_scikit_learns_with_ties_and_weights(weights):
 def test_a_weight_is_a_repeated_row_in_the_measures_that_scikit_learn_lacks():
     times = np.random.default_rng(1).integers(4, size=2000)
     weighted = Scorecard(Y, Z, ROWS, 0.4, DecisionThreshold()).measure(times * 1.0)
-    repeated = graded(np.repeat(Y, times), np.repeat(Z, times))
+    repeated = evaluate(np.repeat(Y, times), np.repeat(Z, times))
     assert (weighted["break_even"], weighted["lift"]) == pytest.approx((repeated.break_even.value, repeated.lift.value))
 
 
 def test_worked_break_even_and_lift():
     """Four positives in ten rows. The first two rows are tied, and so are the fourth and the fifth."""
-    grades = graded([1, 0, 1, 1, 0, 0, 1, 0, 0, 0], np.array([9.0, 9, 8, 7, 7, 5, 4, 3, 2, 1]))
-    assert grades.break_even.value == pytest.approx(2.5 / 4)
-    assert grades.lift.value == pytest.approx(0.5 / 0.4)
+    result = evaluate([1, 0, 1, 1, 0, 0, 1, 0, 0, 0], np.array([9.0, 9, 8, 7, 7, 5, 4, 3, 2, 1]))
+    assert result.break_even.value == pytest.approx(2.5 / 4)
+    assert result.lift.value == pytest.approx(0.5 / 0.4)
 
 
 def test_calibration_equals_scikit_learns_curve():
@@ -75,37 +73,37 @@ def test_calibration_equals_scikit_learns_curve():
         pytest.approx(np.array([observed, predicted]))
         == calibration_table(Y, p).select("observed", "predicted").to_numpy().T
     )
-    assert graded(Y, logit(p)).calibration_error.value == pytest.approx(np.abs(observed - predicted).mean())
+    assert evaluate(Y, logit(p)).calibration_error.value == pytest.approx(np.abs(observed - predicted).mean())
 
 
 def test_per_user_auc_weighs_users_by_their_rows():
     users = np.random.default_rng(1).integers(500, size=2000)
-    own = [rows for user in range(500) if len(set(Y[rows := users == user])) == 2]
-    expected = np.average([metrics.roc_auc_score(Y[rows], Z[rows]) for rows in own], weights=np.sum(own, axis=1))
-    assert graded(Y, Z, users).gauc.value == pytest.approx(expected)
+    masks = [rows for user in range(500) if len(set(Y[rows := users == user])) == 2]
+    expected = np.average([metrics.roc_auc_score(Y[rows], Z[rows]) for rows in masks], weights=np.sum(masks, axis=1))
+    assert evaluate(Y, Z, users).gauc.value == pytest.approx(expected)
 
 
-def test_the_rule_is_graded_on_the_same_rows():
-    grades = graded(Y, Z, ROWS // 4, np.sign(Z))
-    assert (grades.rows, grades.users, grades.positives) == (2000, 500, Y.sum())
-    assert grades.rule_auc.value == pytest.approx(metrics.roc_auc_score(Y, np.sign(Z)))
-    assert grades.gain.value == pytest.approx(1 - metrics.log_loss(Y, P) / metrics.log_loss(Y, sigmoid(np.sign(Z))))
+def test_the_rule_is_evaluated_on_the_same_rows():
+    result = evaluate(Y, Z, ROWS // 4, np.sign(Z))
+    assert (result.rows, result.users, result.positives) == (2000, 500, Y.sum())
+    assert result.rule_auc.value == pytest.approx(metrics.roc_auc_score(Y, np.sign(Z)))
+    assert result.gain.value == pytest.approx(1 - metrics.log_loss(Y, P) / metrics.log_loss(Y, sigmoid(np.sign(Z))))
 
 
 def test_copies_of_a_users_row_do_not_narrow_the_interval():
-    observed = graded(np.repeat(Y, 9), np.repeat(Z, 9), np.repeat(ROWS, 9)).observed
+    observed = evaluate(np.repeat(Y, 9), np.repeat(Z, 9), np.repeat(ROWS, 9)).observed
     assert observed.high - observed.low == pytest.approx(2 * 1.96 * Y.std() / np.sqrt(2000), rel=0.15)
 
 
 def test_what_one_class_leaves_undefined_is_none():
-    grades = graded(0 * Y, Z)
-    assert [grades.auc, grades.gauc, grades.pr_auc, grades.recall, grades.lift, grades.break_even] == [None] * 6
+    result = evaluate(0 * Y, Z)
+    assert [result.auc, result.gauc, result.pr_auc, result.recall, result.lift, result.break_even] == [None] * 6
 
 
 def test_errors_of_numbers():
-    grades = evaluate_values(Z, ROWS // 3, P, Y, 0, ONE_THREAD)
-    assert grades.mse.value == pytest.approx(metrics.mean_squared_error(Z, P))
-    assert grades.rule_mae.value == pytest.approx(metrics.mean_absolute_error(Z, Y))
+    result = evaluate_values(Z, ROWS // 3, P, Y, 0, ONE_THREAD)
+    assert result.mse.value == pytest.approx(metrics.mean_squared_error(Z, P))
+    assert result.rule_mae.value == pytest.approx(metrics.mean_absolute_error(Z, Y))
 
 
 def test_each_threshold_has_scikit_learns_confusion_matrix():
@@ -153,7 +151,7 @@ def test_newcombes_worked_difference_of_rates():
 
 def test_the_difference_of_means_covers_the_truth_despite_big_spenders():
     draws = np.random.default_rng(0).lognormal(0, 1.5, (400, 500)) * (np.random.default_rng(1).random((400, 500)) < 0.3)
-    found = [difference_of_means(own[50:], own[:50]) for own in draws]
-    assert 0.93 <= np.mean([own.low <= 0 <= own.high for own in found]) < 0.98
+    found = [difference_of_means(draw[50:], draw[:50]) for draw in draws]
+    assert 0.93 <= np.mean([interval.low <= 0 <= interval.high for interval in found]) < 0.98
     theirs = scipy.stats.ttest_ind(draws[0, 50:], draws[0, :50]).confidence_interval()
     assert (found[0].low, found[0].high) == pytest.approx(theirs)

@@ -1,4 +1,4 @@
-"""Each member's whole solver state, in a folder that all workers reach. Going on from one changes no result."""
+"""Each rank's whole solver state, in a folder that all workers reach. Resuming from it changes no result."""
 
 import json
 import time
@@ -14,39 +14,61 @@ from propense.io.writers.atomic import replacing
 from propense.store.codec import decode, encode
 
 Value = TypeVar("Value")
-_SECONDS_BETWEEN = 60
+_DEFAULT_INTERVAL_SECONDS = 60
 
 
 class Checkpoints:
-    """A solve's ``.json`` file names its latest checkpoint, and is written once every member has written theirs."""
+    """The checkpoints of one job, whose solves are numbered from its start. Both methods are collectives.
 
-    def __init__(self, folder: Path, team: Communicator) -> None:
-        self._folder, self._team, self._last = folder, team, time.monotonic()
-        self._seconds = float(dask.config.get("propense.checkpoint-seconds", _SECONDS_BETWEEN))
+    Each rank writes ``SOLVE-RANK-NAME.npz``. Once all have, rank 0 commits the checkpoint by writing its name to
+    ``SOLVE.json``, so a crash at any moment leaves a whole one.
+    """
 
-    def read(self, solve: int, kind: type[Value]) -> Value | None:
-        """Of a solve, counted from the job's start."""
-        marker = self._folder / f"{solve}.json"
-        if not (name := self._team.allgather(json.loads(marker.read_bytes()) if marker.exists() else "")[0]):
+    def __init__(self, folder: Path, communicator: Communicator) -> None:
+        self._folder = folder
+        self._communicator = communicator
+        self._last_saved = time.monotonic()
+        self._interval = float(dask.config.get("propense.checkpoint-seconds", _DEFAULT_INTERVAL_SECONDS))
+
+    def load(self, solve: int, kind: type[Value]) -> Value | None:
+        """Return this rank's state at the solve's latest checkpoint, or None if there is none."""
+        marker = self._marker(solve)
+        name = self._broadcast(json.loads(marker.read_bytes()) if marker.exists() else "")
+        if not name:
             return None
-        with np.load(self._folder / f"{solve}-{self._team.rank}-{name}.npz", allow_pickle=False) as saved:
+        with np.load(self._folder / self._file_name(solve, name), allow_pickle=False) as saved:
             arrays = dict(saved)
         return decode(kind, json.loads(arrays.pop("fields").tobytes()), arrays)  # type: ignore[no-any-return]
 
-    def offer(self, solve: int, state: Any, *, is_final: bool) -> None:
-        """A solve's result is always kept, and its progress whenever the first member finds that due."""
-        if not (is_final or self._team.allgather(time.monotonic() - self._last >= self._seconds)[0]):
+    def save_if_due(self, solve: int, iteration: int, state: Any, *, is_final: bool) -> None:
+        """Save a solve's final state always, and its progress when the interval has passed on rank 0's clock."""
+        if not is_final and not self._broadcast(time.monotonic() - self._last_saved >= self._interval):
             return
         arrays: dict[str, Array] = {}
-        arrays["fields"] = np.frombuffer(json.dumps(encode(state, arrays, "state")).encode(), np.uint8)
-        name, own = "final" if is_final else str(state.course.last.iterations), f"{solve}-{self._team.rank}-"
-        with replacing(self._folder / f"{own}{name}.npz") as file:
+        fields = encode(state, arrays, "state")
+        arrays["fields"] = np.frombuffer(json.dumps(fields).encode(), np.uint8)
+        name = "final" if is_final else str(iteration)
+        path = self._folder / self._file_name(solve, name)
+        with replacing(path) as file:
             np.savez(file, allow_pickle=False, **arrays)
-        self._team.allgather(None)
-        if self._team.rank == 0:
-            with replacing(self._folder / f"{solve}.json") as file:
+        self._barrier()
+        if self._communicator.rank == 0:
+            with replacing(self._marker(solve)) as file:
                 file.write(json.dumps(name).encode())
-        self._team.allgather(None)
-        for earlier in {*self._folder.glob(f"{own}*.npz")} - {self._folder / f"{own}{name}.npz"}:
+        self._barrier()
+        for earlier in set(self._folder.glob(self._file_name(solve, "*"))) - {path}:
             earlier.unlink(missing_ok=True)
-        self._last = time.monotonic()
+        self._last_saved = time.monotonic()
+
+    def _marker(self, solve: int) -> Path:
+        return self._folder / f"{solve}.json"
+
+    def _file_name(self, solve: int, name: str) -> str:
+        return f"{solve}-{self._communicator.rank}-{name}.npz"
+
+    def _broadcast(self, value: Value) -> Value:
+        """Return rank 0's value, so that all ranks decide alike."""
+        return self._communicator.allgather(value)[0]
+
+    def _barrier(self) -> None:
+        self._communicator.allgather(None)

@@ -1,11 +1,11 @@
-"""A team on Dask: a long task a member, who send one another their messages straight through Dask's actors."""
+"""The communicator on Dask. Each rank is one long task, and messages go straight between workers through actors."""
 
 import queue
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -19,139 +19,169 @@ from propense.core.executor import Executor
 from propense.core.progress import note, step
 
 Value = TypeVar("Value")
-_ATTEMPTS, _SECONDS_FOR_WORKERS, _SECONDS_FOR_A_REPLACEMENT = 10, 600, 10
-_BOXES: WeakValueDictionary[tuple[str, int], "Mailbox"] = WeakValueDictionary()
-"""Those of this process, by attempt and member."""
+
+_MAX_ATTEMPTS = 10
+_SECONDS_FOR_WORKERS = 600
+_SECONDS_FOR_A_REPLACEMENT = 10
+_POLL_SECONDS = 0.5
+_POLLS_BEFORE_RAISING = 6
+"""A rank may fail of a lost worker before the scheduler notices the loss, so its error is held back this long."""
+
+_MAILBOXES: WeakValueDictionary[tuple[str, int], "Mailbox"] = WeakValueDictionary()
+"""The mailboxes in this process, by attempt and rank. A rank reads its mailbox here, without going through Dask."""
 
 
 class _CancelledError(Exception):
-    """Another member is gone, or the client."""
+    """Another rank is gone, or the client."""
 
 
 class Mailbox:
-    """An actor. Its methods are coroutines, so that they need none of the worker's threads."""
+    """A Dask actor that receives one rank's messages, in a queue for each sender."""
 
-    def __init__(self, attempt: str, member: int, size: int) -> None:
+    def __init__(self, attempt: str, rank: int, size: int) -> None:
         self.queues: list[queue.SimpleQueue[Any]] = [queue.SimpleQueue() for _ in range(size)]
-        self.is_closed, self.progress = False, ""
-        _BOXES[attempt, member] = self
+        self.is_closed = False
+        self.progress = ""
+        _MAILBOXES[attempt, rank] = self
 
     async def post(self, sender: int, message: Any) -> None:
-        """Each sender's messages come in order, since it waits for the last to arrive."""
+        """Queue a message. A sender waits for each to arrive, so its messages stay in order.
+
+        As a coroutine, this needs none of the worker's threads.
+        """
         self.queues[sender].put(message)
 
 
-class _Member(Communicator):
-    def __init__(self, attempt: str, member: int, boxes: Sequence[Any], checkpoints: Path | None) -> None:
-        self.size, self.rank, self._boxes = len(boxes), member, boxes
-        self._own, self._solve = _BOXES[attempt, member], 0
+class _DaskCommunicator(Communicator):
+    """One rank's communicator, made inside its task. `mailboxes` are the actors of all ranks."""
+
+    def __init__(self, attempt: str, rank: int, mailboxes: Sequence[Any], checkpoints: Path | None) -> None:
+        self.size = len(mailboxes)
+        self.rank = rank
+        self._mailboxes = mailboxes
+        self._inbox = _MAILBOXES[attempt, rank]
+        self._solve = 0
         self._task = get_worker().state.tasks[get_worker().get_current_task()]
-        self._checkpoints = checkpoints and Checkpoints(checkpoints, self)
+        self._checkpoints = Checkpoints(checkpoints, self) if checkpoints else None
 
     def alltoall(self, messages: Sequence[Value]) -> list[Value]:
-        others = [(box, messages[at]) for at, box in enumerate(self._boxes) if at != self.rank]
-        sent = [box.post(self.rank, message) for box, message in others]
-        received = [
-            messages[at] if at == self.rank else self._awaited(self._own.queues[at].get) for at in range(self.size)
-        ]
-        for own in sent:
-            self._awaited(own.result)
+        other_ranks = [rank for rank in range(self.size) if rank != self.rank]
+        sends = [self._mailboxes[rank].post(self.rank, messages[rank]) for rank in other_ranks]
+        received = list(messages)  # This rank's message to itself stays.
+        for rank in other_ranks:
+            received[rank] = self._wait_for(self._inbox.queues[rank].get)
+        for send in sends:
+            self._wait_for(send.result)
         return received
-
-    def _awaited(self, get: Callable[..., Value]) -> Value:
-        while True:
-            self._end_if_cancelled()
-            with suppress(queue.Empty, TimeoutError):
-                return get(timeout=0.5)
-
-    def _end_if_cancelled(self) -> None:
-        """Dask only marks a running task whose client is gone, and does not even mark one that has lost an actor."""
-        if self._own.is_closed or self._task.state == "cancelled":
-            raise _CancelledError
 
     def load_checkpoint(self, kind: type[Value]) -> Value | None:
         self._solve += 1
-        return self._checkpoints.read(self._solve, kind) if self._checkpoints else None
+        return self._checkpoints.load(self._solve, kind) if self._checkpoints else None
 
     def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
-        self._own.progress = f"Fit {self._solve} on the cluster: iteration {state.course.last.iterations}"
-        self._end_if_cancelled()
+        iteration = state.course.last.iterations
+        self._inbox.progress = f"Fit {self._solve} on the cluster: iteration {iteration}"
+        self._raise_if_cancelled()
         if self._checkpoints:
-            self._checkpoints.offer(self._solve, state, is_final=is_final)
+            self._checkpoints.save_if_due(self._solve, iteration, state, is_final=is_final)
+
+    def _wait_for(self, get: Callable[..., Value]) -> Value:
+        """Block on ``get(timeout=...)`` until it returns, or until the attempt is cancelled."""
+        while True:
+            self._raise_if_cancelled()
+            with suppress(queue.Empty, TimeoutError):
+                return get(timeout=_POLL_SECONDS)
+
+    def _raise_if_cancelled(self) -> None:
+        # Dask only marks a running task whose client is gone, and does not even mark one that has lost an actor.
+        if self._inbox.is_closed or self._task.state == "cancelled":
+            raise _CancelledError
 
 
-def call(function: Callable[..., Value], *arguments: Any) -> Value:
-    """On a worker."""
+def call_on_worker(function: Callable[..., Value], *arguments: Any) -> Value:
+    """Call `function`, turning a panic of Polars into an Exception. Dask would wait for ever on anything else."""
     try:
         return function(*arguments)
-    except PanicException as error:  # Dask would wait for ever on what is no Exception.
+    except PanicException as error:
         raise RuntimeError(str(error)) from error
 
 
-def _take_part(
-    function: Callable[[Any, Communicator, Executor], Value], share: Any, attempt: str, member: int, boxes: Sequence[Any],
+def _run_rank(
+    function: Callable[[Any, Communicator, Executor], Value],
+    shard: Any,
+    attempt: str,
+    rank: int,
+    mailboxes: Sequence[Any],
     checkpoints: Path | None,
-) -> Value:  # fmt: skip
-    secede()  # After a loss, a worker may have more members than threads.
-    return call(function, share, _Member(attempt, member, boxes, checkpoints), Executor(get_worker().state.nthreads))
+) -> Value:
+    secede()  # After a loss, a worker may have more ranks than threads.
+    communicator = _DaskCommunicator(attempt, rank, mailboxes, checkpoints)
+    return call_on_worker(function, shard, communicator, Executor(get_worker().state.nthreads))
 
 
-def run_collective(client: Client, function: Future, shares: Sequence[Any], checkpoints: Path | None) -> list[Any]:
-    """When a worker is lost, all go on from the last checkpoint, with the same shares on the workers there are."""
-    for _ in range(_ATTEMPTS):
+def run_collective(client: Client, function: Future, shards: Sequence[Any], checkpoints: Path | None) -> list[Any]:
+    """Run `function` with one rank for each shard, as `Executor.run_collective` describes.
+
+    When a worker is lost, all ranks start again from the last checkpoint, with the same shards on the workers left.
+    """
+    for _ in range(_MAX_ATTEMPTS):
         client.wait_for_workers(1, _SECONDS_FOR_WORKERS)
-        attempt, homes = uuid.uuid4().hex, [home for home, _ in zip(cycle(sorted(client.nthreads())), shares)]
-        boxes = [
-            client.submit(Mailbox, attempt, at, len(homes), actor=True, workers=[home]) for at, home in enumerate(homes)
+        attempt = uuid.uuid4().hex
+        workers = list(islice(cycle(sorted(client.nthreads())), len(shards)))
+        mailboxes = [
+            client.submit(Mailbox, attempt, rank, len(workers), actor=True, workers=[worker])
+            for rank, worker in enumerate(workers)
         ]
-        members = [
+        tasks = [
             client.submit(
-                _take_part,
+                _run_rank,
                 function,
-                share,
+                shard,
                 attempt,
-                at,
-                boxes,
+                rank,
+                mailboxes,
                 checkpoints,
-                workers=[home],
-                key=f"member-{attempt}-{at}",
+                workers=[worker],
+                key=f"rank-{attempt}-{rank}",
             )
-            for at, (share, home) in enumerate(zip(shares, homes, strict=True))
+            for rank, (shard, worker) in enumerate(zip(shards, workers, strict=True))
         ]
         try:
-            if _all_finish(client, members, homes, attempt):
-                return list(client.gather(members))
+            if _wait_for_ranks(client, tasks, workers, attempt):
+                return list(client.gather(tasks))
         finally:
-            client.run(_close, attempt, on_error="ignore")
-            client.cancel([*members, *boxes])
+            client.run(_close_mailboxes, attempt, on_error="ignore")
+            client.cancel([*tasks, *mailboxes])
         note(f"A worker was lost. Going on from {'the last checkpoint' if checkpoints else 'the start'}.")
         with suppress(TimeoutError):
-            client.wait_for_workers(len({*homes}), _SECONDS_FOR_A_REPLACEMENT)
-    raise OSError(f"the cluster lost a worker {_ATTEMPTS} times, perhaps for want of memory")
+            client.wait_for_workers(len(set(workers)), _SECONDS_FOR_A_REPLACEMENT)
+    raise OSError(f"the cluster lost a worker {_MAX_ATTEMPTS} times, perhaps for want of memory")
 
 
-def _all_finish(client: Client, members: Sequence[Future], homes: Sequence[str], attempt: str) -> bool:
-    """False if a worker is lost. A member's own error is raised."""
-    suspicions = 0
-    while not all(own.status == "finished" for own in members):
+def _wait_for_ranks(client: Client, tasks: Sequence[Future], workers: Sequence[str], attempt: str) -> bool:
+    """Show progress until all tasks finish (True) or a worker is lost (False). Any other failure is raised."""
+    polls_with_failure = 0
+    while not all(task.status == "finished" for task in tasks):
         with suppress(TimeoutError), client.as_current():
-            wait([own for own in members if not own.done()] or members, 0.5, "FIRST_COMPLETED")
-        if not {*homes} <= {*client.nthreads()}:
+            wait([task for task in tasks if not task.done()] or tasks, _POLL_SECONDS, "FIRST_COMPLETED")
+        if not set(workers) <= set(client.nthreads()):
             return False
-        if failed := [own for own in members if own.status in ("error", "cancelled")]:
-            suspicions += 1
-            if suspicions > 6:  # A member may notice a loss before the scheduler does.
+        if failed := [task for task in tasks if task.status in ("error", "cancelled")]:
+            polls_with_failure += 1
+            if polls_with_failure > _POLLS_BEFORE_RAISING:
                 failed[0].result()
-            time.sleep(0.5)
-        for text in client.run(_progress, attempt, workers=homes[:1], on_error="ignore").values():
+            time.sleep(_POLL_SECONDS)
+        for text in client.run(_read_progress, attempt, workers=workers[:1], on_error="ignore").values():
             step(text or "Preparing the rows on the cluster")
     return True
 
 
-def _progress(attempt: str) -> str:
-    return box.progress if (box := _BOXES.get((attempt, 0))) else ""
+def _read_progress(attempt: str) -> str:
+    mailbox = _MAILBOXES.get((attempt, 0))
+    return mailbox.progress if mailbox else ""
 
 
-def _close(attempt: str) -> None:
-    for (own, _), box in list(_BOXES.items()):
-        box.is_closed |= own == attempt
+def _close_mailboxes(attempt: str) -> None:
+    for (mailbox_attempt, _), mailbox in list(_MAILBOXES.items()):
+        if mailbox_attempt == attempt:
+            mailbox.is_closed = True

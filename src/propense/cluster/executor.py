@@ -14,7 +14,7 @@ import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 import propense
-from propense.cluster.communicator import call, run_collective
+from propense.cluster.communicator import call_on_worker, run_collective
 from propense.core.communicator import Communicator
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -26,68 +26,86 @@ _SECONDS_FOR_WORKERS = 60
 
 @dataclass(frozen=True)
 class DaskExecutor(Executor):
-    """What `hold` gives are Dask's futures. Items that are not held are worked on here, on `threads`."""
+    """An executor whose `persist` returns Dask's futures. Other items are mapped locally, on `threads`."""
 
     client: Client = field(repr=False)
     is_cluster: ClassVar = True
 
     @property
     def workers(self) -> int:
-        """How many there are now."""
+        """The number of workers that the cluster has now."""
         return len(self.client.nthreads())
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """See `Executor`."""
+        """Apply `function` to every item where that item is, and return the results here."""
         items = list(items)
-        return self.fetch(self.persist(function, items)) if _holds_futures(items) else super().map(function, items)
+        if _holds_futures(items):
+            return self.fetch(self.persist(function, items))
+        return super().map(function, items)
 
     def persist(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """See `Executor`."""
-        sent = self._sent(function)
-        return [self.client.submit(call, sent, item, pure=False) for item in items]
+        """Submit a task for each item, and return the futures."""
+        function_future = self._broadcast(function)
+        return [self.client.submit(call_on_worker, function_future, item, pure=False) for item in items]
 
-    def fetch(self, held: Sequence[Result]) -> list[Result]:
-        """See `Executor`."""
+    def fetch(self, persisted: Sequence[Result]) -> list[Result]:
+        """Wait for the futures, and bring their results to the client."""
         try:
-            return list(self.client.gather(list(held)))
+            return list(self.client.gather(list(persisted)))
         except KilledWorker as error:
             raise OSError(f"one task has ended several workers, perhaps by its memory: {error}") from None
 
-    def shuffle(self, held: Sequence[Sequence[Item]], n_parts: int) -> list[list[Item]]:
-        """See `Executor`."""
-        return [[self.client.submit(getitem, own, part) for own in held] for part in range(n_parts)]
+    def shuffle(self, persisted: Sequence[Sequence[Item]], n_partitions: int) -> list[list[Item]]:
+        """Regroup persisted lists by position. The items move only between workers."""
+        return [
+            [self.client.submit(getitem, items, partition) for items in persisted] for partition in range(n_partitions)
+        ]
 
     def run_collective(
         self,
         function: Callable[[Item, Communicator, Executor], Result],
-        shares: Sequence[Item],
+        shards: Sequence[Item],
         checkpoints: Path | None,
     ) -> list[Result]:
-        """See `Executor`."""
-        return run_collective(self.client, self._sent(function), shares, checkpoints)
+        """Run `function` with one rank for each shard, and resume from `checkpoints` if a worker is lost."""
+        return run_collective(self.client, self._broadcast(function), shards, checkpoints)
 
-    def _sent(self, function: Callable[..., Any]) -> Future:
-        """A task of its own, so that a model travels once to each worker, and again to one that replaces it."""
-        _Pickler(buffer := io.BytesIO()).dump(function)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # That the graph is large.
+    def _broadcast(self, function: Callable[..., Any]) -> Future:
+        """Make `function` the result of a task, so that a model travels once to each worker, and again to a new one."""
+        buffer = io.BytesIO()
+        _Pickler(buffer).dump(function)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Dask warns that the graph is large.
             return self.client.submit(pickle.loads, buffer.getvalue(), pure=False)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """A function may close over a whole log and its executor. It gets its partition as an argument."""
+    """Pickles a function without the futures and the client in its closure.
+
+    A function may close over a whole log and its executor, but it gets its partition as an argument.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Future):
             return type(None), ()
-        return (Executor, (1,)) if isinstance(value, DaskExecutor) else super().reducer_override(value)
+        if isinstance(value, DaskExecutor):
+            return Executor, (1,)
+        return super().reducer_override(value)
 
 
 def _holds_futures(items: Any) -> bool:
-    return isinstance(items, Future) or (isinstance(items, list) and any(map(_holds_futures, items[:1])))
+    """Return whether this is a future, or a list, perhaps nested, that begins with one."""
+    if isinstance(items, list) and items:
+        return _holds_futures(items[0])
+    return isinstance(items, Future)
 
 
 def connect(cluster: Any, threads: int) -> DaskExecutor:
-    """From a client, which stays open; or from a scheduler's address, for as long as the executor lives."""
+    """Return an executor on a Dask cluster, after checking that its workers have this version of Propense.
+
+    Args:
+        cluster: A Dask client, which is left open, or a scheduler's address, whose connection ends with the executor.
+        threads: The number of threads for the work that stays on the client.
+    """
     try:
         client = Client(cluster, set_as_default=False) if isinstance(cluster, str) else cluster
     except (OSError, ValueError) as error:
@@ -105,12 +123,12 @@ def _check_workers(client: Client) -> None:
     def version() -> str:  # Local, so that it travels as code to a worker that lacks the package.
         from importlib.metadata import distributions
 
-        return next((own.version for own in distributions(name="propense")), "none")
+        return next((package.version for package in distributions(name="propense")), "none")
 
     try:
         client.wait_for_workers(1, _SECONDS_FOR_WORKERS)
     except TimeoutError:
         raise InputError("The cluster has no workers.") from None
-    for worker, theirs in client.run(version).items():
-        if theirs != propense.__version__:
-            raise InputError(f"The worker {worker} needs Propense {propense.__version__}, and has {theirs}.")
+    for worker, installed in client.run(version).items():
+        if installed != propense.__version__:
+            raise InputError(f"The worker {worker} needs Propense {propense.__version__}, and has {installed}.")

@@ -1,4 +1,4 @@
-"""Names for the array types in signatures, whose shapes the docstrings give; and two ways to hold large ones."""
+"""Array types for signatures, whose docstrings give the shapes, and small tools for large arrays."""
 
 import mmap
 from typing import Any
@@ -11,13 +11,15 @@ Bools = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
+_MIN_MAPPED_BYTES = 1 << 21
+
 
 def returnable(size: int, dtype: np.dtype[Any]) -> Array:
-    """An empty array whose memory, if it is large, goes back to the system with it.
+    """Allocate an empty array. A large one is memory-mapped, so that freeing it returns its memory to the system.
 
     The C allocator keeps what one thread frees for that thread, which doubled the peak on large logs.
     """
-    if size * dtype.itemsize < 1 << 21:
+    if size * dtype.itemsize < _MIN_MAPPED_BYTES:
         return np.empty(size, dtype)
     return np.frombuffer(mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY), dtype)
 
@@ -30,8 +32,9 @@ class GrowingArray:
         self.values = self._buffer
 
     def extend(self, values: Array) -> None:
-        """Append `values`."""
-        used, needed = len(self.values), len(self.values) + len(values)
+        """Append `values`, doubling the buffer when it is full."""
+        used = len(self.values)
+        needed = used + len(values)
         if needed > len(self._buffer):
             self._buffer = np.empty(2 * needed, self._buffer.dtype)
             self._buffer[:used] = self.values

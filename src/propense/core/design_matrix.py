@@ -1,4 +1,4 @@
-"""The rows that sparse learners read, with features that many rows have in common stored once."""
+"""The design matrix X of the sparse learners, in which features that many rows share are stored once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,22 +13,31 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.executor import Executor
 from propense.core.simd import lanes
-from propense.core.sparse import CsrMatrix, aligned, multiply, side_by_side, spread_out
+from propense.core.sparse import CsrMatrix, add_to_dense, aligned, multiply, side_by_side
 
 Result = TypeVar("Result")
 Change = Callable[[Floats], Floats]
-"""Of each value. It leaves 1 as it is."""
+"""An elementwise transform of the stored values. It must map 1 to 1, since implicit ones are not transformed."""
 
-_TASK_ENTRIES, _STRETCH_ROWS = 100_000, 40_000
+_ENTRIES_PER_TASK = 100_000
+"""The size of one thread's task. It depends on no thread count, so neither do sums over the tasks."""
+_STRETCH_ROWS = 40_000
+"""The backward pass takes this many rows at a time, so that their gradients stay in the cache."""
 _NO_ROWS = CsrMatrix.empty(0)
 
 
 @dataclass(frozen=True)
 class DesignMatrix:
-    """A column ``n_features + s`` of `per_row` stands for all the entries of row ``s`` of `shared`.
+    """A sparse matrix ``(n_rows, n_features)`` with the common-feature trick of Gai et al. (2017).
 
-    That is the common-feature trick of Gai et al. (2017): a user's features are multiplied once, forward
-    and backward, however many rows the user has. Each row ends in `n_links` such columns.
+    A user's features are stored once and multiplied once, forward and backward, however many rows the user has.
+
+    Attributes:
+        per_row: Each row's entries, followed by `n_links` links. A link is a column ``n_features + s``, and stands
+            for all the entries of row ``s`` of `shared`.
+        n_features: The number of columns of X.
+        shared: The rows of the side tables, such as one for each user and one for each item.
+        n_links: The number of side tables.
     """
 
     per_row: CsrMatrix
@@ -37,145 +46,194 @@ class DesignMatrix:
     n_links: int = 0
 
     @classmethod
-    def linked(cls, own: CsrMatrix, n_features: int, sides: Sequence[tuple[CsrMatrix, Ints]]) -> "DesignMatrix":
-        """Row ``r`` has its own entries and, for each side ``(block, index)``, those of ``block[index[r]]``."""
+    def linked(cls, unshared: CsrMatrix, n_features: int, sides: Sequence[tuple[CsrMatrix, Ints]]) -> "DesignMatrix":
+        """Build X, whose row ``r`` has the entries of ``unshared[r]`` and of ``side[index[r]]`` for each side.
+
+        Args:
+            unshared: The entries that are not shared.
+            n_features: The number of columns.
+            sides: For each side table, the pair ``(side, index)``: its rows, and which one each row of X links to.
+        """
         if not sides:
-            return cls(own, n_features)
-        blocks = [block for block, _ in sides]
-        firsts = np.cumsum([n_features, *(block.n_rows for block in blocks)])
-        links = np.column_stack([index + first for (_, index), first in zip(sides, firsts, strict=False)])
-        return cls(side_by_side([own, CsrMatrix.of_fields(links)]), n_features, CsrMatrix.stacked(blocks), len(sides))
+            return cls(unshared, n_features)
+        matrices = [side for side, _ in sides]
+        offsets = np.cumsum([n_features, *(side.n_rows for side in matrices)])
+        links = np.column_stack([index + offset for (_, index), offset in zip(sides, offsets, strict=False)])
+        return cls(
+            per_row=side_by_side([unshared, CsrMatrix.of_fields(links)]),
+            n_features=n_features,
+            shared=CsrMatrix.stacked(matrices),
+            n_links=len(sides),
+        )
 
     @property
     def communicator(self) -> Communicator:
-        """Whose rows together are all the rows."""
+        """The ranks whose shards together hold all the rows."""
         return SINGLE_PROCESS
 
     def __len__(self) -> int:
         return self.per_row.n_rows
 
     def take(self, rows: Ints) -> "DesignMatrix":
-        """The given rows."""
-        return DesignMatrix(self.per_row.take(rows), self.n_features, self.shared, self.n_links)
+        """Select rows. The shared rows are not copied."""
+        return DesignMatrix(
+            per_row=self.per_row.take(rows), n_features=self.n_features, shared=self.shared, n_links=self.n_links
+        )
 
     def unlinked(self) -> tuple[CsrMatrix, list[tuple[CsrMatrix, Ints]]]:
-        """The reverse of `linked`."""
+        """Return the unshared entries and the sides, as `linked` takes them."""
         if not self.n_links:
             return self.per_row, []
-        keep = self.per_row.columns < self.n_features
-        links = self.per_row.columns[~keep].reshape(-1, self.n_links) - self.n_features
-        return self.per_row.where(keep), [(self.shared, index) for index in links.T]
+        is_feature = self.per_row.columns < self.n_features
+        links = self.per_row.columns[~is_feature].reshape(-1, self.n_links) - self.n_features
+        return self.per_row.where(is_feature), [(self.shared, index) for index in links.T]
 
     def only(self, kept: Bools) -> "DesignMatrix":
-        """Of some features, numbered anew."""
+        """Select the features in the mask `kept`, and number them anew from 0."""
         is_kept = np.append(kept, np.ones(self.shared.n_rows, bool))
-        numbers = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)
-        own, shared = (block._replace(columns=numbers[block.columns]) for block in (self.per_row, self.shared))
+        new_columns = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)
+
+        def select(matrix: CsrMatrix) -> CsrMatrix:
+            columns = new_columns[matrix.columns]
+            return matrix._replace(columns=columns).where(columns >= 0)
+
         return DesignMatrix(
-            own.where(own.columns >= 0), int(kept.sum()), shared.where(shared.columns >= 0), self.n_links
+            per_row=select(self.per_row), n_features=int(kept.sum()), shared=select(self.shared), n_links=self.n_links
         )
 
     def joined(self) -> CsrMatrix:
-        """Every row with its shared entries written out."""
-        own, sides = self.unlinked()
-        return side_by_side([own, *(block.take(index) for block, index in sides)])
+        """Return X as a plain sparse matrix, with the shared entries copied into every row."""
+        unshared, sides = self.unlinked()
+        return side_by_side([unshared, *(side.take(index) for side, index in sides)])
 
     def dense(self, columns: Ints) -> Floats:
-        """The given columns, as Float32 ``(n_columns, n_rows)``."""
-        places = np.full(self.n_features, -1, np.int32)
-        places[columns] = np.arange(len(columns))
-        own, sides = self.unlinked()
-        out, shared = (np.zeros((len(columns), block.n_rows), np.float32) for block in (own, self.shared))
-        spread_out(own, places, out)
-        spread_out(self.shared, places, shared)
+        """Return ``X[:, columns].T`` as a dense Float32 array ``(n_columns, n_rows)``."""
+        positions = np.full(self.n_features, -1, np.int32)
+        positions[columns] = np.arange(len(columns))
+        unshared, sides = self.unlinked()
+        out = np.zeros((len(columns), unshared.n_rows), np.float32)
+        shared = np.zeros((len(columns), self.shared.n_rows), np.float32)
+        add_to_dense(unshared, positions, out)
+        add_to_dense(self.shared, positions, shared)
         for _, index in sides:
             out += shared[:, index]
         return out
 
     def forward(
-        self, table: Floats, width: int, executor: Executor, then: Callable[[slice, Floats], Result]
+        self, table: Floats, width: int, executor: Executor, on_chunk: Callable[[slice, Floats], Result]
     ) -> tuple[Floats, list[Result]]:
-        """``X @ table[:, :width]``. `then` sees, and may change, each run of rows while it is still in the cache."""
+        """Compute ``X @ table[:, :width]``, and run a callback on each chunk of it while that is still in the cache.
+
+        Args:
+            table: The weights, with a row for each feature.
+            width: How many of the table's columns are multiplied.
+            executor: The threads that share the chunks.
+            on_chunk: Called with a chunk's rows and its slice of the product, which it may change in place.
+
+        Returns:
+            The product ``(n_rows, width)``, and what `on_chunk` returned for each chunk, in row order.
+        """
         if len(table) != self.n_features:
             raise ValueError(f"expected {len(table)} features, not {self.n_features}")
-        shared, out = table, aligned(len(self), width, table.dtype)
+        out = aligned(len(self), width, table.dtype)
+        shared_products = table  # Without links, it is never read.
         if self.n_links:
-            shared = aligned(self.shared.n_rows, width, table.dtype)
-            executor.map(call, _products(self.shared, 0, table, shared))
+            shared_products = aligned(self.shared.n_rows, width, table.dtype)
+            executor.map(call, _product_tasks(self.shared, 0, table, shared_products))
 
-        def run(rows: slice) -> Result:
-            multiply(self.per_row, rows.start, table, self.n_links, shared, lanes(width), False, out[rows])
-            return then(rows, out[rows])
+        def multiply_chunk(rows: slice) -> Result:
+            multiply(self.per_row, rows.start, table, self.n_links, shared_products, lanes(width), False, out[rows])
+            return on_chunk(rows, out[rows])
 
-        return out, executor.map(run, _runs(self.per_row, 0, len(self)))
+        return out, executor.map(multiply_chunk, _row_chunks(self.per_row, 0, len(self)))
 
     def times(self, table: Floats, executor: Executor, width: int | None = None) -> Floats:
-        """``X @ table``, ``(n_rows, width)``."""
+        """Return ``X @ table[:, :width]``, of shape ``(n_rows, width)``. By default all of `table` is used."""
         return self.forward(table, width or table.shape[1], executor, lambda *_: None)[0]
 
     def backward(
-        self, by_row: Floats, executor: Executor, out: Floats | None = None, change: Change | None = None
+        self, by_row: Floats, executor: Executor, out: Floats | None = None, transform: Change | None = None
     ) -> Floats:
-        """``change(X).T @ by_row``, ``(n_features, width)``. One thread sums each feature, in row order."""
-        (stretches, shared), width = self._transposed, by_row.shape[1]
-        out = np.empty((self.n_features, width), by_row.dtype) if out is None else out
-        by_shared = aligned(self.shared.n_rows, width, by_row.dtype)
-        for first, stretch in stretches.items():
-            own = _changed(stretch, change)
-            parts = _products(own, 0, by_row[first:], out, add=first > 0)
-            executor.map(call, parts + _products(own, self.n_features, by_row[first:], by_shared, add=first > 0))
+        """Compute ``transform(X).T @ by_row``, of shape ``(n_features, width)``.
+
+        One thread sums each feature, in row order, so the result does not depend on the number of threads.
+
+        Args:
+            by_row: ``(n_rows, width)``, such as the gradient of the loss with respect to `forward`'s product.
+            executor: The threads that share the features.
+            out: The array to overwrite with the result. By default a new one is made.
+            transform: A transform of X's values. By default there is none.
+        """
+        stretches, shared_transposed = self._transposed
+        width = by_row.shape[1]
+        if out is None:
+            out = np.empty((self.n_features, width), by_row.dtype)
+        by_shared_row = aligned(self.shared.n_rows, width, by_row.dtype)
+        for first_row, stretch in stretches.items():
+            transposed = _transform_values(stretch, transform)
+            add = first_row > 0
+            feature_tasks = _product_tasks(transposed, 0, by_row[first_row:], out, add=add)
+            link_tasks = _product_tasks(transposed, self.n_features, by_row[first_row:], by_shared_row, add=add)
+            executor.map(call, feature_tasks + link_tasks)
         if self.n_links:
-            executor.map(call, _products(_changed(shared, change), 0, by_shared, out, add=True))
+            transposed = _transform_values(shared_transposed, transform)
+            executor.map(call, _product_tasks(transposed, 0, by_shared_row, out, add=True))
         return out
 
-    def column_sums(self, weights: Floats, executor: Executor, change: Change | None = None) -> Floats:
-        """The weighted sum of each feature."""
-        return self.backward(np.ascontiguousarray(weights[:, None]), executor, change=change)[:, 0]
+    def column_sums(self, weights: Floats, executor: Executor, transform: Change | None = None) -> Floats:
+        """Return ``transform(X).T @ weights``, the weighted sum of each feature over the rows."""
+        return self.backward(np.ascontiguousarray(weights[:, None]), executor, transform=transform)[:, 0]
 
     @cached_property
     def squared(self) -> "DesignMatrix":
-        """With every value squared."""
+        """X with every value squared."""
         return DesignMatrix(
-            _changed(self.per_row, np.square), self.n_features, _changed(self.shared, np.square), self.n_links
+            per_row=_transform_values(self.per_row, np.square),
+            n_features=self.n_features,
+            shared=_transform_values(self.shared, np.square),
+            n_links=self.n_links,
         )
 
     @cached_property
     def _transposed(self) -> tuple[dict[int, CsrMatrix], CsrMatrix]:
-        """Stretches of rows by their first, short enough for their part of a backward pass to stay in the cache."""
+        """The transpose of each stretch of `per_row`, keyed by its first row, and the transpose of `shared`."""
         n_columns = self.n_features + self.shared.n_rows
         length = max(_STRETCH_ROWS, n_columns // 4)  # Each stretch costs a visit to every column.
-        firsts = range(0, len(self) or 1, length)
-        stretches = {first: self.per_row.stretch(first, first + length).transposed(n_columns) for first in firsts}
+        starts = range(0, len(self) or 1, length)
+        stretches = {start: self.per_row.stretch(start, start + length).transposed(n_columns) for start in starts}
         return stretches, self.shared.transposed(self.n_features)
 
     @property
     def nbytes(self) -> int:
-        """The memory that a batch solver needs for the rows."""
+        """The memory that a batch solver needs for X and its transpose."""
         stretches, shared = self._transposed
-        return sum(block.nbytes for block in (self.per_row, self.shared, *stretches.values(), shared))
+        return sum(matrix.nbytes for matrix in (self.per_row, self.shared, *stretches.values(), shared))
 
 
 def presence(values: Floats) -> Floats:
-    """1 for every value but 0."""
+    """Return 1 for every non-zero value, and 0 for the rest. This is a `Change`."""
     return (values != 0).astype(np.float32)  # type: ignore[no-any-return]
 
 
-def _changed(block: CsrMatrix, change: Change | None) -> CsrMatrix:
-    return block._replace(values=change(block.values)) if change and len(block.values) else block
+def _transform_values(matrix: CsrMatrix, transform: Change | None) -> CsrMatrix:
+    if transform is None or not len(matrix.values):
+        return matrix
+    return matrix._replace(values=transform(matrix.values))
 
 
-def _runs(block: CsrMatrix, first: int, n_rows: int) -> list[slice]:
-    """Runs of about equal work. They depend on the data alone, never on the number of threads."""
-    if len(block.columns) <= _TASK_ENTRIES:
+def _row_chunks(matrix: CsrMatrix, first: int, n_rows: int) -> list[slice]:
+    """Split the `n_rows` rows from `first` on into chunks of about equally many entries, counted from `first`."""
+    if len(matrix.columns) <= _ENTRIES_PER_TASK:
         return [slice(0, n_rows)] if n_rows else []
-    starts = block.starts[first : first + n_rows + 1]
-    cuts = np.searchsorted(starts, np.arange(starts[0], starts[-1], _TASK_ENTRIES)[1:])
+    starts = matrix.starts[first : first + n_rows + 1]
+    cuts = np.searchsorted(starts, np.arange(starts[0], starts[-1], _ENTRIES_PER_TASK)[1:])
     return [slice(start, end) for start, end in pairwise([0, *cuts.tolist(), n_rows]) if end > start]
 
 
-def _products(
-    block: CsrMatrix, first: int, table: Floats, out: Floats, *, add: bool = False
+def _product_tasks(
+    matrix: CsrMatrix, first: int, table: Floats, out: Floats, *, add: bool = False
 ) -> list[Callable[[], None]]:
-    """The pieces of one product, which may run side by side."""
-    width, runs = lanes(out.shape[1]), _runs(block, first, len(out))
-    return [partial(multiply, block, first + rows.start, table, 0, table, width, add, out[rows]) for rows in runs]
+    """Split ``out = matrix[first : first + len(out)] @ table`` into tasks that may run in parallel."""
+    width = lanes(out.shape[1])
+    chunks = _row_chunks(matrix, first, len(out))
+    return [partial(multiply, matrix, first + rows.start, table, 0, table, width, add, out[rows]) for rows in chunks]

@@ -1,6 +1,6 @@
 """The executor: runs a function over partitions and returns the results in order.
 
-Whatever is summed is cut into pieces by the data alone, and the pieces are combined in order, so every
+Whatever is summed is cut into chunks by the data alone, and the chunks are combined in order, so every
 calculation gives the same bits on any number of threads.
 """
 
@@ -22,17 +22,22 @@ from propense.core.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
 _OMP_PAUSE_SOFT = 1
+_MAX_POOL_THREADS = 1024
+"""Only a cap, which leaves room for nested calls. The pool starts a thread when none is idle."""
+_MAX_STREAM_LOOKAHEAD = 8
+"""This bounds the memory of `Executor.stream` on a machine with many cores."""
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """While our threads share the work. Were BLAS's to share each product, its sums would depend on their number."""
+    """Limit BLAS to one thread within a block, since its sums would otherwise depend on its thread count."""
     return _blas().limit(limits=1)  # type: ignore[no-any-return]
 
 
 @cache
 def _blas() -> Any:
-    """Finding the libraries takes milliseconds, so it is done once, when NumPy's and SciPy's are both loaded."""
+    """Find NumPy's and SciPy's BLAS libraries. That takes milliseconds, so it is done once, with both loaded."""
     import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
@@ -40,9 +45,12 @@ def _blas() -> Any:
 
 
 @cache
-def _helpers(_process: int) -> ThreadPoolExecutor:
-    """Threads are kept, since a solver maps thousands of times. A forked process has none, and gets its own."""
-    return ThreadPoolExecutor(1024)
+def _thread_pool(_process_id: int) -> ThreadPoolExecutor:
+    """Return the process's thread pool, which is kept because a solver maps thousands of times.
+
+    The cache is keyed by process ID, since a forked child inherits no threads.
+    """
+    return ThreadPoolExecutor(_MAX_POOL_THREADS)
 
 
 def _end_openmp_threads() -> None:
@@ -58,7 +66,7 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(frozen=True)
 class Executor:
-    """Threads on this machine."""
+    """Runs work on threads of this machine. `DaskExecutor` has the same methods, and runs it on a cluster."""
 
     threads: int
     is_cluster: ClassVar[bool] = False
@@ -67,65 +75,76 @@ class Executor:
     def local(cls, threads: int | None = None) -> "Executor":
         """Use `threads` threads, or by default every core that this process may run on."""
         if threads is None:
-            allowed = getattr(os, "sched_getaffinity", None)
-            return cls(len(allowed(0)) if allowed else os.cpu_count() or 1)
+            get_affinity = getattr(os, "sched_getaffinity", None)
+            return cls(len(get_affinity(0)) if get_affinity else os.cpu_count() or 1)
         if threads < 1:
             raise InputError(f"--threads must be 1 or more, not {threads}.")
         return cls(threads)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Apply `function` to every item. The caller's thread takes part, so calls may be nested."""
-        waiting, results, errors = deque(enumerate(items)), dict[int, Result](), dict[int, BaseException]()
+        waiting = deque(enumerate(items))
         if self.threads == 1 or len(waiting) < 2:
             return [function(item) for _, item in waiting]
+        results: dict[int, Result] = {}
+        errors: dict[int, BaseException] = {}
 
         def work() -> None:
-            with suppress(IndexError):
+            with suppress(IndexError):  # The queue is empty.
                 while not errors:
-                    at, item = waiting.popleft()
+                    index, item = waiting.popleft()
                     try:
-                        results[at] = function(item)
+                        results[index] = function(item)
                     except BaseException as error:
-                        errors[at] = error
+                        errors[index] = error
 
-        helpers = [_helpers(os.getpid()).submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
+        futures = [_thread_pool(os.getpid()).submit(work) for _ in range(min(self.threads, len(waiting)) - 1)]
         try:
             work()
         finally:
             waiting.clear()
-            wait([helper for helper in helpers if not helper.cancel()])
+            wait([future for future in futures if not future.cancel()])
         if errors:
             raise errors[min(errors)]
-        return [results[at] for at in range(len(results))]
+        return [results[index] for index in range(len(results))]
 
     @property
     def workers(self) -> int:
-        """The processes that share the work."""
+        """The number of processes that share the work."""
         return 1
 
     def persist(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """Like `map`, but the results stay where they were computed. Only this executor can look inside them."""
+        """Apply `function` to every item, and leave the results where they were computed.
+
+        On a cluster the results are futures, so pass them only to methods of this executor.
+        """
         return self.map(function, items)
 
-    def fetch(self, held: Sequence[Result]) -> list[Result]:
-        """Bring them here."""
-        return list(held)
+    def fetch(self, persisted: Sequence[Result]) -> list[Result]:
+        """Bring the results of `persist` into this process."""
+        return list(persisted)
 
-    def shuffle(self, held: Sequence[Sequence[Item]], n_parts: int) -> list[list[Item]]:
-        """From lists of `n_parts` things each, to each part's things."""
-        return [[own[part] for own in held] for part in range(n_parts)]
+    def shuffle(self, persisted: Sequence[Sequence[Item]], n_partitions: int) -> list[list[Item]]:
+        """Regroup lists of `n_partitions` items, so that the result has ``persisted[i][j]`` at ``[j][i]``."""
+        return [[items[partition] for items in persisted] for partition in range(n_partitions)]
 
     def run_collective(
         self,
         function: Callable[[Item, Communicator, "Executor"], Result],
-        shares: Sequence[Item],
+        shards: Sequence[Item],
         checkpoints: Path | None,
     ) -> list[Result]:
-        """Run a team, with a share for each of the `workers`."""
-        return [function(share, SINGLE_PROCESS, self) for share in shares]
+        """Run `function` once for each rank, all at the same time, and return the results in rank order.
+
+        Args:
+            function: Called with a rank's shard, its communicator, and an executor for its threads.
+            shards: One shard of the data for each of the `workers`.
+            checkpoints: A folder that all workers reach, for the solver's state. Only a cluster uses it.
+        """
+        return [function(shard, SINGLE_PROCESS, self) for shard in shards]
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Like `map`, but holds only a few items and results at a time."""
+        """Yield the results of `function` in order, holding only a few items and results at a time."""
         items = iter(items)
         # The first result comes at once: for callers who only want a look, and so that one item starts no thread.
         yield from map(function, islice(items, 1))
@@ -133,7 +152,7 @@ class Executor:
         with ThreadPoolExecutor(self.threads) as pool:
             for item in items:
                 pending.append(pool.submit(function, item))
-                if len(pending) > min(self.threads, 8):
+                if len(pending) > min(self.threads, _MAX_STREAM_LOOKAHEAD):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -141,12 +160,14 @@ class Executor:
 
 @dataclass(frozen=True)
 class SplitExecutor(Executor):
-    """For work that every member of a team would otherwise repeat. Each does a part, and all get every result."""
+    """Splits work that every rank would otherwise repeat. Each does some of the items, and all get every result."""
 
     communicator: Communicator
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """See `Executor`."""
-        items, size = list(items), self.communicator.size
-        parts = self.communicator.allgather(super().map(function, items[self.communicator.rank :: size]))
-        return [parts[at % size][at // size] for at in range(len(items))]
+        """Apply `function` to the items, which are dealt to the ranks in turn. This is a collective."""
+        items = list(items)
+        size = self.communicator.size
+        local_results = super().map(function, items[self.communicator.rank :: size])
+        results_by_rank = self.communicator.allgather(local_results)
+        return [results_by_rank[index % size][index // size] for index in range(len(items))]

@@ -1,4 +1,4 @@
-"""Sparse rows, and the compiled loops that multiply, transpose, pick and join them."""
+"""Sparse matrices in CSR form, and the kernels that multiply, transpose, slice and join them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,13 +10,20 @@ from propense.core.compilation import bare_kernel, kernel, prefetch
 from propense.core.simd import Lanes, load, store, zeros
 
 ONES = np.empty(0, np.float32)
-"""As `CsrMatrix.values`: every value is 1."""
+"""An empty array in `CsrMatrix.values` means that every stored value is 1."""
 
-_AHEAD = 24
+_PREFETCH_DISTANCE = 24
+"""A row of weights is requested from memory this many entries before it is needed."""
+_CACHE_LINE_BYTES = 64
+_MIN_ALIGNED_ROWS = 8
 
 
 class CsrMatrix(NamedTuple):
-    """Compressed sparse rows: row ``r`` has the entries from ``starts[r]`` up to ``starts[r + 1]``."""
+    """A matrix in compressed sparse rows: row ``r`` has the entries from ``starts[r]`` up to ``starts[r + 1]``.
+
+    The fields are SciPy's ``indptr``, ``indices`` and ``data``. Unlike SciPy's class, this one can be passed to a
+    kernel, and need not store values that are all 1 (see `ONES`).
+    """
 
     starts: Ints
     columns: Ints
@@ -24,24 +31,26 @@ class CsrMatrix(NamedTuple):
 
     @classmethod
     def of_fields(cls, columns: Ints, values: Floats = ONES) -> "CsrMatrix":
-        """Rows of equally many entries, from ``(n_rows, n_fields)``."""
+        """Build a matrix with one entry for each field in every row, from arrays ``(n_rows, n_fields)``."""
         starts = np.arange(len(columns) + 1) * columns.shape[1]
         return cls(starts, np.ascontiguousarray(columns, np.int32).ravel(), values.ravel())
 
     @classmethod
     def of_dense(cls, x: Floats) -> "CsrMatrix":
-        """The non-zero values of ``(n_rows, n_columns)``."""
+        """Build a matrix of the non-zero values of `x`, which is ``(n_rows, n_columns)``."""
         rows, columns = np.nonzero(x)
         return cls(np.searchsorted(rows, np.arange(len(x) + 1)), columns.astype(np.int32), x[rows, columns])
 
     @classmethod
     def stacked(cls, blocks: Sequence["CsrMatrix"]) -> "CsrMatrix":
-        """The rows of all `blocks`."""
+        """Stack matrices vertically."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
-        values = ONES
-        if valued := [block.values.dtype for block in blocks if len(block.values)]:
-            values = np.concatenate([b.values if len(b.values) else np.ones(len(b.columns), valued[0]) for b in blocks])
-        return cls(starts, np.concatenate([block.columns for block in blocks]), values)
+        columns = np.concatenate([block.columns for block in blocks])
+        dtype = _value_dtype(blocks)
+        if dtype is None:
+            return cls(starts, columns, ONES)
+        values = [block.values if len(block.values) else np.ones(len(block.columns), dtype) for block in blocks]
+        return cls(starts, columns, np.concatenate(values))
 
     @property
     def n_rows(self) -> int:
@@ -55,7 +64,7 @@ class CsrMatrix(NamedTuple):
 
     @classmethod
     def empty(cls, n_rows: int) -> "CsrMatrix":
-        """Rows without entries."""
+        """Build a matrix whose rows have no entries."""
         return cls(np.zeros(n_rows + 1, np.int64), np.empty(0, np.int32), ONES)
 
     @property
@@ -64,7 +73,7 @@ class CsrMatrix(NamedTuple):
         return np.repeat(np.arange(self.n_rows, dtype=np.int32), np.diff(self.starts))
 
     def is_sound(self, n_rows: int, n_columns: int) -> bool:
-        """Whether kernels can read it, with a value for each entry. For blocks from a file."""
+        """Return whether a matrix from a file has this shape and a value for each entry. Kernels check no bounds."""
         return bool(
             self.starts.shape == (n_rows + 1,)
             and self.columns.shape == self.values.shape == (self.starts[-1],)
@@ -73,27 +82,29 @@ class CsrMatrix(NamedTuple):
         )
 
     def where(self, keep: Bools) -> "CsrMatrix":
-        """Only some entries."""
-        return CsrMatrix(
-            kept_starts(self.starts, keep), self.columns[keep], self.values[keep] if len(self.values) else self.values
-        )
+        """Keep the entries in the mask `keep`. The rows stay."""
+        return self._select(kept_starts(self.starts, keep), keep)
 
     def moved(self, offset: int) -> "CsrMatrix":
-        """With every column higher by `offset`."""
+        """Return the matrix with `offset` added to every column index."""
         return self._replace(columns=self.columns + np.int32(offset))
 
     def take(self, rows: Ints) -> "CsrMatrix":
-        """The given rows, in the given order."""
-        starts, entries = entries_of(self.starts, rows)
-        return CsrMatrix(starts, self.columns[entries], self.values[entries] if len(self.values) else self.values)
+        """Select rows, in the given order."""
+        return self._select(*entries_of(self.starts, rows))
+
+    def _select(self, starts: Ints, entries: Ints | Bools) -> "CsrMatrix":
+        values = self.values[entries] if len(self.values) else self.values
+        return CsrMatrix(starts, self.columns[entries], values)
 
     def stretch(self, first: int, end: int) -> "CsrMatrix":
-        """The rows from `first` up to `end`, without copying their entries."""
+        """Slice the rows from `first` up to `end`, without copying their entries."""
         starts = self.starts[first : end + 1]
-        return CsrMatrix(starts - starts[0], self.columns[starts[0] : starts[-1]], self.values[starts[0] : starts[-1]])
+        entries = slice(starts[0], starts[-1])
+        return CsrMatrix(starts - starts[0], self.columns[entries], self.values[entries])
 
     def transposed(self, n_columns: int) -> "CsrMatrix":
-        """The columns as rows."""
+        """Return the transpose, which has `n_columns` rows."""
         starts = np.zeros(n_columns + 2, np.int64)
         out = CsrMatrix(starts[:-1], np.empty_like(self.columns), np.empty_like(self.values))
         _transpose(self, starts, out.columns, out.values)
@@ -101,7 +112,7 @@ class CsrMatrix(NamedTuple):
 
 
 def entries_of(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
-    """The starts of the given rows once they stand together, and where their entries are now."""
+    """Return the row starts of a selection of `rows`, and the indices of its entries in the original arrays."""
     lengths = starts[rows + 1] - starts[rows]
     new_starts = np.concatenate([[0], np.cumsum(lengths)])
     return new_starts, np.arange(new_starts[-1]) + np.repeat(starts[rows] - new_starts[:-1], lengths)
@@ -109,7 +120,7 @@ def entries_of(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
 
 @kernel
 def kept_starts(starts: Ints, keep: Bools) -> Ints:
-    """The starts of rows once only some of their entries are left."""
+    """Return the row starts ``(n_rows + 1,)`` that result from keeping the entries in the mask `keep`."""
     out = np.zeros(len(starts), np.int64)
     for row in range(len(starts) - 1):
         out[row + 1] = out[row]
@@ -119,21 +130,31 @@ def kept_starts(starts: Ints, keep: Bools) -> Ints:
 
 
 def side_by_side(blocks: Sequence[CsrMatrix]) -> CsrMatrix:
-    """Each row's entries of all `blocks`, which number their columns alike."""
+    """Concatenate each row's entries of all `blocks`. They share one numbering of columns, so none is offset."""
     if len(blocks) == 1:
         return blocks[0]
     starts = np.sum([block.starts for block in blocks], axis=0)
-    valued = [block.values.dtype for block in blocks if len(block.values)]
-    out = CsrMatrix(starts, np.empty(starts[-1], np.int32), np.ones(starts[-1], valued[0]) if valued else ONES)
+    dtype = _value_dtype(blocks)
+    values = ONES if dtype is None else np.ones(starts[-1], dtype)
+    out = CsrMatrix(starts, np.empty(starts[-1], np.int32), values)
     cursors = starts[:-1].copy()
     for block in blocks:
         _append(block, cursors, out.columns, out.values)
     return out
 
 
+def _value_dtype(blocks: Sequence[CsrMatrix]) -> np.dtype[Any] | None:
+    """Return the type of the first values that are stored, or None if all are implicit ones."""
+    for block in blocks:
+        if len(block.values):
+            return block.values.dtype
+    return None
+
+
 @kernel
-def _append(block: CsrMatrix, cursors: Ints, out_columns: Ints, out_values: Floats) -> None:
-    starts, columns, values = block
+def _append(matrix: CsrMatrix, cursors: Ints, out_columns: Ints, out_values: Floats) -> None:
+    """Copy each row's entries to the outputs from ``cursors[row]`` on, and advance the cursors in place."""
+    starts, columns, values = matrix
     for row in range(len(cursors)):
         for entry in range(starts[row], starts[row + 1]):
             out_columns[cursors[row]] = columns[entry]
@@ -143,39 +164,47 @@ def _append(block: CsrMatrix, cursors: Ints, out_columns: Ints, out_values: Floa
 
 
 @kernel
-def _transpose(block: CsrMatrix, out_starts: Ints, out_columns: Ints, out_values: Floats) -> None:
-    starts, columns, values = block
+def _transpose(matrix: CsrMatrix, out_starts: Ints, out_columns: Ints, out_values: Floats) -> None:
+    """Write the transpose into the outputs, by a counting sort of the entries by column.
+
+    `out_starts` is ``(n_columns + 2,)`` zeros. It also serves as the write cursors, shifted by one, and ends with
+    the row starts in all but its last element.
+    """
+    starts, columns, values = matrix
     for column in columns:
         out_starts[column + 2] += 1
     for column in range(2, len(out_starts)):
         out_starts[column] += out_starts[column - 1]
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
-            at = out_starts[columns[entry] + 1]
+            position = out_starts[columns[entry] + 1]
             out_starts[columns[entry] + 1] += 1
-            out_columns[at] = row
+            out_columns[position] = row
             if len(values):
-                out_values[at] = values[entry]
+                out_values[position] = values[entry]
 
 
 @bare_kernel
 def multiply(
-    block: CsrMatrix, first: int, table: Floats, n_links: int, linked: Floats, width: Lanes, add: bool, out: Floats
+    matrix: CsrMatrix, first: int, table: Floats, n_links: int, linked: Floats, width: Lanes, add: bool, out: Floats
 ) -> None:
-    """``out = block[first : first + len(out)] @ table``, or with `add`, ``out +=``.
+    """Write ``matrix[first : first + len(out)] @ table`` to `out`, or add it to `out` if `add` is true.
 
-    Each row's last `n_links` columns lie past the end of `table`, in `linked`. Only `width` of the tables is read.
+    `table` is ``(n_features, stride)``, and `out` is ``(n_rows, len(width))``: only that many columns are read. Each
+    row's last `n_links` entries are links, and a link's column ``n_features + s`` adds ``linked[s]``. Indices are cast
+    to unsigned for speed, which spares Numba's test for negative ones.
     """
-    starts, columns, values = block
+    starts, columns, values = matrix
     stride = table.shape[1]
     for row in range(len(out)):
-        sums, end = load(out, row, 0, width) if add else zeros(out, width), starts[first + row + 1] - n_links
-        ahead = np.uint64(min(_AHEAD, len(columns) - end))
+        sums = load(out, row, 0, width) if add else zeros(out, width)
+        end = starts[first + row + 1] - n_links
+        ahead = np.uint64(min(_PREFETCH_DISTANCE, len(columns) - end))
         for entry in range(np.uint64(starts[first + row]), np.uint64(end)):
             if len(width) > 2:
-                coming = np.uint32(columns[entry + ahead]) * stride
-                prefetch(table, coming)
-                prefetch(table, coming + len(width) - 1)
+                upcoming = np.uint32(columns[entry + ahead]) * stride
+                prefetch(table, upcoming)
+                prefetch(table, upcoming + len(width) - 1)
             weights = load(table, np.uint32(columns[entry]), 0, width)
             sums = sums + weights * values[entry] if len(values) else sums + weights
         for link in range(np.uint64(end), np.uint64(end + n_links)):
@@ -184,31 +213,31 @@ def multiply(
 
 
 @kernel
-def spread_out(block: CsrMatrix, place_of_column: Ints, out: Floats) -> None:
-    """Add the entries to ``out[place_of_column[column], row]``, but for places below 0."""
-    starts, columns, values = block
+def add_to_dense(matrix: CsrMatrix, positions: Ints, out: Floats) -> None:
+    """Add each entry to ``out[positions[column], row]`` in place, skipping columns whose position is negative."""
+    starts, columns, values = matrix
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
-            if columns[entry] < len(place_of_column) and place_of_column[columns[entry]] >= 0:
-                out[place_of_column[columns[entry]], row] += values[entry] if len(values) else 1.0
+            if columns[entry] < len(positions) and positions[columns[entry]] >= 0:
+                out[positions[columns[entry]], row] += values[entry] if len(values) else 1.0
 
 
 def aligned_zeros(n_rows: int, stride: int) -> Array:
-    """A Float32 table of zeros; see `aligned`."""
+    """Allocate a Float32 table ``(n_rows, stride)`` of zeros that starts on a cache line."""
     return aligned(n_rows, stride, np.dtype(np.float32), np.zeros)
 
 
 def aligned(n_rows: int, stride: int, dtype: np.dtype[Any], make: Callable[..., Array] = np.empty) -> Array:
-    """A table that starts on a cache line, so that each row touches as few lines as it can."""
-    if n_rows < 8:
+    """Allocate a table ``(n_rows, stride)`` on a cache line, so that each row touches as few lines as it can."""
+    if n_rows < _MIN_ALIGNED_ROWS:
         return make((n_rows, stride), dtype)
-    buffer = make(n_rows * stride + 16, dtype)
-    start = -buffer.ctypes.data % 64 // dtype.itemsize
+    buffer = make(n_rows * stride + _CACHE_LINE_BYTES // 4, dtype)  # Elements have at least 4 bytes.
+    start = -buffer.ctypes.data % _CACHE_LINE_BYTES // dtype.itemsize
     return buffer[start : start + n_rows * stride].reshape(n_rows, stride)
 
 
 def grown(table: Floats, n_rows: int) -> Floats:
-    """A copy of `table` to learn in, with rows of zeros up to `n_rows`."""
+    """Return an aligned Float32 copy of `table`, padded with rows of zeros up to `n_rows`."""
     out = aligned_zeros(n_rows, table.shape[1])
     out[: len(table)] = table
     return out

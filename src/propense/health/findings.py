@@ -1,4 +1,4 @@
-"""What a health check gives."""
+"""The results of a health check."""
 
 import textwrap
 from dataclasses import asdict, dataclass
@@ -8,13 +8,26 @@ import polars as pl
 
 from propense.core.errors import InputError
 
-OK, NOTE, WARNING, STOP = LEVELS = "ok", "note", "warning", "stop"
+OK = "ok"
+NOTE = "note"
+WARNING = "warning"
+STOP = "stop"
+LEVELS = (OK, NOTE, WARNING, STOP)
+
 _SHOWN_FEATURES = 8
+_SUMMARY_WIDTH = 118
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The result of one check. Unless it is ``ok``, it says what to do."""
+    """The result of one check.
+
+    Attributes:
+        check: The check's name, such as ``leaks`` or ``drift``.
+        level: ``ok``, ``note``, ``warning``, or ``stop`` if the data must not be trained on.
+        text: What was found.
+        advice: What to do about it. It is empty if the level is ``ok``.
+    """
 
     check: str
     level: str
@@ -24,20 +37,31 @@ class Finding:
 
 @dataclass(frozen=True)
 class Health:
-    """The findings, worst first, and how well each feature parts the labels by itself."""
+    """The result of `check_activity` or `check_clicks`.
+
+    Attributes:
+        findings: The result of every check, the worst first.
+        features: For each feature, how well one split on it separates the labels, and its drift.
+
+    Example:
+        >>> import propense
+        >>> health = propense.check_clicks(propense.simulate_clicks(20_000))
+        >>> health.can_train
+        True
+    """
 
     findings: tuple[Finding, ...]
     features: pl.DataFrame
 
     @classmethod
     def of(cls, findings: list[Finding], features: pl.DataFrame) -> "Health":
-        """Put both in order."""
+        """Sort the findings by severity and the features by strength."""
         ordered = sorted(findings, key=lambda finding: -LEVELS.index(finding.level))
         return cls(tuple(ordered), features.sort("gini_decrease", descending=True, maintain_order=True))
 
     @property
     def alarms(self) -> tuple[Finding, ...]:
-        """The warnings, and whatever stops training."""
+        """The findings that warn, or that stop training."""
         return tuple(finding for finding in self.findings if finding.level in (WARNING, STOP))
 
     @property
@@ -46,31 +70,35 @@ class Health:
         return all(finding.level != STOP for finding in self.findings)
 
     def enforce(self) -> "Health":
-        """Itself, if training may go on."""
+        """Raise an `InputError` if a finding stops training, and otherwise return this object."""
         if not self.can_train:
-            raise InputError(" ".join(f"{own.text} {own.advice}" for own in self.findings if own.level == STOP))
+            raise InputError(
+                " ".join(f"{finding.text} {finding.advice}" for finding in self.findings if finding.level == STOP)
+            )
         return self
 
     def table(self) -> pl.DataFrame:
-        """The findings."""
+        """Return the findings as a table, one row each."""
         return pl.DataFrame(self.findings)
 
     def brief(self) -> str:
-        """Only the alarms."""
+        """Describe only the alarms."""
         if not self.alarms:
             return "The health check raised no alarm."
-        return "\n".join(["The health check warns:", *(f"  - {own.text} {own.advice}" for own in self.alarms)])
+        return "\n".join(
+            ["The health check warns:", *(f"  - {finding.text} {finding.advice}" for finding in self.alarms)]
+        )
 
     def summary(self) -> str:
-        """Every finding, and the strongest features."""
+        """Describe every finding, and the strongest features."""
         lines = [
             textwrap.fill(
-                f"{own.text} {own.advice}",
-                118,
-                initial_indent=f"{own.level:<8}{own.check:<12}",
+                f"{finding.text} {finding.advice}",
+                _SUMMARY_WIDTH,
+                initial_indent=f"{finding.level:<8}{finding.check:<12}",
                 subsequent_indent=" " * 20,
             )
-            for own in self.findings
+            for finding in self.findings
         ]
         lines += ["", "The strongest features, each by one split:", "  Gini decrease  gain ratio"]
         for row in self.features.head(_SHOWN_FEATURES).iter_rows(named=True):
@@ -78,6 +106,6 @@ class Health:
         return "\n".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
+        """Return plain values, ready for JSON."""
         findings = list(map(asdict, self.findings))
         return {"can_train": self.can_train, "findings": findings, "features": self.features.to_dicts()}

@@ -1,7 +1,7 @@
 """Guards against a broken export, in which missing rows would look like users who stayed away.
 
-They judge a log by its own daily volume, each day against the same weekday in the weeks before it. Scoring and the
-daily run share them.
+They compare each day's rows with the same weekday in the weeks before it. Scoring and the daily run share them.
+Throughout, `day` is the scoring day and `end` is the day of the log's last row.
 """
 
 import numpy as np
@@ -9,17 +9,17 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.progress import counted
-from propense.health.period import WEEKS_COMPARED, DailyVolume, is_new_level, log_spread, why_unfinished
+from propense.health.period import POISSON_SIGMAS, WEEKS_COMPARED, DailyVolume, is_significant_drop, why_unfinished
 from propense.io.values.days import to_date
 
-_LEAST_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
+_MIN_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
 """The share of the usual rows that the last so many days must have. The fewer the days, the more they vary."""
-_LEAST_SHARES_IN_HOLIDAYS = {7: 0.05}
+_MIN_SHARES_IN_HOLIDAYS = {7: 0.05}
 """The same once the log has recovered, when only a whole week without rows is more than a holiday."""
 _RECOVERY_DAYS = 60
-_POISSON_SIGMAS, _ROBUST_SIGMAS = 4, 3
-"""A shortfall must exceed both the noise of counting and the log's own variation from week to week."""
-_ROWS_MISSED_BY_CHANCE = _POISSON_SIGMAS**2
+"""The log has recovered if, within this many days, one has over half of its usual rows."""
+_ROWS_MISSED_BY_CHANCE = POISSON_SIGMAS**2
+"""Where no more than this many rows are expected, even none at all is within the noise of counting."""
 _PLAUSIBLE_CHANCE = 0.1
 """Empty days at the end of a sparse log pass if they are at least this likely by chance."""
 
@@ -44,7 +44,10 @@ def check_scoring_day(volume: DailyVolume, end: int, day: int) -> None:
 
 
 def check_end(volume: DailyVolume, end: int, day: int, what: str = "--as-of") -> None:
-    """Refuse a log that ends before `day`, unless the days between are usually or often empty."""
+    """Refuse a log that ends before `day`, unless the days between are usually or often empty.
+
+    `what` is the name for `day` in the message.
+    """
     if day <= end:
         return
     recent = np.arange(max(end + 1 - 7 * WEEKS_COMPARED, volume.days[0]), end + 1)
@@ -56,7 +59,8 @@ def check_end(volume: DailyVolume, end: int, day: int, what: str = "--as-of") ->
     open_days = recent[usual_rows(volume, recent, end) > 0]
     empty_share = np.mean(volume.on(open_days) == 0) if len(open_days) else 1.0
     last_year = volume.days[(volume.days > end - 365) & (volume.days <= end)]
-    if day - end < np.diff(last_year).max(initial=7):
+    longest_gap = np.diff(last_year).max(initial=7)
+    if day - end < longest_gap:
         missed = usual_rows(volume, np.arange(end + 1, day + 1), end)
         if missed.sum() <= _ROWS_MISSED_BY_CHANCE or empty_share ** np.count_nonzero(missed) >= _PLAUSIBLE_CHANCE:
             return
@@ -65,7 +69,9 @@ def check_end(volume: DailyVolume, end: int, day: int, what: str = "--as-of") ->
 
 def check_finished(volume: DailyVolume, end: int, day: int) -> None:
     """Refuse a day on which the export stopped, as shown by its closing time or its volume."""
-    if day <= end and not _has_recovered(volume, end, day) and (reason := why_unfinished(volume, day)):
+    if day > end or _has_recovered(volume, end, day):
+        return
+    if reason := why_unfinished(volume, day):
         raise BrokenExportError(f"{to_date(day)} looks unfinished: {reason}.")
 
 
@@ -73,7 +79,7 @@ def check_gap(volume: DailyVolume, day: int) -> None:
     """Refuse a log that lacks two of the last three days on which it usually has rows. One may be a holiday."""
     week = np.arange(day - 6, day + 1)
     open_days = week[usual_rows(volume, week, day - 7) > 0][-3:]
-    missing = [open_day for open_day in open_days.tolist() if _shortfall(volume, open_day, 1, _LEAST_SHARES[1])]
+    missing = [open_day for open_day in open_days.tolist() if _shortfall(volume, open_day, 1, _MIN_SHARES[1])]
     if len(missing) >= 2:
         raise BrokenExportError(
             f"The log has next to no rows on {' and '.join(str(to_date(day)) for day in missing)}, where "
@@ -83,7 +89,7 @@ def check_gap(volume: DailyVolume, day: int) -> None:
 
 def check_volume(volume: DailyVolume, end: int, day: int) -> None:
     """Refuse a log that lacks most of its usual rows up to `day`. If it recovers within a week, that was a holiday."""
-    shares = _LEAST_SHARES_IN_HOLIDAYS if _has_recovered(volume, end, day) else _LEAST_SHARES
+    shares = _MIN_SHARES_IN_HOLIDAYS if _has_recovered(volume, end, day) else _MIN_SHARES
     for n_days, share in shares.items():
         if finding := _shortfall(volume, day, n_days, share):
             raise BrokenExportError(finding)
@@ -97,7 +103,8 @@ def usual_rows(volume: DailyVolume, days: Ints, until: int) -> Floats:
     earlier = volume.rows[volume.days <= until]
     by_weekday = np.full(7, np.median(earlier) if len(earlier) else 0.0)
     for latest in range(until - 6, until + 1):
-        if len(same_weekday := np.arange(latest, volume.days[0] - 1, -7)[:WEEKS_COMPARED]):
+        same_weekday = np.arange(latest, volume.days[0] - 1, -7)[:WEEKS_COMPARED]
+        if len(same_weekday):
             by_weekday[latest % 7] = np.median(volume.on(same_weekday))
     return by_weekday[days % 7]
 
@@ -114,12 +121,9 @@ def _shortfall(volume: DailyVolume, day: int, n_days: int, share: float) -> str 
     earlier = volume.on(weeks_before[weeks_before[:, 0] >= volume.days[0]]).sum(axis=1)
     if not len(earlier):
         return None
-    rows, usual = volume.on(days).sum(), usual_rows(volume, days, day - n_days).sum()
-    if rows >= share * usual or usual - rows <= _POISSON_SIGMAS * np.sqrt(usual):
-        return None
-    if np.log1p(usual) - np.log1p(rows) <= _ROBUST_SIGMAS * log_spread(earlier) or is_new_level(
-        rows, earlier[0], usual
-    ):
+    rows = volume.on(days).sum()
+    usual = usual_rows(volume, days, day - n_days).sum()
+    if rows >= share * usual or not is_significant_drop(rows, usual, earlier):
         return None
     return (
         f"The log has {counted(rows, 'row')} for the {counted(n_days, 'day')} up to {to_date(day)}, where "

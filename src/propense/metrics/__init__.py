@@ -1,1 +1,1 @@
-"""Measures of predicted probabilities, and their intervals."""
+"""Metrics of probabilities, values and ranked lists; their bootstrap intervals; and cross-validation splits."""

@@ -1,4 +1,4 @@
-"""Every measure of a set of predictions, under any weighting of the groups of rows."""
+"""Every metric of a set of predictions, under any weighting of the groups of rows, as the bootstrap needs it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from propense.metrics.intervals import resampled
 from propense.metrics.losses import log_losses, sigmoid
 from propense.metrics.ranking import Ranking
 
-_BINS = 10
+_CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
 class DecisionThreshold:
-    """Rows with a probability of `threshold` or more are called positive. F-beta weighs recall `beta` times."""
+    """Rows with a probability of `threshold` or more are predicted positive. F-beta weighs recall `beta` times."""
 
     threshold: float = 0.5
     beta: float = 1.0
@@ -29,36 +29,47 @@ class DecisionThreshold:
 
 
 class Outcomes(NamedTuple):
-    """What predictions are judged against."""
+    """The labels that predictions are evaluated against."""
 
     y: Floats
     groups: Ints
-    """Rows of a group are alike, so they are drawn together."""
+    """Each row's group. The rows of a group depend on each other, so the bootstrap resamples them together."""
     users: Ints
-    """For the per-user AUC."""
+    """Each row's user, for the per-user AUC."""
     training_rate: float
 
 
 def calibration_bins(p: Floats) -> Ints:
-    """Each row's tenth by probability. Equal probabilities share one."""
-    return np.searchsorted(np.quantile(p, np.arange(1, _BINS) / _BINS, method="lower"), p)
+    """Return each row's decile by probability. Equal probabilities share a bin."""
+    return np.searchsorted(np.quantile(p, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS, method="lower"), p)
 
 
 class Scorecard:
-    """For log-odds `z`, with groups numbered from 0."""
+    """Sums and sorts one model's predictions once, so that each bootstrap draw is cheap to measure.
+
+    Args:
+        y: The labels, 0 or 1.
+        z: The predicted log-odds.
+        groups: Each row's group, numbered from 0.
+        training_rate: The positive rate in training, for the normalised entropy.
+        decision: The threshold for accuracy, precision, recall and F-beta.
+    """
 
     def __init__(self, y: Floats, z: Floats, groups: Ints, training_rate: float, decision: DecisionThreshold) -> None:
         p = sigmoid(z)
-        called = p >= decision.threshold
-        terms = np.ones_like(p), y, p, log_losses(y, z), (p - y) ** 2, called, called * y
-        self._sums = np.array([np.bincount(groups, term) for term in terms])
-        self._errors = calibration_bins(p).astype(np.uint8), groups.astype(np.uint32), (y - p).astype(np.float64)
-        self._rate, self._beta = training_rate, decision.beta
+        flagged = p >= decision.threshold
+        terms = np.ones_like(p), y, p, log_losses(y, z), (p - y) ** 2, flagged, flagged * y
+        self._group_sums = np.array([np.bincount(groups, term) for term in terms])
+        self._bins = calibration_bins(p).astype(np.uint8)
+        self._groups = groups.astype(np.uint32)
+        self._residuals = (y - p).astype(np.float64)
+        self._rate = training_rate
+        self._beta = decision.beta
         self.ranking = Ranking(y, z, groups)
 
     def measure(self, group_weights: Floats) -> dict[str, float]:
-        """A measure that is undefined is not finite."""
-        rows, positives, expected, loss, brier, called, hits = np.einsum("mg,g->m", self._sums, group_weights)
+        """Return the metrics by name, given a weight for each group. An undefined metric is not finite."""
+        rows, positives, expected, loss, brier, flagged, hits = np.einsum("mg,g->m", self._group_sums, group_weights)
         entropy = -self._rate * np.log(self._rate) - (1 - self._rate) * np.log1p(-self._rate)
         return {
             "observed": positives / rows,
@@ -67,58 +78,74 @@ class Scorecard:
             "normalised_entropy": loss / rows / entropy,
             "brier": brier / rows,
             "predicted_over_observed": expected / positives,
-            "calibration_error": _binned_error(*self._errors, group_weights) / rows,
+            "calibration_error": _binned_error(self._bins, self._groups, self._residuals, group_weights) / rows,
             **self.ranking.measure(group_weights, rows, positives)._asdict(),
-            "accuracy": 1 - (called + positives - 2 * hits) / rows,
-            "precision": hits / called,
+            "accuracy": 1 - (flagged + positives - 2 * hits) / rows,
+            "precision": hits / flagged,
             "recall": hits / positives,
-            "f_beta": (1 + self._beta**2) * hits / (self._beta**2 * positives + called),
+            "f_beta": (1 + self._beta**2) * hits / (self._beta**2 * positives + flagged),
         }
 
 
 def measure_probabilities(
     outcomes: Outcomes, predictions: list[Floats], decision: DecisionThreshold, seed: int, executor: Executor
 ) -> list[dict[str, Floats]]:
-    """For each set of log-odds, every measure on the same draws, so that their differences are paired."""
+    """Bootstrap every metric for each model's log-odds in `predictions`, as `resampled` does.
+
+    All models are measured on the same draws, so their differences are paired.
+    """
     ids, groups = np.unique(outcomes.groups, return_inverse=True)
     cards = executor.map(lambda z: Scorecard(outcomes.y, z, groups, outcomes.training_rate, decision), predictions)
-    by_user = executor.map(lambda card: card.ranking.by_user(outcomes.users), cards)
+    user_aucs = executor.map(lambda card: card.ranking.auc_by_user(outcomes.users), cards)
+    user_rows = user_aucs[0][1]  # The users with both labels are the same for every model.
 
-    def measure(weights: Floats) -> dict[str, float]:
-        return {f"{at} {name}": value for at, card in enumerate(cards) for name, value in card.measure(weights).items()}
+    def measure(group_weights: Floats) -> dict[tuple[int, str], float]:
+        return {
+            (model, name): value
+            for model, card in enumerate(cards)
+            for name, value in card.measure(group_weights).items()
+        }
 
-    def gauc(weights: Floats) -> dict[str, float]:
-        sizes = weights * by_user[0][1]
-        return {f"{at} gauc": np.sum(sizes * aucs) / np.sum(sizes) for at, (aucs, _) in enumerate(by_user)}
+    def measure_gauc(user_weights: Floats) -> dict[tuple[int, str], float]:
+        sizes = user_weights * user_rows
+        return {(model, "gauc"): np.sum(sizes * aucs) / np.sum(sizes) for model, (aucs, _) in enumerate(user_aucs)}
 
-    draws = resampled(measure, len(ids), seed, executor) | resampled(gauc, len(by_user[0][0]), seed, Executor(1))
-    return [
-        {name.removeprefix(f"{at} "): own for name, own in draws.items() if name.startswith(f"{at} ")}
-        for at in range(len(cards))
-    ]
+    draws = resampled(measure, len(ids), seed, executor) | resampled(measure_gauc, len(user_rows), seed, Executor(1))
+    by_model: list[dict[str, Floats]] = [{} for _ in cards]
+    for (model, name), values in draws.items():
+        by_model[model][name] = values
+    return by_model
 
 
 def measure_values(
     values: Floats, groups: Ints, predictions: list[Floats], seed: int, executor: Executor
 ) -> list[dict[str, Floats]]:
-    """Likewise for predictions of a number."""
+    """Bootstrap the errors and the means of each model's `predictions` of `values`, on the same draws of `groups`."""
     ids, groups = np.unique(groups, return_inverse=True)
+    group_rows = np.bincount(groups)
 
-    def of_prediction(expected: Floats) -> dict[str, Floats]:
-        terms = {"mse": (expected - values) ** 2, "mae": np.abs(expected - values), "mean_expected": expected}
-        sums = {name: np.bincount(groups, term) for name, term in (terms | {"mean_value": values}).items()}
-        rows = np.bincount(groups)
-        return resampled(
-            lambda weights: {name: np.sum(weights * own) / np.sum(weights * rows) for name, own in sums.items()},
-            len(ids), seed, executor,
-        )  # fmt: skip
+    def bootstrap_model(expected: Floats) -> dict[str, Floats]:
+        terms = {
+            "mse": (expected - values) ** 2,
+            "mae": np.abs(expected - values),
+            "mean_expected": expected,
+            "mean_value": values,
+        }
+        group_sums = {name: np.bincount(groups, term) for name, term in terms.items()}
 
-    return list(map(of_prediction, predictions))
+        def measure(weights: Floats) -> dict[str, float]:
+            rows = np.sum(weights * group_rows)
+            return {name: np.sum(weights * sums) / rows for name, sums in group_sums.items()}
+
+        return resampled(measure, len(ids), seed, executor)
+
+    return [bootstrap_model(expected) for expected in predictions]
 
 
 @kernel
-def _binned_error(bins: Ints, groups: Ints, errors: Floats, weights: Floats) -> float:
-    sums = np.zeros(_BINS)
+def _binned_error(bins: Ints, groups: Ints, residuals: Floats, weights: Floats) -> float:
+    """Return ``sum over bins of |sum of weights[groups] * residuals|``. All but `weights` are ``(n_rows,)``."""
+    sums = np.zeros(_CALIBRATION_BINS)
     for row in range(len(bins)):
-        sums[bins[row]] += weights[groups[row]] * errors[row]
+        sums[bins[row]] += weights[groups[row]] * residuals[row]
     return np.abs(sums).sum()  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""Following a solver for a number of iterations, or for as long as it helps on validation rows."""
+"""Runs a solver for a number of iterations, or until its validation loss stops falling."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -6,7 +6,11 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from propense.core.arrays import Floats
 
-_CHECK_EVERY, _PATIENCE, _LEAST_GAIN = 2, 8, 1e-4
+_VALIDATE_EVERY = 2
+_PATIENCE = 8
+"""The solver is stopped after this many iterations without an improvement."""
+_MIN_IMPROVEMENT = 1e-4
+"""The share by which the validation loss must fall to count as an improvement."""
 
 
 class Iterate(Protocol):
@@ -14,69 +18,80 @@ class Iterate(Protocol):
 
     @property
     def weights(self) -> Floats:
-        """Its own copy."""
+        """The weights, in an array that later iterations do not overwrite."""
 
     @property
     def objective(self) -> float:
-        """What the solver lowers."""
+        """The value that the solver minimises."""
 
 
-Point = TypeVar("Point", bound=Iterate)
+IterateT = TypeVar("IterateT", bound=Iterate)
 
 
 class ValidationPoint(NamedTuple):
-    """An iteration that validation looked at."""
+    """The validation loss after one iteration."""
 
     iteration: int
     loss: float
 
 
 class SolverResult(NamedTuple):
-    """Where a solver was stopped."""
+    """The weights at which a solver was stopped, and how it got there."""
 
     weights: Floats
     objectives: tuple[float, ...]
-    """At the start and after each iteration up to there."""
+    """The objective at the start, and after each iteration up to `weights`."""
     pretraining: int = 0
-    """The iterations of an earlier stage."""
+    """The number of iterations of an earlier stage."""
     validation_curve: tuple[ValidationPoint, ...] = ()
 
     @property
     def iterations(self) -> int:
-        """How many led to `weights`."""
+        """The number of iterations that led to `weights`."""
         return len(self.objectives) - 1
 
 
 class SolverProgress(NamedTuple):
-    """How far a solver has been followed."""
+    """The state of early stopping, from which an interrupted run can resume."""
 
     last: SolverResult
     best: SolverResult | None
-    """Its own loss is the last that it has `validation_curve`."""
+    """The result with the least validation loss so far, which is the last point of its `validation_curve`."""
 
 
 def run_with_early_stopping(
-    points: Iterator[Point], most_iterations: int, judge: Callable[[Floats], float] | None = None,
-    course: SolverProgress | None = None, note: Callable[[SolverProgress, Point], None] | None = None,
-) -> SolverResult:  # fmt: skip
-    """The last point or, with `judge`, the one with the least validation loss. It can go on from a `course`."""
-    last, best = course or (None, None)
-    objectives, judged = (last.objectives, last.validation_curve) if last else ((), ())
-    for point in islice(points, most_iterations + 1 - len(objectives)):
-        objectives += (point.objective,)
-        last = SolverResult(point.weights, objectives, 0, judged)
-        if judge and last.iterations % _CHECK_EVERY == 0:
-            judged += (ValidationPoint(last.iterations, judge(point.weights)),)
-            last = last._replace(validation_curve=judged)
-            if not best or judged[-1].loss < best.validation_curve[-1].loss * (1 - _LEAST_GAIN):
+    iterates: Iterator[IterateT],
+    max_iter: int,
+    validation_loss: Callable[[Floats], float] | None = None,
+    progress: SolverProgress | None = None,
+    callback: Callable[[SolverProgress, IterateT], None] | None = None,
+) -> SolverResult:
+    """Run a solver, and return its iterate with the least validation loss, or its last if there is no validation.
+
+    Args:
+        iterates: The solver's iterates, beginning with the start or, when resuming, with the next one.
+        max_iter: The limit on iterations, including those before resuming.
+        validation_loss: Returns the validation loss of some weights.
+        progress: The progress of an interrupted run, to resume from.
+        callback: Called after each iterate, for example to save a checkpoint.
+    """
+    last, best = progress or (None, None)
+    objectives = last.objectives if last else ()
+    curve = last.validation_curve if last else ()
+    for iterate in islice(iterates, max_iter + 1 - len(objectives)):
+        objectives += (iterate.objective,)
+        last = SolverResult(weights=iterate.weights, objectives=objectives, validation_curve=curve)
+        if validation_loss and last.iterations % _VALIDATE_EVERY == 0:
+            loss = validation_loss(iterate.weights)
+            curve += (ValidationPoint(iteration=last.iterations, loss=loss),)
+            last = last._replace(validation_curve=curve)
+            if best is None or loss < best.validation_curve[-1].loss * (1 - _MIN_IMPROVEMENT):
                 best = last
             elif last.iterations - best.iterations >= _PATIENCE:
-                return best._replace(validation_curve=judged)
-        if note:
-            note(SolverProgress(last, best), point)
+                return best._replace(validation_curve=curve)
+        if callback:
+            callback(SolverProgress(last=last, best=best), iterate)
     assert last
-    return (
-        best._replace(validation_curve=judged)
-        if best and judge and best.validation_curve[-1].loss < judge(last.weights)
-        else last
-    )
+    if best and validation_loss and best.validation_curve[-1].loss < validation_loss(last.weights):
+        return best._replace(validation_curve=curve)
+    return last

@@ -7,13 +7,28 @@ from threadpoolctl import threadpool_limits
 
 from propense.core.arrays import Floats, Ints
 
-MOST_CHOSEN, _MOST_SLICES = 8, 5
-_TRIAL_ROWS, _SILHOUETTE_ROWS = 2400, 1000
-_STABLE, _NEARLY, _WEAK, _CLEAR_GAP = 0.75, 0.82, 0.42, 0.04
+MOST_CHOSEN = 8
+"""The largest number of clusters that is chosen automatically."""
+
+_TRIAL_ROWS = 2400
+"""Restarts and trials use only this many rows, for speed."""
+_SILHOUETTE_ROWS = 1000
+"""The silhouette needs the distance between every two rows, so it uses fewer still."""
+_MIN_STABILITY = 0.75
+"""At this adjusted Rand index, two halves of the rows count as giving much the same clusters."""
+_NEAR_BEST = 0.82
+"""A silhouette of this share of another counts as about as good."""
+_WEAK_SILHOUETTE = 0.42
+"""Below this, the clusters only slice a continuum, and up to `_MAX_SLICES` are preferred to fewer."""
+_MAX_SLICES = 5
+_BORDERLINE_RATIO = 0.75
+"""A row is borderline if its distance to the nearest centre exceeds this share of that to the next."""
+_MAX_BORDERLINE_SHARE = 0.04
+"""Two clusters have a clear gap between them if less than this share of the rows is borderline."""
 
 
 class Trial(NamedTuple):
-    """How one number of clusters did."""
+    """The quality of the clustering with one number of clusters."""
 
     clusters: int
     silhouette: float
@@ -24,23 +39,32 @@ class Trial(NamedTuple):
 
 
 def nearest(x: Floats, centres: Floats) -> Ints:
-    """Each row's cluster. `x` is ``(n_features, n_rows)``, and `centres` ``(n_clusters, n_features)``."""
+    """Return each row's cluster. `x` is ``(n_features, n_rows)``, and `centres` is ``(n_clusters, n_features)``."""
     return _squared_distances(x, centres).argmin(axis=0)  # type: ignore[no-any-return]
 
 
 def _squared_distances(x: Floats, centres: Floats) -> Floats:
-    return np.array([sum(np.square(values - own) for values, own in zip(x, centre, strict=True)) for centre in centres])
+    """Return the squared Euclidean distances, ``(n_clusters, n_rows)``."""
+    return np.array(
+        [sum(np.square(values - mean) for values, mean in zip(x, centre, strict=True)) for centre in centres]
+    )
 
 
 def k_means(x: Floats, start: int | Floats, seed: int) -> Floats:
-    """Centres for rows in random order, from a number of clusters or from centres to start at."""
+    """Cluster the rows, and return the centres ``(n_clusters, n_features)``.
+
+    Args:
+        x: ``(n_features, n_rows)``, with the rows in random order.
+        start: The number of clusters, or the centres to start from.
+        seed: The seed of the random restarts.
+    """
     with _one_thread():
         centres = _fit(x[:, :_TRIAL_ROWS], start, n_init=6, random_state=seed) if isinstance(start, int) else start
         return _fit(x, len(centres), init=centres, n_init=1)
 
 
 def _one_thread() -> Any:
-    """The sums of several threads depend on their number."""
+    """Limit scikit-learn to one thread, since the sums of several depend on their number."""
     import sklearn.cluster  # noqa: F401  Its thread pools must be loaded before they can be limited.
 
     return threadpool_limits(1)
@@ -52,41 +76,49 @@ def _fit(x: Floats, clusters: int, **options: Any) -> Floats:
     return KMeans(clusters, **options).fit(x.T).cluster_centers_  # type: ignore[no-any-return]
 
 
-def try_numbers(x: Floats, most: int, seed: int) -> list[Trial]:
-    """Each number of clusters from 2 up to `most`, on the first of rows in random order."""
+def try_numbers(x: Floats, limit: int, seed: int) -> list[Trial]:
+    """Try each number of clusters from 2 to `limit`. `x` is ``(n_features, n_rows)``, with the rows in random order."""
     from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 
     halves = x[:, :_TRIAL_ROWS:2], x[:, 1:_TRIAL_ROWS:2]
-    most = min(most, *(np.unique(half, axis=1).shape[1] for half in halves))
-    judged, trials = x[:, :_SILHOUETTE_ROWS], []
+    max_clusters = min(limit, *(np.unique(half, axis=1).shape[1] for half in halves))
+    sample = x[:, :_SILHOUETTE_ROWS]
+    trials = []
     with _one_thread():
-        distances = pairwise_distances(judged.T)
-        for clusters in range(2, most + 1):
-            centres = [_fit(half, clusters, n_init=3, random_state=seed) for half in halves]
-            one, other = (nearest(judged, own) for own in centres)
-            if 1 < len(np.unique(one)) < len(one):
-                silhouette = float(silhouette_score(distances, one, metric="precomputed"))
-                trials.append(
-                    Trial(clusters, silhouette, float(adjusted_rand_score(one, other)), _borderline(judged, centres[0]))
+        distances = pairwise_distances(sample.T)
+        for n_clusters in range(2, max_clusters + 1):
+            centres, other_centres = (_fit(half, n_clusters, n_init=3, random_state=seed) for half in halves)
+            labels = nearest(sample, centres)
+            if 1 < len(np.unique(labels)) < len(labels):  # Otherwise the silhouette is undefined.
+                trial = Trial(
+                    clusters=n_clusters,
+                    silhouette=float(silhouette_score(distances, labels, metric="precomputed")),
+                    stability=float(adjusted_rand_score(labels, nearest(sample, other_centres))),
+                    borderline=_borderline_share(sample, centres),
                 )
+                trials.append(trial)
     return trials
 
 
-def _borderline(x: Floats, centres: Floats) -> float:
+def _borderline_share(x: Floats, centres: Floats) -> float:
     nearest_two = np.sqrt(np.sort(_squared_distances(x, centres), axis=0)[:2])
-    return float(np.mean(nearest_two[0] > 0.75 * nearest_two[1]))
+    return float(np.mean(nearest_two[0] > _BORDERLINE_RATIO * nearest_two[1]))
 
 
 def best_number(trials: list[Trial]) -> int:
-    """The stable number with the best silhouette.
+    """Choose the number of clusters: among the stable ones, that with the best silhouette.
 
     Silhouette favours two even where users form one continuum, so two must also have a clear gap between them. Where
     every silhouette is weak, segments only slice that continuum, and a few more slices tell more.
     """
-    two = next((trial for trial in trials if trial.clusters == 2), Trial(1, 0.0, 1.0, 0.0))
-    stable = [trial for trial in trials if trial.clusters > 2 and trial.stability >= _STABLE]
+    one_cluster = Trial(clusters=1, silhouette=0.0, stability=1.0, borderline=0.0)
+    two = next((trial for trial in trials if trial.clusters == 2), one_cluster)
+    stable = [trial for trial in trials if trial.clusters > 2 and trial.stability >= _MIN_STABILITY]
     best = max(stable, key=lambda trial: trial.silhouette, default=two)
-    if two.borderline < _CLEAR_GAP and best.silhouette < _NEARLY * two.silhouette:
+    if two.borderline < _MAX_BORDERLINE_SHARE and best.silhouette < _NEAR_BEST * two.silhouette:
         return two.clusters
-    near = [trial.clusters for trial in stable if trial.silhouette >= _NEARLY * best.silhouette]
-    return max([best.clusters, *(number for number in near if number <= _MOST_SLICES and best.silhouette < _WEAK)])
+    candidates = [best.clusters]
+    if best.silhouette < _WEAK_SILHOUETTE:
+        near_best = [trial for trial in stable if trial.silhouette >= _NEAR_BEST * best.silhouette]
+        candidates += [trial.clusters for trial in near_best if trial.clusters <= _MAX_SLICES]
+    return max(candidates)

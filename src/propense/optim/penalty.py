@@ -10,9 +10,15 @@ from propense.core.compilation import kernel
 
 @dataclass(frozen=True)
 class Penalty:
-    """``l1 * |T|_1 + l21 * sum over rows of |T_i|_2`` (Gai et al. 2017). A row of T is one feature's weights.
+    """The penalty ``l1 * |T|_1 + l21 * sum over rows of |T_i|_2`` of Gai et al. (2017).
 
-    It covers the first `width` columns, from the row `first` on. Every method works row by row.
+    A row ``T_i`` holds one feature's weights. Every method works row by row, so the rows may be sharded over ranks.
+
+    Attributes:
+        l1: The strength of the L1 term, which zeroes single weights.
+        l21: The strength of the L2,1 (group lasso) term, which zeroes whole features.
+        first: The first penalised row. Those before it hold intercepts.
+        width: The number of penalised columns, counted from the first.
     """
 
     l1: float = 0.0
@@ -24,89 +30,104 @@ class Penalty:
         return bool(self.width and (self.l1 or self.l21))
 
     def value(self, weights: Floats) -> float:
-        """The penalty of `weights`."""
+        """Return the penalty of `weights`."""
         return _value(weights[self.first :], self.width, self.l1, self.l21) if self else 0.0
 
     def direction(self, weights: Floats, gradient: Floats) -> Floats:
-        """The steepest descent of loss plus penalty, given the loss's gradient. It is 0 at an optimum."""
+        """Return ``d``, the direction of steepest descent of loss plus penalty. It is 0 at an optimum.
+
+        With ``g`` the loss's `gradient`, ``soft(a, b) = sign(a) * max(|a| - b, 0)`` and
+        ``s = -g_ij - l21 * T_ij / |T_i|``::
+
+            a non-zero weight:                d_ij = s - l1 * sign(T_ij)
+            a zero weight in a non-zero row:  d_ij = soft(s, l1)
+            a zero row:                       d_i  = v * max(|v| - l21, 0) / |v|, where v = soft(-g_i, l1)
+        """
         out = -gradient
         if self:
             _direction(weights[self.first :], self.width, self.l1, self.l21, out[self.first :])
         return out
 
-    def moved(self, weights: Floats, step: Floats, direction: Floats, length: float) -> Floats:
-        """``weights + length * step``, but no weight moves against `direction` or passes through zero."""
-        out = weights + step * length
+    def orthant_step(self, weights: Floats, step: Floats, direction: Floats, step_size: float) -> Floats:
+        """Return ``weights + step_size * step``, but no weight moves against `direction` or passes through zero."""
+        out = weights + step * step_size
         if self:
-            _keep_orthant(weights[self.first :], direction[self.first :], self.width, out[self.first :])
+            _project_onto_orthant(weights[self.first :], direction[self.first :], self.width, out[self.first :])
         return out
 
     def shrunk(self, weights: Floats, rates: Floats) -> Floats:
-        """The proximal step: what minimises the penalty plus ``|T - weights|^2 / (2 * rates)``, a rate a row."""
+        """Return the proximal step ``argmin penalty(T) + |T - weights|^2 / (2 * rates)``, with one rate a row."""
         out = weights.copy()
         if self:
             _shrink(out[self.first :], rates[self.first :], self.width, self.l1, self.l21)
         return out
 
     def unshrunk(self, weights: Floats, rates: Floats) -> Floats:
-        """Weights that `shrunk` turns into `weights`."""
+        """Return weights that `shrunk` turns into `weights`."""
         out = weights.copy()
-        covered = out[self.first :, : self.width]
-        norms = np.linalg.norm(covered, axis=1, keepdims=True).clip(1e-30)
-        covered += rates[self.first :, None] * (self.l1 * np.sign(covered) + self.l21 * covered / norms)
+        penalised = out[self.first :, : self.width]
+        norms = np.linalg.norm(penalised, axis=1, keepdims=True).clip(1e-30)
+        penalised += rates[self.first :, None] * (self.l1 * np.sign(penalised) + self.l21 * penalised / norms)
         return out
 
 
 @kernel
 def _value(weights: Floats, width: int, l1: float, l21: float) -> float:
+    """Return the penalty of ``weights[:, :width]``, summed in Float64."""
     value = 0.0
     for row in range(len(weights)):
-        size = squares = 0.0
+        l1_norm = squares = 0.0
         for column in range(width):
             weight = np.float64(weights[row, column])
-            size, squares = size + abs(weight), squares + weight * weight
-        value += l1 * size + l21 * np.sqrt(squares)
+            l1_norm += abs(weight)
+            squares += weight * weight
+        value += l1 * l1_norm + l21 * np.sqrt(squares)
     return value
 
 
 @kernel
-def _soft_row(values: Floats, row: int, width: int, l1: float, l21: float) -> None:
-    """Pull each value towards zero by `l1`, and then the row's length by `l21`."""
+def _soft_threshold_row(values: Floats, row: int, width: int, l1: float, l21: float) -> None:
+    """Replace a row by ``v * max(1 - l21 / |v|, 0)`` in place, where ``v = soft(values[row, :width], l1)``."""
     squares = 0.0
     for column in range(width):
         values[row, column] -= min(max(values[row, column], -l1), l1)
         squares += values[row, column] ** 2
-    share = max(1 - l21 / np.sqrt(squares), 0.0) if squares else 0.0
+    factor = max(1 - l21 / np.sqrt(squares), 0.0) if squares else 0.0
     for column in range(width):
-        values[row, column] *= share
+        values[row, column] *= factor
 
 
 @kernel
 def _shrink(weights: Floats, rates: Floats, width: int, l1: float, l21: float) -> None:
+    """Apply the proximal step to ``weights[:, :width]`` in place. `rates` is ``(n_rows,)``."""
     for row in range(len(weights)):
-        _soft_row(weights, row, width, l1 * rates[row], l21 * rates[row])
+        _soft_threshold_row(weights, row, width, l1 * rates[row], l21 * rates[row])
 
 
 @kernel
 def _direction(weights: Floats, width: int, l1: float, l21: float, out: Floats) -> None:
+    """Turn ``out[:, :width]`` from ``-g`` into ``d`` in place, by the formulas of `Penalty.direction`."""
     for row in range(len(weights)):
         squares = 0.0
         for column in range(width):
             squares += np.float64(weights[row, column]) ** 2
         if squares == 0:
-            _soft_row(out, row, width, l1, l21)
+            _soft_threshold_row(out, row, width, l1, l21)
             continue
-        pull = l21 / np.sqrt(squares)
+        l21_over_norm = l21 / np.sqrt(squares)
         for column in range(width):
             weight = weights[row, column]
-            slope = out[row, column] - pull * weight
-            out[row, column] = slope - (np.copysign(l1, weight) if weight else min(max(slope, -l1), l1))
+            s = out[row, column] - l21_over_norm * weight
+            out[row, column] = s - (np.copysign(l1, weight) if weight else min(max(s, -l1), l1))
 
 
 @kernel
-def _keep_orthant(weights: Floats, direction: Floats, width: int, out: Floats) -> None:
+def _project_onto_orthant(weights: Floats, direction: Floats, width: int, out: Floats) -> None:
+    """Correct the new weights ``out[:, :width]`` in place: undo moves against `direction`, and stop at zero."""
     for row in range(len(weights)):
         for column in range(width):
-            old, new, wanted = weights[row, column], out[row, column], direction[row, column]
-            new = new if (new - old) * wanted > 0 else old
+            old = weights[row, column]
+            new = out[row, column]
+            d = direction[row, column]
+            new = new if (new - old) * d > 0 else old
             out[row, column] = new if new * old >= 0 else 0.0
