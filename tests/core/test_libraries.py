@@ -36,10 +36,10 @@ def test_numbas_cache_is_used_until_an_intrinsic_changes_or_it_is_damaged(tmp_pa
         return subprocess.check_output([sys.executable, "probe.py"], cwd=tmp_path, text=True).strip()
 
     source, caches = Path(propense.__file__).parent, shutil.ignore_patterns("__pycache__")
-    vectors = shutil.copytree(source, tmp_path / "propense", ignore=caches) / "vectors.py"
+    simd = shutil.copytree(source, tmp_path / "propense", ignore=caches) / "core" / "simd.py"
     (tmp_path / "probe.py").write_text(PROBE)
     assert [run(), run()] == ["6.0 0", "6.0 1"]
-    vectors.write_text(vectors.read_text().replace("fadd(one, other)", "fmul(one, other)"))
+    simd.write_text(simd.read_text().replace("fadd(a, b)", "fmul(a, b)"))
     assert run() == "9.0 0"
     next(tmp_path.glob("__pycache__/*.nbi")).write_bytes(b"")
     assert run() == "9.0 0"
@@ -66,7 +66,9 @@ def test_the_pieces_of_a_query_without_an_order_hold_each_row_once():
 
 def test_lightgbms_dump_ends_at_the_best_iteration_and_predicts_alike(monkeypatch):
     rng, boosters, train = np.random.default_rng(0), [], lightgbm.train
-    monkeypatch.setattr(lightgbm, "train", lambda *own, **more: boosters.append(train(*own, **more)) or boosters[0])
+    monkeypatch.setattr(
+        lightgbm, "train", lambda *args, **kwargs: boosters.append(train(*args, **kwargs)) or boosters[0]
+    )
 
     def rows():
         x = rng.integers(-2, 3, (4, 2000)).astype(np.float32)

@@ -17,19 +17,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function, **options: bool) -> Function:
-    """Compile on first call, release the interpreter lock, and cache the machine code."""
+    """Compile a function with Numba on its first call. It releases the GIL, and its machine code is cached on disk."""
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     enable_cache(dispatcher)
     return cast("Function", dispatcher)
 
 
 def bare_kernel(function: Function) -> Function:
-    """A kernel that makes no arrays. It counts no references to those it is given, which costs a lock each time."""
+    """Compile a kernel that allocates no arrays, without the reference counting that costs a lock for each array."""
     return kernel(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
-    """Compile into each calling kernel."""
+    """Compile a function into each kernel that calls it."""
     return cast("Function", numba.njit(inline="always", error_model="numpy")(function))
 
 
@@ -37,12 +37,13 @@ def _prefetch(_typing: Any, array: Any, _index: Any) -> Any:
     """Start loading the element at a flat index of a contiguous array."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        word = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        llvm_prefetch = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         data = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        builder.call(call, [address, word(0), word(3), word(1)])
+        # The flags mean: for reading, into every level of the cache, as data.
+        builder.call(llvm_prefetch, [address, int32(0), int32(3), int32(1)])
 
     return types.void(array, types.intp), generate
 

@@ -13,14 +13,15 @@ from typing import Any
 
 from numba.core.caching import IndexDataCacheFile
 
-_INTRINSICS = hashlib.sha256(
+_INTRINSICS_DIGEST = hashlib.sha256(
     b"".join(Path(__file__).with_name(name).read_bytes() for name in ("compilation.py", "simd.py"))
 ).digest()
+"""These two files are compiled into the kernels of other files, so a change to either invalidates every kernel."""
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-class _Labelled(IndexDataCacheFile):  # type: ignore[misc]
-    """Each piece of code says what it was compiled from. Whatever does not fit or cannot be read is compiled again."""
+class _VerifiedCacheFile(IndexDataCacheFile):  # type: ignore[misc]
+    """A cache that labels code with what it was compiled from. A wrong label or a damaged file is a cache miss."""
 
     def save(self, key: Any, data: Any) -> None:
         with suppress(OSError):
@@ -33,7 +34,7 @@ class _Labelled(IndexDataCacheFile):  # type: ignore[misc]
         return None
 
     def _label(self, key: Any) -> tuple[Any, ...]:
-        return _INTRINSICS, self._source_stamp, self._version, key
+        return _INTRINSICS_DIGEST, self._source_stamp, self._version, key
 
     def _load_index(self) -> Any:
         with suppress(Exception):
@@ -61,7 +62,7 @@ def _check_digest(path: str) -> None:
 
 
 def enable_cache(dispatcher: Any) -> None:
-    """Where no folder is writable, each process compiles for itself."""
+    """Cache a Numba dispatcher's machine code on disk. If no folder is writable, each process compiles anew."""
     with suppress(RuntimeError):
         dispatcher.enable_caching()
-        dispatcher._cache._cache_file.__class__ = _Labelled
+        dispatcher._cache._cache_file.__class__ = _VerifiedCacheFile

@@ -17,18 +17,23 @@ from numba.extending import intrinsic, models, overload, register_model
 
 Lanes: TypeAlias = tuple[int, ...]
 Vector: TypeAlias = Any
-"""Supports ``+ - * /`` with another vector or a number."""
+"""A vector inside a kernel. It supports ``+ - * /`` with another vector or a number."""
 
 _INT = ir.IntType(32)
+_FLOAT32_EXPONENT_BIAS = 127
+_FLOAT32_MANTISSA_BITS = 23
+_LOG2_HIGH = 0.693359375
+"""The leading bits of ``log(2)``: so few that its product with a whole number is exact (Cody and Waite's reduction)."""
+_TAYLOR_DEGREE = 6
 
 
 def lanes(count: int) -> Lanes:
-    """A length that is known when a kernel is compiled."""
+    """Encode a vector length as a tuple of that length, which Numba knows at compile time."""
     return (0,) * count
 
 
 class _VectorType(types.Type):
-    """Held as pieces of 8, 4, 2 and 1 lanes. LLVM takes vectors of other lengths apart lane by lane."""
+    """Numba's type for a vector, held as pieces of 8, 4, 2 and 1 lanes. LLVM handles other lengths lane by lane."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype = dtype
@@ -43,30 +48,34 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, vector, ir.LiteralStructType([ir.VectorType(element, size) for size in vector.sizes]))
 
 
-def _pieces(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorType) -> list[Any]:
-    """Those of a vector, or of a number repeated in every lane."""
-    if kind == vector:
-        return [builder.extract_value(value, at) for at in range(len(vector.sizes))]
-    number, pieces = context.cast(builder, value, kind, vector.dtype), []
-    for shape in context.get_value_type(vector).elements:
-        empty, first_lane = ir.Constant(shape, ir.Undefined), ir.Constant(ir.VectorType(_INT, shape.count), None)
+def _pieces(context: Any, builder: Any, value: Any, value_type: Any, vector: _VectorType) -> list[Any]:
+    """Return the LLVM pieces of `value`, which is a vector or else a number to repeat in every lane."""
+    if value_type == vector:
+        return [builder.extract_value(value, index) for index in range(len(vector.sizes))]
+    number = context.cast(builder, value, value_type, vector.dtype)
+    pieces = []
+    for piece_type in context.get_value_type(vector).elements:
+        empty = ir.Constant(piece_type, ir.Undefined)
+        first_lane = ir.Constant(ir.VectorType(_INT, piece_type.count), None)
         pieces.append(builder.shuffle_vector(builder.insert_element(empty, number, _INT(0)), empty, first_lane))
     return pieces
 
 
 def _pointers(context: Any, builder: Any, table: Any, arguments: Any, vector: _VectorType) -> list[Any]:
+    """Return a pointer for each piece of the vector at ``table[row, column]``, the first three `arguments`."""
     array = context.make_array(table)(context, builder, arguments[0])
     index = builder.add(builder.mul(arguments[1], builder.extract_value(array.shape, 1)), arguments[2])
-    first, shapes = builder.gep(array.data, [index]), context.get_value_type(vector).elements
+    first = builder.gep(array.data, [index])
+    piece_types = context.get_value_type(vector).elements
     offsets = accumulate(vector.sizes[:-1], initial=0)
     return [
-        builder.bitcast(builder.gep(first, [_INT(offset)]), shape.as_pointer())
-        for offset, shape in zip(offsets, shapes, strict=True)
+        builder.bitcast(builder.gep(first, [_INT(offset)]), piece_type.as_pointer())
+        for offset, piece_type in zip(offsets, piece_types, strict=True)
     ]
 
 
 def _load(_typing: Any, table: Any, _row: Any, _column: Any, length: Any) -> Any:
-    """``table[row, column : column + length]`` of a C-contiguous table."""
+    """Load ``table[row, column : column + len(length)]`` from a C-contiguous table, without bounds checks."""
     vector = _VectorType(table.dtype, len(length))
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
@@ -77,27 +86,33 @@ def _load(_typing: Any, table: Any, _row: Any, _column: Any, length: Any) -> Any
 
 
 def _store(_typing: Any, table: Any, _row: Any, _column: Any, vector: Any) -> Any:
-    """The reverse of `load`."""
+    """Write a vector to a C-contiguous table in place, from ``table[row, column]`` on, without bounds checks."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        for at, pointer in enumerate(_pointers(context, builder, table, arguments, vector)):
-            builder.store(builder.extract_value(arguments[3], at), pointer, align=4)
+        for index, pointer in enumerate(_pointers(context, builder, table, arguments, vector)):
+            builder.store(builder.extract_value(arguments[3], index), pointer, align=4)
 
-    return (types.void(table, types.intp, types.intp, vector), generate) if table.dtype == vector.dtype else None
+    if table.dtype != vector.dtype:
+        return None  # Numba then reports a typing error.
+    return types.void(table, types.intp, types.intp, vector), generate
 
 
 def _zeros(_typing: Any, table: Any, length: Any) -> Any:
-    """Zeros of the type of a table's elements."""
+    """Return a vector of zeros, of the type of the table's elements."""
     vector = _VectorType(table.dtype, len(length))
     return vector(table, length), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
 
 
-def _lane_by_lane(build: Callable[[Any, Any, Any], Any]) -> Any:
+def _elementwise(build: Callable[[Any, Any, Any], Any]) -> Any:
+    """Make an elementwise intrinsic of two vectors, or a vector and a number, from ``build(builder, a, b)``."""
+
     def typed(_typing: Any, left: Any, right: Any) -> Any:
         vector = left if isinstance(left, _VectorType) else right
 
         def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            sides = (_pieces(context, builder, arguments[at], kind, vector) for at, kind in enumerate((left, right)))
+            sides = (
+                _pieces(context, builder, arguments[index], kind, vector) for index, kind in enumerate((left, right))
+            )
             return cgutils.make_anonymous_struct(builder, [build(builder, *pair) for pair in zip(*sides, strict=True)])
 
         return vector(left, right), generate
@@ -106,6 +121,8 @@ def _lane_by_lane(build: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Make an intrinsic that reduces a vector to a number by ``combine(builder, a, b)``, in a fixed order."""
+
     def typed(_typing: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
             # Pieces of one length are combined, and the longest is halved, until one lane is left.
@@ -125,27 +142,28 @@ def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(typed)
 
 
-def _define(symbol: Any, instruction: str) -> None:
-    apply = _lane_by_lane(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+def _overload_operator(symbol: Any, instruction: str) -> None:
+    """Overload a Python operator for vectors with an LLVM instruction, which may fuse into a multiply-add."""
+    apply = _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
 
-    def choose(left: Any, right: Any) -> Any:
+    def implementation(left: Any, right: Any) -> Any:
         if isinstance(left, _VectorType) or isinstance(right, _VectorType):
             return lambda left, right: apply(left, right)  # noqa: PLW0108
         return None
 
-    overload(symbol, strict=False)(choose)
+    overload(symbol, strict=False)(implementation)
 
 
-def _greater(builder: Any, one: Any, other: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", one, other), one, other)
+def _greater(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _lesser(builder: Any, one: Any, other: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", one, other), one, other)
+def _lesser(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
 def _exp(_typing: Any, vector: Any) -> Any:
-    """For values from -80 to 80."""
+    """Return the exponential of each lane. The values must lie from -80 to 80."""
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         pieces = _pieces(context, builder, arguments[0], vector, vector)
@@ -155,11 +173,15 @@ def _exp(_typing: Any, vector: Any) -> Any:
 
 
 def _exp_of_piece(builder: Any, x: Any) -> Any:
-    """In Float32: ``2^k`` by its bits, times a Taylor series for the rest. Float64 calls the C library."""
+    """Emit ``exp(x) = 2^k * exp(r)``, where ``k = round(x / log 2)`` and ``r = x - k * log 2``.
+
+    In Float32, ``2^k`` is built from its bits and ``exp(r)`` is a Taylor series. Float64 calls the C library.
+    """
 
     def call(name: str, *arguments: Any) -> Any:
-        shape, suffix = ir.FunctionType(x.type, [x.type] * len(arguments)), x.type.element.intrinsic_name
-        function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{x.type.count}{suffix}")
+        function_type = ir.FunctionType(x.type, [x.type] * len(arguments))
+        suffix = x.type.element.intrinsic_name
+        function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.v{x.type.count}{suffix}")
         return builder.call(function, arguments)
 
     def constant(value: float, kind: Any = x.type) -> Any:
@@ -168,26 +190,27 @@ def _exp_of_piece(builder: Any, x: Any) -> Any:
     if isinstance(x.type.element, ir.DoubleType):
         return call("exp", x)
     k = call("floor", call("fmuladd", x, constant(1 / math.log(2)), constant(0.5)))
-    # log 2 in two parts, of which the first has so few bits that its product is exact.
-    rest = call("fmuladd", k, constant(0.693359375 - math.log(2)), call("fmuladd", k, constant(-0.693359375), x))
-    series = constant(1 / math.factorial(6))
-    for power in range(5, -1, -1):
-        series = call("fmuladd", series, rest, constant(1 / math.factorial(power)))
-    whole = ir.VectorType(_INT, x.type.count)
-    bits = builder.shl(builder.add(builder.fptosi(k, whole), constant(127, whole)), constant(23, whole))
+    r = call("fmuladd", k, constant(-_LOG2_HIGH), x)
+    r = call("fmuladd", k, constant(_LOG2_HIGH - math.log(2)), r)
+    series = constant(1 / math.factorial(_TAYLOR_DEGREE))
+    for power in reversed(range(_TAYLOR_DEGREE)):
+        series = call("fmuladd", series, r, constant(1 / math.factorial(power)))
+    integers = ir.VectorType(_INT, x.type.count)
+    exponent = builder.add(builder.fptosi(k, integers), constant(_FLOAT32_EXPONENT_BIAS, integers))
+    bits = builder.shl(exponent, constant(_FLOAT32_MANTISSA_BITS, integers))
     return builder.fmul(series, builder.bitcast(bits, x.type))
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
 
 load: Callable[[Any, Any, Any, Lanes], Vector] = intrinsic(_load)
 store: Callable[[Any, Any, Any, Vector], None] = intrinsic(_store)
 zeros: Callable[[Any, Lanes], Vector] = intrinsic(_zeros)
-total: Callable[[Vector], Any] = _reduction(lambda builder, one, other: builder.fadd(one, other))
+total: Callable[[Vector], Any] = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest: Callable[[Vector], Any] = _reduction(_greater)
 exp: Callable[[Vector], Vector] = intrinsic(_exp)
-at_least: Callable[[Vector, Any], Vector] = _lane_by_lane(_greater)
-at_most: Callable[[Vector, Any], Vector] = _lane_by_lane(_lesser)
+at_least: Callable[[Vector, Any], Vector] = _elementwise(_greater)
+at_most: Callable[[Vector, Any], Vector] = _elementwise(_lesser)
