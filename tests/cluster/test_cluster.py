@@ -165,7 +165,9 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
         return loss, keys[first_owned:], gradient[first_owned:]
 
     loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), SINGLE_PROCESS, Executor(1))
-    results = executor.run_collective(loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None)
+    results = executor.run_collective(
+        loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None
+    )
     losses, their_keys, their_gradients = zip(*results, strict=True)
     assert max(map(len, their_keys)) < 1.25 * len(keys) / workers
     assert losses == pytest.approx([loss] * workers, rel=1e-9)

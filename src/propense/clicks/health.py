@@ -17,7 +17,7 @@ from propense.core.progress import counted, step
 from propense.encoding.feature_names import NUMBER, ROWS, FeatureNames
 from propense.health import features, rows
 from propense.health.findings import NOTE, OK, Finding, Health
-from propense.health.period import DailyVolume, latest_minute
+from propense.health.period import DailyVolume, find_stray_times
 from propense.health.totals import LEAK
 from propense.health.volume import missing_days_and_breaks
 from propense.io.values.days import MINUTES_A_DAY, NO_TIME
@@ -103,10 +103,12 @@ def check_rows(
 
 def _check_days(minutes: Ints) -> list[Finding]:
     """Look for missing days and breaks in volume. The days at either end may be cut short, and are not checked."""
-    latest_minute(minutes)  # It names the strays.
-    first_day, last_day = np.quantile(minutes, [0.005, 0.995], method="nearest") // MINUTES_A_DAY
+    strays = find_stray_times(minutes)
+    strays.report()
+    first_day = strays.bulk_start // MINUTES_A_DAY
+    last_day = strays.bulk_end // MINUTES_A_DAY
     volume = DailyVolume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
-    return missing_days_and_breaks(volume, int(first_day) + 1, int(last_day) - 1)
+    return missing_days_and_breaks(volume, first_day + 1, last_day - 1)
 
 
 def _sample(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:

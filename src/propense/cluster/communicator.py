@@ -79,7 +79,7 @@ class _DaskCommunicator(Communicator):
         return self._checkpoints.load(self._solve, kind) if self._checkpoints else None
 
     def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
-        iteration = state.course.last.iterations
+        iteration = state.progress.last.iterations
         self._inbox.progress = f"Fit {self._solve} on the cluster: iteration {iteration}"
         self._raise_if_cancelled()
         if self._checkpoints:

@@ -7,7 +7,7 @@ Throughout, `day` is the scoring day and `end` is the day of the log's last row.
 import numpy as np
 
 from propense.core.arrays import Floats, Ints
-from propense.core.errors import InputError
+from propense.core.errors import InputError, for_reader
 from propense.core.progress import counted
 from propense.health.period import POISSON_SIGMAS, WEEKS_COMPARED, DailyVolume, is_significant_drop, why_unfinished
 from propense.io.values.days import to_date
@@ -32,7 +32,7 @@ class BrokenExportError(InputError):
         self.finding = finding
 
     def __str__(self) -> str:
-        return f"{self.finding} Check the export. If this is real, run with --force."
+        return for_reader(f"{self.finding} Check the export. If this is real, run with --force.")
 
 
 def check_scoring_day(volume: DailyVolume, end: int, day: int) -> None:
