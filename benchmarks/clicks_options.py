@@ -62,7 +62,7 @@ class TreesAloneLearner(Learner):
         rows = train.design.column_sums(train.weights, runtime.executor, presence)
         columns = np.argsort(-rows, kind="stable")[:300]
         datasets = [
-            data and (replace(data, dense=data.design.dense(columns)), np.full(len(data), train.base_log_odds))
+            data and (replace(data, dense=data.design.dense_columns(columns)), np.full(len(data), train.base_log_odds))
             for data in (train, valid)
         ]
         trees = grow_trees(*datasets, params.max_trees, params.for_lightgbm(), 0, 2)

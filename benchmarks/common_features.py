@@ -19,10 +19,10 @@ HEAD = Head(12, cascade=False, bias=False)
 
 def compare(n_features):
     rng, rows = np.random.default_rng(0), USERS * IMPRESSIONS
-    users = CsrMatrix.of_fields(rng.integers(n_features, size=(USERS, USER_FEATURES)))
-    own = CsrMatrix.of_fields(rng.integers(n_features, size=(rows, OWN_FEATURES)))
-    shared = DesignMatrix.linked(own, n_features, [(users, np.repeat(np.arange(USERS), IMPRESSIONS))])
-    designs = shared, DesignMatrix(shared.joined(), n_features)
+    users = CsrMatrix.from_fields(rng.integers(n_features, size=(USERS, USER_FEATURES)))
+    own = CsrMatrix.from_fields(rng.integers(n_features, size=(rows, OWN_FEATURES)))
+    shared = DesignMatrix.with_shared_rows(own, n_features, [(users, np.repeat(np.arange(USERS), IMPRESSIONS))])
+    designs = shared, DesignMatrix(shared.to_csr(), n_features)
     y, weights = rng.integers(2, size=rows).astype(float), rng.normal(0, 0.02, (n_features + 2, HEAD.width)).astype("f")
     samples = (Dataset(None, design, y=y, weights=np.ones(rows)) for design in designs)
     objectives = [MLRObjective(sample, HEAD, NO_ROLES, np.zeros(HEAD.width), Executor.local()) for sample in samples]

@@ -42,7 +42,7 @@ def on_random_vectors():
     """The worst case for us: all vectors are about as long, so none can be passed over."""
     rng = np.random.default_rng(0)
     users, items = rng.standard_normal((2, SIZE, WIDTH), np.float32)
-    seen = CsrMatrix.of_fields(rng.integers(SIZE, size=(SIZE, 20)))
+    seen = CsrMatrix.from_fields(rng.integers(SIZE, size=(SIZE, 20)))
     TopKIndex.of(items[:9], np.ones(9, bool)).top(users[:1], K, CsrMatrix.empty(1))
 
     def ours():

@@ -21,7 +21,7 @@ ITERATIONS = 10
 def cost(rows, features):
     """Return the seconds of an iteration, and the solver's peak bytes."""
     rng = np.random.default_rng(0)
-    matrix = CsrMatrix.of_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
+    matrix = CsrMatrix.from_fields((features ** rng.random((rows, ENTRIES))).astype(np.int32) - 1)
     dataset = Dataset(
         None, DesignMatrix(matrix, features), y=rng.integers(2, size=rows).astype(float), weights=np.ones(rows)
     )

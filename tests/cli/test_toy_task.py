@@ -83,7 +83,7 @@ class MeanModel(Model):
     def _summary(self):
         return f"The guess is {self.fitted.mean}."
 
-    def _content(self):
+    def _report_content(self):
         return replace(self.page, title="The mean of y")
 
     def _live(self, users, items):
@@ -128,7 +128,7 @@ def _registered_and_trained(monkeypatch, run):
     monkeypatch.setitem(registry.TASKS, "mean", __name__)
     monkeypatch.setattr(cli, "app", cli.build_app())
     lender = Path(__file__).parents[1] / "fixtures" / "format-2" / "match.propense"
-    monkeypatch.setattr(MeanModel, "page", propense.load(lender)._content())
+    monkeypatch.setattr(MeanModel, "page", propense.load(lender)._report_content())
     run("simulate", "ys", "--out", "y.csv")
     assert run("train", "mean", "y.csv", "--out", "m", "--shift", 0.26, "--report", "").out == "The guess is 3.26.\n"
 

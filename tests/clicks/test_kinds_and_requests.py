@@ -57,7 +57,7 @@ def only_the_start_is_sampled(monkeypatch):
 def the_table_is_long(monkeypatch):
     monkeypatch.setattr(reading, "CHUNK_ROWS", 500)
     monkeypatch.setattr(infer_schema, "CHUNK_ROWS", 500)
-    monkeypatch.setattr(infer_schema, "JUDGED_ROWS", 300)
+    monkeypatch.setattr(infer_schema, "KIND_SAMPLE_ROWS", 300)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense import InputError
 from propense.clicks import reading, stream
-from propense.clicks.simulation import SEEN
+from propense.clicks.simulation import EXAMINATION_PROBABILITIES
 from propense.store.modelfile import size_of
 
 ONLINE = {"solver": "online", "hash_bits": 14}
@@ -91,8 +91,10 @@ def test_position_bias_is_recovered_and_can_be_held_fixed():
     rows = table.tail(2000)
     by_position = np.array([chances(model, rows.drop("position"), at_position=at + 1).mean() for at in range(5)])
     raw = table.group_by("position").agg(pl.col("click").mean()).sort("position")["click"].to_numpy()
-    assert by_position / by_position[0] == pytest.approx(np.divide(SEEN, SEEN[0]), abs=0.06)  # Rare ads are shrunk.
-    assert raw[4] / raw[0] < SEEN[4] / SEEN[0] - 0.08
+    assert by_position / by_position[0] == pytest.approx(
+        np.divide(EXAMINATION_PROBABILITIES, EXAMINATION_PROBABILITIES[0]), abs=0.06
+    )  # Rare ads are shrunk.
+    assert raw[4] / raw[0] < EXAMINATION_PROBABILITIES[4] / EXAMINATION_PROBABILITIES[0] - 0.08
     assert np.array_equal(chances(model, rows, at_position=2), chances(model, rows.with_columns(position=2)))
 
 

@@ -18,7 +18,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense import InputError
 from propense.clicks.distributed import DistributedRows
-from propense.clicks.encoded import Encoded
+from propense.clicks.encoded import EncodedRows
 from propense.clicks.infer_schema import infer_schema
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import ColumnSpec
@@ -154,7 +154,7 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
     schema = opened.schema
 
     def loss_and_gradient(rows, communicator, threads):
-        encoded = Encoded.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), communicator)
+        encoded = EncodedRows.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), communicator)
         keys = np.r_[-2, -1, encoded.router.owned]
         weights = np.column_stack([hash_uniform(keys.view(np.uint64), lane) - 0.5 for lane in range(head.width)])
         if communicator.rank > 0:
@@ -164,7 +164,7 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
         first_owned = 0 if communicator.rank == 0 else 2
         return loss, keys[first_owned:], gradient[first_owned:]
 
-    loss, keys, gradient = loss_and_gradient(Impressions.join(list(opened.rows)), SINGLE_PROCESS, Executor(1))
+    loss, keys, gradient = loss_and_gradient(Impressions.concatenate(list(opened.rows)), SINGLE_PROCESS, Executor(1))
     results = executor.run_collective(
         loss_and_gradient, DistributedRows(opened.reader, executor).shuffle(workers), None
     )

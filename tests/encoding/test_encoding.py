@@ -62,7 +62,7 @@ def test_no_input_of_a_row_depends_on_its_own_label(row):
         training = LabelFolds(labels, folds, np.arange(400))
         encoder = Encoder.fit(fields, raw, training, ((0, 1),), sparse_target_encoding=True)
         both = encoder.encode(raw, dense=True, sparse=True, training=training)
-        return np.vstack([both.x, both.design.dense(np.arange(encoder.n_features))])
+        return np.vstack([both.x, both.design.dense_columns(np.arange(encoder.n_features))])
 
     before, after = inputs(y), inputs(np.where(np.arange(400) == row, 1 - y, y))
     assert np.array_equal(before[:, folds == folds[row]], after[:, folds == folds[row]])

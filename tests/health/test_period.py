@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense.activity.simulation import LAST_DAY
 from propense.health.period import find_stray_times
-from propense.io.values.days import MINUTES_A_DAY, NO_TIME
+from propense.io.values.days import MINUTES_PER_DAY, NO_TIME
 
 DAY = dt.timedelta(1)
 date, hour, weekday = pl.col("timestamp").dt.date(), pl.col("timestamp").dt.hour(), pl.col("timestamp").dt.weekday()
@@ -86,8 +86,8 @@ def test_an_outage_is_named(log, caplog):
 
 
 def test_stray_times_are_returned_with_the_bulk_of_the_rows(caplog):
-    bulk = 20_000 * MINUTES_A_DAY + 60 * np.arange(1000)
-    early, late = 0, 30_000 * MINUTES_A_DAY
+    bulk = 20_000 * MINUTES_PER_DAY + 60 * np.arange(1000)
+    early, late = 0, 30_000 * MINUTES_PER_DAY
     strays = find_stray_times(np.r_[early, bulk, late, NO_TIME])
     assert strays.minutes.tolist() == [early, late]
     assert strays.latest == bulk[-1]

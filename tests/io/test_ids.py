@@ -5,7 +5,7 @@ import pytest
 import propense
 from propense import InputError
 from propense.core.hashing import hash_uniform, stable_hash
-from propense.io.values.ids import IdCodes
+from propense.io.values.ids import IdEncoder
 
 SIX = ["007", "7", "16777216", "16777217", "9007199254740993", "NA"]
 
@@ -50,13 +50,13 @@ def test_ids_that_were_rounded_are_refused(ids):
 def test_codes_equal_a_dictionarys(seed):
     rng = np.random.default_rng(seed)
     pool = ["".join(rng.choice(list("ab"), length)) for length in rng.integers(0, 40, 9000)]
-    codes, known = IdCodes(), {"": -1}
+    codes, known = IdEncoder(), {"": -1}
     for size in 1, 5000, 20_000:
         numbers = rng.integers(-50, 3000, size)
         for values in pl.Series(rng.choice(pool, size + 3))[3:], pl.Series(numbers), pl.Series(numbers).cast(pl.String):
             expected = [known.setdefault(str(value), len(known) - 1) for value in values]
             assert codes.encode(values)[0].tolist() == expected
-    assert codes.names.to_list() == list(known)[1:]
+    assert codes.ids.to_list() == list(known)[1:]
 
 
 def test_the_hash_never_changes():

@@ -20,9 +20,9 @@ from logs import random_log
 import propense
 from propense import InputError
 from propense.io.readers import text
-from propense.io.readers.records import flattened
+from propense.io.readers.records import flatten_record
 from propense.io.sources import open_table
-from propense.io.table import Batch, resized
+from propense.io.table import Batch, rebatch
 from propense.io.values.numbers import NumberColumn
 
 PIECES = ["a", "B7", "007", "é", "数据", "x y", ",", ";", "|", "\t", '"', "\n", "'", "\\", ":", "{", "]", "NA"]
@@ -73,7 +73,7 @@ def test_json_lines_has_every_field_of_every_line(seed, tmp_path):
     lines = (json.dumps(fields, ensure_ascii=seed % 2, separators=(",", " : "[: seed % 2 + 2])) for fields in records)
     (tmp_path / "t.jsonl").write_text("\n".join(lines), "utf-8")
     read = [{name: value for name, value in row.items() if value} for row in cells(tmp_path / "t.jsonl").to_dicts()]
-    assert read == list(map(flattened, records))
+    assert read == list(map(flatten_record, records))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -92,12 +92,12 @@ def test_resized_batches_keep_their_rows_places_and_seams(seed):
     for _ in range(20):
         rows = range(first, first := first + rng.randrange(1, 30))
         batches.append(Batch(pl.DataFrame({"row": rows}), lambda index, rows=rows: str(rows[index]), (0,)))
-    parts = [batch.filter(batch.frame["row"] % 3 > -seed % 2 - 1) for batch in resized(batches, 10, 17)]
+    parts = [batch.filter(batch.frame["row"] % 3 > -seed % 2 - 1) for batch in rebatch(batches, 10, 17)]
     assert all(part.frame.height <= 17 for part in parts)
     kept = [row for row in range(first) if row % 3 > -seed % 2 - 1]
-    assert [int(part.place(index)) for part in parts for index in range(part.frame.height)] == kept
+    assert [int(part.locate(index)) for part in parts for index in range(part.frame.height)] == kept
     if len(kept) == first:
-        assert [part.frame["row"][index] for part in parts for index in part.seams] == [
+        assert [part.frame["row"][index] for part in parts for index in part.file_starts] == [
             batch.frame["row"][0] for batch in batches
         ]
 

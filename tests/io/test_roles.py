@@ -31,7 +31,7 @@ def orders():
 
 
 def read(source, **layout):
-    return read_log(source, EventColumns().changed(layout), None, Executor(1))
+    return read_log(source, EventColumns().with_overrides(layout), None, Executor(1))
 
 
 def snapshots(source, **options):
@@ -63,7 +63,7 @@ def test_the_values_decide_between_names(orders, names, extra, tmp_path):
     table = orders.with_columns(**extra).rename(dict(zip(orders.columns, names, strict=True)))
     table.write_csv(tmp_path / "log.csv")
     for source in table, tmp_path / "log.csv":
-        assert read(source).columns.columns == dict(zip(("user", "time", "amount"), names, strict=True))
+        assert read(source).columns.required_columns == dict(zip(("user", "time", "amount"), names, strict=True))
 
 
 def test_a_running_total_is_no_amount_and_the_account_says_so(orders):
@@ -254,7 +254,7 @@ def test_a_match_log_finds_its_columns_by_words_and_values():
         {"user_id": "userID", "item_id": "artistID", "timestamp": "played"}
     )
     columns = read_interactions(log, InteractionColumns(), None).columns
-    assert columns.needed == {"user": "userID", "item": "artistID", "time": "played"}
+    assert columns.required_columns == {"user": "userID", "item": "artistID", "time": "played"}
 
 
 @pytest.fixture(scope="module")

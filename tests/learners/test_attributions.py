@@ -26,7 +26,7 @@ def sample(seed, rows=6000):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(4, rows)).astype(np.float32)
     y = (rng.random(rows) < sigmoid(1.5 * x[0] + 2 * x[1] * x[2])).astype(float)
-    return Dataset(x, DesignMatrix(CsrMatrix.of_dense(x.T), 4), y=y, weights=np.ones(rows))
+    return Dataset(x, DesignMatrix(CsrMatrix.from_dense(x.T), 4), y=y, weights=np.ones(rows))
 
 
 def member_of(learner):
@@ -54,7 +54,7 @@ def test_integrated_gradients_equal_a_fine_numerical_integral(learner, tolerance
 
     def z(x):
         x = x.astype(np.float32)
-        return member.decision_function(ModelInputs(x, DesignMatrix(CsrMatrix.of_dense(x.T), 4)), ONE_THREAD)
+        return member.decision_function(ModelInputs(x, DesignMatrix(CsrMatrix.from_dense(x.T), 4)), ONE_THREAD)
 
     expected, step = np.zeros((20, 4)), (rows.x - start) / 100
     for at in range(100):

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from propense.core.executor import Executor
 from propense.learners.dataset import Dataset
-from propense.learners.lightgbm_trees import to_arrays
+from propense.learners.lightgbm_trees import flatten_trees
 from propense.learners.linear import fit_linear
 from propense.learners.platt import fit_line, fit_shift
 from propense.metrics.losses import sigmoid
@@ -56,7 +56,7 @@ def test_the_linear_model_survives_separable_rows_and_wild_values():
 def test_trees_predict_as_lightgbm_does():
     data = sample(0, lambda x: x[0] * x[1])
     booster = lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(data.x.T, data.y), 20)
-    trees = to_arrays([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
+    trees = flatten_trees([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
     x = sample(1, slope, rows=1001).x
     assert trees.log_odds(x) == pytest.approx(booster.predict(x.T, raw_score=True), abs=1e-12)
 

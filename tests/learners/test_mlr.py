@@ -21,7 +21,9 @@ def small_sample():
     rng = np.random.default_rng(0)
     own, side = (rng.normal(size=shape) * (rng.random(shape) < 0.6) for shape in ((40, 4), (6, 7)))
     side[:, :4] = 0
-    design = DesignMatrix.linked(CsrMatrix.of_dense(own), 7, [(CsrMatrix.of_dense(side), rng.integers(6, size=40))])
+    design = DesignMatrix.with_shared_rows(
+        CsrMatrix.from_dense(own), 7, [(CsrMatrix.from_dense(side), rng.integers(6, size=40))]
+    )
     return Dataset(None, design, y=rng.integers(2, size=40).astype(float), weights=rng.uniform(0.5, 2, 40))
 
 
@@ -180,12 +182,12 @@ def test_regions_that_collapse_are_counted():
 
 def test_a_backward_pass_does_not_depend_on_its_stretches_of_rows(monkeypatch):
     rng = np.random.default_rng(0)
-    own, users = (CsrMatrix.of_fields(rng.integers(20, size=(rows, 3))) for rows in (500, 9))
+    own, users = (CsrMatrix.from_fields(rng.integers(20, size=(rows, 3))) for rows in (500, 9))
     own, users = (block._replace(values=rng.random(len(block.columns), np.float32)) for block in (own, users))
     links, by_row = rng.integers(9, size=500), rng.random((500, 5), np.float32)
-    whole = DesignMatrix.linked(own, 20, [(users, links)]).backward(by_row, Executor(1))
+    whole = DesignMatrix.with_shared_rows(own, 20, [(users, links)]).backward(by_row, Executor(1))
     monkeypatch.setattr("propense.core.design_matrix._STRETCH_ROWS", 64)
-    design = DesignMatrix.linked(own, 20, [(users, links)])
+    design = DesignMatrix.with_shared_rows(own, 20, [(users, links)])
     np.testing.assert_array_equal(design.backward(by_row, Executor(1)), whole)
-    starts, columns, values = design.joined()
+    starts, columns, values = design.to_csr()
     np.testing.assert_allclose(whole, csr_matrix((values, columns, starts)).T @ by_row, rtol=1e-5)

@@ -13,7 +13,7 @@ import propense
 from propense import InputError
 from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
-from propense.core.sparse import CsrMatrix, side_by_side
+from propense.core.sparse import CsrMatrix, concatenate_entries
 from propense.learners.dataset import ModelInputs
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import log_odds
@@ -60,7 +60,7 @@ def test_top_k_equals_brute_force(seed):
     users = rng.normal(size=(n_users, width)).astype("f")
     items = (rng.normal(size=(n_items, width)) * rng.lognormal(0, seed % 3, (n_items, 1))).astype("f")
     allowed, seen = rng.random(n_items) < 0.9, rng.integers(n_items, size=(n_users, 7))
-    found = TopKIndex.of(items, allowed).top(users, k, CsrMatrix.of_fields(seen))
+    found = TopKIndex.of(items, allowed).top(users, k, CsrMatrix.from_fields(seen))
 
     scores = np.where(allowed, users.astype(float) @ items.T, -np.inf)
     np.put_along_axis(scores, seen, -np.inf, axis=1)
@@ -75,7 +75,7 @@ def test_the_mlr_source_is_mlr_under_the_structure_prior():
     histories = random_histories(rng)
     gates, experts = rng.normal(size=(2, 36, 4)).astype("f")
     source = MLRSource(gates=gates, experts=experts, n_item_ids=30)
-    users, items = (CsrMatrix.of_dense(rng.integers(2, size=(size, 5)).astype("f")) for size in (40, 30))
+    users, items = (CsrMatrix.from_dense(rng.integers(2, size=(size, 5)).astype("f")) for size in (40, 30))
     is_known = np.arange(30) > 3
     catalog = Items(AttributeMatrix(items, 5), popularity=is_known / 26)
     batch = UserBatch(Users(histories, AttributeMatrix(users, 5)), catalog, at_last_interaction=False)
@@ -83,7 +83,7 @@ def test_the_mlr_source_is_mlr_under_the_structure_prior():
 
     user, item = np.divmod(np.arange(1200), 30)
     user_rows = gate_rows(batch.histories, users, 30).take(user)
-    rows = side_by_side([user_rows, expert_rows(items, is_known, 30).take(item).moved(36)])
+    rows = concatenate_entries([user_rows, expert_rows(items, is_known, 30).take(item).shift_columns(36)])
     table = np.block([[gates, np.zeros((36, 4), "f")], [np.zeros((36, 4), "f"), experts]])
     z = log_odds(
         ModelInputs(sparse=DesignMatrix(rows, 72)), table, np.zeros((2, 8), "f"), Head(4, False, False), Executor(1)
@@ -106,7 +106,7 @@ def test_neighbours_equal_their_formula():
     items = AttributeMatrix(CsrMatrix.empty(30), 0)
     source = NeighbourSource.fit(users, items, Params(), seed=0, executor=Executor(2))
     batch = UserBatch(users, Items(items, popularity=np.full(30, 1 / 30)), at_last_interaction=False)
-    everything = CsrMatrix.of_fields(np.tile(np.arange(30), (40, 1)))
+    everything = CsrMatrix.from_fields(np.tile(np.arange(30), (40, 1)))
     np.testing.assert_allclose(source.score(batch, everything).reshape(40, 30), expected, rtol=1e-5)
     expected[histories.users, histories.items] = 0
     found = source.top_k(batch, 5, exclude=rows)

@@ -113,7 +113,7 @@ def test_reports_of_odd_models_open(opened, log, impressions):
         propense.train_activity(log, target="amount", model="mlr", active_within=7, max_rows=3000),
         propense.train_clicks(impressions.early[:150], set={"solver": "online", "hash_bits": 10}),
     ):
-        assert opened(model).inner_text("#verdict h2") == model._content().verdict.headline
+        assert opened(model).inner_text("#verdict h2") == model._report_content().verdict.headline
 
 
 def test_its_size_does_not_grow_with_the_data(model, tmp_path):

@@ -25,7 +25,7 @@ from polars.testing import assert_frame_equal
 import propense
 from propense import InputError
 from propense.clicks.encoded import CLICK_LEARNERS
-from propense.serve.scoring import MOST_BYTES
+from propense.serve.scoring import MAX_BODY_BYTES
 from propense.training.config import SINGLE_MODELS
 
 QUICK = {"max_iter": 10, "n_regions": 3, "crosses": 3}
@@ -240,7 +240,7 @@ def test_large_bodies_are_refused_unread(server):
     connection.request("POST", "/score", headers={"Content-Length": 10**11})
     assert connection.getresponse().status == 413
     connection.close()
-    assert server.client.post("/score", content=iter([b" " * MOST_BYTES, b"{}"])).status_code == 413
+    assert server.client.post("/score", content=iter([b" " * MAX_BODY_BYTES, b"{}"])).status_code == 413
     for body in b"", b"[" * 100_000, b'{"rows": [1]}', b'{"rows": [{"a": "\\ud800"}]}', b"\xff":
         assert server.client.post("/score", content=body).status_code == 422
 

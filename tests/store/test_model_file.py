@@ -82,7 +82,7 @@ def corruptions(content, offsets):
 
 def test_every_corruption_of_a_small_file_is_refused(tmp_path):
     path, kinds = tmp_path / "small", {"rows": CsrMatrix}
-    modelfile.save(path, "rows", CsrMatrix.of_dense(np.eye(2, dtype=np.float32)))
+    modelfile.save(path, "rows", CsrMatrix.from_dense(np.eye(2, dtype=np.float32)))
     assert modelfile.load(path, kinds).n_rows == 2
     content = path.read_bytes()
     for corrupted in corruptions(content, range(len(content))):

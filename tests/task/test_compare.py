@@ -10,7 +10,7 @@ from logs import steady_log
 import propense
 from propense import InputError
 from propense.metrics import resampling
-from propense.metrics.names import MEASURES
+from propense.metrics.names import METRIC_FORMATS
 
 rng = np.random.default_rng(0)
 GROUPS = rng.integers(3000, size=9000)
@@ -39,14 +39,14 @@ def test_about_368_in_1000_stay_out_of_a_draw():
 
 
 def test_rolling_periods_follow_time_and_do_not_overlap():
-    folds = list(resampling.rolling(GROUPS * 1.0, 4))
+    folds = list(resampling.rolling_origin(GROUPS * 1.0, 4))
     assert all(
         GROUPS[f.train].max() < GROUPS[f.valid].min() and GROUPS[f.valid].max() < GROUPS[f.test].min() for f in folds
     )
     assert len({*np.concatenate([fold.test for fold in folds])}) == sum(len(fold.test) for fold in folds) > 3500
 
 
-@pytest.mark.parametrize("split", resampling.WAYS)
+@pytest.mark.parametrize("split", resampling.SPLITS)
 def test_every_split_of_both_tasks(log, impressions, split):
     options = {"models": "lr,tree", "split": split, "folds": 3}
     for found in (
@@ -57,7 +57,7 @@ def test_every_split_of_both_tasks(log, impressions, split):
         assert rows["lr"]["verdict"] in ("best", "within noise")
         assert (rows["overall rate"]["verdict"], rows["overall rate"]["is_rule"], len(rows)) == ("worse", True, 4)
         assert rows["lr"]["bytes"] > 0 < rows["lr"]["seconds"]
-        for name in list(MEASURES)[:12]:
+        for name in list(METRIC_FORMATS)[:12]:
             assert rows["lr"][f"{name}_low"] <= rows["lr"][name] <= rows["lr"][f"{name}_high"]
         assert found.table["log_loss"].is_sorted()
 

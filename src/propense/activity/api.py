@@ -12,10 +12,10 @@ from propense.activity.cross_validation import make_experiment
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
-from propense.activity.export import default_days, export
+from propense.activity.export import default_days, export_snapshots
 from propense.activity.feature_selection import select_features
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import TargetSpec, among
+from propense.activity.features.target import TargetSpec, action_mask
 from propense.activity.learning import task_learners
 from propense.activity.model import ActivityModel
 from propense.activity.options import (
@@ -36,7 +36,7 @@ from propense.health.findings import Health
 from propense.io.roles.meanings import is_reversal
 from propense.io.sources import Source
 from propense.io.values.days import to_day
-from propense.task.arguments import Day, checked_max_rows, column_names, names, optional_day, plain, to_learners
+from propense.task.arguments import Day, checked_max_rows, column_names, names, optional_day, plain, to_learner_configs
 from propense.task.comparison import Comparison
 from propense.task.configuring import comparison_configs, learner_config
 from propense.task.cross_validation import compare
@@ -91,8 +91,8 @@ def check_activity(events: Source, options: ActivityCheckOptions) -> Health:
     """
     executor = to_executor(options.threads)
     labelled = _labelled_log(events, options, None, executor)
-    training, _, test = labelled.periods(labelled.whole.last_day, plain(options.seed), executor)[1]
-    return health.check(labelled, training, test, column_names(options.trust), executor, health.THOROUGH_CELLS)
+    training, _, test = labelled.split_and_sample(labelled.all_days.last_day, plain(options.seed), executor)[1]
+    return health.check_health(labelled, training, test, column_names(options.trust), executor, health.THOROUGH_CELLS)
 
 
 @with_options(ActivityCompareOptions)
@@ -109,15 +109,15 @@ def compare_activity(events: Source, options: ActivityCompareOptions) -> Compari
         >>> "lr" in comparison.table["learner"]
         True
     """
-    learners = to_learners(
+    learners = to_learner_configs(
         options.models, options.set, options.seed, options.members, task=task_learners(options.target)
     )
     executor = to_executor(options.threads)
     validation, decision = comparison_configs(options)
     labelled = _labelled_log(events, options, checked_max_rows(options.max_rows), executor)
     if options.users is not None:
-        training, _, test = labelled.periods(labelled.whole.last_day, options.seed, executor)[1]
-        health.check(labelled, training, test, column_names(options.trust), executor).enforce()
+        training, _, test = labelled.split_and_sample(labelled.all_days.last_day, options.seed, executor)[1]
+        health.check_health(labelled, training, test, column_names(options.trust), executor).enforce()
     experiment = make_experiment(labelled, validation, options.seed, executor)
     return compare(experiment, learners, validation, decision, executor)
 
@@ -166,9 +166,9 @@ def snapshots_in_batches(events: Source, options: SnapshotOptions) -> Iterable[p
     target_spec.check(log)
     days = given_days if len(given_days) else default_days(log, target_spec.horizon)
     if is_core:
-        return export(Snapshots(log, target_spec), days, executor)
+        return export_snapshots(Snapshots(log, target_spec), days, executor)
     selected = select_features(log, target_spec, options.users, int(days[-1]), executor, column_names(options.trust))
-    return export(selected, days, executor)
+    return export_snapshots(selected, days, executor)
 
 
 def _day_numbers(days: Day | Iterable[Day] | None) -> list[int]:
@@ -194,10 +194,12 @@ def _read_log(events: Source, options: TargetOptions, executor: Executor) -> tup
         plain(options.active_within),
         options.target,
     )
-    columns = EventColumns().changed(options.values_of(EventColumnOptions))
+    columns = EventColumns().with_overrides(options.values_of(EventColumnOptions))
     if columns.all_visits is None and any(map(is_reversal, spec.target_actions)):
         columns = replace(columns, all_visits=True)
     log = read_log(events, columns, optional_day(options.as_of), executor, spec.passive_actions)
-    is_recognised = among(log, log.passive_actions) & ~among(log, (*spec.passive_actions, *spec.target_actions))
+    is_recognised = action_mask(log, log.passive_actions) & ~action_mask(
+        log, (*spec.passive_actions, *spec.target_actions)
+    )
     recognised = [log.actions[code] for code in np.flatnonzero(is_recognised)]
     return log, replace(spec, passive_actions=(*spec.passive_actions, *recognised))

@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.activity.sampling import SnapshotSample
 from propense.core.arrays import Floats
-from propense.training.calibration import rising_rates
+from propense.training.calibration import isotonic_knots
 
 _NEVER = -20.0
 """The freshness of a user who has never done the target action, which is below that of any real recency."""
@@ -28,7 +28,7 @@ class RecencyRule:
     @classmethod
     def fit(cls, sample: SnapshotSample) -> "RecencyRule":
         """Fit the rule to the same rows and weights as the model."""
-        return cls(*rising_rates(sample.dataset.y, _freshness(sample), sample.dataset.weights))
+        return cls(*isotonic_knots(sample.dataset.y, _freshness(sample), sample.dataset.weights))
 
     def log_odds(self, sample: SnapshotSample) -> Floats:
         """Return the rule's log-odds of a return for each row."""
@@ -43,6 +43,6 @@ def _freshness(sample: SnapshotSample) -> Floats:
     return -sample.feature("recency")
 
 
-def own_pace(sample: SnapshotSample) -> Floats:
+def recent_pace(sample: SnapshotSample) -> Floats:
     """Return the baseline for a numeric target: each user goes on as in about the last month."""
     return np.expm1(sample.feature("value_pace_h30").clip(0))  # type: ignore[no-any-return]

@@ -18,12 +18,12 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import hash_uniform, stable_hash
 from propense.core.progress import counted, note
-from propense.io.roles import Resolver
+from propense.io.roles import RoleResolver
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 from propense.io.values.ids import check_ids, id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
@@ -295,7 +295,7 @@ def _list_batches(table: Table, log: EventLog) -> Iterator[pl.DataFrame]:
     names = {normalise_name(name): name for name in table.columns}
     if "holdout" not in names or "asof" not in names:
         raise InputError(f"{table.name} needs the columns 'as_of' and 'holdout', as 'score --holdout 0.1' writes them.")
-    user = names.get(normalise_name(log.columns.user or "")) or Resolver(table, {"user": None}).require("user")
+    user = names.get(normalise_name(log.columns.user or "")) or RoleResolver(table, {"user": None}).require("user")
     holdout = LabelColumn(names["holdout"])
     date_order = find_date_order(table, names["asof"], log.columns.date_order)
     scores = {names[key]: words for key, words in _SCORES.items() if key in names}
@@ -304,7 +304,7 @@ def _list_batches(table: Table, log: EventLog) -> Iterator[pl.DataFrame]:
         frame = pl.DataFrame(
             {
                 "user": id_text(batch.frame[user]),
-                "day": to_minutes(batch, names["asof"], "UTC", date_order) // MINUTES_A_DAY,
+                "day": to_minutes(batch, names["asof"], "UTC", date_order) // MINUTES_PER_DAY,
                 "holdout": holdout.read(batch),
             }
         )

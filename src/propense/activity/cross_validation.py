@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.activity.baselines import RecencyRule, own_pace
+from propense.activity.baselines import RecencyRule, recent_pace
 from propense.activity.learning import fit_forecaster
 from propense.activity.prepare import LabelledLog
-from propense.activity.sampling import SnapshotSample, draw
+from propense.activity.sampling import SnapshotSample, sample_snapshots
 from propense.core.executor import Executor
 from propense.core.progress import note
 from propense.metrics.losses import logit
-from propense.metrics.resampling import CrossValidation, bootstrap, drawn_again, k_fold
-from propense.task.cross_validation import Attempt, Experiment, Fold, require_both_labels
+from propense.metrics.resampling import CrossValidation, bootstrap, k_fold, resample_groups
+from propense.task.cross_validation import Experiment, Fold, FoldResult, require_both_labels
 from propense.training.config import LearnerConfig
 
 _DESCRIPTIONS = {
@@ -32,7 +32,7 @@ def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, exe
     else:
         folds = maker.by_time(n_origins=plan.folds if plan.split == "rolling" else 1)
     return Experiment(
-        described=_DESCRIPTIONS[plan.split],
+        description=_DESCRIPTIONS[plan.split],
         folds=folds,
         refits=maker.bootstrap_refits(),
         is_numeric=labelled.snapshots.target_spec.is_numeric,
@@ -49,15 +49,15 @@ class _FoldMaker:
     def by_time(self, n_origins: int) -> Iterator[Fold]:
         """Yield the usual split by time, and then the same for the days before each test period."""
         labelled = self.labelled
-        last_day = labelled.whole.last_day
+        last_day = labelled.all_days.last_day
         n_folds = 0
-        while n_folds < n_origins and last_day >= labelled.whole.first_day:
-            split, (train, valid, test) = labelled.periods(last_day, self.seed, self.executor)
-            if split.periods == 1:
+        while n_folds < n_origins and last_day >= labelled.all_days.first_day:
+            split, (train, valid, test) = labelled.split_and_sample(last_day, self.seed, self.executor)
+            if split.n_periods == 1:
                 if n_folds:
                     break
                 note("The log is too short to test on later days. It is split by user, which is optimistic.")
-            yield self._fold(train, valid, test, training_rate=labelled.rate(split.train))
+            yield self._fold(train, valid, test, training_rate=labelled.return_rate(split.train))
             last_day = split.test.first_day - 1
             n_folds += 1
         if n_folds < n_origins:
@@ -66,10 +66,10 @@ class _FoldMaker:
     def by_user(self) -> Iterator[Fold]:
         """Yield k folds, or bootstrap draws, of the users in one sample of all labelled days."""
         labelled = self.labelled
-        sampling = labelled.label_counts.evaluation_plan(labelled.whole, labelled.max_rows // 2)
-        (rows,) = draw(labelled.snapshots, [sampling], self.seed, self.executor)
+        sampling = labelled.label_counts.evaluation_plan(labelled.all_days, labelled.max_rows // 2)
+        (rows,) = sample_snapshots(labelled.snapshots, [sampling], self.seed, self.executor)
         splitter = k_fold if self.plan.split == "kfold" else bootstrap
-        for indices in splitter(rows.dataset.y, rows.users, self.plan.folds, self.seed):
+        for indices in splitter(rows.dataset.y, rows.user_hashes, self.plan.folds, self.seed):
             train, valid, test = map(rows.take, indices)
             smoothed_rate = (train.dataset.y.sum() + 0.5) / (len(indices.train) + 1)
             yield self._fold(train, valid, test, training_rate=smoothed_rate)
@@ -77,31 +77,31 @@ class _FoldMaker:
     def bootstrap_refits(self) -> Iterator[Fold]:
         """Yield the usual split again and again, with its training users drawn with replacement."""
         labelled = self.labelled
-        split, (train, valid, test) = labelled.periods(labelled.whole.last_day, self.seed, self.executor)
+        split, (train, valid, test) = labelled.split_and_sample(labelled.all_days.last_day, self.seed, self.executor)
         rng = np.random.default_rng(self.seed)
         for _ in range(self.plan.folds):
-            resampled = train.take(drawn_again(train.users, rng))
-            yield self._fold(resampled, valid, test, training_rate=labelled.rate(split.train))
+            resampled = train.take(resample_groups(train.user_hashes, rng))
+            yield self._fold(resampled, valid, test, training_rate=labelled.return_rate(split.train))
 
     def _fold(self, train: SnapshotSample, valid: SnapshotSample, test: SnapshotSample, training_rate: float) -> Fold:
         require_both_labels(train.dataset.y, valid.dataset.y)
         target = self.labelled.snapshots.target_spec
 
-        def fit_and_predict(learner: LearnerConfig) -> Attempt:
+        def fit_and_predict(learner: LearnerConfig) -> FoldResult:
             forecaster = fit_forecaster(learner, target, train, valid, self.executor).forecaster
             predictions = forecaster.log_odds(test.dataset.x, self.executor)
             if target.is_numeric:
                 predictions = forecaster.expected_total(test.dataset.x, predictions, self.executor)
-            return Attempt(predictions=predictions, fitted=forecaster)
+            return FoldResult(predictions=predictions, fitted=forecaster)
 
         n_rows = len(test.days)
         outcomes = test.outcomes(training_rate)
         if target.is_numeric:
             outcomes = outcomes._replace(y=test.totals)
-            baselines = {"own pace": own_pace(test), "overall mean": np.full(n_rows, valid.totals.mean())}
+            baselines = {"own pace": recent_pace(test), "overall mean": np.full(n_rows, valid.totals.mean())}
         else:
             baselines = {
                 "recency rule": RecencyRule.fit(train).log_odds(test),
                 "overall rate": logit(np.full(n_rows, training_rate)),
             }
-        return Fold(outcomes=outcomes, rules=baselines, attempt=fit_and_predict)
+        return Fold(outcomes=outcomes, baselines=baselines, fit_and_predict=fit_and_predict)

@@ -8,7 +8,7 @@ from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec
 from propense.activity.features.visits import SnapshotRows
 from propense.activity.health import steady_features
-from propense.activity.sampling import count_labels, draw
+from propense.activity.sampling import count_labels, sample_snapshots
 from propense.activity.splits import SplitPart
 from propense.core.executor import Executor
 from propense.core.progress import counted
@@ -56,7 +56,7 @@ def evaluate_ledger(
     snapshots = Snapshots(log, target_spec)
 
     def outcomes_of(histories: Histories) -> pl.DataFrame:
-        partition = snapshots.of(histories)
+        partition = snapshots.for_partition(histories)
         n_users = len(histories.users)
         one_row_each = SnapshotRows(np.arange(n_users + 1), np.full(n_users, day, np.int32))
         outcomes = partition.totals(one_row_each) if target_spec.is_numeric else partition.labels(one_row_each)
@@ -85,6 +85,6 @@ def drift_sample(snapshots: Snapshots, executor: Executor) -> tuple[pl.DataFrame
     """
     week = SplitPart(snapshots.log.last_day - 6, snapshots.log.last_day)
     label_counts = count_labels(snapshots, week.first_day, week.last_day, executor)
-    (sample,) = draw(snapshots, [label_counts.evaluation_plan(week, _DRIFT_ROWS)], 0, executor)
+    (sample,) = sample_snapshots(snapshots, [label_counts.evaluation_plan(week, _DRIFT_ROWS)], 0, executor)
     table = pl.DataFrame(steady_features(sample.dataset, sample.features))
-    return table, min(table.height, len(np.unique(sample.users))) // 2
+    return table, min(table.height, len(np.unique(sample.user_hashes))) // 2

@@ -14,7 +14,7 @@ from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.guards import check_ids_continue
-from propense.activity.inputs import first_scoring_day, with_model
+from propense.activity.inputs import first_scoring_day, snapshots_for_model
 from propense.activity.learning import task_learners
 from propense.activity.model import ActivityModel
 from propense.activity.options import DEFAULT_REASONS, ActivityFitOptions
@@ -40,6 +40,7 @@ _SHOWN_WEEKS = 9
 class ActivityDailyStep(DailyStep):
     """The daily run of an event log."""
 
+    model: ActivityModel
     declared_options = StepOptions(
         training=remembered_names(ActivityFitOptions),
         daily=("holdout",),
@@ -79,7 +80,7 @@ class ActivityDailyStep(DailyStep):
             self._log: EventLog = self.model.read(self._table, None, columns, executor)
         else:
             passive_actions = names(options.get("passive_action"))
-            self._log = read_log(self._table, EventColumns().changed(columns), None, executor, passive_actions)
+            self._log = read_log(self._table, EventColumns().with_overrides(columns), None, executor, passive_actions)
         self.volume = self._log.volume
         self.first_day = self._log.first_day
         self.last_complete_day = self._log.last_day
@@ -221,7 +222,7 @@ class ActivityDailyStep(DailyStep):
         self.folder.keep(f"reference-{day_name(day)}", sample)
 
     def _drift_sample(self, day: int) -> tuple[pl.DataFrame, int]:
-        snapshots = with_model(self._log_until(day), self.model.fitted, self._users, self.executor)
+        snapshots = snapshots_for_model(self._log_until(day), self.model.fitted, self._users, self.executor)
         return drift_sample(snapshots, self.executor)
 
     def _ledger_before(self, day: int) -> pl.DataFrame:
@@ -233,13 +234,13 @@ class ActivityDailyStep(DailyStep):
                 return ledger
         state = self.model.fitted
         log = replace(self._log_until(day - 1), first_day=min(self.first_day, state.training.first_day))
-        return to_ledger(score(state, log, self._users, 0, self.executor).whole())
+        return to_ledger(score(state, log, self._users, 0, self.executor).collect())
 
     def _score(self, day: int) -> DayRecord:
         """Score the users, write the day's files, and return its record."""
         state = self.model.fitted
         name = day_name(day)
-        scores = score(state, self._log_until(day), self._users, DEFAULT_REASONS, self.executor).whole()
+        scores = score(state, self._log_until(day), self._users, DEFAULT_REASONS, self.executor).collect()
         if self._holdout:
             scores = with_holdout(scores, self._holdout, state.learner.seed)
         ledger = to_ledger(scores)

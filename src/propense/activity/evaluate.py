@@ -7,11 +7,11 @@ from typing import Any
 from propense.activity.events.history import EventLog
 from propense.activity.features.target import TargetSpec
 from propense.activity.holdout_metrics import evaluate_forecaster
-from propense.activity.inputs import check_history, first_scoring_day, with_model
-from propense.activity.sampling import count_labels, draw
+from propense.activity.inputs import check_history, first_scoring_day, snapshots_for_model
+from propense.activity.sampling import count_labels, sample_snapshots
 from propense.activity.splits import SplitPart
 from propense.activity.state import ActivityState
-from propense.activity.summary import describe_grades
+from propense.activity.summary import describe_metrics
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import step
@@ -54,7 +54,7 @@ class Evaluation(Metrics):
 
     def summary(self) -> str:
         """Return the figures in plain words."""
-        figures = describe_grades(self, self.totals, self.question)
+        figures = describe_metrics(self, self.totals, self.question)
         return f"Scoring days: {self.first_day} to {self.last_day}.\n{figures}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -94,11 +94,13 @@ def evaluate(
         )
     check_history(log, model, last_day)
     period = SplitPart(first_day=max(trained_to, first_scoring_day(log, model)), last_day=last_day)
-    snapshots = with_model(log, model, users, executor)
+    snapshots = snapshots_for_model(log, model, users, executor)
     step("Grading")
     counts = count_labels(snapshots, period.first_day, period.last_day, executor)
-    (sample,) = draw(snapshots, [counts.evaluation_plan(period, _MAX_ROWS)], seed, executor)
+    (sample,) = sample_snapshots(snapshots, [counts.evaluation_plan(period, _MAX_ROWS)], seed, executor)
     if not len(sample.dataset):
         raise InputError(f"The log has no user to grade from {to_date(period.first_day)} to {to_date(last_day)}.")
-    result = evaluate_forecaster(model.forecaster, model.rule, model.training.rate, sample, seed, executor)
+    result = evaluate_forecaster(
+        model.forecaster, model.recency_rule, model.training.return_rate, sample, seed, executor
+    )
     return Evaluation.of(result.metrics, result.totals, period, model.target_spec)

@@ -10,7 +10,7 @@ from propense.activity.state import ActivityState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.io.sources import Source
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 from propense.io.values.ids import id_text
 from propense.task.explanation import Explanation
 
@@ -19,7 +19,7 @@ def explain(model: ActivityState, log: EventLog, users: Source, user: str, execu
     """Explain the score of `user` on the log's last complete day. `users` is the table of attributes, if any."""
     target_spec = model.target_spec
     histories = _find_user(log, user)
-    scored = ScoredPartition(model, snapshots_for_scoring(model, log, users, executor).of(histories))
+    scored = ScoredPartition(model, snapshots_for_scoring(model, log, users, executor).for_partition(histories))
     if not len(scored.rows.days):
         within = f" in the last {target_spec.active_within} days" if target_spec.active_within else ""
         raise InputError(f"{user!r} has no visit{within} up to {to_date(log.last_day)}, and so no score.")
@@ -33,7 +33,7 @@ def explain(model: ActivityState, log: EventLog, users: Source, user: str, execu
     )
     titles = group_titles(scored.group_names, target_spec)
     staged = model.forecaster.ensemble.staged(model.forecaster.inputs(scored.x))
-    return Explanation.of(
+    return Explanation.from_attributions(
         headline, row, titles, scored.describe, scored.attributions, staged, _timeline(histories, log)
     )
 
@@ -53,7 +53,7 @@ def _timeline(histories: Histories, log: EventLog) -> pl.DataFrame:
     minutes, actions, counts, amounts = histories.events
     events = pl.DataFrame(
         {
-            "day": minutes // MINUTES_A_DAY,
+            "day": minutes // MINUTES_PER_DAY,
             "action": pl.Series(log.actions).gather(actions),
             "events": counts.astype(np.float64) if len(counts) else np.ones(len(minutes)),
         }

@@ -18,7 +18,7 @@ def default_days(log: EventLog, horizon: int) -> Ints:
     return np.arange(log.last_day, log.first_day - 1, -horizon)[::-1].copy()
 
 
-def export(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame:
+def export_snapshots(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame:
     """Return the user, ``as_of``, the features and ``label``, which is null where its window passes the log's end."""
     log = snapshots.log
     horizon = snapshots.target_spec.horizon
@@ -30,7 +30,7 @@ def export(snapshots: Snapshots, days: Ints, executor: Executor) -> ShardedFrame
     step("Taking snapshots")
 
     def of_partition(histories: Histories) -> pl.DataFrame:
-        partition = snapshots.of(histories)
+        partition = snapshots.for_partition(histories)
         rows = partition.rows_on(days)
         features = {name: column.values for name, column in partition.features(rows).items()}
         label = pl.Series(partition.totals(rows) if snapshots.target_spec.is_numeric else partition.labels(rows))

@@ -174,7 +174,7 @@ def describe_reasons(
         The texts, and for each selected row the index of its text. Rows with the same numbers share one.
     """
     if group.startswith(_USER):
-        table = partition.snapshots.users
+        table = partition.snapshots.user_table
         assert table is not None
         column = group.removeprefix(_USER)
         entries = table.entries(partition.histories.users, rows.users[selected], rows.days[selected])

@@ -8,7 +8,7 @@ import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.actions import commonest_actions, rows_by_action
-from propense.activity.features.attributes import fit_attributes, read_users, report_unknown
+from propense.activity.features.attributes import fit_attributes, read_user_table, report_unknown
 from propense.activity.features.leakage import leaking_columns
 from propense.activity.features.snapshots import FeatureSpec, Snapshots
 from propense.activity.features.target import TargetSpec
@@ -18,7 +18,7 @@ from propense.health.features import TRUST_ADVICE
 from propense.io.account import InputAccount
 from propense.io.sources import Source
 from propense.io.table import normalise_name
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 
 def select_features(
@@ -40,7 +40,7 @@ def select_features(
     )
     if users is None:
         return Snapshots(log, target_spec, feature_spec)
-    table = read_users(users, log.columns, until)
+    table = read_user_table(users, log.columns, until)
     seen = seen_by(log, until, executor)
     attributes, unused = fit_attributes(table, seen)
     trusted_names = set(map(normalise_name, trusted))
@@ -58,10 +58,10 @@ def select_features(
 
 def accounts_of(snapshots: Snapshots) -> tuple[InputAccount, ...]:
     """Return the account of the log, and then that of any table of users."""
-    if snapshots.users is None or snapshots.feature_spec is None:
+    if snapshots.user_table is None or snapshots.feature_spec is None:
         return (snapshots.log.account,)
     kinds = {attribute.column: "attribute" for attribute in snapshots.feature_spec.attributes}
-    return snapshots.log.account, snapshots.users.side.account(kinds, snapshots.feature_spec.left_out)
+    return snapshots.log.account, snapshots.user_table.side.account(kinds, snapshots.feature_spec.left_out)
 
 
 def seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:
@@ -69,7 +69,7 @@ def seen_by(log: EventLog, day: int, executor: Executor) -> pl.Series:
 
     def seen(histories: Histories) -> pl.Series:
         users = np.flatnonzero(np.diff(histories.starts))
-        first_days = histories.events.minutes[histories.starts[users]] // MINUTES_A_DAY
+        first_days = histories.events.minutes[histories.starts[users]] // MINUTES_PER_DAY
         return histories.users.gather(users[first_days <= day])
 
     return pl.concat(executor.map(seen, log.partitions))

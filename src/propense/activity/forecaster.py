@@ -37,7 +37,7 @@ class Forecaster(DenseModel):
         if not self.conditional_mean:
             return of_log_odds
         probability = probabilities(of_log_odds.results)
-        of_probability = of_log_odds.through(float(sigmoid(np.array(of_log_odds.base))), probability)
+        of_probability = of_log_odds.rescaled(float(sigmoid(np.array(of_log_odds.base))), probability)
         of_size = self.conditional_mean.attributions(x, groups)
         # A product's change is each factor's change times the other's midpoint between base and prediction.
         mid_size = of_size.base + of_size.values.sum(axis=1) / 2

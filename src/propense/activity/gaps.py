@@ -36,7 +36,7 @@ def measure_gaps(snapshots: Snapshots, executor: Executor) -> Gaps:
     n_days = log.last_day + 1 - log.first_day
 
     def of_partition(histories: Histories) -> tuple[Floats, Ints, int]:
-        partition = snapshots.of(histories, detailed=False)
+        partition = snapshots.for_partition(histories, detailed=False)
         returns = partition.returns
         last_day = np.array([log.last_day])
         age, recency, count = age_recency_count(returns, rows_on(returns, last_day, None))

@@ -16,7 +16,7 @@ from propense.core.progress import counted, logger
 from propense.health import guards
 from propense.health.guards import BrokenExportError
 from propense.health.period import DailyVolume
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 
 WHOLE_LOG_USERS = 100
 """With fewer users, what a log lacks may be chance."""
@@ -36,7 +36,7 @@ def check_for_scores(log: EventLog, state: ActivityState, executor: Executor) ->
         check_ids_continue(log, log.last_day - _ID_CHANGE_DAYS, log.last_day, executor)
 
 
-def check_for_grades(log: EventLog, state: ActivityState, executor: Executor) -> None:
+def check_for_evaluation(log: EventLog, state: ActivityState, executor: Executor) -> None:
     """Refuse a log that stops before the end of ``--as-of``, since labels would count the rest as absence."""
 
     def check_complete(volume: DailyVolume, end: int, day: int) -> None:
@@ -68,8 +68,8 @@ def check_ids_continue(log: EventLog, after: int, day: int, executor: Executor) 
     def count_lifespans(histories: Histories) -> Ints:
         users = np.flatnonzero(np.diff(histories.starts))
         minutes = histories.events.minutes
-        first = (minutes[histories.starts[users]] // MINUTES_A_DAY - origin).clip(0, n_days - 1)
-        last = (minutes[histories.starts[users + 1] - 1] // MINUTES_A_DAY - origin).clip(0, n_days - 1)
+        first = (minutes[histories.starts[users]] // MINUTES_PER_DAY - origin).clip(0, n_days - 1)
+        last = (minutes[histories.starts[users + 1] - 1] // MINUTES_PER_DAY - origin).clip(0, n_days - 1)
         return np.bincount(first * n_days + last, minlength=n_days**2).reshape(n_days, n_days)
 
     # Entry (i, j) counts the users who were first seen on day i after the origin, and last seen on day j.

@@ -15,12 +15,12 @@ from propense.core.progress import counted, step
 from propense.health import features, rows
 from propense.health.features import TRUST_ADVICE
 from propense.health.findings import NOTE, OK, Finding, Health
-from propense.health.volume import missing_days_and_breaks
+from propense.health.volume import check_daily_volume
 from propense.io.values.dates import to_minutes
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 from propense.learners.dataset import Dataset
 from propense.metrics.separation import BestSplit, best_splits
-from propense.training.insights import STUDIED_ROWS
+from propense.training.insights import REPORT_ROWS
 
 QUICK_CELLS = 1_000_000
 THOROUGH_CELLS = 200_000_000
@@ -34,7 +34,7 @@ _FEWEST_OF_A_LABEL = 30
 """The test for leaks goes back from the last day until it has so many rows of each label."""
 
 
-def check(
+def check_health(
     labelled: LabelledLog,
     training: SnapshotSample,
     test: SnapshotSample,
@@ -60,19 +60,21 @@ def check(
         f"{counted(log.last_day + 1 - log.first_day, 'day')}"
     )
     # A user's rows within one horizon are nearly one observation.
-    n_independent = counts.rows.sum(axis=0).min() / min(counts.horizon, len(counts.days))
+    n_independent = counts.n_rows.sum(axis=0).min() / min(counts.horizon, len(counts.days))
     outcome = f"snapshots of users who are {labelled.snapshots.target_spec.describe()}"
-    findings = rows.size_and_balance(size, labelled.rate(labelled.whole), outcome, n_independent)
-    findings.append(rows.dominance(np.concatenate(executor.map(_events_by_user, log.partitions)), "events"))
-    findings += missing_days_and_breaks(log.volume, log.first_day, log.last_day)
+    findings = rows.check_size_and_balance(size, labelled.return_rate(labelled.all_days), outcome, n_independent)
+    findings.append(rows.check_dominance(np.concatenate(executor.map(_events_by_user, log.partitions)), "events"))
+    findings += check_daily_volume(log.volume, log.first_day, log.last_day)
     columns = log.table.common_columns
-    findings += rows.rows_and_columns(_frames(log, columns), cells // len(columns), rows_should_differ=log.has_clock)
+    findings += rows.check_rows_and_columns(
+        _frames(log, columns), cells // len(columns), rows_should_differ=log.has_clock
+    )
 
-    studied = training.dataset.resampled_evenly(STUDIED_ROWS)
+    studied = training.dataset.resampled_evenly(REPORT_ROWS)
     splits = dict(zip(training.features, best_splits(studied.x, studied.y), strict=True))
     psis = _drifts(training, test, log.first_day)
-    recent_users = test.users[test.feature("recency") < np.log1p(_RECENT_DAYS)]
-    findings.append(features.drift(psis, len(np.unique(recent_users))))
+    recent_users = test.user_hashes[test.feature("recency") < np.log1p(_RECENT_DAYS)]
+    findings.append(features.check_drift(psis, len(np.unique(recent_users))))
     findings += _leaks(labelled, test, trusted)
     return Health.of(findings, features.feature_table(splits, psis))
 
@@ -81,13 +83,13 @@ def _drifts(training: SnapshotSample, test: SnapshotSample, first_day: int) -> d
     """Return the population stability index, from training to test, of each feature that should have stayed alike."""
     # In a log's first days nearly every feature still grows.
     settled = training.dataset.take(np.flatnonzero(training.days >= first_day + _RECENT_DAYS))
-    before = settled.resampled_evenly(STUDIED_ROWS)
+    before = settled.resampled_evenly(REPORT_ROWS)
     pattern = _STEADY
     if not len(before):
-        before = training.dataset.resampled_evenly(STUDIED_ROWS)
+        before = training.dataset.resampled_evenly(REPORT_ROWS)
         pattern = _NEVER_GROWING
-    after = test.dataset.resampled_evenly(STUDIED_ROWS)
-    return features.drifts(
+    after = test.dataset.resampled_evenly(REPORT_ROWS)
+    return features.feature_psis(
         _of_recent_users(before, training.features, pattern), _of_recent_users(after, training.features, pattern)
     )
 
@@ -102,7 +104,7 @@ def _frames(log: EventLog, columns: list[str]) -> Iterator[pl.DataFrame]:
     """Yield the file's rows, up to the last day that is used."""
     for batch in log.table.batches(columns):
         minutes = to_minutes(batch, log.columns.time or "", log.columns.timezone, log.columns.date_order)
-        yield batch.frame.filter(minutes < (log.last_day + 1) * MINUTES_A_DAY)
+        yield batch.frame.filter(minutes < (log.last_day + 1) * MINUTES_PER_DAY)
 
 
 def _of_recent_users(dataset: Dataset, names: Sequence[str], pattern: str) -> dict[str, Floats]:
@@ -132,7 +134,7 @@ def _leaks(labelled: LabelledLog, test: SnapshotSample, trusted: Sequence[str]) 
             by_attribute[attribute.column] = max(splits.pop(name) for name in attribute.features)
         best_honest = max(split.explained for split in splits.values())
     cure = "remove it from the --users table, or date that table's rows"
-    findings = features.leaks(by_attribute, y, best_honest, trusted, cure)
+    findings = features.check_leaks(by_attribute, y, best_honest, trusted, cure)
     if not feature_spec or not feature_spec.leaks:
         return findings
     left_out = [
@@ -148,4 +150,4 @@ def _latest_rows(test: SnapshotSample) -> Dataset:
         is_late = test.days >= first_day
         if min(np.bincount(test.dataset.y[is_late] > 0, minlength=2)) >= _FEWEST_OF_A_LABEL:
             break
-    return test.dataset.take(np.flatnonzero(is_late)[:STUDIED_ROWS])
+    return test.dataset.take(np.flatnonzero(is_late)[:REPORT_ROWS])

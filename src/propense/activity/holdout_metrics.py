@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from propense.activity.baselines import RecencyRule, own_pace
+from propense.activity.baselines import RecencyRule, recent_pace
 from propense.activity.forecaster import Forecaster
 from propense.activity.sampling import SnapshotSample
 from propense.core.arrays import Floats
@@ -34,9 +34,9 @@ def evaluate_forecaster(
     log_odds = forecaster.log_odds(dataset.x, executor)
     metrics = evaluate_probabilities(sample.outcomes(training_rate), log_odds, rule.log_odds(sample), seed, executor)
     # Over many days, a model that only follows the season has a ROC-AUC above 0.5.
-    metrics = replace(metrics, same_day_z=stratified_rank_z(dataset.y, log_odds, sample.days, sample.users))
+    metrics = replace(metrics, same_day_z=stratified_rank_z(dataset.y, log_odds, sample.days, sample.user_hashes))
     totals = None
     if forecaster.conditional_mean:
         expected = forecaster.expected_total(dataset.x, log_odds, executor)
-        totals = evaluate_values(sample.totals, sample.users, expected, own_pace(sample), seed, executor)
+        totals = evaluate_values(sample.totals, sample.user_hashes, expected, recent_pace(sample), seed, executor)
     return HoldoutResult(log_odds=log_odds, metrics=metrics, totals=totals)

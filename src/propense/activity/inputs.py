@@ -8,9 +8,9 @@ import polars as pl
 from propense.activity.events.history import EventLog
 from propense.activity.feature_selection import seen_by
 from propense.activity.features.actions import rows_by_action
-from propense.activity.features.attributes import UserTable, read_users, report_unknown
+from propense.activity.features.attributes import UserTable, read_user_table, report_unknown
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import among
+from propense.activity.features.target import action_mask
 from propense.activity.guards import WHOLE_LOG_USERS
 from propense.activity.state import ActivityState
 from propense.core.errors import InputError
@@ -18,8 +18,8 @@ from propense.core.executor import Executor
 from propense.core.progress import counted, note
 from propense.health.survey import CLOCK_DAYS
 from propense.io.sources import Source
-from propense.io.table import listed
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.table import quote_names
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 
 _MIDNIGHTS_BEYOND_CHANCE = 20
 """So many events that all fall on midnight are dates, however they are written."""
@@ -29,7 +29,7 @@ _BARE_DATE = r"^(\d{8}|[^:T]*\d[^:T\d.][^:T]*|\d+\.\d+\.\d+)$"
 """A date without a time of day, as opposed to one with a clock or to a count since 1970."""
 
 
-def with_model(log: EventLog, model: ActivityState, users: Source, executor: Executor) -> Snapshots:
+def snapshots_for_model(log: EventLog, model: ActivityState, users: Source, executor: Executor) -> Snapshots:
     """Return the log's snapshots with the model's features, unless those would mean something else than in training.
 
     `users` is the source of the user attributes, or a `UserTable` that has been read already.
@@ -49,7 +49,7 @@ def with_model(log: EventLog, model: ActivityState, users: Source, executor: Exe
     if isinstance(users, UserTable):
         table = users
     elif feature_spec.attributes:
-        table = read_users(users, log.columns, log.last_day, feature_spec.attributes)
+        table = read_user_table(users, log.columns, log.last_day, feature_spec.attributes)
         report_unknown(table, feature_spec.attributes, seen_by(log, log.last_day, executor))
     elif users is not None:
         note("The model was trained without user attributes, so --users is not read.")
@@ -61,7 +61,7 @@ def with_model(log: EventLog, model: ActivityState, users: Source, executor: Exe
 def require_users(model: ActivityState, users: Source) -> None:
     """Refuse to go on without a table of users if the model reads their attributes."""
     if users is None and model.feature_spec.attributes:
-        names = listed([attribute.column for attribute in model.feature_spec.attributes])
+        names = quote_names([attribute.column for attribute in model.feature_spec.attributes])
         raise InputError(f"The model was trained with user attributes ({names}). Give their table with --users.")
 
 
@@ -86,9 +86,9 @@ def check_history(log: EventLog, model: ActivityState, day: int) -> None:
 def _check_contents(log: EventLog, model: ActivityState) -> None:
     """Refuse a log that lacks the target actions or the amounts of training."""
     targets = model.target_spec.target_actions
-    if targets and not among(log, targets).any():
+    if targets and not action_mask(log, targets).any():
         raise InputError(
-            f"The model predicts {listed(targets)}, which this log never has. Its actions are: {listed(log.actions)}."
+            f"The model predicts {quote_names(targets)}, which this log never has. Its actions are: {quote_names(log.actions)}."
         )
     if model.feature_spec.has_amounts and not log.has_amounts:
         raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")
@@ -99,18 +99,18 @@ def _has_bare_dates(log: EventLog, executor: Executor) -> bool:
     n_recent_days = np.count_nonzero(log.volume.days > log.last_event_day - CLOCK_DAYS)
     if not log.is_request and log.n_users >= WHOLE_LOG_USERS and n_recent_days >= _DAYS_TO_SHOW_CLOCK:
         return True  # Dates may all be stamped with one hour, such as noon or another zone's midnight.
-    if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_A_DAY).any(), log.partitions)):
+    if any(executor.map(lambda histories: (histories.events.minutes % MINUTES_PER_DAY).any(), log.partitions)):
         return False
     if log.n_events >= _MIDNIGHTS_BEYOND_CHANCE:
         return True
-    column = log.columns.columns["time"]
+    column = log.columns.required_columns["time"]
     return all(
         batch.frame[column].cast(pl.String).str.contains(_BARE_DATE).all() for batch in log.table.batches([column])
     )
 
 
 def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Executor) -> None:
-    unseen = ~among(log, (*known, *log.passive_actions))
+    unseen = ~action_mask(log, (*known, *log.passive_actions))
     if not unseen.any():
         return
     rows = rows_by_action(log, log.last_day, executor)
@@ -118,5 +118,5 @@ def _report_unseen_actions(log: EventLog, known: tuple[str, ...], executor: Exec
         names = [log.actions[code] or "(empty)" for code in np.flatnonzero(unseen & (rows > 0))]
         note(
             f"{counted(rows[unseen].sum(), 'row')} ({rows[unseen].sum() / rows.sum():.1%}) with an action unseen "
-            f"in training: {listed(names, 5)}. They count as visits."
+            f"in training: {quote_names(names, 5)}. They count as visits."
         )

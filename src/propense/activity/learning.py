@@ -62,14 +62,14 @@ def fit_forecaster(
     conditional_mean = None
     if target.is_numeric:
         conditional_mean = _fit_total_given_return(context, train, valid=valid)
-    forecaster = Forecaster(scaler=dense.scaler, ensemble=dense.first.ensemble, conditional_mean=conditional_mean)
+    forecaster = Forecaster(scaler=dense.scaler, ensemble=dense.model.ensemble, conditional_mean=conditional_mean)
     return FirstFit(forecaster=forecaster, dense=dense)
 
 
 def refit_forecaster(first: FirstFit, sample: SnapshotSample, horizon: int) -> Forecaster:
     """Fit to all labelled days with the first fit's choices, and shift the log-odds to the latest days' level."""
     dataset = sample.dataset
-    model, log_odds = first.dense.refitted(dataset)
+    model, log_odds = first.dense.refit(dataset)
     shift = recent_shift(sample.days, dataset.y, log_odds, dataset.weights, horizon)
     conditional_mean = first.forecaster.conditional_mean
     if conditional_mean:
@@ -101,23 +101,23 @@ def _totals_of_returns(sample: SnapshotSample) -> Dataset:
 def learning_curves(first: FirstFit, train: SnapshotSample, valid: SnapshotSample) -> insights.Tables:
     """Return the validation loss as trees or iterations are added, and as training users are."""
     dense = first.dense
-    valid_rows = dense.scaled(valid.dataset.resampled_evenly(insights.STUDIED_ROWS))
+    valid_rows = dense.scaled(valid.dataset.resampled_evenly(insights.REPORT_ROWS))
 
     def validation_loss(model: DenseModel) -> float:
         log_odds = model.ensemble.decision_function(valid_rows, dense.context.executor)
         return valid_rows.loss(log_odds + fit_shift(valid_rows.y, log_odds, valid_rows.weights))
 
-    points = [(len(train.dataset), validation_loss(dense.first))]
-    user_draws = hash_uniform(train.users, _LEARNING_CURVE_SALT)
+    points = [(len(train.dataset), validation_loss(dense.model))]
+    user_draws = hash_uniform(train.user_hashes, _LEARNING_CURVE_SALT)
     largest_share = min(1 / 3, _LEARNING_CURVE_ROWS / len(user_draws))
     for share in largest_share, largest_share / 4:
         subset = train.dataset.take(np.flatnonzero(user_draws < share))
         n_positives = subset.y.sum()
         if min(n_positives, len(subset) - n_positives) >= _MIN_ROWS_OF_EACH_LABEL:
-            model, _ = dense.refitted(subset)
+            model, _ = dense.refit(subset)
             points.append((len(subset), validation_loss(model)))
 
-    train_rows = dense.scaled(train.dataset.resampled_evenly(insights.STUDIED_ROWS))
+    train_rows = dense.scaled(train.dataset.resampled_evenly(insights.REPORT_ROWS))
     tables = insights.fit_tables(dense.ensemble_fit, train_rows, valid_rows)
     if len(points) > 1:
         tables["learning_by_rows"] = pl.DataFrame(points[::-1], ["rows", "validation"], orient="row")
@@ -128,7 +128,7 @@ def describe_regions(forecaster: Forecaster, sample: SnapshotSample, executor: E
     """Return MLR's regions, each with the two features in which it differs most from all users."""
     if not forecaster.scaler:
         return {}
-    rows = forecaster.scaler.with_sparse(sample.dataset.resampled_evenly(insights.STUDIED_ROWS))
+    rows = forecaster.scaler.with_sparse(sample.dataset.resampled_evenly(insights.REPORT_ROWS))
     writer = RuleWriter(sample.scales)
     x = forecaster.scaler.standardised(rows.x)[writer.readable]
 

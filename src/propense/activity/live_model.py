@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from propense.activity.events.reading import read_log
-from propense.activity.features.attributes import read_users
+from propense.activity.features.attributes import read_user_table
 from propense.activity.inputs import require_users
 from propense.activity.options import DEFAULT_REASONS
 from propense.activity.score import score
@@ -14,7 +14,7 @@ from propense.core.errors import InputError
 from propense.io.readers.records import Record, Records
 from propense.io.sources import Source
 from propense.io.table import Table
-from propense.io.values.days import FARTHEST_DAY, to_date
+from propense.io.values.days import MAX_DAY, to_date
 from propense.task.arguments import Day, optional_day
 from propense.task.live import ONE_THREAD, Live, Rows, checked_top
 
@@ -26,8 +26,8 @@ class ActivityLive(Live):
         require_users(state, users)
         attributes = state.feature_spec.attributes
         self._state = state
-        self._users = read_users(users, state.columns, FARTHEST_DAY, attributes) if attributes else None
-        self.columns = list(state.columns.columns.values())
+        self._users = read_user_table(users, state.columns, MAX_DAY, attributes) if attributes else None
+        self.columns = list(state.columns.required_columns.values())
 
     def _score(self, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
         if as_of is None:
@@ -45,12 +45,12 @@ class ActivityLive(Live):
             ONE_THREAD,
             state.target_spec.passive_actions,
             state.columns,
-            whole_near=state.training.last_day,
+            request_near=state.training.last_day,
         )
         # A request's first event is not where the whole log starts.
         log = replace(log, first_day=min(log.first_day, state.training.first_day))
         scores = score(state, log, self._users, DEFAULT_REASONS, ONE_THREAD, top and checked_top(top))
-        return scores.whole().to_dicts()
+        return scores.collect().to_dicts()
 
     def _rank(self, user: Record, candidates: Sequence[Record], history: Sequence[Record], top: int | None) -> Rows:
         raise InputError("Ranking needs a click or a match model. This one scores users' histories.")

@@ -11,7 +11,7 @@ from propense.activity.evaluate import Evaluation, evaluate
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.explain import explain
-from propense.activity.guards import check_for_grades, check_for_scores
+from propense.activity.guards import check_for_evaluation, check_for_scores
 from propense.activity.live_model import ActivityLive
 from propense.activity.options import (
     ActivityEvaluateOptions,
@@ -36,7 +36,7 @@ from propense.task.explanation import Explanation
 from propense.task.live import Live
 from propense.task.model import Model
 from propense.task.options import with_options
-from propense.task.reasons import check_number
+from propense.task.reasons import check_n_reasons
 
 
 class ActivityModel(Model):
@@ -122,17 +122,17 @@ class ActivityModel(Model):
         if options.top is not None and options.top < 1:
             raise InputError(f"--top must be 1 or more, not {options.top}.")
         n_reasons = plain(options.reasons)
-        check_number(n_reasons)
+        check_n_reasons(n_reasons)
         executor = to_executor(options.threads, options.cluster)
         log = self._read_for_scoring(events, options, executor)
         scores = score(self.fitted, log, options.users, n_reasons, executor, options.top)
         inform(f"The scoring day is {to_date(log.last_day)}.")
         if options.holdout is None:
             return scores
-        # A cluster pickles `finish`, so it must not hold the options, which may hold a client.
+        # A cluster pickles `finalize`, so it must not hold the options, which may hold a client.
         share = options.holdout
         seed = options.seed
-        return replace(scores, finish=lambda frame: with_holdout(scores.finish(frame), share, seed))
+        return replace(scores, finalize=lambda frame: with_holdout(scores.finalize(frame), share, seed))
 
     @with_options(ActivityExplainOptions)
     def explain(self, events: Source, id: str | int, options: ActivityExplainOptions) -> Explanation:  # noqa: A002
@@ -194,10 +194,10 @@ class ActivityModel(Model):
         log = self._read_for_evaluation(events, options, executor)
         return contact_effect(contacts, log, self.fitted.target_spec, executor)
 
-    def read(self, events: Source, as_of: Day | None, changes: Mapping[str, Any], executor: Executor) -> EventLog:
+    def read_log(self, events: Source, as_of: Day | None, changes: Mapping[str, Any], executor: Executor) -> EventLog:
         """Read a log up to `as_of` by the columns of training, with the `changes` to them that a caller gave."""
         trained = self.fitted.columns
-        columns = trained.for_another_table().changed(changes)
+        columns = trained.for_another_table().with_overrides(changes)
         log = read_log(events, columns, optional_day(as_of), executor, self.fitted.target_spec.passive_actions, trained)
         if trained.action and not log.columns.action:
             raise InputError("The model was trained with an action column, and cannot do without it.")
@@ -206,21 +206,21 @@ class ActivityModel(Model):
         return log
 
     def _read_for_scoring(self, events: Source, options: GuardedLogOptions, executor: Executor) -> EventLog:
-        log = self.read(events, options.as_of, options.values_of(EventColumnOptions), executor)
+        log = self.read_log(events, options.as_of, options.values_of(EventColumnOptions), executor)
         if not options.force:
             check_for_scores(log, self.fitted, executor)
         return log
 
     def _read_for_evaluation(self, events: Source, options: GuardedLogOptions, executor: Executor) -> EventLog:
-        log = self.read(events, options.as_of, options.values_of(EventColumnOptions), executor)
+        log = self.read_log(events, options.as_of, options.values_of(EventColumnOptions), executor)
         if options.as_of is not None and not options.force:
-            check_for_grades(log, self.fitted, executor)
+            check_for_evaluation(log, self.fitted, executor)
         return log
 
     def _summary(self) -> str:
         return summarise(self.fitted)
 
-    def _content(self) -> Content:
+    def _report_content(self) -> Content:
         return report_content(self.fitted)
 
     def _live(self, users: Source, items: Source) -> Live:

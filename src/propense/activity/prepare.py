@@ -10,7 +10,7 @@ from propense.activity.feature_selection import select_features
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec
 from propense.activity.guards import check_for_labels
-from propense.activity.sampling import LabelCounts, SamplingPlan, SnapshotSample, count_labels, draw
+from propense.activity.sampling import LabelCounts, SamplingPlan, SnapshotSample, count_labels, sample_snapshots
 from propense.activity.splits import Split, SplitPart, time_splits
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -38,7 +38,7 @@ class LabelledLog:
 
     snapshots: Snapshots
     label_counts: LabelCounts
-    whole: SplitPart
+    all_days: SplitPart
     """All labelled scoring days, and all users."""
     max_rows: int
 
@@ -78,15 +78,15 @@ class LabelledLog:
         n_unusual = np.count_nonzero(~counts.is_ordinary)
         if n_unusual:
             inform(f"Scoring days that hardly count, since an outage or a sudden peak follows them: {n_unusual:,}.")
-        rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * counts.rows.sum(), _ROWS_AT_LEAST, _ROWS_AT_MOST))
-        return cls(snapshots=snapshots, label_counts=counts, whole=whole, max_rows=rows)
+        rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * counts.n_rows.sum(), _ROWS_AT_LEAST, _ROWS_AT_MOST))
+        return cls(snapshots=snapshots, label_counts=counts, all_days=whole, max_rows=rows)
 
-    def rate(self, part: SplitPart) -> float:
+    def return_rate(self, part: SplitPart) -> float:
         """Return the share of a part's snapshots that end in a return, smoothed away from 0 and 1."""
         stayed_away, came_back = self.label_counts.expected_rows(part).sum(axis=0)
         return float((came_back + 0.5) / (stayed_away + came_back + 1))
 
-    def periods(
+    def split_and_sample(
         self, last_day: int, seed: int, executor: Executor, *others: SamplingPlan
     ) -> tuple[Split, list[SnapshotSample]]:
         """Find the best split of the scoring days up to `last_day` whose periods all have both labels.
@@ -95,17 +95,17 @@ class LabelledLog:
             The split, and the samples for training, validation and test, followed by those of the `others`.
         """
         counts = self.label_counts
-        for split in time_splits(self.whole.first_day, last_day, counts.horizon):
+        for split in time_splits(self.all_days.first_day, last_day, counts.horizon):
             parts = [split.train, split.valid, split.test]
             scarcest = min(counts.expected_rows(part).sum(axis=0).min() for part in parts)
-            if split.periods > 1 and scarcest < _FEWEST_OF_A_LABEL:
+            if split.n_periods > 1 and scarcest < _FEWEST_OF_A_LABEL:
                 continue
             plans = [
                 counts.training_plan(split.train, self.max_rows // 2),
                 counts.evaluation_plan(split.valid, min(self.max_rows // 2, _MOST_VALIDATION_ROWS)),
                 counts.evaluation_plan(split.test, min(self.max_rows, _MOST_TEST_ROWS)),
             ]
-            samples = draw(self.snapshots, [*plans, *others], seed, executor)
+            samples = sample_snapshots(self.snapshots, [*plans, *others], seed, executor)
             if all(len(sample.dataset) for sample in samples):
                 return split, samples
         raise InputError(
@@ -133,7 +133,7 @@ def _labelled_days(log: EventLog, horizon: int) -> SplitPart:
 
 
 def _check_labels(counts: LabelCounts, target_spec: TargetSpec) -> None:
-    stayed_away, came_back = counts.rows.sum(axis=0)
+    stayed_away, came_back = counts.n_rows.sum(axis=0)
     if not came_back:
         raise InputError(
             f"No user in the log is ever {target_spec.describe()}, so there is nothing to learn. "

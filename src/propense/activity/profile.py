@@ -89,7 +89,9 @@ def profile_users(
     def scored(day: int, forecaster: Forecaster) -> pl.DataFrame:
         on_day = rows.filter(day=day)
         probability = probabilities(forecaster.log_odds(sample.x_of(on_day), executor))
-        risk = Lifecycle._make(on_day[name].to_numpy() for name in Lifecycle._fields).risk(probability, training.rate)
+        risk = Lifecycle._make(on_day[name].to_numpy() for name in Lifecycle._fields).risk(
+            probability, training.return_rate
+        )
         return most_at_risk_first(on_day.with_columns(probability=probability, **risk._asdict()))
 
     today = scored(log.last_day, final)
@@ -116,7 +118,7 @@ def _take_snapshots(
     snapshots: Snapshots, partitions: list[Histories], days: Ints, typical_gap: float | None, executor: Executor
 ) -> _Sample:
     def of_partition(histories: Histories) -> _Sample:
-        partition = snapshots.of(histories)
+        partition = snapshots.for_partition(histories)
         rows = partition.rows_on(days)
         columns = partition.features(rows)
         table = pl.DataFrame(

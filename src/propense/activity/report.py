@@ -78,7 +78,7 @@ def _verdict(state: ActivityState) -> Verdict:
         )
     if advised_horizon(state) is not None:
         verdict.sentences.append(describe_gap(state))
-    if training.split.periods == 1:
+    if training.split.n_periods == 1:
         verdict.sentences.append("The log was too short to test on later days, so these figures are optimistic.")
     return verdict
 

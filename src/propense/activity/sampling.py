@@ -42,7 +42,7 @@ class SnapshotSample:
     scales: Mapping[str, Scale]
     """The scale of each feature under its name, in order."""
     days: Ints
-    users: Array
+    user_hashes: Array
     """The hash of each row's user."""
     totals: Floats
     """The numeric target, or else the label again."""
@@ -62,13 +62,13 @@ class SnapshotSample:
             dataset=self.dataset.take(rows),
             scales=self.scales,
             days=self.days[rows],
-            users=self.users[rows],
+            user_hashes=self.user_hashes[rows],
             totals=self.totals[rows],
         )
 
     def outcomes(self, training_rate: float) -> Outcomes:
         """Return what predictions for these rows are evaluated against."""
-        return Outcomes(self.dataset.y, self.users, self.users, training_rate)
+        return Outcomes(self.dataset.y, self.user_hashes, self.user_hashes, training_rate)
 
 
 @dataclass(frozen=True)
@@ -76,14 +76,14 @@ class LabelCounts:
     """How many rows the labelled days have, by day and label: ``(n_days, 2)``."""
 
     days: Ints
-    rows: Ints
+    n_rows: Ints
     horizon: int
     is_ordinary: Bools
     """Whether a day's labels are free of outages and peaks, which say nothing of the days to come."""
 
     def expected_rows(self, part: SplitPart) -> Floats:
         """Return the rows that a part can be expected to have, by day and label."""
-        return self.rows[part.covers(self.days)] * (part.high - part.low)
+        return self.n_rows[part.covers(self.days)] * (part.high - part.low)
 
     def training_plan(self, part: SplitPart, max_rows: int) -> SamplingPlan:
         """Plan a sample in which recent days count more, and the rarer label is taken more often.
@@ -127,7 +127,7 @@ def count_labels(snapshots: Snapshots, first_day: int, last_day: int, executor: 
     days = np.arange(first_day, last_day + 1)
 
     def count(histories: Histories) -> Ints:
-        partition = snapshots.of(histories, detailed=False)
+        partition = snapshots.for_partition(histories, detailed=False)
         _, counts = partition.sample_rows(days, rates=np.zeros((len(days), 2)), phases=np.zeros(len(histories.users)))
         return counts
 
@@ -137,10 +137,12 @@ def count_labels(snapshots: Snapshots, first_day: int, last_day: int, executor: 
     if is_ordinary.mean() < _LEAST_ORDINARY_SHARE:
         is_ordinary[:] = True
     rows = np.sum(executor.map(count, snapshots.log.partitions), axis=0)
-    return LabelCounts(days=days, rows=rows, horizon=horizon, is_ordinary=is_ordinary)
+    return LabelCounts(days=days, n_rows=rows, horizon=horizon, is_ordinary=is_ordinary)
 
 
-def draw(snapshots: Snapshots, plans: Sequence[SamplingPlan], seed: int, executor: Executor) -> list[SnapshotSample]:
+def sample_snapshots(
+    snapshots: Snapshots, plans: Sequence[SamplingPlan], seed: int, executor: Executor
+) -> list[SnapshotSample]:
     """Return a sample for each of `plans`. They may share rows, whose features are computed once."""
     by_partition = executor.map(
         lambda histories: _sample_partition(snapshots, histories, plans, seed), snapshots.log.partitions
@@ -156,7 +158,7 @@ def split_uniforms(hashes: Array, seed: int) -> Floats:
 def _sample_partition(
     snapshots: Snapshots, histories: Histories, plans: Sequence[SamplingPlan], seed: int
 ) -> list[SnapshotSample]:
-    partition = snapshots.of(histories)
+    partition = snapshots.for_partition(histories)
     keys_by_plan = [_sample_keys(partition, plan, seed) for plan in plans]
     keys = np.unique(np.concatenate(keys_by_plan))
     users = (keys >> 32).astype(np.int32)
@@ -177,7 +179,7 @@ def _sample_partition(
             dataset=Dataset(x.take(taken, axis=1), y=y[taken].astype(np.float64), weights=weights),
             scales=scales,
             days=days[taken],
-            users=histories.hashes[users[taken]],
+            user_hashes=histories.hashes[users[taken]],
             totals=totals[taken],
         )
         samples.append(sample)
@@ -203,6 +205,6 @@ def _concatenate(samples: Sequence[SnapshotSample]) -> SnapshotSample:
         dataset=dataset,
         scales=samples[0].scales,
         days=np.concatenate([sample.days for sample in samples]),
-        users=np.concatenate([sample.users for sample in samples]),
+        user_hashes=np.concatenate([sample.user_hashes for sample in samples]),
         totals=np.concatenate([sample.totals for sample in samples]),
     )

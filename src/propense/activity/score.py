@@ -12,7 +12,7 @@ from propense.activity.features.labels import rows_on
 from propense.activity.features.lifecycle import GONE, SLIPPING, STATUSES, Lifecycle
 from propense.activity.features.scales import to_matrix
 from propense.activity.features.snapshots import PartitionSnapshots, Snapshots
-from propense.activity.inputs import check_history, with_model
+from propense.activity.inputs import check_history, snapshots_for_model
 from propense.activity.state import ActivityState
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
@@ -22,7 +22,7 @@ from propense.io.sources import Source
 from propense.io.values.days import to_date
 from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities
-from propense.task.reasons import LEAST_LOG_ODDS, top_reasons
+from propense.task.reasons import MIN_REASON_LOG_ODDS, top_reasons
 
 _MOST_EMPTY_DAYS = 2
 """A scoring day that lies further past the last event gets a note."""
@@ -56,7 +56,7 @@ class ScoredPartition:
         log_odds = model.forecaster.log_odds(self.x, Executor(1))
         probability = probabilities(log_odds)
         lifecycle = Lifecycle.of(self.partition, self.rows, model.training.typical_gap)
-        risk = lifecycle.risk(probability, model.training.rate)
+        risk = lifecycle.risk(probability, model.training.return_rate)
         table = pl.DataFrame(
             {
                 "user": self.partition.histories.users.gather(self.rows.users),
@@ -74,9 +74,9 @@ class ScoredPartition:
             table = table.with_columns(expected=expected)
         if not n_reasons:
             return table
-        threshold: Floats | float = LEAST_LOG_ODDS
+        threshold: Floats | float = MIN_REASON_LOG_ODDS
         if expected is not None:  # The attributions are then in the target's unit, so the threshold is relative.
-            threshold = LEAST_LOG_ODDS * np.maximum(np.abs(expected), abs(self.attributions.base))
+            threshold = MIN_REASON_LOG_ODDS * np.maximum(np.abs(expected), abs(self.attributions.base))
         return table.hstack(top_reasons(self.attributions.values, n_reasons, threshold, self.describe))
 
 
@@ -94,7 +94,7 @@ def snapshots_for_scoring(model: ActivityState, log: EventLog, users: Source, ex
             f"The last event is on {to_date(log.last_event_day)}. "
             f"Everyone counts as away from then to {to_date(log.last_day)}."
         )
-    return with_model(log, model, users, executor)
+    return snapshots_for_model(log, model, users, executor)
 
 
 def score(
@@ -118,7 +118,7 @@ def score(
         return most_at_risk_first(table).head(top) if top else table
 
     def of_partition(histories: Histories) -> tuple[pl.DataFrame, _PartitionCounts]:
-        partition = snapshots.of(histories)
+        partition = snapshots.for_partition(histories)
         table = ScoredPartition(model, partition).table(n_reasons)
         n_seen = len(rows_on(partition.visits, np.array([day]), active_within=None).days)
         return first_rows(table), _PartitionCounts(scored=table.height, inactive=n_seen - table.height)

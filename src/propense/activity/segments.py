@@ -71,19 +71,21 @@ class Segments:
     def assign(self, x: Floats, features: Sequence[str]) -> Ints:
         """Return each row's segment. `x` is ``(n_features, n_rows)``, and `features` names all its features."""
         behaviour = _behaviour(x, features, self.features, self.means)
-        return kmeans.nearest(behaviour / self.spread[:, None], self.centres / self.spread)
+        return kmeans.assign_clusters(behaviour / self.spread[:, None], self.centres / self.spread)
 
 
 @dataclass(frozen=True)
 class SegmentConfig:
     """The number of segments, or None to choose it; and the `previous` model's, whose centres and names carry on."""
 
-    number: int | None = None
+    n_segments: int | None = None
     previous: Segments | None = None
 
     def __post_init__(self) -> None:
-        if self.number is not None and not (isinstance(self.number, int) and 1 <= self.number <= MOST_SEGMENTS):
-            raise InputError(f"--segments takes a whole number from 1 to {MOST_SEGMENTS}, not {self.number!r}.")
+        if self.n_segments is not None and not (
+            isinstance(self.n_segments, int) and 1 <= self.n_segments <= MOST_SEGMENTS
+        ):
+            raise InputError(f"--segments takes a whole number from 1 to {MOST_SEGMENTS}, not {self.n_segments!r}.")
 
 
 def fit_segments(x: Floats, features: Sequence[str], config: SegmentConfig, seed: int) -> tuple[Segments, pl.DataFrame]:
@@ -100,11 +102,13 @@ def fit_segments(x: Floats, features: Sequence[str], config: SegmentConfig, seed
     standardised = (behaviour - origin[:, None]) / spread[:, None]
 
     previous_centres = _previous_centres(config.previous, used, origin, spread)
-    n_segments = config.number or len(previous_centres)
+    n_segments = config.n_segments or len(previous_centres)
     trials = []
     if not n_segments:
-        trials = kmeans.try_numbers(standardised, min(kmeans.MOST_CHOSEN, x.shape[1] // _FEWEST_USERS), seed)
-        n_segments = kmeans.best_number(trials)
+        trials = kmeans.try_cluster_counts(
+            standardised, min(kmeans.MAX_AUTO_CLUSTERS, x.shape[1] // _FEWEST_USERS), seed
+        )
+        n_segments = kmeans.choose_cluster_count(trials)
     n_segments = min(n_segments, np.unique(standardised[:, :_DISTINCT_ROWS_SAMPLE], axis=1).shape[1])
     centres = kmeans.k_means(
         standardised, previous_centres if n_segments == len(previous_centres) else n_segments, seed

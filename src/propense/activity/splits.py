@@ -37,7 +37,7 @@ class Split:
     test: SplitPart
 
     @property
-    def periods(self) -> int:
+    def n_periods(self) -> int:
         """The number of periods: 3, 2 (the later one halved by user) or 1 (split by user alone)."""
         return len({self.train.first_day, self.valid.first_day, self.test.first_day})
 

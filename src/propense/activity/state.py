@@ -34,7 +34,7 @@ class ActivityTrainingInfo:
     snapshots: int
     """The number of labelled snapshots in the log."""
     snapshots_used: int
-    rate: float
+    return_rate: float
     """The share of all labelled snapshots that end in a return."""
     test: Metrics
     test_totals: RegressionMetrics | None
@@ -58,7 +58,7 @@ class ActivityState:
     """The length of the shortest log whose features are like those of training."""
     learner: LearnerConfig
     forecaster: Forecaster
-    rule: RecencyRule
+    recency_rule: RecencyRule
     segments: Segments
     mean_attributions: tuple[float, ...]
     """Each feature group's mean attribution among active users, which reasons are measured from."""

@@ -7,7 +7,7 @@ from propense.activity.state import ActivityState
 from propense.core.progress import counted
 from propense.io.values.days import to_date
 from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Metrics, RegressionMetrics
-from propense.metrics.intervals import ANY_SIZE, formatted, shown
+from propense.metrics.intervals import ANY_SIZE, format_estimate, format_number
 from propense.report.content import FEW_OUTCOMES
 from propense.training.insights import rules_in_words, tuning_in_words
 
@@ -24,7 +24,7 @@ def summarise(state: ActivityState) -> str:
         "",
         *_period_lines(state),
         "",
-        describe_grades(training.test, training.test_totals, state.target_spec.describe()),
+        describe_metrics(training.test, training.test_totals, state.target_spec.describe()),
         "",
         f"The saved model ({state.forecaster.ensemble.describe()}) was then refitted through "
         f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
@@ -81,30 +81,32 @@ def _period_lines(state: ActivityState) -> list[str]:
         return f"  {name:<11} {to_date(period.first_day)} to {to_date(period.last_day)}{users}"
 
     lines = ["Scoring days:", line("training", split.train), line("validation", split.valid), line("test", split.test)]
-    if split.periods == 1:
+    if split.n_periods == 1:
         lines.append("The log has too few days or returns to test on a later period, so the figures are optimistic.")
     return lines
 
 
-def describe_grades(metrics: Metrics, totals: RegressionMetrics | None, outcome: str) -> str:
+def describe_metrics(metrics: Metrics, totals: RegressionMetrics | None, outcome: str) -> str:
     """Set the metrics beside the recency rule's, and say what they come to. `outcome` follows "to be"."""
     lines = [
         f"Tested on {counted(metrics.rows, 'snapshot')} of {counted(metrics.users, 'user')}, with 95% intervals:",
         _table_row("", "model", "recency rule"),
-        _table_row("ROC-AUC", shown(metrics.auc, ".3f"), shown(metrics.rule_auc, ".3f")),
-        _table_row("log loss", shown(metrics.log_loss, ".4f"), shown(metrics.rule_log_loss, ".4f")),
+        _table_row("ROC-AUC", format_estimate(metrics.auc, ".3f"), format_estimate(metrics.rule_auc, ".3f")),
+        _table_row("log loss", format_estimate(metrics.log_loss, ".4f"), format_estimate(metrics.rule_log_loss, ".4f")),
     ]
     if totals:
         lines += [
             _table_row("the total", "model", "each user's own pace"),
-            _table_row("MSE", shown(totals.mse, ANY_SIZE), shown(totals.rule_mse, ANY_SIZE)),
-            _table_row("MAE", shown(totals.mae, ANY_SIZE), shown(totals.rule_mae, ANY_SIZE)),
-            f"It expected a mean total of {formatted(totals.mean_expected.value, ANY_SIZE)}; "
-            f"it was {shown(totals.mean_value, ANY_SIZE)}.",
+            _table_row("MSE", format_estimate(totals.mse, ANY_SIZE), format_estimate(totals.rule_mse, ANY_SIZE)),
+            _table_row("MAE", format_estimate(totals.mae, ANY_SIZE), format_estimate(totals.rule_mae, ANY_SIZE)),
+            f"It expected a mean total of {format_number(totals.mean_expected.value, ANY_SIZE)}; "
+            f"it was {format_estimate(totals.mean_value, ANY_SIZE)}.",
         ]
     if not metrics.auc:
         return "\n".join([*lines, "Every one of these snapshots has the same outcome, so they tell little."])
-    lines.append(f"It expected {metrics.predicted.value:.1%} to be {outcome}; {shown(metrics.observed, '.1%')} were.")
+    lines.append(
+        f"It expected {metrics.predicted.value:.1%} to be {outcome}; {format_estimate(metrics.observed, '.1%')} were."
+    )
     lines.append(_describe_gain(metrics))
     n_rarer = min(metrics.positives, metrics.rows - metrics.positives)
     if n_rarer < FEW_OUTCOMES:

@@ -12,7 +12,7 @@ from propense.activity.feature_selection import accounts_of
 from propense.activity.features.actions import rows_by_action
 from propense.activity.forecaster import Forecaster
 from propense.activity.gaps import measure_gaps
-from propense.activity.health import check
+from propense.activity.health import check_health
 from propense.activity.holdout_metrics import evaluate_forecaster
 from propense.activity.learning import describe_regions, fit_forecaster, learning_curves, refit_forecaster
 from propense.activity.prepare import LabelledLog
@@ -51,14 +51,16 @@ def train(
     seed = learner.seed
     assert snapshots.feature_spec
 
-    refit_plan = labelled.label_counts.training_plan(labelled.whole, labelled.max_rows)
-    split, (train_rows, valid, test, all_rows) = labelled.periods(labelled.whole.last_day, seed, executor, refit_plan)
-    health = check(labelled, train_rows, test, trusted, executor).enforce()
+    refit_plan = labelled.label_counts.training_plan(labelled.all_days, labelled.max_rows)
+    split, (train_rows, valid, test, all_rows) = labelled.split_and_sample(
+        labelled.all_days.last_day, seed, executor, refit_plan
+    )
+    health = check_health(labelled, train_rows, test, trusted, executor).enforce()
 
     first = fit_forecaster(learner, target, train_rows, valid, executor)
     step("Grading on the test period")
     tested = evaluate_forecaster(
-        first.forecaster, RecencyRule.fit(train_rows), labelled.rate(split.train), test, seed, executor
+        first.forecaster, RecencyRule.fit(train_rows), labelled.return_rate(split.train), test, seed, executor
     )
     forecaster = refit_forecaster(first, all_rows, target.horizon)
 
@@ -71,9 +73,9 @@ def train(
         last_day=log.last_day,
         typical_gap=gaps.typical,
         split=split,
-        snapshots=int(labelled.label_counts.rows.sum()),
+        snapshots=int(labelled.label_counts.n_rows.sum()),
         snapshots_used=len(all_rows.dataset),
-        rate=labelled.rate(labelled.whole),
+        return_rate=labelled.return_rate(labelled.all_days),
         test=tested.metrics,
         test_totals=tested.totals,
         cycle=gaps.cycle,
@@ -96,7 +98,7 @@ def train(
         days_needed=_days_needed(log, all_rows),
         learner=learner,
         forecaster=forecaster,
-        rule=RecencyRule.fit(all_rows),
+        recency_rule=RecencyRule.fit(all_rows),
         segments=profile.segments,
         mean_attributions=profile.mean_attributions,
         training=training,
@@ -111,7 +113,7 @@ def train(
 def _rules(learner: LearnerConfig, forecaster: Forecaster, sample: SnapshotSample) -> pl.DataFrame:
     """Return the model's rules if it is one tree, and otherwise those of a small tree grown for the report."""
     tree = insights.lone_tree(learner, forecaster.ensemble)
-    rows = sample.dataset.resampled_evenly(insights.STUDIED_ROWS) if tree is None else sample.dataset
+    rows = sample.dataset.resampled_evenly(insights.REPORT_ROWS) if tree is None else sample.dataset
     writer = RuleWriter(sample.scales)
     return insights.rules(tree, rows, writer.readable, writer.conditions)
 

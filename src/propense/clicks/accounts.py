@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 
 from propense.clicks.columns import ColumnKinds
-from propense.clicks.reading import Reader
+from propense.clicks.reading import ImpressionReader
 from propense.core.progress import inform
 from propense.encoding.fields import MAIN, describe
 from propense.io.account import InputAccount
-from propense.io.overlaps import REPEATED
+from propense.io.overlaps import OVERLAP_REASON
 from propense.io.table import normalise_name
 
 
-def accounts_of(
-    reader: Reader,
+def input_accounts(
+    reader: ImpressionReader,
     kinds: ColumnKinds | None = None,
     *,
     unused_rows: Mapping[str, int] | None = None,
@@ -27,7 +27,7 @@ def accounts_of(
         scored_rows: The number of rows, if they were scored and so needed no label.
     """
     unused_rows = unused_rows or {}
-    reasons = kinds.reasons(MAIN) if kinds else {}
+    reasons = kinds.unused_reasons(MAIN) if kinds else {}
     uses = _feature_kinds(reader, MAIN)
     passed_over = kinds.passed_over if kinds else {}
     for name, reason in passed_over.items():
@@ -43,7 +43,7 @@ def accounts_of(
         reader.overlap.all_files if reader.overlap else reader.table,
         rows_used=reader.n_labelled - sum(unused_rows.values()) if scored_rows is None else scored_rows,
         left_out={
-            REPEATED: reader.overlap.n_repeated if reader.overlap else 0,
+            OVERLAP_REASON: reader.overlap.n_repeated if reader.overlap else 0,
             "with no label": reader.n_unlabelled,
             **unused_rows,
         },
@@ -52,7 +52,7 @@ def accounts_of(
     )
     accounts = [main]
     for side, table in (kinds.sides if kinds else reader.sides).items():
-        accounts.append(table.account(_feature_kinds(reader, side), kinds.reasons(side) if kinds else {}))
+        accounts.append(table.account(_feature_kinds(reader, side), kinds.unused_reasons(side) if kinds else {}))
     return tuple(accounts)
 
 
@@ -62,19 +62,19 @@ def log_accounts(accounts: tuple[InputAccount, ...]) -> None:
         account.log()
 
 
-def log_columns(reader: Reader, kinds: ColumnKinds | None = None) -> None:
+def log_columns(reader: ImpressionReader, kinds: ColumnKinds | None = None) -> None:
     """Print the main table's columns ahead of a long reading, so that a wrong role need not be waited for."""
-    account = accounts_of(reader, kinds)[0]
+    account = input_accounts(reader, kinds)[0]
     for line in account.summary().splitlines()[len(account.lines_on_rows()) :]:
         inform(line)
 
 
-def _feature_kinds(reader: Reader, source: int) -> dict[str, str]:
+def _feature_kinds(reader: ImpressionReader, source: int) -> dict[str, str]:
     fields = tuple(field for field in reader.schema.fields if field.table == source)
     return {name: kind for kind, names in describe(fields).items() for name in names}
 
 
-def _roles(reader: Reader) -> dict[str, str]:
+def _roles(reader: ImpressionReader) -> dict[str, str]:
     schema = reader.schema
     time, clock = reader.time_columns
     roles = {schema.user: "user", schema.item: "item", schema.group: "group", schema.label: "label"}

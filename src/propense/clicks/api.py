@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from propense.clicks import train as training
-from propense.clicks.accounts import accounts_of, log_accounts
+from propense.clicks.accounts import input_accounts, log_accounts
 from propense.clicks.cross_validation import make_experiment
 from propense.clicks.encoded import CLICK_LEARNERS
 from propense.clicks.health import check_rows
@@ -15,13 +15,13 @@ from propense.clicks.infer_schema import (
     LabelledTable,
     check_and_group,
     infer_schema,
-    sample_of,
-    with_revisions,
-    with_structure,
+    resolve_structure_prior,
+    retry_with_revisions,
+    sample_impressions,
 )
 from propense.clicks.model import ClickModel, parse_options, side_tables
 from propense.clicks.options import ClickCheckOptions, ClickCompareOptions, ClickTrainOptions, LabelledTableOptions
-from propense.clicks.reading import Impressions, chunks
+from propense.clicks.reading import Impressions, read_chunks
 from propense.clicks.schema import ColumnSpec
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError
@@ -31,7 +31,7 @@ from propense.encoding.fields import LIST_KINDS, POSITION, USER, Field
 from propense.health.findings import Health
 from propense.io.sources import Source, open_table
 from propense.io.table import normalise_name
-from propense.task.arguments import checked_max_rows, column_names, plain, to_learners
+from propense.task.arguments import checked_max_rows, column_names, plain, to_learner_configs
 from propense.task.comparison import Comparison
 from propense.task.configuring import comparison_configs, learner_config
 from propense.task.cross_validation import compare
@@ -73,7 +73,7 @@ def train_clicks(table: Source, options: ClickTrainOptions) -> ClickModel:
     executor = to_executor(options.threads, options.cluster)
     checkpoints = Path(options.checkpoints).absolute() if options.checkpoints else None
     labelled = _open_labelled(table, options, executor)
-    learner = with_structure(learner, _column_spec(options), labelled.schema)
+    learner = resolve_structure_prior(learner, _column_spec(options), labelled.schema)
     return ClickModel(training.train(labelled, learner, float(options.keep_negatives), max_rows, executor, checkpoints))
 
 
@@ -94,7 +94,7 @@ def check_clicks(table: Source, options: ClickCheckOptions) -> Health:
     seed = plain(options.seed)
     labelled, sample, n_rows = _sample(_open_labelled(table, options, executor), MAX_ROWS, seed, executor)
     source = labelled.reader.table
-    frames = (batch.frame for batch in chunks(source, source.columns))
+    frames = (batch.frame for batch in read_chunks(source, source.columns))
     prefix = "A sample of " if len(sample) < n_rows else ""
     return check_rows(sample, prefix, frames, _CHECKED_ROWS, labelled.schema, seed, labelled.leaks).health
 
@@ -113,7 +113,7 @@ def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
         >>> "lr" in comparison.table["learner"]
         True
     """
-    learners = to_learners(options.models, options.set, options.seed, options.members, task=CLICK_LEARNERS)
+    learners = to_learner_configs(options.models, options.set, options.seed, options.members, task=CLICK_LEARNERS)
     executor = to_executor(options.threads)
     validation, decision = comparison_configs(options)
     labelled = _open_labelled(table, options, executor)
@@ -122,7 +122,7 @@ def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
     if len(sample) < n_rows:
         inform(f"Comparing on a sample of {len(sample):,} of the {n_rows:,} rows (--max-rows).")
     sample, _ = check_and_group(labelled, sample, options.seed)
-    learners = [with_structure(learner, _column_spec(options), schema) for learner in learners]
+    learners = [resolve_structure_prior(learner, _column_spec(options), schema) for learner in learners]
     experiment = make_experiment(sample, schema, learners, validation, executor)
     return compare(experiment, learners, validation, decision, executor)
 
@@ -139,11 +139,11 @@ def _sample(
     """Return the table as it is settled once all rows are read, about `size` of the rows, and how many there were."""
 
     def draw(revised: LabelledTable) -> tuple[LabelledTable, Impressions, int]:
-        sample, n_rows, _ = sample_of(revised.rows, size, seed)
-        log_accounts(accounts_of(revised.reader, revised.kinds))
+        sample, n_rows, _ = sample_impressions(revised.rows, size, seed)
+        log_accounts(input_accounts(revised.reader, revised.kinds))
         return revised, sample, n_rows
 
-    return with_revisions(labelled, draw, executor)
+    return retry_with_revisions(labelled, draw, executor)
 
 
 def _column_spec(options: LabelledTableOptions) -> ColumnSpec:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.clicks.encoded import CLICK_LEARNERS, Crosses, Encoded, select_crosses
+from propense.clicks.encoded import CLICK_LEARNERS, Crosses, EncodedRows, select_crosses
 from propense.clicks.health import CheckedRows
-from propense.clicks.holdout import HoldoutSplit, group_uniforms, split
+from propense.clicks.holdout import HoldoutSplit, group_uniforms, holdout_split
 from propense.clicks.profile import profile_model
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
@@ -59,7 +59,7 @@ def downsample_negatives(rows: Impressions, indices: Ints, keep_negatives: float
     """Return the `indices` of all clicks, and of a random share `keep_negatives` of the misses."""
     if keep_negatives == 1:
         return indices
-    uniforms = group_uniforms(rows.numbers[indices], seed, _DOWNSAMPLING_STREAM)
+    uniforms = group_uniforms(rows.row_numbers[indices], seed, _DOWNSAMPLING_STREAM)
     kept: Ints = indices[(rows.y[indices] == 1) | (uniforms < keep_negatives)]
     return kept
 
@@ -91,16 +91,16 @@ def fit_batch(
     keep_negatives: float,
     executor: Executor,
     communicator: Communicator,
-) -> tuple[BatchFit, Encoded]:
+) -> tuple[BatchFit, EncodedRows]:
     """Fit and test a model on a holdout split, refit it on all rows, and return it with those rows encoded.
 
     On a cluster, every worker calls this with its shard of the rows.
     """
-    holdout = split(rows, config.seed, grouped=bool(schema.group), communicator=communicator)
+    holdout = holdout_split(rows, config.seed, grouped=bool(schema.group), communicator=communicator)
     first = _fit_on_holdout(rows, holdout, schema, config, keep_negatives, executor, communicator)
 
     kept = downsample_negatives(rows, np.arange(len(rows)), keep_negatives, config.seed)
-    encoded = Encoded.fit(
+    encoded = EncodedRows.fit(
         rows.take(kept) if len(kept) < len(rows) else rows,
         schema,
         config,
@@ -108,10 +108,10 @@ def fit_batch(
         crosses=first.crosses,
         communicator=communicator,
     )
-    ensemble, _ = refit(encoded.context(config, executor), first.ensemble_fit, encoded.dataset)
+    ensemble, _ = refit(encoded.fit_context(config, executor), first.ensemble_fit, encoded.dataset)
     # A stratified holdout has exactly the table's click rate, so it calibrates better than rows that were fitted.
     # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
-    if holdout.how == "row":
+    if holdout.method == "row":
         ensemble = replace(ensemble, calibration=first.ensemble_fit.ensemble.calibration)
     ensemble = ensemble.shifted(float(np.log(keep_negatives)))
 
@@ -122,7 +122,7 @@ def fit_batch(
         clicks=n_clicks,
         rows_used=n_kept,
         last_minute=None if last_minute == NO_TIME else last_minute,
-        split=holdout.how,
+        split=holdout.method,
         is_streamed=False,
         collapsed_regions=0,
         test=first.metrics,
@@ -145,17 +145,17 @@ def _fit_on_holdout(
     valid_rows = rows.take(holdout.valid)
     test_rows = rows.take(holdout.test)
     crosses = select_crosses(train_rows, schema, config, executor, communicator)
-    encoded = Encoded.fit(
+    encoded = EncodedRows.fit(
         train_rows, schema, config, names, crosses=crosses, communicator=communicator, held_out=[valid_rows, test_rows]
     )
     del train_rows  # This frees their memory for the fit.
-    valid = encoded.held_out(valid_rows, keep_negatives)
-    ensemble_fit = fit(encoded.context(config, executor), names, encoded.dataset, valid)
+    valid = encoded.transform(valid_rows, keep_negatives)
+    ensemble_fit = fit(encoded.fit_context(config, executor), names, encoded.dataset, valid)
 
     step("Grading on the test rows")
-    test = encoded.held_out(test_rows)
+    test = encoded.transform(test_rows)
     log_odds = ensemble_fit.ensemble.decision_function(test, executor) + float(np.log(keep_negatives))
-    y, log_odds, groups, users = test.allgather(test_rows.y, log_odds, test_rows.groups, test_rows.users(schema))
+    y, log_odds, groups, users = test.allgather(test_rows.y, log_odds, test_rows.groups, test_rows.user_hashes(schema))
     n_clicks, n_rows = communicator.allreduce(np.array([rows.y[holdout.train].sum(), len(holdout.train)]))
     split_executor = SplitExecutor(executor.threads, communicator)
     metrics = evaluate_clicks(y, log_odds, groups, users, n_clicks, n_rows, config.seed, split_executor)
@@ -189,7 +189,7 @@ def build_state(
         keep_negatives=keep_negatives,
         encoder=encoder,
         ensemble=ensemble,
-        has_state=ensemble.can_resume,
+        has_optimiser_state=ensemble.can_resume,
         mean_attributions=mean_attributions,
         training=replace(fitted.training, collapsed_regions=n_collapsed),
         health=checked.health,

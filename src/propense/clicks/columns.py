@@ -30,7 +30,7 @@ from propense.health.features import TRUST_ADVICE
 from propense.health.totals import LEAK
 from propense.io.readers.libsvm import LibsvmFile
 from propense.io.side_table import SideTable
-from propense.io.table import Batch, Table, TablePart, find_column, listed, normalise_name
+from propense.io.table import Batch, Table, TablePart, find_column, normalise_name, quote_names
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.ids import id_text
@@ -38,7 +38,7 @@ from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
 
-JUDGED_ROWS = 20_000
+KIND_SAMPLE_ROWS = 20_000
 """The size of the sample that a column's kind is inferred from."""
 _ROW_ID_NAMES = ("id", "rowid", "index", "uuid", "eventid")
 _COLUMN_OPTIONS = ("ignore", "ids", "numbers", "lists", "user_features", "position")
@@ -100,20 +100,22 @@ class ColumnKinds:
     ) -> None:
         self.table = table
         self.schema = roles.schema
-        self.notation = parse_options
+        self.parse_options = parse_options
         self.sides = sides
         self.passed_over = roles.passed_over
         self._not_features = roles.not_features
-        known = list(dict.fromkeys([*table.columns, *(name for side in sides.values() for name in side.text.columns)]))
+        known = list(
+            dict.fromkeys([*table.columns, *(name for side in sides.values() for name in side.attributes.columns)])
+        )
         self._columns_by_option = {
-            option: [find_column(name, known, table.name) for name in getattr(roles.asked, option) or ()]
+            option: [find_column(name, known, table.name) for name in getattr(roles.spec, option) or ()]
             for option in _COLUMN_OPTIONS
         }
         self.columns = {(MAIN, values.name): self._infer(MAIN, values, sample.y) for values in sample.frame}
         """The kind of each column, by its table and its name."""
         for source, side in sides.items():
             self.columns |= {
-                (source, values.name): self._infer(source, _even_sample(values), None) for values in side.text
+                (source, values.name): self._infer(source, _even_sample(values), None) for values in side.attributes
             }
         self.watched_marks = {name: marks for name in table.columns if (marks := self._marks_to_watch(name))}
         """For each column whose kind may still be revised, the marks that would lead to that."""
@@ -136,7 +138,7 @@ class ColumnKinds:
         with_hours = [field.column for field in self.fields if field.kind == "hour" and self._tells_hours(field.column)]
         return Tolerance(strict=tuple(strict), with_hours=tuple(with_hours))
 
-    def reasons(self, source: int) -> dict[str, str]:
+    def unused_reasons(self, source: int) -> dict[str, str]:
         """Return the unused columns of one table, each with the reason."""
         return {
             name: kind.why_unused for (table, name), kind in self.columns.items() if table == source and not kind.fields
@@ -151,10 +153,10 @@ class ColumnKinds:
             if field.kind == "number"
         }
 
-    def watched(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def check_batches(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Pass on the table's batches, or raise `KindsRevisedError` at one that changes a kind."""
         for batch in batches:
-            self.revise(misfits(batch.frame, self.watched_marks))
+            self.revise(find_misfit_columns(batch.frame, self.watched_marks))
             yield batch
 
     def revise(self, suspects: set[str]) -> None:
@@ -163,7 +165,7 @@ class ColumnKinds:
             return
         # Columns that start empty often fill together, and one pass serves them all.
         names = [name for name, marks in self.watched_marks.items() if name in suspects or marks == (_ANY_VALUE,)]
-        step(f"Reading all of {listed(names)}")
+        step(f"Reading all of {quote_names(names)}")
         revised: list[Field] = []
         for name, (values, y) in _filled_samples(self.table, names, self.schema.label).items():
             del self.watched_marks[name]
@@ -174,7 +176,7 @@ class ColumnKinds:
                 revised += inferred.fields
             self.columns[MAIN, name] = inferred
         for kind, columns in describe(tuple(revised)).items():
-            inform(f"Read as {kind} after all, judging by every row: {listed(columns)}.")
+            inform(f"Read as {kind} after all, judging by every row: {quote_names(columns)}.")
         if revised:
             raise KindsRevisedError
 
@@ -257,13 +259,13 @@ class ColumnKinds:
 
     def _number_column(self, source: int, name: str) -> NumberColumn:
         if source == MAIN:
-            return NumberColumn(self.table, name, self.notation.decimal)
+            return NumberColumn(self.table, name, self.parse_options.decimal)
         return self.sides[source].number_column(name)
 
     def _tells_hours(self, name: str) -> bool:
-        order = self.notation.date_order or find_date_order(self.table, name, self.schema.parse_options.date_order)
+        order = self.parse_options.date_order or find_date_order(self.table, name, self.schema.parse_options.date_order)
         values = self.columns[MAIN, name].values
-        return tells_hours(values, lambda batch: to_minutes(batch, name, self.notation.timezone, order))
+        return tells_hours(values, lambda batch: to_minutes(batch, name, self.parse_options.timezone, order))
 
     def _check(self) -> None:
         fields = tuple(field for kind in self.columns.values() for field in kind.fields)
@@ -277,7 +279,7 @@ class ColumnKinds:
             )
 
 
-def misfits(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[str, ...]]) -> set[str]:
+def find_misfit_columns(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[str, ...]]) -> set[str]:
     """Return the columns of a chunk that have one of their `watched_marks`."""
     rows = (np.arange(_WATCHED_ROWS) * _GOLDEN_STEP % 1 * frame.height).astype(np.int64)
     watched = frame[np.unique(rows)]
@@ -308,7 +310,9 @@ def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, t
         sort_keys = rng.random(batch.frame.height)
         for name in columns:
             cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "key": sort_keys}).drop_nulls()
-            kept[name] = pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(JUDGED_ROWS, by="key").sort("key")
+            kept[name] = (
+                pl.concat([kept.get(name, cells.clear()), cells]).bottom_k(KIND_SAMPLE_ROWS, by="key").sort("key")
+            )
     return {name: (cells["value"].alias(name), cells["y"].to_numpy().astype(float)) for name, cells in kept.items()}
 
 
@@ -321,7 +325,7 @@ def _is_libsvm_column(part: TablePart, name: str) -> bool:
 
 def _even_sample(values: pl.Series) -> pl.Series:
     filled = values.drop_nulls()
-    return filled.gather_every(len(filled) // JUDGED_ROWS + 1)
+    return filled.gather_every(len(filled) // KIND_SAMPLE_ROWS + 1)
 
 
 def _as_text(values: pl.Series) -> pl.Series:

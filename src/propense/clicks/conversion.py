@@ -125,7 +125,7 @@ class BatchConverter:
             milliseconds = times.fill_null(np.iinfo(np.int64).min).to_numpy()
         else:
             milliseconds = np.zeros(len(keys), np.int64)
-        return self.sides[side].entries(keys, np.arange(len(keys)), milliseconds)
+        return self.sides[side].entries_as_of(keys, np.arange(len(keys)), milliseconds)
 
     def _parse_minutes(self, batch: Batch, column: str) -> pl.Series:
         return to_minutes(batch, column, self.schema.parse_options.timezone, self._date_order(column))
@@ -150,7 +150,9 @@ def convert_sides(
         table = sides[side]
         fields = [field for field in schema.fields if field.table == side]
         text = (
-            pl.concat([table.text.clear(1), table.text]) if fields else pl.DataFrame({"": range(len(table.keys) + 1)})
+            pl.concat([table.attributes.clear(1), table.attributes])
+            if fields
+            else pl.DataFrame({"": range(len(table.keys) + 1)})
         )
         batch = Batch(text, lambda row: f"{table.source.name}, {SIDES[side]} {table.keys[row - 1]!r}")
 

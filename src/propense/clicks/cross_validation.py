@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from propense.clicks.encoded import CLICK_LEARNERS, Encoded, select_crosses
-from propense.clicks.holdout import ranks, split
+from propense.clicks.encoded import CLICK_LEARNERS, EncodedRows, select_crosses
+from propense.clicks.holdout import holdout_ranks, holdout_split
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
-from propense.clicks.summary import SPLITS
+from propense.clicks.summary import SPLIT_DESCRIPTIONS
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -17,9 +17,9 @@ from propense.io.values.days import NO_TIME
 from propense.learners.dataset import Dataset
 from propense.learners.platt import fit_line
 from propense.metrics.losses import logit
-from propense.metrics.resampling import CrossValidation, FoldIndices, bootstrap, drawn_again, k_fold, rolling
+from propense.metrics.resampling import CrossValidation, FoldIndices, bootstrap, k_fold, resample_groups, rolling_origin
 from propense.metrics.scorecard import Outcomes
-from propense.task.cross_validation import Attempt, Experiment, Fold, require_both_labels
+from propense.task.cross_validation import Experiment, Fold, FoldResult, require_both_labels
 from propense.training.calibration import Calibration
 from propense.training.config import LearnerConfig
 from propense.training.ensemble_fit import fit
@@ -53,24 +53,26 @@ def make_experiment(
         train_rows = rows.take(indices.train)
         test_rows = rows.take(indices.test)
         crosses = select_crosses(train_rows, schema, encoding_config, executor)
-        encoded = Encoded.fit(train_rows, schema, encoding_config, names, crosses=crosses)
-        valid = encoded.held_out(rows.take(indices.valid))
-        test = encoded.held_out(test_rows)
+        encoded = EncodedRows.fit(train_rows, schema, encoding_config, names, crosses=crosses)
+        valid = encoded.transform(rows.take(indices.valid))
+        test = encoded.transform(test_rows)
 
-        def fit_and_predict(config: LearnerConfig) -> Attempt:
-            context = encoded.context(config, executor)
+        def fit_and_predict(config: LearnerConfig) -> FoldResult:
+            context = encoded.fit_context(config, executor)
             ensemble = fit(context, CLICK_LEARNERS.learner_names(config), encoded.dataset, valid).ensemble
-            return Attempt(ensemble.decision_function(test, executor), (encoded.encoder, ensemble))
+            return FoldResult(ensemble.decision_function(test, executor), (encoded.encoder, ensemble))
 
         rate = float(train_rows.y.mean())
         baselines = _baselines(FeatureNames(encoded.encoder), rate, valid, test)
-        return Fold(Outcomes(test_rows.y, test_rows.groups, test_rows.users(schema), rate), baselines, fit_and_predict)
+        return Fold(
+            Outcomes(test_rows.y, test_rows.groups, test_rows.user_hashes(schema), rate), baselines, fit_and_predict
+        )
 
     def bootstrap_refits() -> Iterator[Fold]:
-        holdout = split(rows, seed, grouped=bool(schema.group))
+        holdout = holdout_split(rows, seed, grouped=bool(schema.group))
         rng = np.random.default_rng(seed)
         for _ in range(validation.folds):
-            resampled = holdout.train[drawn_again(rows.groups[holdout.train], rng)]
+            resampled = holdout.train[resample_groups(rows.groups[holdout.train], rng)]
             yield make_fold(FoldIndices(train=resampled, valid=holdout.valid, test=holdout.test))
 
     description, splits = _splits(rows, schema, validation, seed)
@@ -83,13 +85,17 @@ def _splits(
 ) -> tuple[str, Iterable[FoldIndices]]:
     """Return the words for the test rows, and the indices of each fold."""
     if validation.split == "holdout":
-        holdout = split(rows, seed, grouped=bool(schema.group))
-        return SPLITS[holdout.how], [FoldIndices(train=holdout.train, valid=holdout.valid, test=holdout.test)]
+        holdout = holdout_split(rows, seed, grouped=bool(schema.group))
+        return SPLIT_DESCRIPTIONS[holdout.method], [
+            FoldIndices(train=holdout.train, valid=holdout.valid, test=holdout.test)
+        ]
     if validation.split == "rolling":
         if (rows.minutes == NO_TIME).all():
             raise InputError("--split rolling needs a time column. Name it with --time.")
-        times = -ranks(rows, seed, by_time=True)
-        return "consecutive periods, each after learning from the rows before it", rolling(times, validation.folds)
+        times = -holdout_ranks(rows, seed, by_time=True)
+        return "consecutive periods, each after learning from the rows before it", rolling_origin(
+            times, validation.folds
+        )
     if validation.split == "kfold":
         return "stratified folds", k_fold(rows.y, rows.groups, validation.folds, seed)
     return "the rows that each draw left out", bootstrap(rows.y, rows.groups, validation.folds, seed)

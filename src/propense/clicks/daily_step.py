@@ -24,7 +24,7 @@ from propense.daily_run.model_replacement import Trial, find_replacement
 from propense.daily_run.monitoring import probability_metrics, record_drift
 from propense.daily_run.step import DailyStep, StepOptions, remembered_names
 from propense.health.guards import BrokenExportError
-from propense.io.roles import Resolver
+from propense.io.roles import RoleResolver
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table, normalise_name
 from propense.io.values.labels import LabelColumn
@@ -46,6 +46,7 @@ _MIN_SHARE_OF_DAY_KEPT = 0.9
 class ClickDailyStep(DailyStep):
     """The daily run of a table of impressions."""
 
+    model: ClickModel
     declared_options = StepOptions(
         training=remembered_names(ClickFitOptions),
         daily=("window",),
@@ -63,7 +64,7 @@ class ClickDailyStep(DailyStep):
         super().__init__(data, folder, journal, options, executor)
         self._window = options.get("window", _DEFAULT_WINDOW)
         self._ignored = column_names(self.training_options.pop("ignore", None))
-        parse_options = ParseOptions().changed({name: options.get(name) for name in _PARSE_OPTIONS})
+        parse_options = ParseOptions().with_overrides({name: options.get(name) for name in _PARSE_OPTIONS})
         table = open_table(data, parse_options.encoding)
         clock = self._find_clock(table, options)
         self.training_options["clock"] = clock
@@ -91,7 +92,7 @@ class ClickDailyStep(DailyStep):
         taken = {normalise_name(name) for name in (*self._ignored, *with_stated_kind)}
         reserved = [name for name in table.columns if normalise_name(name) in taken]
         given = {role: options.get(role) for role in ("label", "time", "clock")}
-        return Resolver(table, given, reserved=reserved).find_clock()
+        return RoleResolver(table, given, reserved=reserved).find_clock()
 
     @classmethod
     def is_meant_for(cls, options: Mapping[str, Any]) -> bool:
@@ -192,7 +193,7 @@ class ClickDailyStep(DailyStep):
         if champion_loss := record.metrics.get("log_loss"):
             replacement = find_replacement(self, day, lambda: self._run_trial(day, champion_loss))
         model = replacement or self.model
-        if model.fitted.has_state:
+        if model.fitted.has_optimiser_state:
             trust = self.training_options.get("trust")
             model = train_clicks(self._rows(day, day), resume=model, trust=trust, **self._reading_options)
         if model is not self.model:
@@ -208,7 +209,7 @@ class ClickDailyStep(DailyStep):
             champion_loss=champion_loss,
             days=day_name(day),
             # A model that cannot be resumed learns the day only by being trained again.
-            final_model=lambda: challenger if challenger.fitted.has_state else self._train(day),
+            final_model=lambda: challenger if challenger.fitted.has_optimiser_state else self._train(day),
         )
 
     def _delete_old_models(self, today: DayRecord) -> None:

@@ -10,13 +10,13 @@ from propense.core.arrays import Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
-from propense.health.survey import survey
-from propense.io.overlaps import REPEATED, OverlapSketch, without_copies, without_overlaps
+from propense.health.survey import survey_log
+from propense.io.overlaps import OVERLAP_REASON, OverlapSketch, without_copies, without_overlaps
 from propense.io.roles.evidence import as_text
 from propense.io.table import Batch, Table, find_column, normalise_name
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_milliseconds, to_minutes, with_clock
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.labels import LabelColumn
 from propense.io.values.parse_options import ParseOptions
 
@@ -48,12 +48,12 @@ class ImpressionsByDay:
             step("Comparing the files")
             one_copy, n_repeated = without_overlaps(table, table.common_columns, self._identify)
             if n_repeated:
-                note(f"Left out {counted(n_repeated, 'row')} {REPEATED}.")
+                note(f"Left out {counted(n_repeated, 'row')} {OVERLAP_REASON}.")
                 self.table = without_copies(one_copy)
                 minutes = self._scan(None)
         if not minutes:
             raise InputError(f"{table.name} has no rows with a time. It needs impressions of at least two days.")
-        self.volume, period, self.last_complete_day, _ = survey(minutes, None, executor)
+        self.volume, period, self.last_complete_day, _ = survey_log(minutes, None, executor)
         self.first_day = period.first_day
         self.last_row_day = period.last_day
 
@@ -64,11 +64,11 @@ class ImpressionsByDay:
         for batch in self.table.batches([*self.time_columns, self.label]):
             frame = pl.DataFrame({"minute": self.minutes(batch), "y": self._labels.read(batch)})
             if sketch:
-                sketch.add(frame["minute"], frame["y"], batch.seams)
+                sketch.add(frame["minute"], frame["y"], batch.file_starts)
             frame = frame.drop_nulls("minute")
             if frame.height:
                 minutes.append(frame["minute"].to_numpy().copy())
-            by_day = frame.group_by(pl.col("minute") // MINUTES_A_DAY).agg(pl.len() + pl.count("y") + pl.sum("y"))
+            by_day = frame.group_by(pl.col("minute") // MINUTES_PER_DAY).agg(pl.len() + pl.count("y") + pl.sum("y"))
             self.label_counts.update(dict(by_day.rows()))
         return minutes
 
@@ -108,6 +108,6 @@ class _DayRange:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         with_times = list(dict.fromkeys([*columns, *self.impressions.time_columns]))
         for batch in self.impressions.table.batches(with_times):
-            days = self.impressions.minutes(batch) // MINUTES_A_DAY
+            days = self.impressions.minutes(batch) // MINUTES_PER_DAY
             in_range = batch.filter(days.is_between(self.first_day, self.last_day))
             yield replace(in_range, frame=in_range.frame[list(columns)])

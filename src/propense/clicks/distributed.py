@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from propense.clicks.batch import BatchFit, build_state, fit_batch
-from propense.clicks.columns import ColumnKinds, misfits
+from propense.clicks.columns import ColumnKinds, find_misfit_columns
 from propense.clicks.health import CheckedRows
 from propense.clicks.holdout import sample_groups
-from propense.clicks.leakage import ClickCounts, distinct_cells
-from propense.clicks.reading import Impressions, Reader, Tally, chunks
+from propense.clicks.leakage import ClickCounts, count_cells
+from propense.clicks.reading import ImpressionReader, Impressions, Tally, read_chunks
 from propense.clicks.state import ClickState
 from propense.core.arrays import Array, Floats, Ints
 from propense.core.communicator import Communicator, ShardRouter
@@ -66,7 +66,7 @@ class DistributedRows:
         n_clicks: The number of clicks among them.
     """
 
-    def __init__(self, reader: Reader, executor: Executor, kinds: ColumnKinds | None = None) -> None:
+    def __init__(self, reader: ImpressionReader, executor: Executor, kinds: ColumnKinds | None = None) -> None:
         self._reader = reader
         self._executor = executor
         step("Reading impressions on the cluster")
@@ -91,7 +91,7 @@ class DistributedRows:
         """Return about `size` rows in whole groups: the same that one machine would sample."""
         share = size / self.n_rows
         samples = self._executor.map(lambda piece: sample_groups(_renumbered(piece), share, seed), self._pieces)
-        return Impressions.join(samples).with_sides(self._reader.side_cells)
+        return Impressions.concatenate(samples).with_sides(self._reader.side_cells)
 
     def shuffle(self, n_shards: int) -> list[Impressions]:
         """Deal the rows into shards, which stay on the workers, and release the pieces.
@@ -111,7 +111,7 @@ class DistributedRows:
 
         partitioned = self._executor.persist(partition, self._pieces)
         self._pieces = []
-        return self._executor.persist(Impressions.join, self._executor.shuffle(partitioned, n_shards))
+        return self._executor.persist(Impressions.concatenate, self._executor.shuffle(partitioned, n_shards))
 
     def _read(self, tables: list[Table], kinds: ColumnKinds | None) -> list[Any]:
         """Read each piece of the table on a worker, and return handles to the results, which stay there."""
@@ -125,11 +125,11 @@ class DistributedRows:
             misfit_columns: set[str] = set()
 
             def batches() -> Iterator[Batch]:
-                for batch in chunks(table, columns):
-                    misfit_columns.update(misfits(batch.frame, watched_marks))
+                for batch in read_chunks(table, columns):
+                    misfit_columns.update(find_misfit_columns(batch.frame, watched_marks))
                     yield batch
 
-            converted = reader.converted(batches(), tally, sketch, Executor(1))
+            converted = reader.read_piece(batches(), tally, sketch, Executor(1))
             return [chunk.with_sides(()) for chunk in converted], tally, misfit_columns, sketch
 
         return self._executor.persist(read, tables)
@@ -147,8 +147,8 @@ class DistributedRows:
     def _leave_out_leaks(self, kinds: ColumnKinds) -> None:
         counts = ClickCounts(self._reader.schema, self._reader.sides)
         if counts.has_suspects:
-            for cells in self._executor.map(lambda piece: distinct_cells(_renumbered(piece)), self._pieces):
-                counts.add_distinct(cells)
+            for cells in self._executor.map(lambda piece: count_cells(_renumbered(piece)), self._pieces):
+                counts.add_cell_counts(cells)
             kinds.leave_out(counts.leaks())
 
 
@@ -160,9 +160,9 @@ def _count(piece: Sequence[Any]) -> list[int]:
 def _renumbered(piece_and_offset: Sequence[Any]) -> Impressions:
     """Return a piece's rows, with the numbers that they have in the whole table."""
     piece, offset = piece_and_offset
-    rows = Impressions.join(piece[_CHUNKS])
-    is_ungrouped = rows.groups == rows.numbers
-    return replace(rows, numbers=rows.numbers + offset, groups=rows.groups + np.where(is_ungrouped, offset, 0))
+    rows = Impressions.concatenate(piece[_CHUNKS])
+    is_ungrouped = rows.groups == rows.row_numbers
+    return replace(rows, row_numbers=rows.row_numbers + offset, groups=rows.groups + np.where(is_ungrouped, offset, 0))
 
 
 class _ModelShard(NamedTuple):
@@ -178,7 +178,7 @@ class _ModelShard(NamedTuple):
 
 def train_distributed(
     rows: DistributedRows,
-    reader: Reader,
+    reader: ImpressionReader,
     sample: Impressions,
     checked: CheckedRows,
     config: LearnerConfig,
@@ -257,7 +257,7 @@ def _only_member(fitted: BatchFit) -> MLRModel:
     return member
 
 
-def _stamps(reader: Reader) -> list[object]:
+def _stamps(reader: ImpressionReader) -> list[object]:
     """Return values that change whenever an input file does. Data that is in no file gets a new value each time."""
     tables = reader.table, *(side.source for side in reader.sides.values())
     paths = [Path(part.name) for table in tables for part in table.parts]

@@ -9,13 +9,13 @@ import numpy as np
 from propense.clicks.holdout import group_uniforms
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
-from propense.clicks.state import structure_of
+from propense.clicks.state import feature_structure
 from propense.core.arrays import Bools, Floats
 from propense.core.communicator import SINGLE_PROCESS, Communicator, ShardRouter
 from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.core.sharded_matrix import ShardedDesignMatrix
-from propense.encoding.encoder import MOST_IDS, Encoder
+from propense.encoding.encoder import MAX_IDS, Encoder
 from propense.encoding.feature_names import FeatureNames
 from propense.encoding.statistics import LabelFolds
 from propense.encoding.target_encoding import FOLDS
@@ -55,7 +55,7 @@ class EncodingParams(Params):
 
     hash_bits: int | None = parameter(None, least=8, most=28)
     """IDs are hashed into 2 to this power of features. By default, only those of a stream are hashed."""
-    max_ids: int = parameter(MOST_IDS, least=1, solver="lbfgs")
+    max_ids: int = parameter(MAX_IDS, least=1, solver="lbfgs")
     """The most IDs in the vocabulary."""
     crosses: int = parameter(24, most=200, solver="lbfgs")
     """The most combinations of columns."""
@@ -91,7 +91,7 @@ CLICK_LEARNERS = _ClickLearners(
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedRows:
     """An encoder, and the training rows that it was fitted to."""
 
     encoder: Encoder
@@ -109,7 +109,7 @@ class Encoded:
         crosses: Crosses = (),
         communicator: Communicator = SINGLE_PROCESS,
         held_out: Sequence[Impressions] = (),
-    ) -> "Encoded":
+    ) -> "EncodedRows":
         """Fit an encoder to training rows, and encode them with out-of-fold statistics.
 
         Args:
@@ -141,7 +141,7 @@ class Encoded:
         inputs = encoder.encode(rows.raw, dense="dense" in forms, sparse="sparse" in forms, training=label_folds)
         return cls(encoder=encoder, dataset=_dataset(inputs, rows, np.ones(len(rows)), router), router=router)
 
-    def held_out(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
+    def transform(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
         """Encode rows that the encoder was not fitted to, in the forms that `dataset` has.
 
         Misses get the weight `keep_negatives`, so that the click rate is that of the down-sampled training rows.
@@ -151,9 +151,9 @@ class Encoded:
         )
         return _dataset(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.router)
 
-    def context(self, config: LearnerConfig, executor: Executor) -> FitContext:
+    def fit_context(self, config: LearnerConfig, executor: Executor) -> FitContext:
         """Return a new context for fitting learners to `dataset`."""
-        structure = structure_of(self.encoder, config)
+        structure = feature_structure(self.encoder, config)
         return FitContext(
             config,
             executor,
@@ -192,7 +192,7 @@ def select_crosses(
 
 def _dataset(inputs: ModelInputs, rows: Impressions, weights: Floats, router: ShardRouter) -> Dataset:
     sparse = None if inputs.sparse is None else ShardedDesignMatrix.of(inputs.sparse, router)
-    return Dataset(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.numbers)
+    return Dataset(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.row_numbers)
 
 
 def _shared_sample(rows: Impressions, seed: int, communicator: Communicator) -> Impressions:
@@ -200,10 +200,10 @@ def _shared_sample(rows: Impressions, seed: int, communicator: Communicator) -> 
     n_rows = communicator.allreduce(len(rows))
     if n_rows <= _SHARED_SAMPLE_ROWS and communicator.size == 1:
         return rows
-    uniforms = group_uniforms(rows.numbers, seed, _SHARED_SAMPLE_STREAM)
+    uniforms = group_uniforms(rows.row_numbers, seed, _SHARED_SAMPLE_STREAM)
     local = rows.take(np.flatnonzero(uniforms < _SHARED_SAMPLE_ROWS / n_rows))
-    sample = Impressions.join(communicator.allgather(local.with_sides(()))).with_sides(rows.raw.sides)
-    return sample.take(np.argsort(sample.numbers, kind="stable"))
+    sample = Impressions.concatenate(communicator.allgather(local.with_sides(()))).with_sides(rows.raw.sides)
+    return sample.take(np.argsort(sample.row_numbers, kind="stable"))
 
 
 def _label_folds(rows: Impressions, seed: int) -> LabelFolds:

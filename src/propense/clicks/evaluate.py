@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense.clicks.accounts import accounts_of, log_accounts
+from propense.clicks.accounts import input_accounts, log_accounts
 from propense.clicks.holdout import SAMPLE_STREAM, group_uniforms
-from propense.clicks.reading import Impressions, Overlap, Reader, chunks, on_one_copy, read_sides
+from propense.clicks.reading import (
+    ImpressionReader,
+    Impressions,
+    Overlap,
+    read_chunks,
+    read_side_tables,
+    retry_without_overlap,
+)
 from propense.clicks.state import ClickState, evaluate_clicks
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
@@ -16,7 +23,7 @@ from propense.core.executor import Executor
 from propense.core.progress import inform
 from propense.io.sources import Source
 from propense.io.table import Table, normalise_name
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 from propense.io.values.parse_options import ParseOptions
 from propense.metrics.evaluation import Metrics
 
@@ -41,15 +48,17 @@ def evaluate(
     schema = model.schema
     if normalise_name(schema.group) not in map(normalise_name, table.columns):
         schema = replace(schema, group="")
-    side_tables = read_sides(schema, sides)
+    side_tables = read_side_tables(schema, sides)
 
     def evaluate_table(table: Table, overlap: Overlap | None) -> Metrics:
-        return _evaluate_rows(model, Reader(table, schema, side_tables, parse_options, overlap=overlap), executor)
+        return _evaluate_rows(
+            model, ImpressionReader(table, schema, side_tables, parse_options, overlap=overlap), executor
+        )
 
-    return on_one_copy(table, evaluate_table)
+    return retry_without_overlap(table, evaluate_table)
 
 
-def _evaluate_rows(model: ClickState, reader: Reader, executor: Executor) -> Metrics:
+def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Executor) -> Metrics:
     table = reader.table
     training = model.training
     seed = model.learner.seed
@@ -63,11 +72,13 @@ def _evaluate_rows(model: ClickState, reader: Reader, executor: Executor) -> Met
             y=later.y.astype(np.float32),
             log_odds=log_odds.astype(np.float32),
             groups=later.groups,
-            users=later.users(reader.schema),
+            users=later.user_hashes(reader.schema),
             n_too_early=len(chunk) - len(later),
         )
 
-    scored = list(executor.stream(score, reader.labelled(chunks(table, reader.columns(labelled=True)), executor)))
+    scored = list(
+        executor.stream(score, reader.read_labelled(read_chunks(table, reader.columns(labelled=True)), executor))
+    )
     y = np.concatenate([chunk.y for chunk in scored])
     if training.last_minute is None:
         if len(y) == training.rows and y.sum(dtype=np.int64) == training.clicks:
@@ -76,12 +87,12 @@ def _evaluate_rows(model: ClickState, reader: Reader, executor: Executor) -> Met
                 "good. Give new rows. The model's summary has its figures on held-out ones."
             )
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
-    until = to_date((training.last_minute or 0) // MINUTES_A_DAY)
+    until = to_date((training.last_minute or 0) // MINUTES_PER_DAY)
     if not len(y):
         raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
     n_too_early = sum(chunk.n_too_early for chunk in scored)
     unused_rows = {f"from the time that the model was trained on, up to {until}": n_too_early}
-    log_accounts(accounts_of(reader, unused_rows=unused_rows))
+    log_accounts(input_accounts(reader, unused_rows=unused_rows))
 
     groups = np.concatenate([chunk.groups for chunk in scored])
     kept = group_uniforms(groups, seed, SAMPLE_STREAM) < _MAX_EVALUATED_ROWS / len(y)

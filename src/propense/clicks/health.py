@@ -8,8 +8,8 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from propense.clicks.encoded import Encoded
-from propense.clicks.holdout import HEALTH_STREAM, TEST_SHARE, group_uniforms, ranks
+from propense.clicks.encoded import EncodedRows
+from propense.clicks.holdout import HEALTH_STREAM, TEST_SHARE, group_uniforms, holdout_ranks
 from propense.clicks.reading import Impressions
 from propense.clicks.schema import Schema
 from propense.core.arrays import Bools, Floats, Ints
@@ -19,8 +19,8 @@ from propense.health import features, rows
 from propense.health.findings import NOTE, OK, Finding, Health
 from propense.health.period import DailyVolume, find_stray_times
 from propense.health.totals import LEAK
-from propense.health.volume import missing_days_and_breaks
-from propense.io.values.days import MINUTES_A_DAY, NO_TIME
+from propense.health.volume import check_daily_volume
+from propense.io.values.days import MINUTES_PER_DAY, NO_TIME
 from propense.learners.trees import TreeEnsemble
 from propense.metrics.separation import BestSplit, best_splits
 from propense.training import insights
@@ -41,10 +41,10 @@ class CheckedRows:
     """The findings, and the sample of the training rows that they were made on."""
 
     health: Health
-    encoded: Encoded
+    encoded: EncodedRows
     head: pl.DataFrame
 
-    def rules(self, tree: TreeEnsemble | None = None, encoded: Encoded | None = None) -> pl.DataFrame:
+    def rules(self, tree: TreeEnsemble | None = None, encoded: EncodedRows | None = None) -> pl.DataFrame:
         """Return the rules of a shallow tree fitted to the sample, or of a model's `tree` on its `encoded` rows."""
         encoded = encoded or self.encoded
         names = FeatureNames(encoded.encoder)
@@ -75,23 +75,23 @@ def check_rows(
     y = impressions.y
     minutes = impressions.minutes[impressions.minutes != NO_TIME]
     described = f"{scope}{counted(len(y), 'row')}, with {counted(y.sum(), 'click')}"
-    findings = rows.size_and_balance(described, float(y.mean()), "clicks", min(y.sum(), len(y) - y.sum()))
-    if schema.viewer:
-        findings.append(rows.dominance(np.unique(impressions.users(schema), return_counts=True)[1], "rows"))
+    findings = rows.check_size_and_balance(described, float(y.mean()), "clicks", min(y.sum(), len(y) - y.sum()))
+    if schema.user_id_column:
+        findings.append(rows.check_dominance(np.unique(impressions.user_hashes(schema), return_counts=True)[1], "rows"))
     if len(minutes):
         findings += _check_days(minutes)
     has_fine_times = _MAX_ROWS_A_MINUTE * len(np.unique(minutes[:_TIMED_ROWS])) > min(len(y), _TIMED_ROWS)
     should_differ = bool(schema.group) or has_fine_times
     frames = iter(frames)
     head = next(frames)
-    findings += rows.rows_and_columns(chain([head], frames), most_rows, rows_should_differ=should_differ)
+    findings += rows.check_rows_and_columns(chain([head], frames), most_rows, rows_should_differ=should_differ)
 
-    rank = ranks(impressions, seed, by_time=len(minutes) > 0)
+    rank = holdout_ranks(impressions, seed, by_time=len(minutes) > 0)
     is_test = rank < np.quantile(rank, TEST_SHARE)
     size = max(_SAMPLE_CELLS // len(schema.fields), _MIN_SAMPLE_ROWS)
     train = _sample(impressions, ~is_test, size, seed)
     test = _sample(impressions, is_test, size // 2, seed)
-    encoded = Encoded.fit(train, schema, LearnerConfig(seed=seed), ("trees",))
+    encoded = EncodedRows.fit(train, schema, LearnerConfig(seed=seed), ("trees",))
     on_features, table = _check_features(encoded, train, test, schema)
     if leaks:
         findings += [
@@ -105,10 +105,10 @@ def _check_days(minutes: Ints) -> list[Finding]:
     """Look for missing days and breaks in volume. The days at either end may be cut short, and are not checked."""
     strays = find_stray_times(minutes)
     strays.report()
-    first_day = strays.bulk_start // MINUTES_A_DAY
-    last_day = strays.bulk_end // MINUTES_A_DAY
-    volume = DailyVolume(*np.unique(minutes // MINUTES_A_DAY, return_counts=True))
-    return missing_days_and_breaks(volume, first_day + 1, last_day - 1)
+    first_day = strays.bulk_start // MINUTES_PER_DAY
+    last_day = strays.bulk_end // MINUTES_PER_DAY
+    volume = DailyVolume(*np.unique(minutes // MINUTES_PER_DAY, return_counts=True))
+    return check_daily_volume(volume, first_day + 1, last_day - 1)
 
 
 def _sample(impressions: Impressions, among: Bools, size: int, seed: int) -> Impressions:
@@ -121,7 +121,7 @@ def _sample(impressions: Impressions, among: Bools, size: int, seed: int) -> Imp
 
 
 def _check_features(
-    encoded: Encoded, train: Impressions, test: Impressions, schema: Schema
+    encoded: EncodedRows, train: Impressions, test: Impressions, schema: Schema
 ) -> tuple[list[Finding], pl.DataFrame]:
     """Return the findings on leaks and drift, and a table of the columns.
 
@@ -138,8 +138,8 @@ def _check_features(
     trusted = [*schema.trusted, *(field.column for field in schema.fields if field.kind == "sparse")]
     # Both sides are encoded alike, as rows that were not counted.
     if len(test):
-        x_train = encoded.held_out(train).x
-        x_test = encoded.held_out(test).x
+        x_train = encoded.transform(train).x
+        x_test = encoded.transform(test).x
     else:
         x_train = x_test = sample.x[:, :0]
     before, after = {}, {}
@@ -150,9 +150,9 @@ def _check_features(
             before[field.column], after[field.column] = x_train[index], x_test[index]
         elif kind == ROWS and field.kind in ("id", "flag"):
             before[field.column], after[field.column] = _commonness(x_train[index]), _commonness(x_test[index])
-    psis = features.drifts(before, after)
-    findings = features.leaks(splits, sample.y, 0.0, trusted, "leave it out with --ignore")
-    return [*findings, features.drift(psis, len(np.unique(test.groups)))], features.feature_table(splits, psis)
+    psis = features.feature_psis(before, after)
+    findings = features.check_leaks(splits, sample.y, 0.0, trusted, "leave it out with --ignore")
+    return [*findings, features.check_drift(psis, len(np.unique(test.groups)))], features.feature_table(splits, psis)
 
 
 def _commonness(log_rows: Floats) -> Floats:

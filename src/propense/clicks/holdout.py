@@ -14,7 +14,7 @@ from propense.core.progress import counted
 from propense.io.values.days import NO_TIME
 
 TEST_SHARE = 0.1
-HELD_SHARE = 0.25
+HOLDOUT_SHARE = 0.25
 """The share of the validation and test rows together."""
 _TEST, _VALID, _TRAIN = range(3)
 _MIN_PER_LABEL_BY_TIME = 3
@@ -42,12 +42,12 @@ def sample_groups(rows: Impressions, share: float, seed: int) -> Impressions:
     return rows.take(np.flatnonzero(group_uniforms(rows.groups, seed, SAMPLE_STREAM) < share))
 
 
-def with_copies_grouped(rows: Impressions) -> Impressions:
+def group_duplicates(rows: Impressions) -> Impressions:
     """Make each row's copies a group, if rows were exported more than once. Otherwise one would give away another.
 
     Equal rows are usual in a table of few columns. Copies are known by never differing in their label.
     """
-    has_groups = not np.array_equal(rows.groups, rows.numbers)
+    has_groups = not np.array_equal(rows.groups, rows.row_numbers)
     if has_groups:
         return rows
     main = rows.raw.main
@@ -65,7 +65,7 @@ def with_copies_grouped(rows: Impressions) -> Impressions:
     return replace(rows, groups=row_hashes) if are_copies else rows
 
 
-def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
+def holdout_ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
     """Return a rank for each row: the lower, the sooner it is held out. A group counts from its first row's time."""
     if not by_time:
         return group_uniforms(rows.groups, seed)
@@ -79,14 +79,16 @@ def ranks(rows: Impressions, seed: int, *, by_time: bool) -> Floats:
 class HoldoutSplit:
     """The indices of the training, validation and test rows."""
 
-    how: str
+    method: str
     """``"time"``, ``"group"`` or ``"row"``."""
     train: Ints
     valid: Ints
     test: Ints
 
 
-def split(rows: Impressions, seed: int, *, grouped: bool, communicator: Communicator = SINGLE_PROCESS) -> HoldoutSplit:
+def holdout_split(
+    rows: Impressions, seed: int, *, grouped: bool, communicator: Communicator = SINGLE_PROCESS
+) -> HoldoutSplit:
     """Split by time if that leaves half the rows to train on and both labels in each subset, and else at random."""
     for method, subsets in _candidate_splits(rows, seed, communicator, grouped=grouped):
         # The rows are counted by subset and label.
@@ -94,7 +96,7 @@ def split(rows: Impressions, seed: int, *, grouped: bool, communicator: Communic
         min_per_label = _MIN_PER_LABEL_BY_TIME if method == "time" else 1
         if 2 * counts[_TRAIN].sum() >= counts.sum() and counts.min() >= min_per_label:
             return HoldoutSplit(
-                how=method,
+                method=method,
                 train=np.flatnonzero(subsets == _TRAIN),
                 valid=np.flatnonzero(subsets == _VALID),
                 test=np.flatnonzero(subsets == _TEST),
@@ -112,11 +114,11 @@ def _candidate_splits(
     """Yield each method's name, the best first, with `_TEST`, `_VALID` or `_TRAIN` for each row."""
 
     def subsets_by(rank: Floats) -> Ints:
-        return np.searchsorted(communicator.quantiles(rank, [TEST_SHARE, HELD_SHARE]), rank)
+        return np.searchsorted(communicator.quantiles(rank, [TEST_SHARE, HOLDOUT_SHARE]), rank)
 
     if communicator.allreduce(np.count_nonzero(rows.minutes != NO_TIME)):
-        yield "time", subsets_by(ranks(rows, seed, by_time=True))
-    rank = ranks(rows, seed, by_time=False)
+        yield "time", subsets_by(holdout_ranks(rows, seed, by_time=True))
+    rank = holdout_ranks(rows, seed, by_time=False)
     if grouped:
         yield "group", subsets_by(rank)
     else:
@@ -137,12 +139,12 @@ class Reservoir:
         self._seed = seed
         self._by_time = by_time
         self._held: list[Impressions] = []
-        self._max_rank = np.inf if by_time else HELD_SHARE
-        self.seen = 0
+        self._max_rank = np.inf if by_time else HOLDOUT_SHARE
+        self.n_seen = 0
 
-    def offer(self, chunk: Impressions) -> Iterator[tuple[Impressions, Ints]]:
+    def add(self, chunk: Impressions) -> Iterator[tuple[Impressions, Ints]]:
         """Take in a chunk, and yield the rows that are not held back, of this chunk or of earlier ones."""
-        self.seen += len(chunk)
+        self.n_seen += len(chunk)
         is_held = self._ranks(chunk) <= self._max_rank
         self._held.append(chunk.take(np.flatnonzero(is_held)))
         yield chunk, np.flatnonzero(~is_held)
@@ -151,7 +153,7 @@ class Reservoir:
 
     def close(self) -> tuple[tuple[Impressions, Ints], Impressions, Floats]:
         """Return the last rows to pass on, the rows that stay held, and the ranks of those."""
-        released = self._shrink(min(self._size, int(HELD_SHARE * self.seen)))
+        released = self._shrink(min(self._size, int(HOLDOUT_SHARE * self.n_seen)))
         (held,) = self._held
         return released, held, self._ranks(held)
 
@@ -160,11 +162,11 @@ class Reservoir:
         if not self._by_time:
             return at_random
         # Ties in time are broken at random, since a whole day may be more than there is room for.
-        return at_random + ranks(rows, self._seed, by_time=True)
+        return at_random + holdout_ranks(rows, self._seed, by_time=True)
 
     def _shrink(self, size: int) -> tuple[Impressions, Ints]:
         """Keep at most `size` rows, in whole groups, and return the others."""
-        rows = Impressions.join(self._held)
+        rows = Impressions.concatenate(self._held)
         rank = self._ranks(rows)
         if len(rows) > size:
             self._max_rank = np.nextafter(np.partition(rank, size)[size], -np.inf)

@@ -9,22 +9,22 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from propense.clicks.columns import JUDGED_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
+from propense.clicks.columns import KIND_SAMPLE_ROWS, ColumnKinds, KindsRevisedError, LabelledRows
 from propense.clicks.health import CheckedRows, check_rows
-from propense.clicks.holdout import sample_groups, with_copies_grouped
+from propense.clicks.holdout import group_duplicates, sample_groups
 from propense.clicks.leakage import ClickCounts
 from propense.clicks.positions import default_positions
 from propense.clicks.reading import (
     CHUNK_ROWS,
     FilesOverlapError,
+    ImpressionReader,
     Impressions,
     Overlap,
-    Reader,
-    chunks,
     peek,
-    read_sides,
+    read_chunks,
+    read_side_tables,
 )
-from propense.clicks.roles import settle_roles
+from propense.clicks.roles import resolve_roles
 from propense.clicks.schema import ColumnSpec, Schema
 from propense.clicks.times import TimeColumns
 from propense.core.errors import InputError
@@ -56,7 +56,7 @@ class LabelledTable(NamedTuple):
     """The first chunk, as it was read."""
     rows: Iterator[Impressions]
     """All labelled rows, in chunks. They can be read only once."""
-    reader: Reader
+    reader: ImpressionReader
     kinds: ColumnKinds | None = None
     """None where the kinds are those of an earlier model."""
     reopen: Callable[..., "LabelledTable"] | None = None
@@ -76,7 +76,7 @@ def infer_schema(
     executor: Executor,
     overlap: Overlap | None = None,
 ) -> LabelledTable:
-    """Find the roles and kinds of a table's columns from a sample. Read the result's rows inside `with_revisions`.
+    """Find the roles and kinds of a table's columns from a sample. Read the result's rows inside `retry_with_revisions`.
 
     Args:
         table: The table of impressions.
@@ -87,16 +87,16 @@ def infer_schema(
         overlap: Given if `table` is what is left of overlapping files.
     """
     step("Reading impressions")
-    first, batches = peek(chunks(table, table.columns), table)
+    first, batches = peek(read_chunks(table, table.columns), table)
     key_roles = [role for role, side in (("user", USERS), ("item", ITEMS)) if side_sources[side] is not None]
-    roles = settle_roles(table, first.frame, spec, parse_options, key_roles)
+    roles = resolve_roles(table, first.frame, spec, parse_options, key_roles)
     schema = roles.schema
     if schema.time:
         date_order = parse_options.date_order or find_date_order(table, schema.time)
         schema = replace(schema, parse_options=replace(parse_options, date_order=date_order))
-    sides = read_sides(schema, side_sources)
+    sides = read_side_tables(schema, side_sources)
     sample = _sample_for_kinds(table, first, schema.label)
-    schema = replace(schema, default_positions=default_positions(sample.frame, roles.asked.position or ()))
+    schema = replace(schema, default_positions=default_positions(sample.frame, roles.spec.position or ()))
     sample = sample._replace(frame=with_clock(Batch(sample.frame, str), schema.time, schema.clock).frame)
     head = with_clock(first, schema.time, schema.clock).frame
     if schema.clock:
@@ -106,7 +106,9 @@ def infer_schema(
     return _labelled_table(kinds, head, batches, overlap, executor)._replace(reopen=reopen)
 
 
-def with_revisions(labelled: LabelledTable, work: Callable[[LabelledTable], Result], executor: Executor) -> Result:
+def retry_with_revisions(
+    labelled: LabelledTable, work: Callable[[LabelledTable], Result], executor: Executor
+) -> Result:
     """Do `work` on the rows, and start it anew if they show a wrong guess at a column's kind, or files that overlap."""
     while True:
         kinds = labelled.kinds
@@ -115,7 +117,7 @@ def with_revisions(labelled: LabelledTable, work: Callable[[LabelledTable], Resu
             return work(labelled)
         except KindsRevisedError:
             assert kinds is not None
-            batches = chunks(kinds.table, kinds.table.columns)
+            batches = read_chunks(kinds.table, kinds.table.columns)
             revised = _labelled_table(kinds, labelled.head, batches, labelled.reader.overlap, executor)
             labelled = revised._replace(reopen=reopen)
         except FilesOverlapError as error:
@@ -126,14 +128,14 @@ def with_revisions(labelled: LabelledTable, work: Callable[[LabelledTable], Resu
 
 def _sample_for_kinds(table: Table, first: Batch, label: str) -> LabelledRows:
     """Return the labelled rows from which the kinds of the columns are guessed. `first` is the table's first chunk."""
-    stride = first.frame.height // JUDGED_ROWS + 1
+    stride = first.frame.height // KIND_SAMPLE_ROWS + 1
     is_sampled = np.arange(first.frame.height) % stride == 0
     sample = _with_labels(first.filter(pl.Series(is_sampled)), label)
     # A short first chunk is mostly the whole table. If it is not, the kinds are revised as the rest is read.
     if first.frame.height >= CHUNK_ROWS:
         # A sampled row does not know its line, so a bad label is left for the full reading to name.
         with suppress(InputError):
-            sample = _with_labels(Batch(sample_rows(table, table.columns, JUDGED_ROWS), str), label)
+            sample = _with_labels(Batch(sample_rows(table, table.columns, KIND_SAMPLE_ROWS), str), label)
     return sample
 
 
@@ -149,14 +151,16 @@ def _labelled_table(
     schema = kinds.schema
     fields = kinds.fields
     # The user's column counts only if it is read as an ID of the main table, in whatever role.
-    has_viewer = any(replace(field, role=USER) == Field(schema.viewer, "id", MAIN, USER) for field in fields)
-    schema = replace(schema, fields=fields, viewer=schema.viewer if has_viewer else "", tolerance=kinds.tolerance)
+    has_viewer = any(replace(field, role=USER) == Field(schema.user_id_column, "id", MAIN, USER) for field in fields)
+    schema = replace(
+        schema, fields=fields, user_id_column=schema.user_id_column if has_viewer else "", tolerance=kinds.tolerance
+    )
     used_sides = {side: table for side, table in kinds.sides.items() if any(field.table == side for field in fields)}
-    reader = Reader(
+    reader = ImpressionReader(
         kinds.table,
         schema,
         used_sides,
-        kinds.notation,
+        kinds.parse_options,
         is_training=True,
         overlap=overlap,
         time_columns=TimeColumns(schema.time, schema.clock),
@@ -164,7 +168,7 @@ def _labelled_table(
 
     def rows() -> Iterator[Impressions]:
         counts = ClickCounts(schema, used_sides)
-        for chunk in reader.labelled(kinds.watched(batches), executor):
+        for chunk in reader.read_labelled(kinds.check_batches(batches), executor):
             counts.add(chunk)
             yield chunk
         kinds.leave_out(counts.leaks())
@@ -172,7 +176,7 @@ def _labelled_table(
     return LabelledTable(schema=schema, head=head, rows=rows(), reader=reader, kinds=kinds)
 
 
-def with_structure(config: LearnerConfig, spec: ColumnSpec, schema: Schema) -> LearnerConfig:
+def resolve_structure_prior(config: LearnerConfig, spec: ColumnSpec, schema: Schema) -> LearnerConfig:
     """Turn the structure prior on if the user named user features, and check that the prior has what it needs."""
     if spec.user_features and "structure" not in config.parameters:
         config = replace(config, parameters={**config.parameters, "structure": True})
@@ -183,7 +187,7 @@ def with_structure(config: LearnerConfig, spec: ColumnSpec, schema: Schema) -> L
     return config
 
 
-def sample_of(rows: Iterator[Impressions], size: int, seed: int) -> tuple[Impressions, int, int]:
+def sample_impressions(rows: Iterator[Impressions], size: int, seed: int) -> tuple[Impressions, int, int]:
     """Read all chunks, and return about `size` rows in whole groups, the number of rows, and the number of clicks."""
     samples = []
     share = 1.0
@@ -195,7 +199,7 @@ def sample_of(rows: Iterator[Impressions], size: int, seed: int) -> tuple[Impres
         if sum(map(len, samples)) > _SAMPLE_SLACK * size:
             share = size / n_rows
             samples = [sample_groups(sample, share, seed) for sample in samples]
-    return sample_groups(Impressions.join(samples), size / n_rows, seed), n_rows, n_clicks
+    return sample_groups(Impressions.concatenate(samples), size / n_rows, seed), n_rows, n_clicks
 
 
 def enforce_health(labelled: LabelledTable, rows: Impressions, seed: int, scope: str = "") -> CheckedRows:
@@ -213,4 +217,4 @@ def check_and_group(
     Sampling and the check both hash the groups, so the copies are grouped after them.
     """
     checked = enforce_health(labelled, rows, seed, scope)
-    return with_copies_grouped(rows), checked
+    return group_duplicates(rows), checked

@@ -48,10 +48,10 @@ class ClickCounts:
     def add(self, rows: Impressions) -> None:
         """Count some rows."""
         if self.has_suspects:
-            self.add_distinct(distinct_cells(rows))
+            self.add_cell_counts(count_cells(rows))
 
-    def add_distinct(self, tables: list[tuple[Ints, Ints]]) -> None:
-        """Count the rows that `distinct_cells` has summed up."""
+    def add_cell_counts(self, tables: list[tuple[Ints, Ints]]) -> None:
+        """Count the rows that `count_cells` has summed up."""
         for side, (cells, sizes) in zip(self._sides, tables, strict=True):
             if side in self._counts:
                 self._counts[side].reshape(-1)[cells] += sizes
@@ -67,12 +67,12 @@ class ClickCounts:
             entries = np.flatnonzero(rows.all(axis=1))  # An entry needs rows in both halves.
             entries = entries[np.argsort(stable_hash(table.keys.gather(entries)))[:_MAX_IDS]]
             names = dict.fromkeys(field.column for field in self._suspects if field.table == side)
-            columns = {name: _as_numbers(table, table.text[name].gather(entries)) for name in names}
+            columns = {name: _as_numbers(table, table.attributes[name].gather(entries)) for name in names}
             found += [(side, name) for name in computed_from_labels(columns, rows[entries], clicks[entries])]
         return found
 
 
-def distinct_cells(rows: Impressions) -> list[tuple[Ints, Ints]]:
+def count_cells(rows: Impressions) -> list[tuple[Ints, Ints]]:
     """Return, for each side table, the flat indices by link, half and label that occur, and the rows of each."""
     halves = hash_uniform(rows.groups.view(np.uint64), _HALVES_SALT) < 0.5
     return [np.unique(4 * links + 2 * halves + (rows.y > 0), return_counts=True) for links in rows.raw.links.T]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from propense.clicks.conversion import BatchConverter, convert_sides
-from propense.clicks.reading import read_sides
+from propense.clicks.reading import read_side_tables
 from propense.clicks.score import is_known_position
 from propense.clicks.state import ClickState
 from propense.clicks.times import TimeColumns, find_time_columns
@@ -22,9 +22,9 @@ from propense.encoding.fields import MAIN, SIDES
 from propense.encoding.layout import NO_COLUMNS
 from propense.encoding.raw import RawColumns, RawFeatures
 from propense.encoding.records import RecordReader
-from propense.io.readers.records import Record, Records, column_of
+from propense.io.readers.records import Record, Records, to_series
 from propense.io.sources import Source
-from propense.io.table import Table, find_column, listed
+from propense.io.table import Table, find_column, quote_names
 from propense.io.values.dates import join_date_and_clock
 from propense.io.values.ids import id_text
 from propense.io.values.parse_options import ParseOptions
@@ -49,13 +49,13 @@ class _SplitReaders(NamedTuple):
     number_order: Ints
 
 
-class LiveClicks:
+class LiveClickScorer:
     """Scores requests with a click model. The side tables are read once, from `sources`."""
 
     def __init__(self, model: ClickState, sources: Mapping[int, Source]) -> None:
         schema = model.schema
         self._model = model
-        self._sides = read_sides(schema, sources)
+        self._sides = read_side_tables(schema, sources)
         self._side_cells = convert_sides(schema, self._sides, schema.tolerance, Counter())
         self._fields = [field for field in schema.fields if field.table == MAIN]
         self._reader = RecordReader(self._fields, schema.parse_options, schema.tolerance)
@@ -66,7 +66,7 @@ class LiveClicks:
         self._needed = self._converter([]).columns(labelled=False)
         self.columns = [*self._needed, schema.clock] if schema.clock else self._needed
         """The columns of a request's row. One whole time may stand for a date and its clock."""
-        self.not_ids = {
+        self.non_id_columns = {
             schema.time,
             schema.clock,
             *(field.column for field in self._fields if field.kind in ("number", "hour")),
@@ -103,8 +103,10 @@ class LiveClicks:
                 return self._for_one_user(user, candidates)
         in_user = Records([user])
         in_candidates = Records(candidates[:1])
-        shared = [name for name in (schema.time, schema.clock) if name and in_user.has(name)]
-        if len(shared) == 1 and any(in_candidates.has(name) for name in {schema.time, schema.clock} - {"", *shared}):
+        shared = [name for name in (schema.time, schema.clock) if name and in_user.has_column(name)]
+        if len(shared) == 1 and any(
+            in_candidates.has_column(name) for name in {schema.time, schema.clock} - {"", *shared}
+        ):
             # The user has one half of the time, and each candidate the other.
             half = find_column(shared[0], list(user), "The user")
             candidates = [{**row, half: user[half]} for row in candidates]
@@ -126,7 +128,7 @@ class LiveClicks:
         if clock:
             clock = find_column(clock, records.columns, "The request")
             clocks = [row.get(clock) for row in records.rows]
-            joined = join_date_and_clock(column_of(times), column_of(clocks))
+            joined = join_date_and_clock(to_series(times), to_series(clocks))
             times = [date if hour is None else both for date, hour, both in zip(times, clocks, joined, strict=True)]
         return [
             {**{key: cell for key, cell in row.items() if key != time}, name: value}
@@ -135,7 +137,7 @@ class LiveClicks:
 
     def _for_one_user(self, user: Record, candidates: Sequence[Record]) -> Floats:
         has_other_names = user.keys() - self._needed
-        user_columns = list(filter(Records([user]).has, self._needed)) if has_other_names else list(user)
+        user_columns = list(filter(Records([user]).has_column, self._needed)) if has_other_names else list(user)
         (user,) = self._with_model_names([user], user_columns)
         user = {**user, **{column: self._position(column, user.get(column)) for column in self._positions}}
         shared = frozenset(user)
@@ -171,7 +173,7 @@ class LiveClicks:
         """Refuse a position that training never had. An empty cell passes, as in any column."""
         if value is None:
             return
-        text = str(value) if type(value) in (int, str) else id_text(column_of([value]))[0]
+        text = str(value) if type(value) in (int, str) else id_text(to_series([value]))[0]
         if text and (len(text) > _MAX_POSITION_LENGTH or not self._is_known_position(column, text)):
             raise InputError(f"{text[:80]!r} is a value that {column!r} never had in training.")
 
@@ -207,7 +209,7 @@ class LiveClicks:
         return readers
 
     def _predict(self, raw: RawFeatures, shared: frozenset[str]) -> Floats:
-        return probabilities(self._model.ensemble.decision_function(self._model.inputs(raw, shared), _ONE_THREAD))
+        return probabilities(self._model.ensemble.decision_function(self._model.encode(raw, shared), _ONE_THREAD))
 
     def _links(self, rows: Sequence[Record]) -> Ints:
         if not self._sides:
@@ -231,8 +233,8 @@ class LiveClicks:
     def _with_model_names(rows: Sequence[Record], columns: Sequence[str]) -> list[Record]:
         """Return the rows with each of `columns` under its exact name. A column that no row has is an error."""
         records = Records(rows)
-        if missing := [name for name in columns if not records.has(name)]:
-            raise InputError(f"The request has no column {listed(missing)}. Send an empty cell as null.")
+        if missing := [name for name in columns if not records.has_column(name)]:
+            raise InputError(f"The request has no column {quote_names(missing)}. Send an empty cell as null.")
         names = {name: find_column(name, records.columns, "The request") for name in columns}
         return [{name: row.get(in_request) for name, in_request in names.items()} for row in records.rows]
 

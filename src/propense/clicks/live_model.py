@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from propense.clicks.live import LiveClicks
+from propense.clicks.live import LiveClickScorer
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.encoding.fields import ITEMS, USERS
@@ -23,7 +23,7 @@ class ClickLive(Live):
     is_quick = True
 
     def __init__(self, state: ClickState, users: Source, items: Source) -> None:
-        self._scorer = LiveClicks(state, {USERS: users, ITEMS: items})
+        self._scorer = LiveClickScorer(state, {USERS: users, ITEMS: items})
         self._schema = state.schema
         self.columns = self._scorer.columns
 
@@ -52,7 +52,7 @@ class ClickLive(Live):
         """Score an empty row, rows with IDs that are not ASCII, and many candidates, which all take different paths."""
         self.score([dict.fromkeys(self.columns)])
         positions = self._schema.position_columns
-        left_empty = {*self._scorer.not_ids, *positions}
+        left_empty = {*self._scorer.non_id_columns, *positions}
         row = {name: None if name in left_empty else "\u00e9" for name in self.columns}
         self.score([row, row])
         if set(positions) <= set(self._schema.default_positions):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from propense.clicks.state import ClickState
 from propense.encoding.fields import POSITION, Field
 from propense.encoding.tolerance import Tolerance
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 _USUAL_POSITIONS = *map(str, range(11)), "top", "Top", "TOP", "first", "main"
 _HOURS = list(map(str, range(24)))
@@ -35,4 +35,4 @@ def _has_hours(state: ClickState, field: Field) -> bool:
     if not state.encoder.index.hash_bits:
         return bool(state.has_seen(field, _HOURS).sum() > 1)
     # In a table of hashes every hour may seem learned, so only the time of the last row can tell.
-    return field.column == state.schema.time and bool((state.training.last_minute or 0) % MINUTES_A_DAY)
+    return field.column == state.schema.time and bool((state.training.last_minute or 0) % MINUTES_PER_DAY)

@@ -27,7 +27,7 @@ from propense.task.explanation import Explanation
 from propense.task.live import Live
 from propense.task.model import Model
 from propense.task.options import with_options
-from propense.task.reasons import check_number
+from propense.task.reasons import check_n_reasons
 from propense.task.reranker import Reranker
 from propense.task.shared_options import FormatOptions
 
@@ -91,7 +91,7 @@ class ClickModel(Model):
             2000
         """
         n_reasons = plain(options.reasons)
-        check_number(n_reasons)
+        check_n_reasons(n_reasons)
         executor = to_executor(options.threads, options.cluster)
         return self._scorer(table, options, executor).score(n_reasons, executor)
 
@@ -139,7 +139,9 @@ class ClickModel(Model):
             >>> model = propense.train_clicks(propense.simulate_clicks(2000), model="lr")
             >>> model.without_state().save("served.propense")
         """
-        return type(self)(replace(self.fitted, ensemble=self.fitted.ensemble.without_state(), has_state=False))
+        return type(self)(
+            replace(self.fitted, ensemble=self.fitted.ensemble.without_state(), has_optimiser_state=False)
+        )
 
     def as_reranker(self) -> Reranker:
         """Return what scores another model's candidates by their chance of a click."""
@@ -148,7 +150,7 @@ class ClickModel(Model):
     def _summary(self) -> str:
         return summarise(self.fitted)
 
-    def _content(self) -> Content:
+    def _report_content(self) -> Content:
         return report_content(self.fitted)
 
     def _live(self, users: Source, items: Source) -> Live:
@@ -166,7 +168,7 @@ class ClickModel(Model):
 
 def parse_options(options: ImpressionOptions) -> ParseOptions:
     """Return how the caller says that a table is written."""
-    return ParseOptions().changed(options.values_of(FormatOptions))
+    return ParseOptions().with_overrides(options.values_of(FormatOptions))
 
 
 def side_tables(options: ImpressionOptions) -> dict[int, Source]:

@@ -23,7 +23,7 @@ from propense.encoding.tolerance import Tolerance
 from propense.io.overlaps import OverlapSketch, without_copies, without_overlaps
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
-from propense.io.table import Batch, Table, resized
+from propense.io.table import Batch, Table, rebatch
 from propense.io.values.days import NO_TIME
 from propense.io.values.ids import id_text
 from propense.io.values.labels import LabelColumn
@@ -46,14 +46,14 @@ class Impressions:
     """A hash of each row's group, or else the row's number."""
     minutes: Ints
     """Each row's time, or `NO_TIME`."""
-    numbers: Ints
+    row_numbers: Ints
     """Each row's number among the table's labelled rows."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     @classmethod
-    def join(cls, chunks: Sequence["Impressions"]) -> "Impressions":
+    def concatenate(cls, chunks: Sequence["Impressions"]) -> "Impressions":
         """Concatenate the rows of several chunks."""
         if len(chunks) == 1:
             return chunks[0]
@@ -62,7 +62,7 @@ class Impressions:
             y=np.concatenate([chunk.y for chunk in chunks]),
             groups=np.concatenate([chunk.groups for chunk in chunks]),
             minutes=np.concatenate([chunk.minutes for chunk in chunks]),
-            numbers=np.concatenate([chunk.numbers for chunk in chunks]),
+            row_numbers=np.concatenate([chunk.row_numbers for chunk in chunks]),
         )
 
     def take(self, rows: Ints) -> "Impressions":
@@ -72,19 +72,19 @@ class Impressions:
             y=self.y[rows],
             groups=self.groups[rows],
             minutes=self.minutes[rows],
-            numbers=self.numbers[rows],
+            row_numbers=self.row_numbers[rows],
         )
 
     def with_sides(self, sides: tuple[RawColumns, ...]) -> "Impressions":
         """Return the rows with other side tables. Between machines, rows travel with none."""
         return replace(self, raw=replace(self.raw, sides=sides))
 
-    def users(self, schema: Schema) -> Ints:
+    def user_hashes(self, schema: Schema) -> Ints:
         """Return a hash of each row's user or, where that is not known, of its group."""
-        if not schema.viewer:
+        if not schema.user_id_column:
             return self.groups
         id_columns = [field.column for field in schema.fields if field.table == MAIN and field.kind in ID_KINDS]
-        return self.raw.main.ids[:, id_columns.index(schema.viewer)].copy()
+        return self.raw.main.ids[:, id_columns.index(schema.user_id_column)].copy()
 
     def list_checksums(self) -> list[Ints]:
         """Return, for each list column of the main table, the sum of the fingerprints in each row's list."""
@@ -133,10 +133,10 @@ class FilesOverlapError(Exception):
         self.overlap = overlap
 
 
-class Reader(BatchConverter):
+class ImpressionReader(BatchConverter):
     """Reads the labelled rows of one table, and reports on the whole of it afterwards.
 
-    One machine calls `labelled`. On a cluster, each worker calls `converted` on its piece, and the client then calls
+    One machine calls `read_labelled`. On a cluster, each worker calls `read_piece` on its piece, and the client then calls
     `check_overlap` and `report` with what they have gathered.
 
     Args:
@@ -178,11 +178,11 @@ class Reader(BatchConverter):
             tolerance=tolerance,
         )
 
-    def labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
+    def read_labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
         """Yield the rows that have a label. After the last, raise `FilesOverlapError` if some stood in two files."""
         tally = self.new_tally()
         sketch = self.new_sketch()
-        yield from self.converted(batches, tally, sketch, executor)
+        yield from self.read_piece(batches, tally, sketch, executor)
         self.check_overlap(sketch)
         self.report(tally)
 
@@ -199,7 +199,7 @@ class Reader(BatchConverter):
         """Return an empty sketch of the rows, if there are files that may overlap."""
         return OverlapSketch() if len(self.table.parts) > 1 and not self.overlap else None
 
-    def converted(
+    def read_piece(
         self, batches: Iterable[Batch], tally: Tally, sketch: OverlapSketch | None, executor: Executor
     ) -> Iterator[Impressions]:
         """Yield the labelled rows of a piece of the table, and add them to `tally` and `sketch`."""
@@ -215,14 +215,14 @@ class Reader(BatchConverter):
         def convert(labelled_batch: tuple[Batch, pl.Series]) -> tuple[Impressions, Ints, tuple[int, ...]]:
             batch, y = labelled_batch
             chunk, n_unreadable = self._impressions(batch, y)
-            return chunk, n_unreadable, batch.seams
+            return chunk, n_unreadable, batch.file_starts
 
         for chunk, n_unreadable, seams in executor.stream(convert, labelled_batches()):
             if sketch:
                 sketch.add(*chunk.identities(), seams)
             numbers = tally.n_labelled + np.arange(len(chunk))
             # A row without a group is a group by itself.
-            yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), numbers=numbers)
+            yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), row_numbers=numbers)
             tally.n_labelled += len(chunk)
             tally.n_unlisted += (chunk.raw.links == 0).sum(axis=0)
             tally.n_unreadable += n_unreadable
@@ -292,10 +292,12 @@ class Reader(BatchConverter):
             groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
         raw, n_unreadable = self.features(batch)
         labels = y.to_numpy().astype(np.float64)
-        return Impressions(raw=raw, y=labels, groups=groups, minutes=self.minutes(batch), numbers=zeros), n_unreadable
+        return Impressions(
+            raw=raw, y=labels, groups=groups, minutes=self.minutes(batch), row_numbers=zeros
+        ), n_unreadable
 
 
-def on_one_copy(table: Table, work: Callable[[Table, Overlap | None], Result]) -> Result:
+def retry_without_overlap(table: Table, work: Callable[[Table, Overlap | None], Result]) -> Result:
     """Do `work` on a table and, if its files turn out to overlap, again on one copy of their rows."""
     try:
         return work(table, None)
@@ -304,7 +306,7 @@ def on_one_copy(table: Table, work: Callable[[Table, Overlap | None], Result]) -
     return work(overlap.one_copy, overlap)
 
 
-def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideTable]:
+def read_side_tables(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideTable]:
     """Read the side tables that `schema` has keys for: the columns of its fields, or all if it has no fields yet."""
     sides = {}
     for side, role in SIDES.items():
@@ -327,7 +329,7 @@ def read_sides(schema: Schema, sources: Mapping[int, Source]) -> dict[int, SideT
     return sides
 
 
-def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
+def read_chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
     """Return batches of `CHUNK_ROWS` rows, however the files are cut, and without the blank rows of text files."""
 
     def without_blank_rows(batch: Batch) -> Batch:
@@ -339,7 +341,7 @@ def chunks(table: Table, columns: Sequence[str]) -> Iterator[Batch]:
         is_filled = pl.any_horizontal(pl.all().fill_null("").str.strip_chars() != "")
         return batch.filter(frame.select(is_filled).to_series())
 
-    return resized(map(without_blank_rows, table.batches(columns, 1)), CHUNK_ROWS, CHUNK_ROWS)
+    return rebatch(map(without_blank_rows, table.batches(columns, 1)), CHUNK_ROWS, CHUNK_ROWS)
 
 
 def peek(batches: Iterator[Batch], table: Table) -> tuple[Batch, Iterator[Batch]]:

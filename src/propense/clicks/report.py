@@ -1,7 +1,7 @@
 """What the report says of a click model. Its sections are in ``templates/``."""
 
 from propense.clicks.state import ClickState
-from propense.clicks.summary import SPLITS
+from propense.clicks.summary import SPLIT_DESCRIPTIONS
 from propense.core.progress import counted
 from propense.report.content import Content, Figure, measure_table, ranking_figures, untested_verdict, verdict_of
 
@@ -27,7 +27,7 @@ def report_content(state: ClickState) -> Content:
         verdict=verdict,
         figures=figures,
         outcome="clicked",
-        test_description=f"{counted(metrics.rows if metrics else 0, 'row')}: {SPLITS[training.split]}",
+        test_description=f"{counted(metrics.rows if metrics else 0, 'row')}: {SPLIT_DESCRIPTIONS[training.split]}",
         model_description=state.ensemble.describe(),
         health=state.health,
         tables=tables,

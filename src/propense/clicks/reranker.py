@@ -11,7 +11,7 @@ from propense.core.executor import Executor
 from propense.encoding.fields import ITEMS, MAIN, POSITION, SIDES, USERS
 from propense.io.roles import proposed_by_name
 from propense.io.sources import open_table
-from propense.io.table import listed, normalise_name
+from propense.io.table import normalise_name, quote_names
 from propense.io.values.parse_options import ParseOptions
 from propense.task.reranker import CandidatePairs
 
@@ -65,7 +65,7 @@ class ClickReranker:
         missing = [name for name in needed if name not in columns]
         if missing:
             raise InputError(
-                f"The click model of --rank-with also reads {listed(missing)}. Give them in --users or --items.{advice}"
+                f"The click model of --rank-with also reads {quote_names(missing)}. Give them in --users or --items.{advice}"
             )
         return pl.DataFrame(columns)
 
@@ -75,7 +75,7 @@ class ClickReranker:
         role = SIDES[side]
         choices = [getattr(schema, role)]
         if side == USERS:
-            choices.append(schema.viewer)
+            choices.append(schema.user_id_column)
         choices += [name for name in columns if normalise_name(name) == normalise_name(log_column)]
         choices += proposed_by_name(columns, role)
         return next(filter(None, choices), None)

@@ -8,8 +8,8 @@ import polars as pl
 
 from propense.clicks.schema import ColumnSpec, Schema
 from propense.core.errors import InputError
-from propense.io.roles import Resolver, proposed_by_name
-from propense.io.roles.names import Sign, tiers_of
+from propense.io.roles import RoleResolver, proposed_by_name
+from propense.io.roles.names import NameMatch, tiers_of
 from propense.io.table import Table, find_column, normalise_name
 from propense.io.values.dates import TimeEvidence, time_evidence
 from propense.io.values.parse_options import ParseOptions
@@ -29,7 +29,7 @@ class Roles(NamedTuple):
 
     schema: Schema
     """The schema, which has no fields yet."""
-    asked: ColumnSpec
+    spec: ColumnSpec
     """The user's options, with the positions and the user features settled."""
     not_features: dict[str, str]
     """The columns that their role keeps from being features, each with the reason."""
@@ -37,7 +37,7 @@ class Roles(NamedTuple):
     """The columns that had a name for a role but not the values, each with the reason."""
 
 
-def settle_roles(
+def resolve_roles(
     table: Table, head: pl.DataFrame, spec: ColumnSpec, parse_options: ParseOptions, keys: Sequence[str]
 ) -> Roles:
     """Find the column of each role.
@@ -80,19 +80,19 @@ def settle_roles(
         users_time=spec.users_time,
         fields=(),
         parse_options=parse_options,
-        viewer=user or next(iter(proposed_by_name(table.columns, "user")), ""),
+        user_id_column=user or next(iter(proposed_by_name(table.columns, "user")), ""),
         trusted=spec.trust,
     )
     user_features = (*spec.user_features, user) if user else spec.user_features
     spec = replace(spec, position=tuple(positions), user_features=user_features)
     not_features = dict.fromkeys(groups, "names a page, request or session")
     not_features |= {label: "is the label", clock: "is part of the time"}
-    return Roles(schema=schema, asked=spec, not_features=not_features, passed_over=resolver.passed_over)
+    return Roles(schema=schema, spec=spec, not_features=not_features, passed_over=resolver.rejected)
 
 
 def _resolver(
     table: Table, head: pl.DataFrame, spec: ColumnSpec, keys: Sequence[str], with_stated_kind: Sequence[str]
-) -> Resolver:
+) -> RoleResolver:
     """Return a resolver that knows the columns which the user has named, and those which can have no role."""
     # A user or an item has a role only as the key of a side table, or where the user names it.
     given = {role: getattr(spec, role) or (None if role in keys else "") for role in ("user", "item")}
@@ -106,7 +106,7 @@ def _resolver(
     reserved += [name for name in with_stated_kind if not _has_known_name(name)]
     if spec.time is None:
         reserved += _without_dates(head)
-    return Resolver(table, given, reserved=reserved)
+    return RoleResolver(table, given, reserved=reserved)
 
 
 def _without_dates(head: pl.DataFrame) -> list[str]:
@@ -115,7 +115,7 @@ def _without_dates(head: pl.DataFrame) -> list[str]:
     That spares a wide table a second reading, of all its columns.
     """
     tiers = tiers_of(head.columns, "time")
-    if not tiers or tiers[0].sign is not Sign.GUESS:
+    if not tiers or tiers[0].sign is not NameMatch.GUESS:
         return []
     named = {
         name

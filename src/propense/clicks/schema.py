@@ -43,7 +43,7 @@ class Schema:
     users_time: str | None
     fields: tuple[Field, ...]
     parse_options: ParseOptions
-    viewer: str
+    user_id_column: str
     """The column of user IDs, if one is among the features."""
     trusted: tuple[str, ...]
     """Columns that are known to be no leak."""

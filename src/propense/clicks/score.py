@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from propense.clicks.accounts import accounts_of, log_accounts
-from propense.clicks.reading import CHUNK_ROWS, Reader, chunks, read_sides
+from propense.clicks.accounts import input_accounts, log_accounts
+from propense.clicks.reading import CHUNK_ROWS, ImpressionReader, read_chunks, read_side_tables
 from propense.clicks.state import ClickState
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
@@ -21,10 +21,10 @@ from propense.io.shards import ShardedFrame, split_table
 from propense.io.sources import Source
 from propense.io.table import Batch, Table, find_column
 from propense.io.values.parse_options import ParseOptions
-from propense.io.writers.output import flat
+from propense.io.writers.output import flatten_cells
 from propense.metrics.losses import probabilities
 from propense.task.explanation import Explanation
-from propense.task.reasons import LEAST_LOG_ODDS, top_reasons
+from propense.task.reasons import MIN_REASON_LOG_ODDS, top_reasons
 
 _MAX_VALUE_LENGTH = 40
 """A longer value is cut short in a reason."""
@@ -66,7 +66,7 @@ class Scorer:
     ) -> None:
         self._model = model
         self._table = table
-        self._reader = Reader(table, model.schema, read_sides(model.schema, sides), parse_options)
+        self._reader = ImpressionReader(table, model.schema, read_side_tables(model.schema, sides), parse_options)
         self._fixed_positions = {} if position is None else _parse_positions(model, position)
         needed = self._reader.columns(labelled=False, positions=not self._fixed_positions)
         self._names_in_table = {name: find_column(name, table.columns, table.name) for name in needed}
@@ -85,19 +85,19 @@ class Scorer:
         model = self._model
         batch, raw, _ = self._convert(self._find_row(row))
         probability = float(probabilities(model.log_odds(raw, Executor(1)))[0])
-        return Explanation.of(
+        return Explanation.from_attributions(
             f"Row {row:,} has a chance of {probability:.2%} of being clicked.",
             {"row": row, "probability": probability},
             [name for _, name in model.feature_names.columns],
             partial(self._reason_texts, batch),
             model.attributions(raw),
-            model.ensemble.staged(model.inputs(raw)),
+            model.ensemble.staged(model.encode(raw)),
             pl.DataFrame(),
         )
 
     def _find_row(self, row: int) -> Batch:
         n_before = 0
-        for batch in chunks(self._table, self._table.columns):
+        for batch in read_chunks(self._table, self._table.columns):
             if n_before < row <= n_before + batch.frame.height:
                 return batch.slice(row - 1 - n_before, 1)
             n_before += batch.frame.height
@@ -107,7 +107,7 @@ class Scorer:
 
     def _score_locally(self, n_reasons: int, executor: Executor) -> Iterator[pl.DataFrame]:
         all_counts = []
-        batches = chunks(self._table, self._table.columns)
+        batches = read_chunks(self._table, self._table.columns)
         for frame, counts in executor.stream(partial(self._score_batch, n_reasons), batches):
             all_counts.append(counts)
             step(f"Scoring impressions: {len(all_counts) * CHUNK_ROWS:,} so far")
@@ -118,7 +118,7 @@ class Scorer:
         columns = self._table.columns
 
         def score_piece(piece: Table) -> list[tuple[pl.DataFrame, _BatchCounts]]:
-            return [self._score_batch(n_reasons, batch) for batch in chunks(piece, columns)]
+            return [self._score_batch(n_reasons, batch) for batch in read_chunks(piece, columns)]
 
         def concatenate(scored: list[tuple[pl.DataFrame, _BatchCounts]]) -> pl.DataFrame:
             return pl.concat([frame for frame, _ in scored], how="vertical_relaxed")
@@ -136,17 +136,17 @@ class Scorer:
         frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
         if n_reasons:
             texts = partial(self._reason_texts, renamed)
-            frame = frame.hstack(top_reasons(model.attributions(raw).values, n_reasons, LEAST_LOG_ODDS, texts))
+            frame = frame.hstack(top_reasons(model.attributions(raw).values, n_reasons, MIN_REASON_LOG_ODDS, texts))
         return frame, _BatchCounts(
             n_rows=frame.height,
             n_unlisted=(raw.links == 0).sum(axis=0),
             n_unreadable=n_unreadable,
-            n_unseen=model.unseen(raw),
+            n_unseen=model.count_unseen(raw),
             n_empty=np.isnan(raw.main.numbers).sum(axis=0),
         )
 
     def _convert(self, batch: Batch) -> tuple[Batch, RawFeatures, Ints]:
-        """Return the batch with its columns under the model's names, and what `Reader.features` makes of it."""
+        """Return the batch with its columns under the model's names, and what `ImpressionReader.features` makes of it."""
         columns = {name: batch.frame[in_table] for name, in_table in self._names_in_table.items()}
         frame = batch.frame.with_columns(**columns).with_columns(**self._fixed_positions)
         renamed = self._reader.with_time(replace(batch, frame=frame))
@@ -156,7 +156,7 @@ class Scorer:
         if not all_counts:
             raise InputError(f"{self._table.name} has no rows. It needs a header and rows of impressions.")
         total = _BatchCounts._make(sum(of_batches) for of_batches in zip(*all_counts, strict=True))
-        log_accounts(accounts_of(self._reader, scored_rows=total.n_rows))
+        log_accounts(input_accounts(self._reader, scored_rows=total.n_rows))
         self._reader.report_unlisted(total.n_unlisted, total.n_rows)
         self._reader.report_unreadable(total.n_unreadable)
         fields = [field for field in self._model.schema.fields if field.table == MAIN]
@@ -172,8 +172,8 @@ class Scorer:
             values = batch.frame[column].gather(rows)
         else:
             entries = pl.Series(self._reader.entries(batch, source)[rows])
-            values = self._reader.sides[source].text[column].gather(entries.set(entries < 0, None))
-        text = flat(values.to_frame()).to_series().cast(pl.String).str.strip_chars("| ").replace("", None)
+            values = self._reader.sides[source].attributes[column].gather(entries.set(entries < 0, None))
+        text = flatten_cells(values.to_frame()).to_series().cast(pl.String).str.strip_chars("| ").replace("", None)
         is_short = (text.str.len_chars() <= _MAX_VALUE_LENGTH).fill_null(True)
         text = text.zip_with(is_short, text.str.head(_MAX_VALUE_LENGTH) + "...")
         return (f"{column} is " + text).fill_null(f"{column} is empty"), np.arange(len(rows))

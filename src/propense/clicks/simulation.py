@@ -14,10 +14,10 @@ from propense.metrics.losses import sigmoid
 from propense.task.options import with_options
 from propense.task.simulation import LAST_DAY, SECONDS_A_DAY, is_within_last, looks_simulated
 
-SEEN = (0.9, 0.6, 0.45, 0.35, 0.25)
+EXAMINATION_PROBABILITIES = (0.9, 0.6, 0.45, 0.35, 0.25)
 """The chance that each position is looked at."""
 
-_ADS_A_PAGE = len(SEEN)
+_ADS_A_PAGE = len(EXAMINATION_PROBABILITIES)
 _CATEGORIES = ("books", "cars", "fashion", "food", "games", "home", "sports", "travel")
 _AGES = ("18-24", "25-34", "35-54", "55+")
 _DEVICES = ("phone", "desktop", "tablet")
@@ -106,7 +106,9 @@ class _Site:
                 "category": categories[self._category[ad]],
                 "price": (20 * np.exp(self._log_price[ad])).round(2),
                 "position": position + 1,
-                "click": (rng.random(len(ad)) < sigmoid(log_odds) * np.take(SEEN, position)).astype(np.int8),
+                "click": (
+                    rng.random(len(ad)) < sigmoid(log_odds) * np.take(EXAMINATION_PROBABILITIES, position)
+                ).astype(np.int8),
             }
         )
 

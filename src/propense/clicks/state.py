@@ -61,7 +61,7 @@ class ClickState:
     """The share of the misses that it learns from. The ensemble's calibration corrects for that."""
     encoder: Encoder
     ensemble: CalibratedEnsemble
-    has_state: bool
+    has_optimiser_state: bool
     """Whether the online solver can go on from here."""
     mean_attributions: tuple[float, ...]
     """Each column's mean attribution, which reasons are measured from."""
@@ -85,23 +85,23 @@ class ClickState:
         """The names of the encoder's features, and the columns that they come from."""
         return FeatureNames(self.encoder)
 
-    def inputs(self, raw: RawFeatures, common: frozenset[str] = NO_COLUMNS) -> ModelInputs:
+    def encode(self, raw: RawFeatures, common: frozenset[str] = NO_COLUMNS) -> ModelInputs:
         """Encode rows in the forms that the ensemble reads. The `common` columns are equal in all rows."""
         ensemble = self.ensemble
         return self.encoder.encode(raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, common=common)
 
     def log_odds(self, raw: RawFeatures, executor: Executor) -> Floats:
         """Return each row's calibrated log-odds of a click."""
-        return self.ensemble.decision_function(self.inputs(raw), executor)
+        return self.ensemble.decision_function(self.encode(raw), executor)
 
     def attributions(self, raw: RawFeatures) -> Attributions:
         """Return what each column of `feature_names` adds to each row's log-odds, against the average training row."""
         names = self.feature_names
-        by_batch = [self.ensemble.attributions(self.inputs(batch), names.groups(batch)) for batch in _batches(raw)]
+        by_batch = [self.ensemble.attributions(self.encode(batch), names.groups(batch)) for batch in _batches(raw)]
         values = np.concatenate([names.by_column(attributions.values) for attributions in by_batch])
         return Attributions(base=by_batch[0].base, values=values).centred(self.mean_attributions)
 
-    def unseen(self, raw: RawFeatures) -> Ints:
+    def count_unseen(self, raw: RawFeatures) -> Ints:
         """Count, for each ID field of the main table, the rows whose ID training never had."""
         counts: Ints = np.count_nonzero(self.encoder.is_unseen(raw.main.ids, self._is_learned), axis=0)
         return counts
@@ -131,7 +131,7 @@ def _batches(raw: RawFeatures) -> Iterable[RawFeatures]:
     return map(raw.take, np.split(np.arange(len(raw)), cuts))
 
 
-def structure_of(encoder: Encoder, config: LearnerConfig) -> Structure:
+def feature_structure(encoder: Encoder, config: LearnerConfig) -> Structure:
     """Return which sparse features go where in LR and MLR.
 
     Positions go to the bias, user features to the gates if the structure prior is on, and any target encodings to the

@@ -9,11 +9,11 @@ import numpy as np
 from propense.clicks.batch import downsample_negatives
 from propense.clicks.encoded import CLICK_LEARNERS, EncodingParams
 from propense.clicks.health import CheckedRows
-from propense.clicks.holdout import HELD_SHARE, TEST_SHARE, Reservoir
+from propense.clicks.holdout import HOLDOUT_SHARE, TEST_SHARE, Reservoir
 from propense.clicks.profile import ATTRIBUTED_ROWS, profile_model
 from propense.clicks.reading import CHUNK_ROWS, Impressions
 from propense.clicks.schema import Schema
-from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks, structure_of
+from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks, feature_structure
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -93,7 +93,7 @@ class _OnlineTrainer:
         self.n_rows_used += len(batch)
 
     def _feature_roles(self) -> list[Ints | None]:
-        structure = structure_of(self.encoder, self.start.learner)
+        structure = feature_structure(self.encoder, self.start.learner)
         params = MLRParams.of(self.start.learner.parameters)
         if params.pretrain and self.is_resumed:  # The structure prior held only for pre-training.
             structure = replace(structure, gates=None)
@@ -193,7 +193,7 @@ def initial_state(
         for field, scale in zip(number_fields, encoder.scales, strict=True)
     )
     encoder = replace(encoder, scales=scales)
-    context = FitContext(config, executor, structure=structure_of(encoder, config))
+    context = FitContext(config, executor, structure=feature_structure(encoder, config))
     members = tuple(
         learner.untrained(encoder.n_features, context.params(name), context.runtime)
         for name, learner in learners.items()
@@ -212,7 +212,7 @@ def initial_state(
         keep_negatives=keep_negatives,
         encoder=encoder,
         ensemble=ensemble,
-        has_state=True,
+        has_optimiser_state=True,
         mean_attributions=(),
         training=training,
         health=checked.health,
@@ -239,7 +239,7 @@ def train_online(
     trainer.learn([(holdout, np.argsort(-ranks, kind="stable"))])
     ensemble = replace(ensemble, members=tuple(trainer.members))
     if metrics:  # The intercept corrected an error that the learners have now seen, and would count it twice.
-        rows = Impressions.join(statistics.first_chunks) if statistics.n_rows <= _MAX_INTERCEPT_ROWS else holdout
+        rows = Impressions.concatenate(statistics.first_chunks) if statistics.n_rows <= _MAX_INTERCEPT_ROWS else holdout
         log_odds = ensemble.decision_function(trainer.encode(rows, dense=ensemble.reads_dense), executor)
         ensemble = ensemble.shifted(fit_shift(rows.y, log_odds, np.ones(len(rows))))
 
@@ -278,7 +278,7 @@ def _learn_all_but_holdout(
     def training_rows() -> Iterator[tuple[Impressions, Ints]]:
         for chunk in chunks:
             statistics.add(chunk)
-            yield from reservoir.offer(chunk)
+            yield from reservoir.add(chunk)
 
     trainer.learn(training_rows())
     statistics.check_labels(is_resumed=trainer.is_resumed)
@@ -296,7 +296,7 @@ def _split_holdout(holdout: Impressions, ranks: Floats, trained_until: int) -> t
     """Return the validation and the test rows, without those that a resumed model may have seen."""
     is_test = np.zeros(0, bool)
     if len(holdout):
-        is_test = ranks <= np.quantile(ranks, TEST_SHARE / HELD_SHARE, method="lower")
+        is_test = ranks <= np.quantile(ranks, TEST_SHARE / HOLDOUT_SHARE, method="lower")
     is_new = (holdout.minutes >= trained_until) | (holdout.minutes == NO_TIME)
     return holdout.take(np.flatnonzero(is_new & ~is_test)), holdout.take(np.flatnonzero(is_new & is_test))
 
@@ -318,7 +318,7 @@ def _blend_and_evaluate(
         test.y,
         log_odds,
         groups=test.groups,
-        users=test.users(start.schema),
+        users=test.user_hashes(start.schema),
         training_clicks=statistics.n_clicks,
         training_rows=statistics.n_rows,
         seed=start.learner.seed,

@@ -7,10 +7,14 @@ from propense.clicks.state import ClickState
 from propense.core.progress import counted
 from propense.learners.mlr.model import MLRModel, with_regions
 from propense.metrics.evaluation import Metrics
-from propense.metrics.intervals import shown
+from propense.metrics.intervals import format_estimate
 from propense.training.insights import rules_in_words, tuning_in_words
 
-SPLITS = {"time": "the latest rows", "group": "whole groups, drawn at random", "row": "rows drawn at random"}
+SPLIT_DESCRIPTIONS = {
+    "time": "the latest rows",
+    "group": "whole groups, drawn at random",
+    "row": "rows drawn at random",
+}
 """The words for the held-out rows of each kind of split."""
 
 
@@ -23,10 +27,10 @@ class ClickEvaluation(Metrics):
         groups = f" in {counted(self.users, 'group')}" if self.users < self.rows else ""
         lines = [
             f"Tested on {counted(self.rows, 'row')}{groups}, with 95% intervals:",
-            f"  ROC-AUC             {shown(self.auc, '.3f')}",
-            f"  log loss            {shown(self.log_loss, '.4f')}",
-            f"  normalised entropy  {shown(self.normalised_entropy, '.3f')}",
-            f"It expected {self.predicted.value:.2%} to be clicked; {shown(self.observed, '.2%')} were.",
+            f"  ROC-AUC             {format_estimate(self.auc, '.3f')}",
+            f"  log loss            {format_estimate(self.log_loss, '.4f')}",
+            f"  normalised entropy  {format_estimate(self.normalised_entropy, '.3f')}",
+            f"It expected {self.predicted.value:.2%} to be clicked; {format_estimate(self.observed, '.2%')} were.",
         ]
         if self.gain.low <= 0:
             lines.append("It is no better, beyond noise, than giving every row the average click rate.")
@@ -43,7 +47,7 @@ def summarise(state: ClickState) -> str:
     lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
     if training.test:
         lines += [
-            f"Validation and test were {SPLITS[training.split]}.",
+            f"Validation and test were {SPLIT_DESCRIPTIONS[training.split]}.",
             "",
             ClickEvaluation(**vars(training.test)).summary(),
         ]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from propense.clicks.schema import Schema
-from propense.io.roles import Resolver, proposed_by_name
+from propense.io.roles import RoleResolver, proposed_by_name
 from propense.io.roles.names import tiers_of
 from propense.io.table import Batch, Table, normalise_name
 from propense.io.values.dates import TimeEvidence, has_time_of_day, time_evidence, with_clock
@@ -38,14 +38,14 @@ def find_time_columns(schema: Schema, table: Table) -> TimeColumns:
     reserved = [name for name in table.columns if name not in candidates]
 
     if normalise_name(schema.time) in present:
-        resolver = Resolver(table, {"time": schema.time, "clock": None}, reserved=reserved)
+        resolver = RoleResolver(table, {"time": schema.time, "clock": None}, reserved=reserved)
         if clock := resolver.find_clock():
             return TimeColumns(schema.time, clock)
-        if resolver.settled["time"] not in table.common_columns:
+        if resolver.resolved["time"] not in table.common_columns:
             return as_trained
-        if time_evidence(resolver.evidence.values(resolver.settled["time"])) is not TimeEvidence.CLOCK:
+        if time_evidence(resolver.evidence.values(resolver.resolved["time"])) is not TimeEvidence.CLOCK:
             return as_trained
-    resolver = Resolver(table, {"time": None, "clock": None}, reserved=reserved)
+    resolver = RoleResolver(table, {"time": None, "clock": None}, reserved=reserved)
     found = TimeColumns(time=resolver.find("time", asks=False), clock=resolver.find_clock())
     # One column under another name stands in only for a pair. Otherwise it may well be the time of something else.
     if found.clock or (found.time and schema.clock and has_time_of_day(resolver.evidence.values(found.time))):

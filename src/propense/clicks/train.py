@@ -5,11 +5,25 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from propense.clicks.accounts import accounts_of, log_accounts, log_columns
+from propense.clicks.accounts import input_accounts, log_accounts, log_columns
 from propense.clicks.batch import train_in_memory
 from propense.clicks.distributed import DistributedRows, can_train_distributed, distributed_learners, train_distributed
-from propense.clicks.infer_schema import LabelledTable, check_and_group, enforce_health, sample_of, with_revisions
-from propense.clicks.reading import Impressions, Overlap, Reader, chunks, on_one_copy, peek, read_sides
+from propense.clicks.infer_schema import (
+    LabelledTable,
+    check_and_group,
+    enforce_health,
+    retry_with_revisions,
+    sample_impressions,
+)
+from propense.clicks.reading import (
+    ImpressionReader,
+    Impressions,
+    Overlap,
+    peek,
+    read_chunks,
+    read_side_tables,
+    retry_without_overlap,
+)
 from propense.clicks.state import ClickState
 from propense.clicks.stream import can_stream, initial_state, train_online
 from propense.core.errors import InputError
@@ -55,7 +69,7 @@ def train(
             state = _train_locally(revised, config, keep_negatives, max_rows, executor)
         return replace(state, schema=revised.reader.final_schema())
 
-    return with_revisions(labelled, train_on, executor)
+    return retry_with_revisions(labelled, train_on, executor)
 
 
 @without_repeats()
@@ -63,17 +77,17 @@ def resume(
     state: ClickState, table: Table, side_sources: Mapping[int, Source], parse_options: ParseOptions, executor: Executor
 ) -> ClickState:
     """Return a model that has gone on from `state` with the rows and IDs of `table`, under the same settings."""
-    if not state.has_state:
+    if not state.has_optimiser_state:
         raise InputError(
             "This model cannot be resumed: it is trees alone, or was exported without its optimiser's state. "
             "Resume from the file that training wrote, of --model lr, fm, mlr or gbdt-lr."
         )
-    sides = read_sides(state.schema, side_sources)
+    sides = read_side_tables(state.schema, side_sources)
 
     def resume_on(table: Table, overlap: Overlap | None) -> ClickState:
-        reader = Reader(table, state.schema, sides, parse_options, overlap=overlap)
-        head, batches = peek(chunks(table, reader.columns(labelled=True)), table)
-        rows = reader.labelled(batches, executor)
+        reader = ImpressionReader(table, state.schema, sides, parse_options, overlap=overlap)
+        head, batches = peek(read_chunks(table, reader.columns(labelled=True)), table)
+        rows = reader.read_labelled(batches, executor)
         first_chunk = next(rows)
         labelled = LabelledTable(schema=state.schema, head=reader.with_time(head).frame, rows=rows, reader=reader)
         log_columns(reader)
@@ -81,7 +95,7 @@ def resume(
         resumed = train_online(chain([first_chunk], rows), state, checked, executor)
         return replace(resumed, schema=reader.final_schema(), accounts=_report_accounts(labelled))
 
-    return on_one_copy(table, resume_on)
+    return retry_without_overlap(table, resume_on)
 
 
 def _train_locally(
@@ -90,7 +104,7 @@ def _train_locally(
     is_online = config.solver == "online"
     buffered, is_whole_table = _read_ahead(labelled.rows, 0 if is_online else max_rows)
     if is_whole_table:
-        rows = Impressions.join(list(_drain(buffered)))
+        rows = Impressions.concatenate(list(_drain(buffered)))
         accounts = _report_accounts(labelled)
         rows, checked = check_and_group(labelled, rows, config.seed)
         state = train_in_memory(rows, labelled.schema, checked, config, keep_negatives, executor)
@@ -106,7 +120,7 @@ def _train_locally(
         start = initial_state(buffered[0], sampled_numbers, labelled.schema, checked, config, keep_negatives, executor)
         state = train_online(all_chunks, start, checked, executor)
         return replace(state, accounts=_report_accounts(labelled))
-    sample, n_rows, n_clicks = sample_of(all_chunks, max_rows, config.seed)
+    sample, n_rows, n_clicks = sample_impressions(all_chunks, max_rows, config.seed)
     return _train_on_sample(labelled, sample, n_rows, n_clicks, config, keep_negatives, executor)
 
 
@@ -158,7 +172,7 @@ def _scope(sample: Impressions, n_rows: int) -> str:
 
 def _report_accounts(labelled: LabelledTable, unused_rows: Mapping[str, int] | None = None) -> tuple[InputAccount, ...]:
     """Print and return the accounts of a table that has been read. Lines that were printed ahead are not repeated."""
-    accounts = accounts_of(labelled.reader, labelled.kinds, unused_rows=unused_rows)
+    accounts = input_accounts(labelled.reader, labelled.kinds, unused_rows=unused_rows)
     log_accounts(accounts)
     return accounts
 

@@ -14,7 +14,7 @@ Ints = NDArray[np.integer[Any]]
 _MIN_MAPPED_BYTES = 1 << 21
 
 
-def returnable(size: int, dtype: np.dtype[Any]) -> Array:
+def allocate_mapped(size: int, dtype: np.dtype[Any]) -> Array:
     """Allocate an empty array. A large one is memory-mapped, so that freeing it returns its memory to the system.
 
     The C allocator keeps what one thread frees for that thread, which doubled the peak on large logs.

@@ -126,7 +126,7 @@ class ShardRouter:
             return used
         return self._exchange(used, send=self._used_by_owner, receive=self._owned_by_requester, n_rows=len(self.owned))
 
-    def merged(self, used: Array) -> Array:
+    def allreduce(self, used: Array) -> Array:
         """Given a row for each used key, return for each the sum of all ranks' rows: a sparse allreduce."""
         return self.pull(self.push(used))
 

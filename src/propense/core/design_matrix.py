@@ -13,10 +13,10 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.executor import Executor
 from propense.core.simd import lanes
-from propense.core.sparse import CsrMatrix, add_to_dense, aligned, multiply, side_by_side
+from propense.core.sparse import CsrMatrix, add_to_dense, aligned, concatenate_entries, multiply
 
 Result = TypeVar("Result")
-Change = Callable[[Floats], Floats]
+ValueTransform = Callable[[Floats], Floats]
 """An elementwise transform of the stored values. It must map 1 to 1, since implicit ones are not transformed."""
 
 _ENTRIES_PER_TASK = 100_000
@@ -46,7 +46,9 @@ class DesignMatrix:
     n_links: int = 0
 
     @classmethod
-    def linked(cls, unshared: CsrMatrix, n_features: int, sides: Sequence[tuple[CsrMatrix, Ints]]) -> "DesignMatrix":
+    def with_shared_rows(
+        cls, unshared: CsrMatrix, n_features: int, sides: Sequence[tuple[CsrMatrix, Ints]]
+    ) -> "DesignMatrix":
         """Build X, whose row ``r`` has the entries of ``unshared[r]`` and of ``side[index[r]]`` for each side.
 
         Args:
@@ -60,9 +62,9 @@ class DesignMatrix:
         offsets = np.cumsum([n_features, *(side.n_rows for side in matrices)])
         links = np.column_stack([index + offset for (_, index), offset in zip(sides, offsets, strict=False)])
         return cls(
-            per_row=side_by_side([unshared, CsrMatrix.of_fields(links)]),
+            per_row=concatenate_entries([unshared, CsrMatrix.from_fields(links)]),
             n_features=n_features,
-            shared=CsrMatrix.stacked(matrices),
+            shared=CsrMatrix.vstack(matrices),
             n_links=len(sides),
         )
 
@@ -80,37 +82,37 @@ class DesignMatrix:
             per_row=self.per_row.take(rows), n_features=self.n_features, shared=self.shared, n_links=self.n_links
         )
 
-    def unlinked(self) -> tuple[CsrMatrix, list[tuple[CsrMatrix, Ints]]]:
-        """Return the unshared entries and the sides, as `linked` takes them."""
+    def split_shared(self) -> tuple[CsrMatrix, list[tuple[CsrMatrix, Ints]]]:
+        """Return the unshared entries and the sides, as `with_shared_rows` takes them."""
         if not self.n_links:
             return self.per_row, []
         is_feature = self.per_row.columns < self.n_features
         links = self.per_row.columns[~is_feature].reshape(-1, self.n_links) - self.n_features
-        return self.per_row.where(is_feature), [(self.shared, index) for index in links.T]
+        return self.per_row.select_entries(is_feature), [(self.shared, index) for index in links.T]
 
-    def only(self, kept: Bools) -> "DesignMatrix":
+    def select_features(self, kept: Bools) -> "DesignMatrix":
         """Select the features in the mask `kept`, and number them anew from 0."""
         is_kept = np.append(kept, np.ones(self.shared.n_rows, bool))
         new_columns = np.where(is_kept, np.cumsum(is_kept) - 1, -1).astype(np.int32)
 
         def select(matrix: CsrMatrix) -> CsrMatrix:
             columns = new_columns[matrix.columns]
-            return matrix._replace(columns=columns).where(columns >= 0)
+            return matrix._replace(columns=columns).select_entries(columns >= 0)
 
         return DesignMatrix(
             per_row=select(self.per_row), n_features=int(kept.sum()), shared=select(self.shared), n_links=self.n_links
         )
 
-    def joined(self) -> CsrMatrix:
+    def to_csr(self) -> CsrMatrix:
         """Return X as a plain sparse matrix, with the shared entries copied into every row."""
-        unshared, sides = self.unlinked()
-        return side_by_side([unshared, *(side.take(index) for side, index in sides)])
+        unshared, sides = self.split_shared()
+        return concatenate_entries([unshared, *(side.take(index) for side, index in sides)])
 
-    def dense(self, columns: Ints) -> Floats:
+    def dense_columns(self, columns: Ints) -> Floats:
         """Return ``X[:, columns].T`` as a dense Float32 array ``(n_columns, n_rows)``."""
         positions = np.full(self.n_features, -1, np.int32)
         positions[columns] = np.arange(len(columns))
-        unshared, sides = self.unlinked()
+        unshared, sides = self.split_shared()
         out = np.zeros((len(columns), unshared.n_rows), np.float32)
         shared = np.zeros((len(columns), self.shared.n_rows), np.float32)
         add_to_dense(unshared, positions, out)
@@ -147,12 +149,12 @@ class DesignMatrix:
 
         return out, executor.map(multiply_chunk, _row_chunks(self.per_row, 0, len(self)))
 
-    def times(self, table: Floats, executor: Executor, width: int | None = None) -> Floats:
+    def matmul(self, table: Floats, executor: Executor, width: int | None = None) -> Floats:
         """Return ``X @ table[:, :width]``, of shape ``(n_rows, width)``. By default all of `table` is used."""
         return self.forward(table, width or table.shape[1], executor, lambda *_: None)[0]
 
     def backward(
-        self, by_row: Floats, executor: Executor, out: Floats | None = None, transform: Change | None = None
+        self, by_row: Floats, executor: Executor, out: Floats | None = None, transform: ValueTransform | None = None
     ) -> Floats:
         """Compute ``transform(X).T @ by_row``, of shape ``(n_features, width)``.
 
@@ -180,7 +182,7 @@ class DesignMatrix:
             executor.map(call, _product_tasks(transposed, 0, by_shared_row, out, add=True))
         return out
 
-    def column_sums(self, weights: Floats, executor: Executor, transform: Change | None = None) -> Floats:
+    def column_sums(self, weights: Floats, executor: Executor, transform: ValueTransform | None = None) -> Floats:
         """Return ``transform(X).T @ weights``, the weighted sum of each feature over the rows."""
         return self.backward(np.ascontiguousarray(weights[:, None]), executor, transform=transform)[:, 0]
 
@@ -200,7 +202,7 @@ class DesignMatrix:
         n_columns = self.n_features + self.shared.n_rows
         length = max(_STRETCH_ROWS, n_columns // 4)  # Each stretch costs a visit to every column.
         starts = range(0, len(self) or 1, length)
-        stretches = {start: self.per_row.stretch(start, start + length).transposed(n_columns) for start in starts}
+        stretches = {start: self.per_row.slice_rows(start, start + length).transposed(n_columns) for start in starts}
         return stretches, self.shared.transposed(self.n_features)
 
     @property
@@ -211,11 +213,11 @@ class DesignMatrix:
 
 
 def presence(values: Floats) -> Floats:
-    """Return 1 for every non-zero value, and 0 for the rest. This is a `Change`."""
+    """Return 1 for every non-zero value, and 0 for the rest. This is a `ValueTransform`."""
     return (values != 0).astype(np.float32)  # type: ignore[no-any-return]
 
 
-def _transform_values(matrix: CsrMatrix, transform: Change | None) -> CsrMatrix:
+def _transform_values(matrix: CsrMatrix, transform: ValueTransform | None) -> CsrMatrix:
     if transform is None or not len(matrix.values):
         return matrix
     return matrix._replace(values=transform(matrix.values))

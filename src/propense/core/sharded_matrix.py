@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator, ShardRouter
-from propense.core.design_matrix import Change, DesignMatrix
+from propense.core.design_matrix import DesignMatrix, ValueTransform
 from propense.core.executor import Executor
 
 Result = TypeVar("Result")
@@ -42,10 +42,10 @@ class ShardedDesignMatrix(DesignMatrix):
         """Select some of this rank's rows."""
         return self.of(self.local.take(rows), self.router)
 
-    def only(self, kept: Bools) -> DesignMatrix:
+    def select_features(self, kept: Bools) -> DesignMatrix:
         """Select features by a mask over those that this rank owns. This is a collective."""
         used = self.router.pull(kept.astype(np.float32)) > 0
-        return self.of(self.local.only(used), ShardRouter(self.communicator, self.router.used[used]))
+        return self.of(self.local.select_features(used), ShardRouter(self.communicator, self.router.used[used]))
 
     def forward(
         self, table: Floats, width: int, executor: Executor, on_chunk: Callable[[slice, Floats], Result]
@@ -54,7 +54,7 @@ class ShardedDesignMatrix(DesignMatrix):
         return self.local.forward(self.router.pull(table), width, executor, on_chunk)
 
     def backward(
-        self, by_row: Floats, executor: Executor, out: Floats | None = None, transform: Change | None = None
+        self, by_row: Floats, executor: Executor, out: Floats | None = None, transform: ValueTransform | None = None
     ) -> Floats:
         """Return, for each owned feature, the sum of all ranks' backward passes."""
         sums = self.router.push(self.local.backward(by_row, executor, transform=transform))

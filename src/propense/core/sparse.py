@@ -30,19 +30,19 @@ class CsrMatrix(NamedTuple):
     values: Floats
 
     @classmethod
-    def of_fields(cls, columns: Ints, values: Floats = ONES) -> "CsrMatrix":
+    def from_fields(cls, columns: Ints, values: Floats = ONES) -> "CsrMatrix":
         """Build a matrix with one entry for each field in every row, from arrays ``(n_rows, n_fields)``."""
         starts = np.arange(len(columns) + 1) * columns.shape[1]
         return cls(starts, np.ascontiguousarray(columns, np.int32).ravel(), values.ravel())
 
     @classmethod
-    def of_dense(cls, x: Floats) -> "CsrMatrix":
+    def from_dense(cls, x: Floats) -> "CsrMatrix":
         """Build a matrix of the non-zero values of `x`, which is ``(n_rows, n_columns)``."""
         rows, columns = np.nonzero(x)
         return cls(np.searchsorted(rows, np.arange(len(x) + 1)), columns.astype(np.int32), x[rows, columns])
 
     @classmethod
-    def stacked(cls, blocks: Sequence["CsrMatrix"]) -> "CsrMatrix":
+    def vstack(cls, blocks: Sequence["CsrMatrix"]) -> "CsrMatrix":
         """Stack matrices vertically."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(block.starts) for block in blocks)]))
         columns = np.concatenate([block.columns for block in blocks])
@@ -72,7 +72,7 @@ class CsrMatrix(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.n_rows, dtype=np.int32), np.diff(self.starts))
 
-    def is_sound(self, n_rows: int, n_columns: int) -> bool:
+    def is_valid(self, n_rows: int, n_columns: int) -> bool:
         """Return whether a matrix from a file has this shape and a value for each entry. Kernels check no bounds."""
         return bool(
             self.starts.shape == (n_rows + 1,)
@@ -81,23 +81,23 @@ class CsrMatrix(NamedTuple):
             and ((self.columns >= 0) & (self.columns < n_columns)).all()
         )
 
-    def where(self, keep: Bools) -> "CsrMatrix":
+    def select_entries(self, keep: Bools) -> "CsrMatrix":
         """Keep the entries in the mask `keep`. The rows stay."""
         return self._select(kept_starts(self.starts, keep), keep)
 
-    def moved(self, offset: int) -> "CsrMatrix":
+    def shift_columns(self, offset: int) -> "CsrMatrix":
         """Return the matrix with `offset` added to every column index."""
         return self._replace(columns=self.columns + np.int32(offset))
 
     def take(self, rows: Ints) -> "CsrMatrix":
         """Select rows, in the given order."""
-        return self._select(*entries_of(self.starts, rows))
+        return self._select(*gather_rows(self.starts, rows))
 
     def _select(self, starts: Ints, entries: Ints | Bools) -> "CsrMatrix":
         values = self.values[entries] if len(self.values) else self.values
         return CsrMatrix(starts, self.columns[entries], values)
 
-    def stretch(self, first: int, end: int) -> "CsrMatrix":
+    def slice_rows(self, first: int, end: int) -> "CsrMatrix":
         """Slice the rows from `first` up to `end`, without copying their entries."""
         starts = self.starts[first : end + 1]
         entries = slice(starts[0], starts[-1])
@@ -111,7 +111,7 @@ class CsrMatrix(NamedTuple):
         return out
 
 
-def entries_of(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
+def gather_rows(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """Return the row starts of a selection of `rows`, and the indices of its entries in the original arrays."""
     lengths = starts[rows + 1] - starts[rows]
     new_starts = np.concatenate([[0], np.cumsum(lengths)])
@@ -129,7 +129,7 @@ def kept_starts(starts: Ints, keep: Bools) -> Ints:
     return out
 
 
-def side_by_side(blocks: Sequence[CsrMatrix]) -> CsrMatrix:
+def concatenate_entries(blocks: Sequence[CsrMatrix]) -> CsrMatrix:
     """Concatenate each row's entries of all `blocks`. They share one numbering of columns, so none is offset."""
     if len(blocks) == 1:
         return blocks[0]
@@ -236,7 +236,7 @@ def aligned(n_rows: int, stride: int, dtype: np.dtype[Any], make: Callable[..., 
     return buffer[start : start + n_rows * stride].reshape(n_rows, stride)
 
 
-def grown(table: Floats, n_rows: int) -> Floats:
+def pad_rows(table: Floats, n_rows: int) -> Floats:
     """Return an aligned Float32 copy of `table`, padded with rows of zeros up to `n_rows`."""
     out = aligned_zeros(n_rows, table.shape[1])
     out[: len(table)] = table

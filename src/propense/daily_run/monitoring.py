@@ -24,9 +24,9 @@ def record_drift(record: DayRecord, reference: pl.DataFrame | None, today: pl.Da
     if reference is None:
         return
     reference_columns = {column.name: column.to_numpy() for column in reference if column.name in today}
-    psis = features.drifts(reference_columns, {name: today[name].to_numpy() for name in reference_columns})
+    psis = features.feature_psis(reference_columns, {name: today[name].to_numpy() for name in reference_columns})
     record.psi = max(psis.values(), default=None)
-    record.drifted = features.drifted(psis, n_independent)
+    record.drifted = features.drifted_features(psis, n_independent)
 
 
 def probability_metrics(y: Floats, probabilities: Floats) -> DayMetrics:

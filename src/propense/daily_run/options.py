@@ -12,7 +12,7 @@ from propense.daily_run.step import StepOptions
 from propense.daily_run.tasks import step_classes, task_of_new_folder
 from propense.io.databases import Address, is_address
 from propense.io.sources import is_path
-from propense.task.arguments import names, plain, to_learner
+from propense.task.arguments import names, plain, to_learner_config
 from propense.training.config import TaskLearners, check_parameters, unread_parameters
 
 
@@ -59,7 +59,7 @@ def merge_options(journal: Journal | None, given: Mapping[str, Any]) -> tuple[Jo
 
 def _parameters_in_use(options: Mapping[str, Any], learners: TaskLearners, *, are_new: bool) -> dict[str, Any]:
     """Refuse new parameters that the model would not read. Leave out remembered ones, so that the folder runs on."""
-    config = to_learner(options.get("model", "auto"), "platt", options["set"], 0, options.get("members"))
+    config = to_learner_config(options.get("model", "auto"), "platt", options["set"], 0, options.get("members"))
     if are_new:
         check_parameters([config], learners)
     unread = unread_parameters([config], learners)

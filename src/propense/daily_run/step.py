@@ -19,7 +19,7 @@ from propense.health.period import DailyVolume
 from propense.io.sources import Source
 from propense.io.values.days import to_date
 from propense.io.writers.output import Destination, write_table
-from propense.task.arguments import checked_max_rows, to_learner
+from propense.task.arguments import checked_max_rows, to_learner_config
 from propense.task.loading import load
 from propense.task.options import Options
 from propense.task.shared_options import DailyRunOptions
@@ -124,7 +124,7 @@ class DailyStep(ABC):
     @classmethod
     def check_options(cls, options: Mapping[str, Any]) -> None:
         """Refuse options that would otherwise be remembered now and fail only at the next training."""
-        to_learner(
+        to_learner_config(
             options.get("model", "auto"),
             options.get("calibration", "platt"),
             options.get("set"),

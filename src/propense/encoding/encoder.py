@@ -16,7 +16,7 @@ from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
 from propense.core.hashing import combine_columns
-from propense.core.sparse import CsrMatrix, side_by_side
+from propense.core.sparse import CsrMatrix, concatenate_entries
 from propense.encoding.crosses import choose_crosses
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, MAIN, OTHER, POSITION, Field
 from propense.encoding.index import FeatureIndex, commonest
@@ -28,7 +28,7 @@ from propense.encoding.tables import IdTable, all_ids, joined_ids, occurrences
 from propense.encoding.target_encoding import TargetEncoder
 from propense.learners.dataset import ModelInputs
 
-MOST_IDS = 500_000
+MAX_IDS = 500_000
 _DENSE_ITEMS = 128
 """Trees get so many of the commonest list items as columns."""
 
@@ -85,7 +85,7 @@ class Encoder:
         hash_bits: int = 0,
         *,
         sparse_target_encoding: bool = False,
-        max_ids: int = MOST_IDS,
+        max_ids: int = MAX_IDS,
         scaled_by: RawFeatures | None = None,
         communicator: Communicator = SINGLE_PROCESS,
         also: Sequence[RawFeatures] = (),
@@ -346,7 +346,7 @@ class Encoder:
             item_columns = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
             for table in tables:
                 for items in table.lists:
-                    values = DesignMatrix(_known(items, 0), len(self.index)).dense(self.dense_items)
+                    values = DesignMatrix(_known(items, 0), len(self.index)).dense_columns(self.dense_items)
                     item_columns += table.list_by_impression(items, values.T).T
             has_values = any(field.kind == "sparse" for field in self.fields)
             columns += list(item_columns if has_values else np.sign(item_columns))
@@ -364,17 +364,17 @@ class Encoder:
             if self.sparse_target_encoding and is_main:
                 values = np.column_stack(encodings[:n_columns]).astype(np.float32)
                 features = np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape)
-                blocks.append(CsrMatrix.of_fields(features, values))
-            matrices.append(side_by_side(blocks))
+                blocks.append(CsrMatrix.from_fields(features, values))
+            matrices.append(concatenate_entries(blocks))
         shared = [(rows, table.rows) for rows, table in zip(matrices, tables, strict=True) if table.rows is not None]
         if common:
             main = tables[0]
             first_row = self._layouts[0].rows(main.ids[:1], main.numbers[:1], counts[0][:1], common, only_common=True)
             lists = [_known(items, n_fixed) for items in main.lists if items.n_rows != len(main.ids)]
-            shared.append((side_by_side([first_row, *lists]), np.zeros(len(main.ids), np.int64)))
-        return DesignMatrix.linked(matrices[0], self.n_features, shared)
+            shared.append((concatenate_entries([first_row, *lists]), np.zeros(len(main.ids), np.int64)))
+        return DesignMatrix.with_shared_rows(matrices[0], self.n_features, shared)
 
 
 def _known(items: CsrMatrix, offset: int) -> CsrMatrix:
     """Return lists without the items that the vocabulary lacks, and with `offset` added to the others' numbers."""
-    return items.where(items.columns >= 0).moved(offset)
+    return items.select_entries(items.columns >= 0).shift_columns(offset)

@@ -12,7 +12,7 @@ from propense.core.hashing import stable_hash, write_fingerprints
 from propense.core.sparse import CsrMatrix
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
 from propense.encoding.lists import COUNTED
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.ids import id_text
 
 _IDS_A_CACHE_LINE = 8
@@ -39,7 +39,7 @@ class RawColumns:
     @classmethod
     def join(cls, parts: Sequence["RawColumns"]) -> "RawColumns":
         """Return the rows of all parts."""
-        lists = tuple(map(CsrMatrix.stacked, zip(*(part.lists for part in parts), strict=True)))
+        lists = tuple(map(CsrMatrix.vstack, zip(*(part.lists for part in parts), strict=True)))
         return cls(
             np.concatenate([part.ids for part in parts]), np.concatenate([part.numbers for part in parts]), lists
         )
@@ -122,7 +122,7 @@ def _id_values(frame: pl.DataFrame, field: Field, minutes: Callable[[str], pl.Se
     if field.kind == "hour":
         return minutes(field.column) // 60 % 24
     if field.kind == "weekday":
-        return minutes(field.column) // MINUTES_A_DAY % 7
+        return minutes(field.column) // MINUTES_PER_DAY % 7
     return frame[field.column]
 
 

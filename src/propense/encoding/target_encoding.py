@@ -60,7 +60,7 @@ class TargetEncoder:
         counts = np.zeros((len(index) + 1, 2))
         for ids, rows in occurrences:
             _add_counts(ids, rows, y, counts)
-        counts[:-1] = ShardRouter(communicator, index.fingerprints).merged(counts[:-1])
+        counts[:-1] = ShardRouter(communicator, index.fingerprints).allreduce(counts[:-1])
         counts[-1] = 0
         shown, clicked = np.ascontiguousarray(counts.T, np.float32)
         clicks, n_rows = communicator.allreduce(np.array([y.sum(), len(y)]))

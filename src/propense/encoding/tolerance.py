@@ -11,7 +11,7 @@ import polars as pl
 from propense.core.errors import InputError
 from propense.io.table import Batch
 from propense.io.values.date_formats import is_text
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.ids import id_text
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.runs import split_by_file
@@ -65,7 +65,7 @@ class Tolerance:
             if column in self.strict or values.dtype.is_nested():
                 raise
             runs = split_by_file(batch)  # Each file may have its own order of day and month.
-            minutes = pl.concat(_readable_minutes(run.frame[column], run.place, to_minutes) for run in runs)
+            minutes = pl.concat(_readable_minutes(run.frame[column], run.locate, to_minutes) for run in runs)
             is_bad = minutes.is_null() & id_text(values).is_not_null()
             if not self._accepts(values, is_bad):
                 raise
@@ -107,7 +107,7 @@ def _bare_dates(values: pl.Series, minutes: pl.Series) -> pl.Series | None:
 
     Some programs write midnight as a bare date, which is why a few pass.
     """
-    is_midnight, n_times = (minutes % MINUTES_A_DAY == 0).fill_null(False), minutes.count()
+    is_midnight, n_times = (minutes % MINUTES_PER_DAY == 0).fill_null(False), minutes.count()
     if is_midnight.sum() <= STRAY_SHARE * n_times:
         return None
     if values.dtype == pl.Date or (is_midnight.sum() == n_times >= _FEWEST_MIDNIGHTS and minutes.n_unique() > 1):

@@ -6,7 +6,7 @@ import polars as pl
 
 from propense.core.arrays import Floats
 from propense.health.findings import NOTE, OK, STOP, WARNING, Finding
-from propense.io.table import listed, normalise_name
+from propense.io.table import normalise_name, quote_names
 from propense.metrics.separation import BestSplit, psi
 
 TRUST_ADVICE = "If it is truly known beforehand, name it with --trust."
@@ -37,7 +37,7 @@ def feature_table(splits: Mapping[str, BestSplit], drift: Mapping[str, float]) -
     return pl.DataFrame(rows, schema, orient="row")
 
 
-def leaks(
+def check_leaks(
     columns: Mapping[str, BestSplit], y: Floats, leak_free_explained: float, trusted: Sequence[str], remedy: str
 ) -> list[Finding]:
     """Check for columns that give the label away.
@@ -71,10 +71,10 @@ def _leak_finding(name: str, split: BestSplit, n_rare: float, advice: str) -> Fi
     elif split.explained >= _SUSPECT_EXPLAINED:
         level = WARNING
         text = f"{name!r} may give the label away: {effect}"
-    elif split.sure_rows >= max(_MIN_SURE_ROWS, _SURE_SHARE_FOR_NOTE * n_rare):
-        level = WARNING if split.sure_rows >= _SURE_SHARE_FOR_WARNING * n_rare else NOTE
+    elif split.pure_rows >= max(_MIN_SURE_ROWS, _SURE_SHARE_FOR_NOTE * n_rare):
+        level = WARNING if split.pure_rows >= _SURE_SHARE_FOR_WARNING * n_rare else NOTE
         text = (
-            f"{name!r} may give the label away: it picks out {split.sure_rows / n_rare:.0%} of the rarer outcome "
+            f"{name!r} may give the label away: it picks out {split.pure_rows / n_rare:.0%} of the rarer outcome "
             "without one mistake."
         )
     else:
@@ -82,12 +82,12 @@ def _leak_finding(name: str, split: BestSplit, n_rare: float, advice: str) -> Fi
     return Finding(check="leaks", level=level, text=text, advice=advice)
 
 
-def drifts(before: Mapping[str, Floats], after: Mapping[str, Floats]) -> dict[str, float]:
+def feature_psis(before: Mapping[str, Floats], after: Mapping[str, Floats]) -> dict[str, float]:
     """Return the PSI of each feature that has values both `before` and `after`."""
     return {name: psi(values, after[name]) for name, values in before.items() if len(values) and len(after[name])}
 
 
-def drifted(psis: Mapping[str, float], n_independent: int) -> list[str]:
+def drifted_features(psis: Mapping[str, float], n_independent: int) -> list[str]:
     """Return the features whose PSI shows drift beyond chance, the highest first.
 
     `n_independent` is the number of independent rows in the smaller of the two samples.
@@ -97,9 +97,9 @@ def drifted(psis: Mapping[str, float], n_independent: int) -> list[str]:
     return sorted(names, key=lambda name: -psis[name])
 
 
-def drift(psis: Mapping[str, float], n_independent: int) -> Finding:
-    """Report the features that `drifted` finds between training and test."""
-    moved = drifted(psis, n_independent)
+def check_drift(psis: Mapping[str, float], n_independent: int) -> Finding:
+    """Report the features that `drifted_features` finds between training and test."""
+    moved = drifted_features(psis, n_independent)
     if not psis:
         return Finding(
             check="drift", level=OK, text="Drift was not measured: it needs a training period and a later one."
@@ -114,6 +114,6 @@ def drift(psis: Mapping[str, float], n_independent: int) -> Finding:
     return Finding(
         check="drift",
         level=WARNING,
-        text=f"Between training and test, {listed(moved, 4)} moved (PSI up to {psis[moved[0]]:.2f}).",
+        text=f"Between training and test, {quote_names(moved, 4)} moved (PSI up to {psis[moved[0]]:.2f}).",
         advice="The test figures include this change. Retrain often, and check whether tracking changed.",
     )

@@ -8,7 +8,7 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.progress import counted, note
-from propense.io.values.days import FARTHEST_DAY, MINUTES_A_DAY, NO_TIME, to_date
+from propense.io.values.days import MAX_DAY, MINUTES_PER_DAY, NO_TIME, to_date
 
 WEEKS_COMPARED = 8
 """A day is compared with its weekday in this many earlier weeks."""
@@ -119,7 +119,7 @@ class StrayTimes:
     def report(self) -> None:
         """Tell the user of the strays, if there are any."""
         if len(self.minutes):
-            dates = _list_dates(np.unique(self.minutes // MINUTES_A_DAY))
+            dates = _list_dates(np.unique(self.minutes // MINUTES_PER_DAY))
             note(f"Kept {counted(len(self.minutes), 'row')} dated {dates}, far from the rest. The rest set the end.")
 
 
@@ -133,8 +133,8 @@ def find_stray_times(minutes: Ints, communicator: Communicator = SINGLE_PROCESS)
     if not n_rows:
         return StrayTimes(minutes=minutes, bulk_start=NO_TIME, bulk_end=NO_TIME, latest=NO_TIME)
     start, end = communicator.order_statistics(minutes, [round(level * (n_rows - 1)) for level in _BULK_QUANTILES])
-    is_early = minutes < start - HISTORY_DAYS * MINUTES_A_DAY
-    is_late = minutes > end + max(end - start, _MONTH * MINUTES_A_DAY)
+    is_early = minutes < start - HISTORY_DAYS * MINUTES_PER_DAY
+    is_late = minutes > end + max(end - start, _MONTH * MINUTES_PER_DAY)
     latest = max(communicator.allgather(minutes[~is_late].max(initial=NO_TIME)))
     return StrayTimes(minutes=minutes[is_early | is_late], bulk_start=int(start), bulk_end=int(end), latest=int(latest))
 
@@ -214,8 +214,7 @@ def runs(flags: Bools) -> list[list[int]]:
 
 def _list_dates(days: Ints) -> str:
     dates = [
-        str(to_date(day)) if day < FARTHEST_DAY else f"after the year {to_date(day).year}"
-        for day in days[:_LISTED_DAYS]
+        str(to_date(day)) if day < MAX_DAY else f"after the year {to_date(day).year}" for day in days[:_LISTED_DAYS]
     ]
     text = ", ".join(dates)
     if len(days) > _LISTED_DAYS:

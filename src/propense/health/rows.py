@@ -8,7 +8,7 @@ import polars as pl
 from propense.core.arrays import Array
 from propense.core.progress import counted
 from propense.health.findings import NOTE, OK, WARNING, Finding
-from propense.io.table import listed
+from propense.io.table import quote_names
 
 _MIN_RARE_CASES = 100
 """With fewer independent cases of the rarer label, the test figures are rough."""
@@ -26,7 +26,7 @@ _MAX_DUPLICATE_SHARE = 0.005
 _MAX_DUPLICATE_ROWS = 2
 
 
-def size_and_balance(description: str, rate: float, positive: str, n_rare: float) -> list[Finding]:
+def check_size_and_balance(description: str, rate: float, positive: str, n_rare: float) -> list[Finding]:
     """Check that there are enough rows, and that the labels are not very uneven.
 
     Args:
@@ -50,7 +50,7 @@ def size_and_balance(description: str, rate: float, positive: str, n_rare: float
     return [size, balance]
 
 
-def dominance(sizes: Array, noun: str) -> Finding:
+def check_dominance(sizes: Array, noun: str) -> Finding:
     """Check whether a few users have most of the data. `sizes` counts each user's `noun`, such as "events"."""
     sizes = np.sort(sizes[sizes > 0])[::-1].astype(np.float64)
     advice = "If those are bots, test accounts or a shared ID, remove them and train again."
@@ -67,7 +67,7 @@ def dominance(sizes: Array, noun: str) -> Finding:
     return Finding(check="dominance", level=OK, text=text)
 
 
-def rows_and_columns(frames: Iterable[pl.DataFrame], max_rows: int, *, rows_should_differ: bool) -> list[Finding]:
+def check_rows_and_columns(frames: Iterable[pl.DataFrame], max_rows: int, *, rows_should_differ: bool) -> list[Finding]:
     """Check for duplicate rows, and for empty or constant columns.
 
     Args:
@@ -113,9 +113,9 @@ def _columns_finding(distinct_values: dict[str, set[str | None]], scope: str) ->
     constant = [name for name, values in distinct_values.items() if len(values) == 1 and name not in empty]
     sentences = []
     if empty:
-        sentences.append(f"Empty in {scope}: {listed(empty, 10)}.")
+        sentences.append(f"Empty in {scope}: {quote_names(empty, 10)}.")
     if constant:
-        sentences.append(f"Constant in {scope}: {listed(constant, 10)}.")
+        sentences.append(f"Constant in {scope}: {quote_names(constant, 10)}.")
     if not sentences:
         return Finding(check="columns", level=OK, text="No column is empty or constant.")
     advice = "Such a column teaches nothing. If it should vary, check the export."

@@ -10,7 +10,7 @@ from propense.core.compilation import kernel
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.health.period import DailyVolume, Period, last_complete_day, without_strays
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 CLOCK_DAYS = 56
 """The last so many days decide whether a log has times of day."""
@@ -30,7 +30,7 @@ class LogSurvey(NamedTuple):
     """Whether the events have times of day."""
 
 
-def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> LogSurvey:
+def survey_log(minutes: list[Ints], as_of: int | None, executor: Executor) -> LogSurvey:
     """Count a log's events, leave out stray dates, and find its last complete day.
 
     Args:
@@ -45,20 +45,20 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> LogSur
         def count_task(chunks: list[Ints]) -> Ints:
             counts = np.zeros(n_days * bins_a_day, np.int64)
             for chunk in chunks:
-                _count_events(chunk, first_day * MINUTES_A_DAY, n_days * MINUTES_A_DAY, bins_a_day > 1, counts)
+                _count_events(chunk, first_day * MINUTES_PER_DAY, n_days * MINUTES_PER_DAY, bins_a_day > 1, counts)
             return counts.reshape(n_days, bins_a_day)
 
         return np.sum(executor.map(count_task, tasks), axis=0)  # type: ignore[no-any-return]
 
     ranges = executor.map(_time_range, tasks)
-    first = min(earliest for earliest, _ in ranges) // MINUTES_A_DAY
-    last = max(latest for _, latest in ranges) // MINUTES_A_DAY
+    first = min(earliest for earliest, _ in ranges) // MINUTES_PER_DAY
+    last = max(latest for _, latest in ranges) // MINUTES_PER_DAY
     by_day = histogram(first, last + 1 - first, bins_a_day=1).ravel()
     volume = DailyVolume(days=np.flatnonzero(by_day) + first, rows=by_day[by_day > 0])
     period = without_strays(volume, end_is_given=as_of is not None)
 
     recent_days = range(period.last_day + 1 - _DAYS_BY_MINUTE, period.last_day + 1)
-    recent = histogram(recent_days[0], len(recent_days), bins_a_day=MINUTES_A_DAY)
+    recent = histogram(recent_days[0], len(recent_days), bins_a_day=MINUTES_PER_DAY)
     # Daily totals stamped with one hour (or two, across a change of the clocks) have no real times.
     has_clock = bool(np.count_nonzero(recent[-CLOCK_DAYS:].sum(axis=0)) > 2)
     by_minute = {day: rows for day, rows in zip(recent_days, recent, strict=True) if has_clock and rows.any()}
@@ -68,9 +68,9 @@ def survey(minutes: list[Ints], as_of: int | None, executor: Executor) -> LogSur
     return LogSurvey(volume=volume, period=period, as_of=as_of, has_clock=has_clock)
 
 
-def as_given(minutes: list[Ints], as_of: int | None, near: int) -> LogSurvey:
+def survey_histories(minutes: list[Ints], as_of: int | None, near: int) -> LogSurvey:
     """Survey a few users' histories, whose volume says nothing. Only days decades from the day `near` are strays."""
-    days, minute_of_day = np.divmod(np.concatenate(minutes), MINUTES_A_DAY)
+    days, minute_of_day = np.divmod(np.concatenate(minutes), MINUTES_PER_DAY)
     days = days[np.abs(days - near) < _MAX_DAYS_FROM_TRAINING]
     if not len(days):
         raise InputError("Every event lies decades from the model's training. Check the times.")
@@ -93,4 +93,4 @@ def _count_events(minutes: Ints, first: int, span: int, by_minute: bool, counts:
     for minute in minutes:
         offset = np.uint64(minute - first)  # An earlier time wraps round, so one comparison checks both ends.
         if offset < np.uint64(span):
-            counts[offset if by_minute else offset // np.uint64(MINUTES_A_DAY)] += 1
+            counts[offset if by_minute else offset // np.uint64(MINUTES_PER_DAY)] += 1

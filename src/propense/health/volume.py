@@ -26,7 +26,7 @@ _MIN_BREAK_WEEKDAYS = 4
 """Most weekdays must be busy enough to compare."""
 
 
-def missing_days_and_breaks(volume: DailyVolume, first_day: int, last_day: int) -> list[Finding]:
+def check_daily_volume(volume: DailyVolume, first_day: int, last_day: int) -> list[Finding]:
     """Check the days from `first_day` to `last_day` for missing ones, and for sudden lasting changes in volume.
 
     Each day is compared with the same weekday in the weeks around it, so a shop may be closed on Saturdays.

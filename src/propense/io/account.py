@@ -7,7 +7,7 @@ from typing import Any
 
 from propense.core.progress import counted, inform, note
 from propense.io.databases import is_address
-from propense.io.table import Table, listed
+from propense.io.table import Table, quote_names
 
 NOT_USED = "not used"
 _MAX_STORED_NAMES = 1000
@@ -114,13 +114,13 @@ class InputAccount:
         by_use = _names_by_value(self.columns)
         used_as = {use: names for use, names in by_use.items() if not use.startswith(NOT_USED)}
         separator = "; " if any(len(names) > 1 for names in used_as.values()) else ", "
-        described = separator.join(f"{use} = {listed(names)}" for use, names in used_as.items())
+        described = separator.join(f"{use} = {quote_names(names)}" for use, names in used_as.items())
         lines = [f"Columns: {described}."]
         unused = []
         for use, names in by_use.items():
             if use.startswith(NOT_USED):
                 reason = use.removeprefix(NOT_USED).removeprefix(": ")
-                unused.append(f"{listed(names)} ({reason})" if reason else listed(names))
+                unused.append(f"{quote_names(names)} ({reason})" if reason else quote_names(names))
         if unused:
             lines.append(f"Not used: {'; '.join(unused)}.")
         return lines

@@ -9,7 +9,7 @@ import polars as pl
 from propense.core.arrays import Ints
 from propense.io.table import Batch, Table, TablePart
 
-REPEATED = "that another file has too"
+OVERLAP_REASON = "that another file has too"
 """The reason for leaving out such rows, in the account of the input."""
 
 _MIN_SHARED_FRACTION = 0.95

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from propense.io.readers.records import column_of
+from propense.io.readers.records import to_series
 from propense.io.table import SampledPart, Table, TablePart, find_column
 
 _WHOLE_ROWS = 100_000
@@ -87,7 +87,7 @@ def _concat(frames: Iterable[pl.DataFrame], columns: Sequence[str]) -> pl.DataFr
 
 
 def _as_text(values: pl.Series) -> pl.Series:
-    return column_of(values.to_list()).cast(pl.String).alias(values.name)
+    return to_series(values.to_list()).cast(pl.String).alias(values.name)
 
 
 def _thin(frame: pl.DataFrame, n_rows: int) -> pl.DataFrame:

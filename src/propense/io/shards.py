@@ -73,20 +73,20 @@ def shuffle_by_id(
 class ShardedFrame:
     """A result whose shards stay on the workers that computed them. Iterating over it yields the whole result."""
 
-    parts: Sequence[pl.DataFrame]
+    shards: Sequence[pl.DataFrame]
     """The shards, as the executor has persisted them."""
     executor: Executor
-    finish: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame
+    finalize: Callable[[pl.DataFrame], pl.DataFrame] = lambda frame: frame
     """Turns one shard, or all of them concatenated, into the table that users get."""
 
-    def joined(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    def concat(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
         """Concatenate and finish shards that are already in this process."""
         nonempty = [shard for shard in parts if shard.height]
-        return self.finish(pl.concat(nonempty or parts[:1], how="vertical_relaxed"))
+        return self.finalize(pl.concat(nonempty or parts[:1], how="vertical_relaxed"))
 
-    def whole(self) -> pl.DataFrame:
+    def collect(self) -> pl.DataFrame:
         """Fetch the shards from the workers, and return them as one table."""
-        return self.joined(self.executor.fetch(self.parts))
+        return self.concat(self.executor.fetch(self.shards))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        yield self.whole()
+        yield self.collect()

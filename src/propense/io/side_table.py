@@ -10,9 +10,9 @@ from propense.core.arrays import Ints
 from propense.core.errors import InputError
 from propense.core.progress import inform
 from propense.io.account import InputAccount
-from propense.io.roles import Resolver, proposed_by_name
+from propense.io.roles import RoleResolver, proposed_by_name
 from propense.io.sources import Source, open_table
-from propense.io.table import Table, listed, normalise_name
+from propense.io.table import Table, normalise_name, quote_names
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_milliseconds
 from propense.io.values.ids import check_ids, id_text
@@ -32,7 +32,7 @@ class SideTable:
 
     source: Table
     parse_options: ParseOptions
-    text: pl.DataFrame
+    attributes: pl.DataFrame
     """The attributes of each entry, as text."""
     keys: pl.Series
     """The user or item ID of each entry."""
@@ -59,7 +59,7 @@ class SideTable:
         """Return a reader that converts one of the attributes to numbers."""
         return _number_column(self.source, name, self.parse_options)
 
-    def entries(self, keys: pl.Series, row_keys: Ints, row_times: Ints) -> Ints:
+    def entries_as_of(self, keys: pl.Series, row_keys: Ints, row_times: Ints) -> Ints:
         """Find the entry that holds for each row at its time: a backward as-of join by key.
 
         It is a binary search for all rows at once. Polars' `join_asof` passes over the whole table on every call,
@@ -107,11 +107,11 @@ def read_side_table(
         before: Entries dated at or after this time, in milliseconds since 1970, are left out.
     """
     table = open_table(source, notation.encoding)
-    key = key_column(table, role, key)
+    key = find_key_column(table, role, key)
     # One option names the time column of both side tables, and the items need not have it.
     if role == "item" and time and normalise_name(time) not in map(normalise_name, table.columns):
         time = None
-    time = Resolver(table, {"users-time": time}, reserved=[key]).find("users-time")
+    time = RoleResolver(table, {"users-time": time}, reserved=[key]).find("users-time")
     if columns is None:  # They are sorted, so that the file's order does not change a model.
         columns = sorted((name for name in table.columns if name not in (key, time)), key=normalise_name)
 
@@ -133,7 +133,7 @@ def read_side_table(
     return SideTable(
         source=table,
         parse_options=notation,
-        text=entries.drop(_KEY, _TIME),
+        attributes=entries.drop(_KEY, _TIME),
         keys=entries[_KEY].alias(role),
         times=entries[_TIME].to_numpy(),
         roles=roles,
@@ -166,7 +166,7 @@ def _number_column(table: Table, name: str, options: ParseOptions) -> NumberColu
     return NumberColumn(table, name, decimal=None, usual_decimal=options.decimal or ".")
 
 
-def key_column(table: Table, role: str, key: str) -> str:
+def find_key_column(table: Table, role: str, key: str) -> str:
     """Return the ID column: the one named like the main table's `key`, or as is usual for `role`, or ``id``."""
     candidates = [
         *(name for name in table.columns if normalise_name(name) == normalise_name(key)),
@@ -174,7 +174,9 @@ def key_column(table: Table, role: str, key: str) -> str:
         *(name for name in table.columns if normalise_name(name) == "id"),
     ]
     if not candidates:
-        raise InputError(f"{table.name} needs a column {key!r}, as in the main table. It has: {listed(table.columns)}.")
+        raise InputError(
+            f"{table.name} needs a column {key!r}, as in the main table. It has: {quote_names(table.columns)}."
+        )
     return candidates[0]
 
 

@@ -97,7 +97,7 @@ def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def files(source: Source) -> list[Path]:
+def list_files(source: Source) -> list[Path]:
     """Return the files that `source` names and that may hold data, without opening them."""
     names = _flattened(source)
     databases = [path for name in names if is_address(name) for path in Address.parse(name).files]

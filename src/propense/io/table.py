@@ -40,9 +40,9 @@ class Batch:
     """Consecutive rows of a table. Text formats give text, and conversion is left to the caller."""
 
     frame: pl.DataFrame
-    place: Callable[[int], str]
+    locate: Callable[[int], str]
     """Gives the file and the line of a row of the frame, for messages. It may read the file again."""
-    seams: tuple[int, ...] = ()
+    file_starts: tuple[int, ...] = ()
     """The indices of the rows at which a file starts."""
     previous: pl.DataFrame | None = None
     """The last rows of the batch before, for checks that span batches. Slicing and filtering drop them."""
@@ -55,39 +55,41 @@ class Batch:
         if bad.any():
             row = int(bad.arg_true()[0])
             value = str(self.frame[column][row])[:80]
-            raise InputError(f"{self.place(row)}, column {column!r}: {value!r} {problem}")
+            raise InputError(f"{self.locate(row)}, column {column!r}: {value!r} {problem}")
 
     def filter(self, keep: pl.Series) -> "Batch":
         """Return the rows where `keep` is true. Messages still give their original lines."""
         if keep.all(ignore_nulls=False):
             return self
         rows = keep.arg_true()
-        file_starts = tuple(rows.search_sorted(pl.Series(self.seams, dtype=rows.dtype)))
-        return Batch(frame=self.frame.filter(keep), place=lambda row: self.place(rows[row]), seams=file_starts)
+        file_starts = tuple(rows.search_sorted(pl.Series(self.file_starts, dtype=rows.dtype)))
+        return Batch(frame=self.frame.filter(keep), locate=lambda row: self.locate(rows[row]), file_starts=file_starts)
 
     def slice(self, first: int, length: int) -> "Batch":
         """Return `length` rows from the row `first` on. Messages still give their original lines."""
-        file_starts = tuple(start - first for start in self.seams if first <= start < first + length)
+        file_starts = tuple(start - first for start in self.file_starts if first <= start < first + length)
         return Batch(
-            frame=self.frame.slice(first, length), place=lambda row: self.place(first + row), seams=file_starts
+            frame=self.frame.slice(first, length), locate=lambda row: self.locate(first + row), file_starts=file_starts
         )
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Concatenate batches without copying their rows."""
-        locators = [batch.place for batch in batches]
+        locators = [batch.locate for batch in batches]
         offsets = list(accumulate((batch.frame.height for batch in batches), initial=0))
 
         def locate(row: int) -> str:
             index = bisect_right(offsets, row) - 1
             return locators[index](row - offsets[index])
 
-        file_starts = [offset + start for offset, batch in zip(offsets, batches, strict=False) for start in batch.seams]
+        file_starts = [
+            offset + start for offset, batch in zip(offsets, batches, strict=False) for start in batch.file_starts
+        ]
         frame = pl.concat((batch.frame for batch in batches), rechunk=False)
-        return cls(frame=frame, place=locate, seams=tuple(file_starts))
+        return cls(frame=frame, locate=locate, file_starts=tuple(file_starts))
 
 
-def resized(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
+def rebatch(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
     """Yield the same rows in batches of `fewest` to `most` rows.
 
     A batch is shorter only at the end, or where the columns' types change from one file to the next.
@@ -178,7 +180,7 @@ class Table:
         """Yield the given columns of every row of every part, in batches of at least `fewest` rows where possible."""
         batches = (batch for part in self.parts for batch in _read_part(part, columns))
         previous = None
-        for batch in resized(batches, fewest, _MAX_BATCH_ROWS):
+        for batch in rebatch(batches, fewest, _MAX_BATCH_ROWS):
             yield replace(batch, previous=previous)
             previous = batch.frame.tail(_PREVIOUS_ROWS)
 
@@ -190,7 +192,9 @@ def _read_part(part: TablePart, columns: Sequence[str]) -> Iterator[Batch]:
         frame = batch.frame
         if frame.columns != list(spellings):
             frame = pl.DataFrame([frame[spelling].alias(name) for name, spelling in spellings.items()])
-        yield Batch(frame=frame, place=batch.place, seams=(0, *batch.seams) if index == 0 else batch.seams)
+        yield Batch(
+            frame=frame, locate=batch.locate, file_starts=(0, *batch.file_starts) if index == 0 else batch.file_starts
+        )
 
 
 def find_column(name: str, columns: Sequence[str], source: str) -> str:
@@ -202,13 +206,13 @@ def find_column(name: str, columns: Sequence[str], source: str) -> str:
     if not matches:
         matches = [column for column in columns if normalise_name(column) == normalise_name(name)]
     if not matches:
-        raise InputError(f"{source} has no column {name!r}. Its columns are: {listed(columns)}.")
+        raise InputError(f"{source} has no column {name!r}. Its columns are: {quote_names(columns)}.")
     if len(matches) > 1:
         raise InputError(f"{source} has {len(matches)} columns called {name!r}. Rename or remove all but one.")
     return matches[0]
 
 
-def listed(names: Sequence[str], most: int = 30) -> str:
+def quote_names(names: Sequence[str], most: int = 30) -> str:
     """Quote and join names for a message. Those beyond the first `most` are only counted."""
     shown = ", ".join(repr(name[:60]) for name in names[:most] if name)
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

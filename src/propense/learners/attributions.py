@@ -13,7 +13,7 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.design_matrix import DesignMatrix
-from propense.core.simd import Lanes, lanes, load, total
+from propense.core.simd import Lanes, lanes, load, reduce_sum
 from propense.core.sparse import CsrMatrix
 from propense.learners.linear import LinearModel
 from propense.learners.trees import TreeEnsemble
@@ -43,7 +43,7 @@ class Attributions(NamedTuple):
         """Each row's result."""
         return self.base + self.values.sum(axis=1)  # type: ignore[no-any-return]
 
-    def through(self, base: float, results: Floats) -> "Attributions":
+    def rescaled(self, base: float, results: Floats) -> "Attributions":
         """Rescale to a rising function of the result, which maps `self.base` to `base` and the rows to `results`."""
         change = self.values.sum(axis=1)
         slopes = np.divide(results - base, change, out=np.ones(len(change)), where=np.abs(change) > 1e-9)
@@ -88,7 +88,7 @@ def sparse_contributions(design: DesignMatrix, table: Floats, slopes: Floats, gr
     """
     values = np.zeros((len(design), groups.size))
     slopes = np.ascontiguousarray(slopes, table.dtype)
-    _add_entries(design.joined(), table, slopes, lanes(slopes.shape[1]), groups.sparse, values)
+    _add_entries(design.to_csr(), table, slopes, lanes(slopes.shape[1]), groups.sparse, values)
     return values
 
 
@@ -133,5 +133,5 @@ def _add_entries(matrix: CsrMatrix, table: Floats, slopes: Floats, width: Lanes,
     for row in range(len(out)):
         slope = load(slopes, row, 0, width)
         for entry in range(starts[row], starts[row + 1]):
-            product = total(load(table, columns[entry], 0, width) * slope)
+            product = reduce_sum(load(table, columns[entry], 0, width) * slope)
             out[row, groups[columns[entry]]] += product * values[entry] if len(values) else product

@@ -97,7 +97,7 @@ class ForestModel(StagedModel):
         """Rescale the path contributions to the mean rate into log-odds."""
         base, values = tree_attributions(self.trees, np.ascontiguousarray(inputs.x), groups.dense, groups.size)
         rates = Attributions(base / len(self.trees), values / len(self.trees))
-        return rates.through(float(_to_log_odds(np.array(rates.base))), _to_log_odds(rates.results))
+        return rates.rescaled(float(_to_log_odds(np.array(rates.base))), _to_log_odds(rates.results))
 
     def describe(self) -> str:
         """Give the number of trees."""

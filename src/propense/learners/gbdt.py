@@ -11,7 +11,7 @@ from propense.core.executor import Executor
 from propense.core.progress import counted
 from propense.learners.attributions import Attributions, FeatureGroups, linear_contributions, tree_attributions
 from propense.learners.dataset import Dataset, ModelInputs, sampling_rates
-from propense.learners.lightgbm_trees import BoostingParams, grow_trees, to_arrays
+from propense.learners.lightgbm_trees import BoostingParams, flatten_trees, grow_trees
 from propense.learners.linear import LinearModel, fit_linear
 from propense.learners.params import Grid, Params, parameter
 from propense.learners.platt import fit_line, fit_shift
@@ -126,11 +126,11 @@ class LinearLearner(Learner):
 
     def fit(self, train: Dataset, valid: Dataset, params: LinearParams, runtime: Runtime) -> FitResult:
         """Fit to `train`. There is nothing for validation to choose."""
-        return FitResult(GBDTModel(fit_linear(train, params.l2, runtime.executor), to_arrays([])))
+        return FitResult(GBDTModel(fit_linear(train, params.l2, runtime.executor), flatten_trees([])))
 
     def refit(self, data: Dataset, previous: FitResult, params: LinearParams, runtime: Runtime) -> GBDTModel:
         """Start from the previous weights."""
-        return GBDTModel(_refit_linear(data, previous, params, runtime), to_arrays([]))
+        return GBDTModel(_refit_linear(data, previous, params, runtime), flatten_trees([]))
 
 
 class LinearAndTreesLearner(Learner):
@@ -179,7 +179,7 @@ def _boost(
     """Grow trees from each set's starting log-odds, or none if the rows have one label."""
     y = train[0].y
     if not max_trees or y.min() == y.max():
-        return to_arrays([])
+        return flatten_trees([])
     return grow_trees(train, valid, max_trees, params.for_lightgbm(), runtime.seed, runtime.executor.threads)
 
 

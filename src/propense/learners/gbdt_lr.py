@@ -10,10 +10,10 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.design_matrix import DesignMatrix, presence
 from propense.core.executor import Executor
 from propense.core.progress import counted
-from propense.core.sparse import CsrMatrix, side_by_side
+from propense.core.sparse import CsrMatrix, concatenate_entries
 from propense.learners.attributions import Attributions, FeatureGroups, sparse_contributions, tree_attributions
 from propense.learners.dataset import Dataset, ModelInputs
-from propense.learners.lightgbm_trees import BoostingParams, grow_trees, to_arrays, without_boosting_params
+from propense.learners.lightgbm_trees import BoostingParams, flatten_trees, grow_trees, without_boosting_params
 from propense.learners.lr import SparseLinearParams, fit_lr
 from propense.learners.mlr.fit import Structure
 from propense.learners.mlr.model import NO_ROLES, MLRModel
@@ -73,21 +73,21 @@ class LeafEncoder:
         """
 
         def find_leaves(first: int) -> list[Ints]:
-            x = design.take(np.arange(first, min(first + _CHUNK_ROWS, len(design)))).dense(self.columns)
+            x = design.take(np.arange(first, min(first + _CHUNK_ROWS, len(design)))).dense_columns(self.columns)
             return [trees.leaves(x) for trees in self.halves]
 
         chunks = executor.map(find_leaves, range(0, max(len(design), 1), _CHUNK_ROWS))
         first_set, second_set = (np.concatenate(leaves) for leaves in zip(*chunks, strict=True))
         nodes = np.hstack([first_set, second_set + len(self.halves[0].values)])
         if grown_on is None:
-            leaves = CsrMatrix.of_fields(nodes, np.full(nodes.shape, _LEAF_VALUE / 2, np.float32))
+            leaves = CsrMatrix.from_fields(nodes, np.full(nodes.shape, _LEAF_VALUE / 2, np.float32))
         else:
             is_out_of_fold = grown_on[:, None] != (np.arange(nodes.shape[1]) >= first_set.shape[1])
             starts = np.append(0, is_out_of_fold.sum(axis=1).cumsum())
             values = np.full(starts[-1], _LEAF_VALUE, np.float32)
             leaves = CsrMatrix(starts, nodes[is_out_of_fold].astype(np.int32), values)
-        per_row = side_by_side([leaves, design.per_row.moved(self.n_nodes)])
-        shared = design.shared.moved(self.n_nodes)
+        per_row = concatenate_entries([leaves, design.per_row.shift_columns(self.n_nodes)])
+        shared = design.shared.shift_columns(self.n_nodes)
         return DesignMatrix(per_row, design.n_features + self.n_nodes, shared, design.n_links)
 
 
@@ -110,7 +110,7 @@ class GBDTLRModel(OnlineModel):
         weights = self.linear.weights
         base = float(self.linear.intercepts[0, 0])
         values = sparse_contributions(design, weights[self.leaves.n_nodes :], np.ones((len(design), 1)), groups)
-        x = design.dense(self.leaves.columns)
+        x = design.dense_columns(self.leaves.columns)
         group_of_column = groups.sparse[self.leaves.columns]
         first = 0
         for trees in filter(len, self.leaves.halves):
@@ -189,8 +189,8 @@ def grow_leaves(
     def grow(half: int) -> TreeEnsemble:
         data = train.take(rng.permutation(np.flatnonzero(half_of_row == half))[:most_rows])
         if len(data) < 2 or not len(columns) or data.y.min() == data.y.max():
-            return to_arrays([])
-        data = replace(data, dense=data.design.dense(columns))
+            return flatten_trees([])
+        data = replace(data, dense=data.design.dense_columns(columns))
         leaf_rows = min(20, max(len(data) // 20, 1))
         settings = {**GBDTLRParams(min_data_in_leaf=leaf_rows).for_lightgbm(), **parameters}
         start = np.full(len(data), data.base_log_odds)

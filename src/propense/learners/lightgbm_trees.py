@@ -104,7 +104,7 @@ def grow_trees(
         )
     except lightgbm.basic.LightGBMError as error:
         raise InputError(f"LightGBM refused the settings: {str(error).split(' at ')[0]}") from None
-    return to_arrays([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
+    return flatten_trees([tree["tree_structure"] for tree in booster.dump_model()["tree_info"]])
 
 
 def _settings(train: Dataset, parameters: Mapping[str, float | str]) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def import_lightgbm() -> Any:
     return lightgbm
 
 
-def to_arrays(structures: list[dict[str, Any]]) -> TreeEnsemble:
+def flatten_trees(structures: list[dict[str, Any]]) -> TreeEnsemble:
     """Flatten the nested nodes of LightGBM's ``dump_model``, breadth first. A leaf is its own child."""
     roots, depths, features, thresholds, children = [], [], [], [], []
     values: list[float] = []

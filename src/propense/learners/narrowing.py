@@ -49,8 +49,8 @@ class Narrowed:
         fixed_weights = lr.model.table[:, :1] * ~kept[:, None]
 
         def narrow(data: Dataset) -> Dataset:
-            offsets = data.design.times(fixed_weights, runtime.executor)[:, 0]
-            return replace(data, sparse=data.design.only(kept), offsets=offsets)
+            offsets = data.design.matmul(fixed_weights, runtime.executor)[:, 0]
+            return replace(data, sparse=data.design.select_features(kept), offsets=offsets)
 
         return cls(
             train=narrow(train),

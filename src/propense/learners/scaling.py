@@ -39,4 +39,4 @@ class Scaler:
         """Return `inputs` with its dense features, standardised, in sparse form too."""
         values = np.multiply(self.standardised(inputs.x).T, np.float32(_SPARSE_SPREAD), order="C")
         columns = np.broadcast_to(np.arange(len(self.centre)), values.shape)
-        return replace(inputs, sparse=DesignMatrix(CsrMatrix.of_fields(columns, values), len(self.centre)))
+        return replace(inputs, sparse=DesignMatrix(CsrMatrix.from_fields(columns, values), len(self.centre)))

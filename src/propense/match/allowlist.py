@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import polars as pl
 
 from propense.core.errors import InputError
-from propense.io.readers.records import column_of
-from propense.io.side_table import key_column
+from propense.io.readers.records import to_series
+from propense.io.side_table import find_key_column
 from propense.io.sources import Source, is_path, open_table
 from propense.io.values.ids import check_ids, id_text
 from propense.match.interactions import InteractionColumns
@@ -22,10 +22,10 @@ def read_allowlist(allow: Source, columns: InteractionColumns, catalog_ids: pl.S
         if not isinstance(allow, Iterable):
             raise InputError(f"allow takes a list of items, a table or a path; not {allow!r}.")
         values = allow.tolist() if hasattr(allow, "tolist") else list(allow)
-        return id_text(column_of(values)).drop_nulls()
+        return id_text(to_series(values)).drop_nulls()
 
     table = open_table(allow, columns.encoding)
-    column = table.columns[0] if len(table.columns) == 1 else key_column(table, "item", columns.item or "")
+    column = table.columns[0] if len(table.columns) == 1 else find_key_column(table, "item", columns.item or "")
     header = id_text(pl.Series([column] if is_path(allow) else [], dtype=pl.String))
     ids = [header.filter(header.is_in(catalog_ids.implode()) | header.str.contains(r"\d"))]
     for batch in table.batches([column]):

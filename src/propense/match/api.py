@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from propense.core.errors import InputError
 from propense.io.sources import Source, open_table
-from propense.match.distributed import sample_of_users
+from propense.match.distributed import read_user_sample
 from propense.match.fusion import FUSED
 from propense.match.holdout import SPLITS
 from propense.match.interactions import InteractionColumns, read_interactions
@@ -12,7 +12,7 @@ from propense.match.model import MatchModel
 from propense.match.options import InteractionColumnOptions, MatchTrainOptions
 from propense.match.sources.registry import SOURCES
 from propense.match.train import train
-from propense.task.arguments import last_millisecond, to_learner
+from propense.task.arguments import last_millisecond, to_learner_config
 from propense.task.executing import to_executor
 from propense.task.options import with_options
 from propense.training.config import MODELS
@@ -42,13 +42,13 @@ def train_match(log: Source, options: MatchTrainOptions) -> MatchModel:
     _check_choice("--ranker", options.ranker, MODELS)
     if options.split:
         _check_choice("--split", options.split, SPLITS)
-    ranker = to_learner(options.ranker, "platt", options.set, options.seed, options.members)
+    ranker = to_learner_config(options.ranker, "platt", options.set, options.seed, options.members)
     executor = to_executor(options.threads, options.cluster)
-    columns = InteractionColumns().changed(options.values_of(InteractionColumnOptions))
+    columns = InteractionColumns().with_overrides(options.values_of(InteractionColumnOptions))
     table = open_table(log, columns.encoding, executor)
     until = last_millisecond(options.as_of)
     if executor.is_cluster:
-        interactions = sample_of_users(table, columns, until, executor)
+        interactions = read_user_sample(table, columns, until, executor)
     else:
         interactions = read_interactions(table, columns, until)
     interactions.account.log()

@@ -14,7 +14,7 @@ from propense.encoding.raw import RawFeatures, to_cells
 from propense.io.account import InputAccount
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
-from propense.io.table import listed
+from propense.io.table import quote_names
 from propense.match.interactions import InteractionColumns
 from propense.match.sources.inputs import AttributeMatrix
 
@@ -37,19 +37,19 @@ class Attributes:
             return cls()
         if not log_ids.is_in(side.keys.implode()).any():
             raise InputError(
-                f"{side.source.name} shares no {role} with the log: it has {listed(side.keys.head(3).to_list())}, "
-                f"and the log has {listed(log_ids.head(3).to_list())}."
+                f"{side.source.name} shares no {role} with the log: it has {quote_names(side.keys.head(3).to_list())}, "
+                f"and the log has {quote_names(log_ids.head(3).to_list())}."
             )
         fields = tuple(
             field
-            for values in side.text
+            for values in side.attributes
             if values.n_unique() > 1 and not holds_dates(values)
             for field in guess_fields(values, side.number_column(values.name), None)
             if field.kind != "id" or values.n_unique() < _MAX_DISTINCT_SHARE * len(values)
         )
         if not fields:
             return cls()
-        raw = _raw_features(side, side.text, fields)
+        raw = _raw_features(side, side.attributes, fields)
         return cls(encoder=Encoder.hashing(fields, raw, 0).with_ids(raw))
 
     @property
@@ -63,7 +63,7 @@ class Attributes:
 
     def account(self, side: SideTable) -> InputAccount:
         """Return the account of the table that these attributes were fitted to."""
-        reasons = dict.fromkeys(side.text.columns, "dates, a constant, or nearly all different")
+        reasons = dict.fromkeys(side.attributes.columns, "dates, a constant, or nearly all different")
         return side.account(dict.fromkeys(self._columns, "attribute"), reasons)
 
     def read(self, source: Source, role: str, columns: InteractionColumns, until: int | None) -> SideTable | None:
@@ -81,13 +81,13 @@ class Attributes:
         """
         if side is None or self.encoder is None:
             return AttributeMatrix(rows=CsrMatrix.empty(len(keys)), n_features=self.n_features)
-        entries = side.entries(keys, np.arange(len(keys)), np.full(len(keys), until))
-        raw = _raw_features(side, side.text[entries.clip(0)], self.encoder.fields)
+        entries = side.entries_as_of(keys, np.arange(len(keys)), np.full(len(keys), until))
+        raw = _raw_features(side, side.attributes[entries.clip(0)], self.encoder.fields)
         rows = self.encoder.encode(raw, dense=False, sparse=True).design.per_row
         values = rows.values if len(rows.values) else np.ones(len(rows.columns), np.float32)
         # Many columns together weigh as much as one, or they would take larger steps than an ID.
         rows = rows._replace(values=values / np.float32(np.sqrt(len(self.encoder.fields))))
-        return AttributeMatrix(rows=rows.where(entries[rows.entry_rows] >= 0), n_features=self.n_features)
+        return AttributeMatrix(rows=rows.select_entries(entries[rows.entry_rows] >= 0), n_features=self.n_features)
 
 
 def _raw_features(side: SideTable, text: pl.DataFrame, fields: tuple[Field, ...]) -> RawFeatures:

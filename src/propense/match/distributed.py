@@ -22,7 +22,7 @@ _SAMPLED_ROWS = 20_000_000
 _HASH_BUCKETS = 1 << 20
 
 
-def sample_of_users(table: Table, spec: InteractionColumns, until: int | None, executor: Executor) -> Interactions:
+def read_user_sample(table: Table, spec: InteractionColumns, until: int | None, executor: Executor) -> Interactions:
     """Read all the rows of as many users as one machine learns from. Users are sampled by a hash of their ID."""
     columns, unused_reasons = spec.resolve(table, None)
     partitions, n_rows = _read_on_workers(table, columns, executor)
@@ -46,7 +46,7 @@ def sample_of_users(table: Table, spec: InteractionColumns, until: int | None, e
     return replace(log, account=account)
 
 
-def listed_by_workers(
+def recommend_on_workers(
     recommender: Recommender,
     table: Table,
     spec: InteractionColumns,
@@ -64,11 +64,11 @@ def listed_by_workers(
 
     def lists_of(numbered_shard: list[Any]) -> pl.DataFrame:
         shard, number = numbered_shard
-        header = pl.DataFrame(schema=dict.fromkeys(columns.filled.values(), pl.String))
+        header = pl.DataFrame(schema=dict.fromkeys(columns.columns_by_role.values(), pl.String))
         shard_table = _as_table(table.name, [header, *chain.from_iterable(shard)])
         log = read_interactions(shard_table, columns, until, trained, may_be_empty=True)
-        others = recommender.others.filter(shard_of(recommender.others, n_shards) == number)
-        return pl.concat(recommender.lists(log, config, Executor(1), others))
+        others = recommender.side_user_ids.filter(shard_of(recommender.side_user_ids, n_shards) == number)
+        return pl.concat(recommender.recommend(log, config, Executor(1), others))
 
     lists = executor.persist(lists_of, [[shard, number] for number, shard in enumerate(shards)])
     return ShardedFrame(lists, executor, lambda frame: frame.sort(user, "rank"))
@@ -78,7 +78,7 @@ def _read_on_workers(
     table: Table, columns: InteractionColumns, executor: Executor
 ) -> tuple[list[list[pl.DataFrame]], int]:
     """Return the frames of each partition of the table, which stay on the workers, and their number of rows."""
-    names = list(dict.fromkeys(columns.filled.values()))
+    names = list(dict.fromkeys(columns.columns_by_role.values()))
     partitions = executor.persist(lambda piece: [batch.frame for batch in piece.batches(names)], split_table(table))
     n_rows = sum(executor.map(lambda frames: sum(map(len, frames)), partitions))
     if not n_rows:

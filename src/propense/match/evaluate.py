@@ -9,7 +9,7 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import hash_uniform, stable_hash
 from propense.core.progress import inform, step
-from propense.io.values.days import MILLISECONDS_A_DAY, to_date
+from propense.io.values.days import MILLISECONDS_PER_DAY, to_date
 from propense.match.histories import UserHistories
 from propense.match.holdout import EACH_USER, GroundTruth, is_held_out, last_time
 from propense.match.interactions import Interactions
@@ -44,7 +44,7 @@ def evaluate(recommender: Recommender, log: Interactions, k: int | None, executo
     if not len(truth.users):
         since = ""
         if trained_until is not None:
-            since = f" after the training, which ended on {to_date(trained_until // MILLISECONDS_A_DAY)}"
+            since = f" after the training, which ended on {to_date(trained_until // MILLISECONDS_PER_DAY)}"
         raise InputError(
             f"Grading needs users with a past who touch a new item{since}, and the log has none. "
             "Give the whole log; to hold days back, train with an earlier --as-of."

@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
-from propense.core.sparse import ONES, CsrMatrix, entries_of, kept_starts
+from propense.core.sparse import ONES, CsrMatrix, gather_rows, kept_starts
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class UserHistories:
 
     def take(self, users: Ints) -> "UserHistories":
         """Return the histories of the given users."""
-        return self._select(*entries_of(self.starts, users))
+        return self._select(*gather_rows(self.starts, users))
 
     def where(self, keep: Bools) -> "UserHistories":
         """Return the same users with only the entries to `keep`."""

@@ -8,7 +8,7 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.hashing import hash_uniform, stable_hash
 from propense.core.sparse import CsrMatrix
 from propense.health.period import latest_minute
-from propense.io.values.days import MILLISECONDS_A_MINUTE
+from propense.io.values.days import MILLISECONDS_PER_MINUTE
 from propense.match.histories import UserHistories
 from propense.match.interactions import Interactions
 
@@ -50,7 +50,7 @@ def last_time(log: Interactions) -> int | None:
     """Return the last time in milliseconds, apart from stray rows far after the rest, or None without times."""
     if not (log.columns.time and len(log)):
         return None
-    minutes = log.times // MILLISECONDS_A_MINUTE
+    minutes = log.times // MILLISECONDS_PER_MINUTE
     return int(log.times[minutes <= latest_minute(minutes)].max())
 
 

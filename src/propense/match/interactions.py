@@ -13,14 +13,14 @@ from propense.core.errors import InputError
 from propense.core.hashing import combine, stable_hash
 from propense.core.progress import step
 from propense.io.account import InputAccount
-from propense.io.roles import Resolver
+from propense.io.roles import RoleResolver
 from propense.io.roles.checks import numbers_of
-from propense.io.roles.meanings import rows_that_say, turns_down
+from propense.io.roles.meanings import is_negative_feedback, rows_matching
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table
 from propense.io.values.dates import to_milliseconds, with_clock
-from propense.io.values.days import MILLISECONDS_A_DAY, to_date
-from propense.io.values.ids import NOBODY, IdCodes, check_ids, check_single_values, common_dtype, id_text
+from propense.io.values.days import MILLISECONDS_PER_DAY, to_date
+from propense.io.values.ids import MISSING_IDS, IdEncoder, check_ids, check_single_values, common_dtype, id_text
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
@@ -53,20 +53,20 @@ class InteractionColumns(ParseOptions):
     quantity: str | None = None
     users_time: str | None = None
 
-    def changed(self, changes: Mapping[str, Any]) -> Self:
+    def with_overrides(self, changes: Mapping[str, Any]) -> Self:
         """Apply a caller's keyword arguments. Another time column may have another clock, or none."""
         columns = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
-        return ParseOptions.changed(columns, changes)
+        return ParseOptions.with_overrides(columns, changes)
 
     @property
-    def needed(self) -> dict[str, str]:
+    def required_columns(self) -> dict[str, str]:
         """The column of each role that is filled and that a later log needs too."""
         return {role: column for role in _NEEDED_ROLES if (column := getattr(self, role))}
 
     @property
-    def filled(self) -> dict[str, str]:
+    def columns_by_role(self) -> dict[str, str]:
         """The column of each role that is filled."""
-        return self.needed | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
+        return self.required_columns | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
 
     def resolve(
         self, table: Table, trained: "InteractionColumns | None"
@@ -81,21 +81,21 @@ class InteractionColumns(ParseOptions):
             The settled columns, and the reason for each column that was considered for a role and not taken.
         """
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
-        roles = Resolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
+        roles = RoleResolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
         roles.find("time")
-        date_order = roles.settle_date_order(self.date_order, (trained or self).date_order)
+        date_order = roles.resolve_date_order(self.date_order, (trained or self).date_order)
         if roles.require("user") == roles.require("item"):
-            raise InputError(f"{roles.settled['user']!r} cannot be both the user and the item column.")
+            raise InputError(f"{roles.resolved['user']!r} cannot be both the user and the item column.")
         roles.find_clock()
         for role in "count", "label", "rating":
             roles.find(role)
         for role in "action", "quantity":  # These only mark rejections, so an ambiguous one does not stop the run.
             roles.find(role, asks=False)
         dislikes = self.dislikes
-        if dislikes is None and "rating" in roles.settled:
-            dislikes = low_ratings(numbers_of(roles.evidence.values(roles.settled["rating"])))
-        found = {role: roles.settled.get(role, "") for role in given}
-        return replace(self, date_order=date_order, dislikes=dislikes, **found), roles.passed_over
+        if dislikes is None and "rating" in roles.resolved:
+            dislikes = low_ratings(numbers_of(roles.evidence.values(roles.resolved["rating"])))
+        found = {role: roles.resolved.get(role, "") for role in given}
+        return replace(self, date_order=date_order, dislikes=dislikes, **found), roles.rejected
 
 
 def low_ratings(ratings: pl.Series) -> tuple[float, ...]:
@@ -175,11 +175,13 @@ def read_interactions(
     if until is not None and not columns.time:
         raise InputError("--as-of needs a time column. Name it with --time.")
     converter = _Converter(table, columns, trained or spec, until)
-    batches = [converter.convert(batch) for batch in table.batches(list(dict.fromkeys(columns.filled.values())))]
+    batches = [
+        converter.convert(batch) for batch in table.batches(list(dict.fromkeys(columns.columns_by_role.values())))
+    ]
     user, item, times = map(np.concatenate, zip(*batches, [np.empty(0, np.int32)] * 3, strict=True))
     if not may_be_empty:
-        if not len(converter.users.names):
-            span = "" if until is None else f" up to {to_date(until // MILLISECONDS_A_DAY)}"
+        if not len(converter.users.ids):
+            span = "" if until is None else f" up to {to_date(until // MILLISECONDS_PER_DAY)}"
             raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
         if converter.left_out["with no time"] and not len(user):
             raise InputError(f"{table.name} has no time in {columns.time!r}. To do without times, give --time ''.")
@@ -195,7 +197,7 @@ def read_interactions(
     frame = frame.filter(is_distinct)
     rejections = pl.concat(converter.rejections)
     left_out = {**converter.left_out, "with the user, item and time of another": len(user) - frame.height}
-    roles = {column: role for role, column in columns.filled.items()}
+    roles = {column: role for role, column in columns.columns_by_role.items()}
     return Interactions(
         columns=columns,
         users=users,
@@ -210,10 +212,10 @@ def read_interactions(
     )
 
 
-def _sorted(ids: IdCodes) -> tuple[pl.Series, Ints]:
+def _sorted(ids: IdEncoder) -> tuple[pl.Series, Ints]:
     """Return the IDs in order, and each code's index among them."""
-    order = ids.names.arg_sort().to_numpy()
-    return ids.names.gather(order), order.argsort().astype(np.int32)
+    order = ids.ids.arg_sort().to_numpy()
+    return ids.ids.gather(order), order.argsort().astype(np.int32)
 
 
 class _Converter:
@@ -223,7 +225,7 @@ class _Converter:
         self, table: Table, columns: InteractionColumns, trained: InteractionColumns, until: int | None
     ) -> None:
         self._columns = columns
-        self._names = columns.filled
+        self._names = columns.columns_by_role
         self._until = until
         self._count = NumberColumn(table, columns.count or "", columns.decimal, trained.decimal)
         self._rejection_numbers = {
@@ -232,8 +234,8 @@ class _Converter:
             if role in ("rating", "quantity")
         }
         self._label = LabelColumn(columns.label or "")
-        self.users = IdCodes(NOBODY)
-        self.items = IdCodes(NOBODY)
+        self.users = IdEncoder(MISSING_IDS)
+        self.items = IdEncoder(MISSING_IDS)
         self.left_out = Counter[str]()
         self.dtypes = {"user": set[pl.DataType](), "item": set[pl.DataType]()}
         self.rejections = [pl.DataFrame(schema={"user": pl.Int32, "item": pl.String, "time": pl.Int64})]
@@ -274,7 +276,7 @@ class _Converter:
         if self._until is None:
             return batch, times
         is_early = (times <= self._until).fill_null(True)
-        self.left_out[f"after {to_date(self._until // MILLISECONDS_A_DAY)}"] += int((~is_early).sum())
+        self.left_out[f"after {to_date(self._until // MILLISECONDS_PER_DAY)}"] += int((~is_early).sum())
         return batch.filter(is_early), times.filter(is_early)
 
     def _non_interactions(self, batch: Batch, times: pl.Series) -> dict[str, Bools]:
@@ -301,7 +303,7 @@ class _Converter:
         if "action" in names:
             check_single_values(batch, names["action"])
             reason = f"whose {names['action']!r} turns the item down (--action '' keeps them)"
-            found[reason] = rows_that_say(batch.frame[names["action"]], turns_down)
+            found[reason] = rows_matching(batch.frame[names["action"]], is_negative_feedback)
         if "quantity" in names:
             found[f"with a negative {names['quantity']!r} (--quantity '' keeps them)"] = numbers["quantity"] < 0
         return {reason: rows.fill_null(False).to_numpy() for reason, rows in found.items() if rows.any()}

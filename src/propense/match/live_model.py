@@ -22,7 +22,7 @@ class MatchLive(Live):
     def __init__(self, state: MatchState, users: Source, items: Source) -> None:
         self._recommender = Recommender(state, users, items)
         self._trained_columns = state.columns
-        self.columns = list(replace(state.columns, count="", label="").needed.values())
+        self.columns = list(replace(state.columns, count="", label="").required_columns.values())
         self._user_column, self._item_column = self.columns[:2]
 
     def _score(self, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
@@ -33,7 +33,7 @@ class MatchLive(Live):
         if candidates:
             records = Records(candidates)
             item_column = find_column(self._item_column, records.columns, "The list of candidates")
-            recommender = recommender.allowing([row.get(item_column) for row in records.rows])
+            recommender = recommender.restricted_to([row.get(item_column) for row in records.rows])
         user_row = {self._user_column: user.get(find_column(self._user_column, list(user), "The user"))}
         rows = [*({**row, **user_row} for row in history), user_row]
         return self._recommend(recommender, rows, None, top or len(candidates) or None)
@@ -46,14 +46,14 @@ class MatchLive(Live):
     def _recommend(self, recommender: Recommender, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:
         trained = self._trained_columns
         records = Records(rows)
-        n_columns_without_items = 2 if records.has(trained.time or "") else 1
-        has_items = records.has(self._item_column) or len(records.columns) > n_columns_without_items
+        n_columns_without_items = 2 if records.has_column(trained.time or "") else 1
+        has_items = records.has_column(self._item_column) or len(records.columns) > n_columns_without_items
         if not has_items:
             records = Records(rows, self.columns[1:])
-        label, count = (name if name and records.has(name) else "" for name in (trained.label, trained.count))
+        label, count = (name if name and records.has_column(name) else "" for name in (trained.label, trained.count))
         columns = replace(trained.for_another_table(), label=label, count=count)
         log = read_interactions(Table(records.name, [records]), columns, last_millisecond(as_of), trained)
         if not has_items:  # The catalogue's IDs then come back as whole numbers, if they all are.
             log = replace(log, dtypes=(log.dtypes[0], pl.Int64()))
-        lists = recommender.lists(log, ListConfig(DEFAULT_TOP if top is None else top), ONE_THREAD)
+        lists = recommender.recommend(log, ListConfig(DEFAULT_TOP if top is None else top), ONE_THREAD)
         return [row for frame in lists for row in frame.to_dicts()]

@@ -17,7 +17,7 @@ from propense.match.holdout import GroundTruth, hits
 from propense.match.pool import CandidatePool, map_batches
 from propense.match.sources.inputs import Users
 from propense.match.sources.popular import PopularSource
-from propense.metrics.intervals import Estimate, estimate, resampled, shown
+from propense.metrics.intervals import Estimate, bootstrap_metrics, format_estimate, percentile_interval
 from propense.metrics.lists import coverage, recalls_and_ndcgs
 from propense.training.dense import DenseModel
 
@@ -63,8 +63,10 @@ class MatchEvaluation:
             f"  {'':<12}{f'recall@{self.k}':<25}{f'NDCG@{self.k}':<25}coverage",
         ]
         for row in self.table.filter(k=self.k).iter_rows(named=True):
-            recall = shown(Estimate(value=row["recall"], low=row["recall_low"], high=row["recall_high"]), ".3f")
-            ndcg = shown(Estimate(value=row["ndcg"], low=row["ndcg_low"], high=row["ndcg_high"]), ".3f")
+            recall = format_estimate(
+                Estimate(value=row["recall"], low=row["recall_low"], high=row["recall_high"]), ".3f"
+            )
+            ndcg = format_estimate(Estimate(value=row["ndcg"], low=row["ndcg_low"], high=row["ndcg_high"]), ".3f")
             lines.append(f"  {row['source']:<12}{recall:<25}{ndcg:<25}{row['coverage']:.0%}")
         if not self.gain.is_clearly_above(0) and self.source != PopularSource.KIND:
             lines.append("It is no better, beyond noise, than listing what is popular.")
@@ -101,7 +103,7 @@ def evaluate_lists(
         return {name: pool.best(final_scores(pool, name, ranker), cutoffs[-1]) for name in names}
 
     batches = list(map_batches(lists_of, len(truth.users), n_candidates, executor))
-    lists = {name: CsrMatrix.stacked([batch[name] for batch in batches]) for name in names}
+    lists = {name: CsrMatrix.vstack([batch[name] for batch in batches]) for name in names}
     by_user, coverages = _measure(lists, truth.relevant, catalog, cutoffs)
     by_user["gain"] = by_user[f"{source} {k} recall"] - by_user[f"{PopularSource.KIND} {k} recall"]
     means = _bootstrap_means(by_user, seed)
@@ -143,8 +145,8 @@ def _bootstrap_means(by_user: Mapping[str, Floats], seed: int) -> dict[str, Any]
     def weighted_means(weights: Floats) -> dict[str, float]:
         return dict(zip(by_user, np.einsum("mu,u->m", values, weights) / len(weights), strict=True))
 
-    samples = resampled(weighted_means, values.shape[1], seed, Executor(1))
-    return {name: estimate(means) for name, means in samples.items()}
+    samples = bootstrap_metrics(weighted_means, values.shape[1], seed, Executor(1))
+    return {name: percentile_interval(means) for name, means in samples.items()}
 
 
 def _table(means: Mapping[str, Estimate], coverages: Mapping[tuple[str, int], float]) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from propense.core.errors import InputError
 from propense.core.progress import note
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
-from propense.match.distributed import listed_by_workers
+from propense.match.distributed import recommend_on_workers
 from propense.match.evaluate import evaluate
 from propense.match.holdout import last_time
 from propense.match.interactions import InteractionColumns, Interactions, read_interactions
@@ -25,7 +25,7 @@ from propense.match.report import report_content
 from propense.match.reranking import find_reranker, reranked
 from propense.match.score import ListConfig, Recommender
 from propense.match.state import MatchState
-from propense.match.summary import described, summarise
+from propense.match.summary import describe_model, summarise
 from propense.report.content import Content
 from propense.task.arguments import last_millisecond, plain
 from propense.task.executing import to_executor
@@ -51,7 +51,7 @@ class MatchModel(Model):
     fitted: MatchState
 
     def __repr__(self) -> str:
-        return f"<MatchModel: {described(self.fitted)}>"
+        return f"<MatchModel: {describe_model(self.fitted)}>"
 
     @property
     def test(self) -> MatchEvaluation | None:
@@ -98,7 +98,7 @@ class MatchModel(Model):
             note("The model reads no attributes of items, so --items is not used.")
         recommender = Recommender(self.fitted, options.users, options.items, until)
         if options.allow is not None:
-            recommender = recommender.allowing(options.allow)
+            recommender = recommender.restricted_to(options.allow)
         if executor.is_cluster:
             if reranker:
                 raise InputError(
@@ -106,9 +106,9 @@ class MatchModel(Model):
                 )
             columns = self._columns(options)
             table = open_table(log, columns.encoding, executor)
-            return listed_by_workers(recommender, table, columns, until, config, executor)
+            return recommend_on_workers(recommender, table, columns, until, config, executor)
         interactions = self._read(log, options)
-        lists = recommender.lists(interactions, config, executor, recommender.others)
+        lists = recommender.recommend(interactions, config, executor, recommender.side_user_ids)
         if not reranker:
             return lists
         if reranker.timezone == interactions.columns.timezone:
@@ -148,7 +148,7 @@ class MatchModel(Model):
     def _summary(self) -> str:
         return summarise(self.fitted)
 
-    def _content(self) -> Content:
+    def _report_content(self) -> Content:
         return report_content(self.fitted)
 
     def _live(self, users: Source, items: Source) -> Live:
@@ -162,4 +162,4 @@ class MatchModel(Model):
 
     def _columns(self, options: InteractionLogOptions) -> InteractionColumns:
         """Return the columns of training, with the caller's changes."""
-        return self.fitted.columns.for_another_table().changed(options.values_of(InteractionColumnOptions))
+        return self.fitted.columns.for_another_table().with_overrides(options.values_of(InteractionColumnOptions))

@@ -51,7 +51,7 @@ class CandidatePool:
             lists.append(self.sources.popular.fill_up(self.users, is_short, k, exclude))
         items = np.sort(np.hstack(lists), axis=1)
         is_distinct = (items >= 0) & (np.diff(items, prepend=-1) > 0)
-        return CsrMatrix.of_fields(items).where(is_distinct.ravel())
+        return CsrMatrix.from_fields(items).select_entries(is_distinct.ravel())
 
     def scores(self, name: str) -> Floats:
         """Return one source's score of every candidate."""
@@ -92,7 +92,7 @@ class CandidatePool:
         """Return each user's `k` best candidates in order, with their scores as values."""
         order = self.argsort(scores)
         ranked = CsrMatrix(self.candidates.starts, self.candidates.columns[order], scores[order])
-        return ranked.where(self.positions < k)
+        return ranked.select_entries(self.positions < k)
 
 
 def map_batches(function: Callable[[Ints], Result], n_users: int, k: int, executor: Executor) -> Iterator[Result]:

@@ -6,7 +6,7 @@ from typing import Any
 from propense.core.progress import counted
 from propense.match.metrics import MatchEvaluation
 from propense.match.state import MatchState
-from propense.match.summary import describe_holdout, described
+from propense.match.summary import describe_holdout, describe_model
 from propense.report import charts
 from propense.report.content import Content, Figure, Verdict, untested_verdict
 
@@ -35,7 +35,7 @@ def report_content(state: MatchState) -> Content:
         figures=figures,
         outcome="touched",
         test_description=f"{describe_holdout(state)}, for {counted(test.users if test else 0, 'user')}",
-        model_description=described(state),
+        model_description=describe_model(state),
         health=state.health,
         tables=tables,
         template="propense.match:report.html",

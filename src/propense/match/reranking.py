@@ -63,9 +63,9 @@ def reranked(
         if not table:
             return []
         times = np.full(lists.height, now or LATEST)
-        entries = pl.Series(table.entries(id_text(ids[side]), np.arange(lists.height), times))
+        entries = pl.Series(table.entries_as_of(id_text(ids[side]), np.arange(lists.height), times))
         entries = entries.set(entries < 0, None)
-        return [values.gather(entries) for values in table.text]
+        return [values.gather(entries) for values in table.attributes]
 
     pairs = CandidatePairs(ids=ids, time=now, side_tables=side_tables, read_attributes=read_attributes)
     scored = lists.with_columns(score=reranker.score(pairs, position, executor))

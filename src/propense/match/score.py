@@ -15,7 +15,7 @@ from propense.core.progress import counted, inform, note, step
 from propense.core.sparse import CsrMatrix
 from propense.io.side_table import SideTable
 from propense.io.sources import Source
-from propense.io.table import listed
+from propense.io.table import quote_names
 from propense.io.values.ids import common_dtype
 from propense.match.allowlist import read_allowlist
 from propense.match.attributes import LATEST
@@ -80,12 +80,12 @@ class Recommender:
         attributes = model.item_attributes.encode(item_table, self.item_ids)
         numbers = np.arange(len(self.item_ids))
         keeps_old_row = (np.diff(attributes.rows.starts) == 0) & (numbers < len(model.items))
-        new_then_old = CsrMatrix.stacked([attributes.rows, model.item_rows])
+        new_then_old = CsrMatrix.vstack([attributes.rows, model.item_rows])
         rows = new_then_old.take(np.where(keeps_old_row, len(numbers) + numbers, numbers))
         self.catalog = Catalog(model.sources, attributes._replace(rows=rows))
 
     @property
-    def others(self) -> pl.Series:
+    def side_user_ids(self) -> pl.Series:
         """The IDs in the table of users, who get a list even without interactions."""
         return self._user_table.keys if self._user_table else pl.Series(dtype=pl.String)
 
@@ -93,7 +93,7 @@ class Recommender:
         """Return each item's number in the catalogue, or -1."""
         return self._vocabulary.find(ids)
 
-    def allowing(self, allow: Source) -> "Recommender":
+    def restricted_to(self, allow: Source) -> "Recommender":
         """Return a copy that lists only the items of an allow-list."""
         ids = read_allowlist(allow, self.model.columns, self.item_ids)
         numbers = self.item_numbers(ids)
@@ -105,7 +105,7 @@ class Recommender:
         if not is_listable.any():
             raise InputError(f"The model can list none of the allowed items. {advice}")
         if unknown := ids.filter(~is_listable).unique().sort().to_list():
-            note(f"The model cannot list {counted(len(unknown), 'allowed item')}: {listed(unknown, 5)}. {advice}")
+            note(f"The model cannot list {counted(len(unknown), 'allowed item')}: {quote_names(unknown, 5)}. {advice}")
         restricted = copy(self)
         restricted.catalog = self.catalog.restricted_to(numbers[is_listable])
         return restricted
@@ -116,8 +116,8 @@ class Recommender:
         known = np.flatnonzero(item >= 0)
         if len(log) and not len(known) and len(log.users) >= _MIN_USERS_TO_REFUSE:
             raise InputError(
-                f"The model knows no item of the log. It has {listed(self.model.items[:3])}, "
-                f"and the log has {listed(log.items.head(3).to_list())}."
+                f"The model knows no item of the log. It has {quote_names(self.model.items[:3])}, "
+                f"and the log has {quote_names(log.items.head(3).to_list())}."
             )
         if len(known) < len(log):
             note(f"{1 - len(known) / len(log):.1%} of the rows have an item that was unseen in training.")
@@ -141,10 +141,10 @@ class Recommender:
         starts = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
         return CsrMatrix.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
 
-    def lists(
+    def recommend(
         self, log: Interactions, config: ListConfig, executor: Executor, others: pl.Series | None = None
     ) -> Iterator[pl.DataFrame]:
-        """Yield the user, the item, ``rank`` and ``score`` for the log's users and for `others`, in order of user."""
+        """Yield the user, the item, ``rank`` and ``score`` for the log's users and for `side_user_ids`, in order of user."""
         model = self.model
         source = config.source or model.source
         choices = dict.fromkeys([model.source, *model.sources.names])

@@ -61,7 +61,7 @@ class MatchState:
         n_features = self.user_attributes.n_features, self.item_attributes.n_features
         if not (
             len(self.items) == self.sources.n_items
-            and self.item_rows.is_sound(len(self.items), self.item_attributes.n_features)
+            and self.item_rows.is_valid(len(self.items), self.item_attributes.n_features)
             and all(source.fits_attributes(*n_features) for source in self.sources)
             and self.source in (FUSED, *self.sources.names)
         ):

@@ -6,7 +6,7 @@ from propense.match.holdout import TIME
 from propense.match.state import MatchState
 
 
-def described(state: MatchState) -> str:
+def describe_model(state: MatchState) -> str:
     """Say where the model's candidates come from, and what orders them."""
     if state.source != FUSED:
         return f"the source {state.source} alone"
@@ -35,5 +35,5 @@ def summarise(state: MatchState) -> str:
         lines += [f"Held out {describe_holdout(state)}.", "", training.test.summary()]
     else:
         lines.append("There were too few to test on.")
-    lines += ["", f"The saved model ({described(state)}) has learned from all rows.", state.health.brief()]
+    lines += ["", f"The saved model ({describe_model(state)}) has learned from all rows.", state.health.brief()]
     return "\n".join(lines)

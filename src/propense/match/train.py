@@ -23,7 +23,7 @@ from propense.health import rows as row_checks
 from propense.health.findings import OK, WARNING, Finding, Health
 from propense.io.side_table import SideTable
 from propense.io.sources import Source
-from propense.io.values.days import MILLISECONDS_A_DAY
+from propense.io.values.days import MILLISECONDS_PER_DAY
 from propense.learners.dataset import Dataset
 from propense.learners.params import Params
 from propense.match import fusion
@@ -173,7 +173,7 @@ class _Side(NamedTuple):
 
 def _read_sides(log: Interactions, users: Source, items: Source, end: int | None) -> tuple[_Side, _Side]:
     """Read the tables of users and of items, up to where the log was cut or else to the end of its last day."""
-    until = log.until or (end and (end // MILLISECONDS_A_DAY + 1) * MILLISECONDS_A_DAY - 1)
+    until = log.until or (end and (end // MILLISECONDS_PER_DAY + 1) * MILLISECONDS_PER_DAY - 1)
     user_table = Attributes().read(users, "user", log.columns, until)
     item_table = Attributes().read(items, "item", log.columns, until)
     return (
@@ -303,7 +303,7 @@ def _fit_ranker_and_test(
     """Run the first two stages, and return the ranker, the test figures and the report's tables."""
     second = _Stage.holding_out(setup, log)
     first_fit = _fit_ranker(_Stage.holding_out(setup, second.log), setup) if setup.source == FUSED else None
-    ranker = first_fit.fit.first if first_fit else None
+    ranker = first_fit.fit.model if first_fit else None
     if len(second.truth.users) < _MIN_STAGE_USERS:
         return ranker, None, {}
 
@@ -322,7 +322,7 @@ def _fit_ranker_and_test(
     if first_fit is None:
         return None, test, {}
     later = second.examples()
-    ranker, _ = first_fit.fit.refitted(_concatenate([first_fit.data, later.data]))
+    ranker, _ = first_fit.fit.refit(_concatenate([first_fit.data, later.data]))
     return ranker, test, {"importance": fusion.importance(ranker, later.feature_names, later.data)}
 
 
@@ -362,4 +362,6 @@ def _check_health(log: Interactions, histories: UserHistories) -> Health:
         items = counted(np.median(items_per_user), "item")
         users = counted(np.median(users_per_item[users_per_item > 0]), "user")
         size = Finding("size", OK, f"The median user has touched {items}, and the median item has {users}.")
-    return Health.of([size, row_checks.dominance(np.bincount(log.user), "rows")], feature_checks.feature_table({}, {}))
+    return Health.of(
+        [size, row_checks.check_dominance(np.bincount(log.user), "rows")], feature_checks.feature_table({}, {})
+    )

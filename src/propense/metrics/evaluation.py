@@ -7,8 +7,13 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
-from propense.metrics.intervals import CLEAR_STANDARD_ERRORS, Estimate, estimate
-from propense.metrics.scorecard import DecisionThreshold, Outcomes, measure_probabilities, measure_values
+from propense.metrics.intervals import CLEAR_STANDARD_ERRORS, Estimate, percentile_interval
+from propense.metrics.scorecard import (
+    DecisionThreshold,
+    Outcomes,
+    bootstrap_probability_metrics,
+    bootstrap_value_metrics,
+)
 
 LIKE_A_COIN_TOSS = "its ranking is no better, beyond noise, than a coin toss"
 
@@ -104,7 +109,7 @@ class RegressionMetrics:
 
 def evaluate_probabilities(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: int, executor: Executor) -> Metrics:
     """Evaluate a model's log-odds `z` against the baseline rule's `rule_z`, on the same bootstrap draws."""
-    draws, rule_draws = measure_probabilities(outcomes, [z, rule_z], DecisionThreshold(), seed, executor)
+    draws, rule_draws = bootstrap_probability_metrics(outcomes, [z, rule_z], DecisionThreshold(), seed, executor)
     draws["rule_log_loss"] = rule_draws["log_loss"]
     draws["rule_auc"] = rule_draws["auc"]
     draws["gain"] = 1 - draws["log_loss"] / rule_draws["log_loss"]
@@ -117,9 +122,9 @@ def evaluate_values(
     values: Floats, users: Ints, expected: Floats, by_rule: Floats, seed: int, executor: Executor
 ) -> RegressionMetrics:
     """Evaluate a model's `expected` values and the baseline's, `by_rule`, against `values`, resampling `users`."""
-    draws, rule_draws = measure_values(values, users, [expected, by_rule], seed, executor)
+    draws, rule_draws = bootstrap_value_metrics(values, users, [expected, by_rule], seed, executor)
     return RegressionMetrics(**_estimates(draws | {"rule_mse": rule_draws["mse"], "rule_mae": rule_draws["mae"]}))
 
 
 def _estimates(draws: dict[str, Floats]) -> dict[str, Any]:
-    return {name: estimate(values) for name, values in draws.items()}
+    return {name: percentile_interval(values) for name, values in draws.items()}

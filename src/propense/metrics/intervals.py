@@ -34,14 +34,14 @@ class Estimate:
         return self.value - level > CLEAR_STANDARD_ERRORS * (self.value - self.low) / 1.96
 
 
-def shown(estimate: Estimate | None, form: str) -> str:
+def format_estimate(estimate: Estimate | None, form: str) -> str:
     """Format an estimate as ``0.712 (0.701 to 0.724)``, given a format such as ``.3f``."""
     if estimate is None:
         return "undefined"
-    return f"{formatted(estimate.value, form)} ({formatted(estimate.low, form)} to {formatted(estimate.high, form)})"
+    return f"{format_number(estimate.value, form)} ({format_number(estimate.low, form)} to {format_number(estimate.high, form)})"
 
 
-def formatted(value: float, form: str) -> str:
+def format_number(value: float, form: str) -> str:
     """Format a number as the built-in ``format`` does, but also accept `ANY_SIZE`."""
     if form == ANY_SIZE:
         magnitude = np.floor(np.log10(abs(value) or 1))
@@ -50,7 +50,7 @@ def formatted(value: float, form: str) -> str:
     return format(value, form)
 
 
-def resampled(
+def bootstrap_metrics(
     measure: Callable[[Floats], Mapping[Key, float]], n_groups: int, seed: int, executor: Executor
 ) -> dict[Key, Floats]:
     """Bootstrap some metrics.
@@ -78,8 +78,8 @@ def resampled(
     return {name: np.array([result[name] for result in results]) for name in results[0]}
 
 
-def estimate(draws: Floats) -> Estimate | None:
-    """Summarise one metric of `resampled` by its percentile interval, or return None if the metric is undefined."""
+def percentile_interval(draws: Floats) -> Estimate | None:
+    """Summarise one metric of `bootstrap_metrics` by its percentile interval, or return None if the metric is undefined."""
     value = draws[0]
     if not np.isfinite(value):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from propense.metrics.intervals import ANY_SIZE
 
 # Each measure's title and format, in the order in which they are shown.
-MEASURES: Mapping[str, tuple[str, str]] = {
+METRIC_FORMATS: Mapping[str, tuple[str, str]] = {
     "log_loss": ("log loss", ".4f"),
     "normalised_entropy": ("normalised entropy", ".3f"),
     "brier": ("Brier score", ".4f"),

@@ -13,7 +13,7 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 
-WAYS = ("holdout", "kfold", "bootstrap", "rolling")
+SPLITS = ("holdout", "kfold", "bootstrap", "rolling")
 
 _ONE_VALIDATES_IN = 6
 """One in this many of the groups outside the test fold is held out for validation."""
@@ -27,7 +27,7 @@ class CrossValidation:
     """The design of a comparison between learners.
 
     Attributes:
-        split: One of `WAYS`.
+        split: One of `SPLITS`.
         folds: The number of folds, of bootstrap draws, or of rolling origins.
         seeds: The number of seeds that each learner is trained with.
         bias_variance: Whether to split the Brier score into bias and variance, by bootstrap refits.
@@ -39,8 +39,8 @@ class CrossValidation:
     bias_variance: bool = False
 
     def __post_init__(self) -> None:
-        if self.split not in WAYS:
-            raise InputError(f"--split takes {', '.join(WAYS)}; not {self.split!r}.")
+        if self.split not in SPLITS:
+            raise InputError(f"--split takes {', '.join(SPLITS)}; not {self.split!r}.")
         if not (isinstance(self.folds, int) and isinstance(self.seeds, int) and self.folds >= 2 and self.seeds >= 1):
             raise InputError("--folds takes a whole number from 2 on, and --seeds from 1 on.")
 
@@ -69,19 +69,19 @@ def bootstrap(y: Floats, groups: Ints, draws: int, seed: int) -> Iterator[FoldIn
     """Yield bootstrap samples of whole `groups`, each with its out-of-bag rows as the test rows."""
     rng = np.random.default_rng(seed)
     for _ in range(draws):
-        in_bag = drawn_again(groups, rng)
+        in_bag = resample_groups(groups, rng)
         out_of_bag = np.setdiff1d(np.arange(len(y)), in_bag)
         yield _with_validation(y, groups, rest=in_bag, test=out_of_bag, rng=rng)
 
 
-def drawn_again(groups: Ints, rng: np.random.Generator) -> Ints:
+def resample_groups(groups: Ints, rng: np.random.Generator) -> Ints:
     """Draw as many groups as there are, with replacement, and return their rows. About 36.8% of them stay out."""
     ids, group_of_row = np.unique(groups, return_inverse=True)
     repeats = np.bincount(rng.integers(len(ids), size=len(ids)), minlength=len(ids))
     return np.repeat(np.arange(len(groups)), repeats[group_of_row])
 
 
-def rolling(times: Floats, origins: int) -> Iterator[FoldIndices]:
+def rolling_origin(times: Floats, origins: int) -> Iterator[FoldIndices]:
     """Yield rolling-origin folds, the latest first. Each tests a block of time, and learns from what came before."""
     test_share = min(_ROLLING_TEST_SHARE, _ROLLING_TOTAL_TEST_SHARE / origins)
     for origin in range(origins):

@@ -9,7 +9,7 @@ from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.metrics.intervals import resampled
+from propense.metrics.intervals import bootstrap_metrics
 from propense.metrics.losses import log_losses, sigmoid
 from propense.metrics.ranking import Ranking
 
@@ -87,10 +87,10 @@ class Scorecard:
         }
 
 
-def measure_probabilities(
+def bootstrap_probability_metrics(
     outcomes: Outcomes, predictions: list[Floats], decision: DecisionThreshold, seed: int, executor: Executor
 ) -> list[dict[str, Floats]]:
-    """Bootstrap every metric for each model's log-odds in `predictions`, as `resampled` does.
+    """Bootstrap every metric for each model's log-odds in `predictions`, as `bootstrap_metrics` does.
 
     All models are measured on the same draws, so their differences are paired.
     """
@@ -110,14 +110,16 @@ def measure_probabilities(
         sizes = user_weights * user_rows
         return {(model, "gauc"): np.sum(sizes * aucs) / np.sum(sizes) for model, (aucs, _) in enumerate(user_aucs)}
 
-    draws = resampled(measure, len(ids), seed, executor) | resampled(measure_gauc, len(user_rows), seed, Executor(1))
+    draws = bootstrap_metrics(measure, len(ids), seed, executor) | bootstrap_metrics(
+        measure_gauc, len(user_rows), seed, Executor(1)
+    )
     by_model: list[dict[str, Floats]] = [{} for _ in cards]
     for (model, name), values in draws.items():
         by_model[model][name] = values
     return by_model
 
 
-def measure_values(
+def bootstrap_value_metrics(
     values: Floats, groups: Ints, predictions: list[Floats], seed: int, executor: Executor
 ) -> list[dict[str, Floats]]:
     """Bootstrap the errors and the means of each model's `predictions` of `values`, on the same draws of `groups`."""
@@ -137,7 +139,7 @@ def measure_values(
             rows = np.sum(weights * group_rows)
             return {name: np.sum(weights * sums) / rows for name, sums in group_sums.items()}
 
-        return resampled(measure, len(ids), seed, executor)
+        return bootstrap_metrics(measure, len(ids), seed, executor)
 
     return [bootstrap_model(expected) for expected in predictions]
 

@@ -21,7 +21,7 @@ class BestSplit(NamedTuple):
     """That decrease as a share of the impurity before."""
     gain_ratio: float
     """The information gain over the entropy of the split itself."""
-    sure_rows: int
+    pure_rows: int
     """The most rows at either end of the feature that all have the rarer label."""
 
 
@@ -48,7 +48,7 @@ def _best_split(rare: Floats, common: Floats) -> BestSplit:
     rows = len(rare) + len(common)
     left_rare, left_rows = _best_cut(rare, common)
     if not left_rows:
-        return BestSplit(gini_decrease=0.0, explained=0.0, gain_ratio=0.0, sure_rows=0)
+        return BestSplit(gini_decrease=0.0, explained=0.0, gain_ratio=0.0, pure_rows=0)
     sides = (left_rare, left_rows), (len(rare) - left_rare, rows - left_rows)
     impurity = gini(len(rare), rows)
     decrease = impurity - sum(size / rows * gini(n_rare, size) for n_rare, size in sides)
@@ -59,7 +59,7 @@ def _best_split(rare: Floats, common: Floats) -> BestSplit:
         gini_decrease=decrease,
         explained=decrease / impurity,
         gain_ratio=information_gain / entropy(left_rows, rows),
-        sure_rows=int(max(pure_low_rows, pure_high_rows)),
+        pure_rows=int(max(pure_low_rows, pure_high_rows)),
     )
 
 

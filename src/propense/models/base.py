@@ -142,7 +142,7 @@ class SparseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mis
                 raise ValueError("Each index in shared must give, for every row of X, a row number of its matrix.")
             sides.append((to_csr(side, self._executor, n_features), index.astype(np.int64)))
             n_features += side.shape[1]
-        return DesignMatrix.linked(to_csr(x, self._executor), n_features, sides)
+        return DesignMatrix.with_shared_rows(to_csr(x, self._executor), n_features, sides)
 
     def _to_dataset(
         self, X: Any, y: Any, sample_weight: Any, shared: Shared, classes: Any, *, first: bool

@@ -21,7 +21,7 @@ def to_csr(x: Any, executor: Executor, first_column: int = 0) -> CsrMatrix:
         x = _canonical(x)
         matrix = CsrMatrix(x.indptr.astype(np.int64, copy=False), x.indices.astype(np.int32, copy=False), x.data)
     else:
-        matrix = CsrMatrix.of_dense(x)
+        matrix = CsrMatrix.from_dense(x)
     runs = [matrix.values[first : first + _SCANNED_VALUES] for first in range(0, len(matrix.values), _SCANNED_VALUES)]
     has_values, not_finite = np.sum([(0, 0), *executor.map(_scan, runs)], axis=0)
     if not_finite:
@@ -60,7 +60,7 @@ def merge_equal_rows(dataset: Dataset, executor: Executor) -> Dataset:
     """
     design: DesignMatrix = dataset.design
     probes = np.random.default_rng(0).standard_normal((design.n_features, 2))
-    keys: Array = np.column_stack([design.times(probes, executor), dataset.y])
+    keys: Array = np.column_stack([design.matmul(probes, executor), dataset.y])
     order = np.lexsort(keys.T[::-1])
     order = order[dataset.weights[order] > 0]
     firsts = np.flatnonzero(np.append(True, (keys[order[1:]] != keys[order[:-1]]).any(axis=1)))

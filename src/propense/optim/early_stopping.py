@@ -41,7 +41,7 @@ class SolverResult(NamedTuple):
     weights: Floats
     objectives: tuple[float, ...]
     """The objective at the start, and after each iteration up to `weights`."""
-    pretraining: int = 0
+    pretraining_iterations: int = 0
     """The number of iterations of an earlier stage."""
     validation_curve: tuple[ValidationPoint, ...] = ()
 

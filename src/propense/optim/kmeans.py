@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from propense.core.arrays import Floats, Ints
 
-MOST_CHOSEN = 8
+MAX_AUTO_CLUSTERS = 8
 """The largest number of clusters that is chosen automatically."""
 
 _TRIAL_ROWS = 2400
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
     """The share of rows that are nearly as close to another centre as to their own."""
 
 
-def nearest(x: Floats, centres: Floats) -> Ints:
+def assign_clusters(x: Floats, centres: Floats) -> Ints:
     """Return each row's cluster. `x` is ``(n_features, n_rows)``, and `centres` is ``(n_clusters, n_features)``."""
     return _squared_distances(x, centres).argmin(axis=0)  # type: ignore[no-any-return]
 
@@ -76,7 +76,7 @@ def _fit(x: Floats, clusters: int, **options: Any) -> Floats:
     return KMeans(clusters, **options).fit(x.T).cluster_centers_  # type: ignore[no-any-return]
 
 
-def try_numbers(x: Floats, limit: int, seed: int) -> list[Trial]:
+def try_cluster_counts(x: Floats, limit: int, seed: int) -> list[Trial]:
     """Try each number of clusters from 2 to `limit`. `x` is ``(n_features, n_rows)``, with the rows in random order."""
     from sklearn.metrics import adjusted_rand_score, pairwise_distances, silhouette_score
 
@@ -88,12 +88,12 @@ def try_numbers(x: Floats, limit: int, seed: int) -> list[Trial]:
         distances = pairwise_distances(sample.T)
         for n_clusters in range(2, max_clusters + 1):
             centres, other_centres = (_fit(half, n_clusters, n_init=3, random_state=seed) for half in halves)
-            labels = nearest(sample, centres)
+            labels = assign_clusters(sample, centres)
             if 1 < len(np.unique(labels)) < len(labels):  # Otherwise the silhouette is undefined.
                 trial = Trial(
                     clusters=n_clusters,
                     silhouette=float(silhouette_score(distances, labels, metric="precomputed")),
-                    stability=float(adjusted_rand_score(labels, nearest(sample, other_centres))),
+                    stability=float(adjusted_rand_score(labels, assign_clusters(sample, other_centres))),
                     borderline=_borderline_share(sample, centres),
                 )
                 trials.append(trial)
@@ -105,7 +105,7 @@ def _borderline_share(x: Floats, centres: Floats) -> float:
     return float(np.mean(nearest_two[0] > _BORDERLINE_RATIO * nearest_two[1]))
 
 
-def best_number(trials: list[Trial]) -> int:
+def choose_cluster_count(trials: list[Trial]) -> int:
     """Choose the number of clusters: among the stable ones, that with the best silhouette.
 
     Silhouette favours two even where users form one continuum, so two must also have a clear gap between them. Where

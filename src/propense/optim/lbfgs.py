@@ -20,7 +20,7 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.compilation import kernel
-from propense.core.simd import lanes, load, total
+from propense.core.simd import lanes, load, reduce_sum
 from propense.optim.penalty import Penalty
 
 Loss = Callable[[Floats], tuple[float, Floats]]
@@ -163,7 +163,7 @@ class OrthantWiseLbfgs:
         """Zero the features that a proximal step would, if that is no worse. Line searches only make them small."""
         rates = np.ascontiguousarray(self.scale[:, 0])
         width = self.penalty.width
-        proposal = self.penalty.shrunk(state.weights - self.scale * state.gradient, rates)
+        proposal = self.penalty.proximal_step(state.weights - self.scale * state.gradient, rates)
         is_dropped = ~proposal[:, :width].any(axis=1) & state.weights[:, :width].any(axis=1)
         if not self.communicator.allreduce(np.count_nonzero(is_dropped)):
             return state
@@ -218,7 +218,7 @@ def _sum_of_products(a: Floats, b: Floats, block: tuple[int, ...]) -> float:
     blocks_end = a.size - a.size % len(block)
     result = 0.0
     for index in range(0, blocks_end, len(block)):
-        result += total(load(a, 0, index, block) * load(b, 0, index, block))
+        result += reduce_sum(load(a, 0, index, block) * load(b, 0, index, block))
     for index in range(blocks_end, a.size):
         result += a[0, index] * b[0, index]
     return result

@@ -23,7 +23,7 @@ class Penalty:
 
     l1: float = 0.0
     l21: float = 0.0
-    first: int = 0
+    first_row: int = 0
     width: int = 0
 
     def __bool__(self) -> bool:
@@ -31,7 +31,7 @@ class Penalty:
 
     def value(self, weights: Floats) -> float:
         """Return the penalty of `weights`."""
-        return _value(weights[self.first :], self.width, self.l1, self.l21) if self else 0.0
+        return _value(weights[self.first_row :], self.width, self.l1, self.l21) if self else 0.0
 
     def direction(self, weights: Floats, gradient: Floats) -> Floats:
         """Return ``d``, the direction of steepest descent of loss plus penalty. It is 0 at an optimum.
@@ -45,29 +45,31 @@ class Penalty:
         """
         out = -gradient
         if self:
-            _direction(weights[self.first :], self.width, self.l1, self.l21, out[self.first :])
+            _direction(weights[self.first_row :], self.width, self.l1, self.l21, out[self.first_row :])
         return out
 
     def orthant_step(self, weights: Floats, step: Floats, direction: Floats, step_size: float) -> Floats:
         """Return ``weights + step_size * step``, but no weight moves against `direction` or passes through zero."""
         out = weights + step * step_size
         if self:
-            _project_onto_orthant(weights[self.first :], direction[self.first :], self.width, out[self.first :])
+            _project_onto_orthant(
+                weights[self.first_row :], direction[self.first_row :], self.width, out[self.first_row :]
+            )
         return out
 
-    def shrunk(self, weights: Floats, rates: Floats) -> Floats:
+    def proximal_step(self, weights: Floats, rates: Floats) -> Floats:
         """Return the proximal step ``argmin penalty(T) + |T - weights|^2 / (2 * rates)``, with one rate a row."""
         out = weights.copy()
         if self:
-            _shrink(out[self.first :], rates[self.first :], self.width, self.l1, self.l21)
+            _shrink(out[self.first_row :], rates[self.first_row :], self.width, self.l1, self.l21)
         return out
 
-    def unshrunk(self, weights: Floats, rates: Floats) -> Floats:
-        """Return weights that `shrunk` turns into `weights`."""
+    def inverse_proximal_step(self, weights: Floats, rates: Floats) -> Floats:
+        """Return weights that `proximal_step` turns into `weights`."""
         out = weights.copy()
-        penalised = out[self.first :, : self.width]
+        penalised = out[self.first_row :, : self.width]
         norms = np.linalg.norm(penalised, axis=1, keepdims=True).clip(1e-30)
-        penalised += rates[self.first :, None] * (self.l1 * np.sign(penalised) + self.l21 * penalised / norms)
+        penalised += rates[self.first_row :, None] * (self.l1 * np.sign(penalised) + self.l21 * penalised / norms)
         return out
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from propense.core.progress import counted
 from propense.health.findings import Health
 from propense.metrics.evaluation import LIKE_A_COIN_TOSS, Metrics, RegressionMetrics
-from propense.metrics.names import MEASURES
+from propense.metrics.names import METRIC_FORMATS
 
 FEW_OUTCOMES = 30
 """With fewer test rows than this in the rarer class, the metrics are too rough for a verdict."""
@@ -61,7 +61,7 @@ class Content:
 def measure_table(metrics: Metrics, totals: RegressionMetrics | None = None) -> pl.DataFrame:
     """Return every measure that is defined, with its interval."""
     estimates: dict[str, Any] = vars(metrics) | (vars(totals) if totals else {})
-    return pl.DataFrame([{"measure": name, **vars(estimates[name])} for name in MEASURES if estimates.get(name)])
+    return pl.DataFrame([{"measure": name, **vars(estimates[name])} for name in METRIC_FORMATS if estimates.get(name)])
 
 
 def ranking_figures(metrics: Metrics, *, positive: str, negative: str) -> list[Figure]:

@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 
 from propense.io.account import InputAccount
-from propense.metrics.intervals import formatted
-from propense.metrics.names import MEASURES
+from propense.metrics.intervals import format_number
+from propense.metrics.names import METRIC_FORMATS
 from propense.report.charts import accuracy_charts, learning_charts
 from propense.report.content import Content
 
@@ -55,8 +55,10 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["as"] = lambda value, number_format: "" if value is None else formatted(value, number_format)
-    environment.globals["MEASURES"] = MEASURES
+    environment.filters["as"] = lambda value, number_format: (
+        "" if value is None else format_number(value, number_format)
+    )
+    environment.globals["METRIC_FORMATS"] = METRIC_FORMATS
     return environment
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from propense.core.errors import InputError
 from propense.io.databases import is_address
-from propense.io.sources import files
+from propense.io.sources import list_files
 from propense.task.live import Live
 from propense.task.loading import load
 
@@ -94,7 +94,7 @@ class ModelReloader:
                 file.stat()
                 for source in (self._path, self._users, self._items)
                 if source and not is_address(source)
-                for file in files(source)
+                for file in list_files(source)
             ]
         except (InputError, OSError):
             return None

@@ -15,10 +15,13 @@ from propense.serve.reloader import ModelReloader
 from propense.task.live import Live, Rows
 
 Body = TypeVar("Body", bound=BaseModel)
-MOST_BYTES = 8_000_000
+MAX_BODY_BYTES = 8_000_000
 _INLINE_BYTES = 20_000
 """A quick model scores a body below this size on the event loop, which saves the hand-over to a thread."""
-_TOO_LARGE = 413, to_json({"detail": f"The body is over the limit of {MOST_BYTES:,} bytes. Send fewer rows at a time."})
+_TOO_LARGE = (
+    413,
+    to_json({"detail": f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send fewer rows at a time."}),
+)
 _JSON = b"content-type", b"application/json"
 
 
@@ -66,7 +69,7 @@ class ScoringEndpoint(Generic[Body]):
 
 async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
     """Return the body, or None if it is too large. One that says so in its header is not read at all."""
-    if int(dict(scope["headers"]).get(b"content-length", 0)) > MOST_BYTES:
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > MAX_BODY_BYTES:
         return None
     chunks = []
     size = 0
@@ -76,6 +79,6 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         has_more = message.get("more_body", False)
-        if size > MOST_BYTES:
+        if size > MAX_BODY_BYTES:
             return None
     return b"".join(chunks)

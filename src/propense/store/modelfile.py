@@ -12,7 +12,7 @@ import numpy as np
 
 from propense.core.arrays import Array
 from propense.core.errors import InputError
-from propense.io.table import listed
+from propense.io.table import quote_names
 from propense.io.writers.atomic import replacing
 from propense.store.codec import decode, encode
 from propense.store.migrations import FORMAT_VERSION, migrated
@@ -98,7 +98,7 @@ def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
             raise ValueError("its checksum does not match")
         task = manifest["task"]
         if task not in kinds:
-            raise InputError(f"{path} is a model for {task!r}, and this takes one for {listed(list(kinds))}.")
+            raise InputError(f"{path} is a model for {task!r}, and this takes one for {quote_names(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _with_zeros({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
         return decode(kinds[task], migrated(manifest["model"], task, version), arrays), version

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from propense.core.errors import InputError
-from propense.io.values.days import MILLISECONDS_A_DAY, to_day
+from propense.io.values.days import MILLISECONDS_PER_DAY, to_day
 from propense.training.config import ENSEMBLES, MODELS, LearnerConfig, TaskLearners, check_parameters
 
 Day: TypeAlias = dt.date | str
@@ -23,7 +23,7 @@ def optional_day(value: Day | None) -> int | None:
 
 def last_millisecond(value: Day | None) -> int | None:
     """Return the last millisecond of the day ``as_of``, or None without one."""
-    return None if value is None else (to_day(value, "--as-of") + 1) * MILLISECONDS_A_DAY - 1
+    return None if value is None else (to_day(value, "--as-of") + 1) * MILLISECONDS_PER_DAY - 1
 
 
 def names(value: Names) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
 
 
-def to_learner(
+def to_learner_config(
     model: str,
     calibration: str,
     parameters: Mapping[str, Any] | None,
@@ -75,14 +75,16 @@ def to_learner(
     return config
 
 
-def to_learners(
+def to_learner_configs(
     models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, task: TaskLearners
 ) -> list[LearnerConfig]:
-    """Return the configs of a comparison, from arguments as in `to_learner`. One of them must have each parameter."""
+    """Return the configs of a comparison, from arguments as in `to_learner_config`. One of them must have each parameter."""
     chosen = list(dict.fromkeys(column_names(models)))
     if not chosen or not set(chosen) <= set(MODELS):
         raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(chosen)!r}.")
-    configs = [to_learner(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in chosen]
+    configs = [
+        to_learner_config(name, "platt", parameters, seed, members if name in ENSEMBLES else None) for name in chosen
+    ]
     # A comparison learns in memory and keeps no model to resume, so the online solver never runs.
     check_parameters(configs, replace(task, unused=(*task.unused, "online_rate")))
     return configs

@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from propense.metrics.intervals import Estimate, shown
-from propense.metrics.names import GAUC_NOTE, MEASURES
+from propense.metrics.intervals import Estimate, format_estimate
+from propense.metrics.names import GAUC_NOTE, METRIC_FORMATS
 from propense.metrics.scorecard import DecisionThreshold
 
 _LOW_GAUC = 0.45
@@ -47,12 +47,12 @@ class Comparison:
     def summary(self) -> str:
         """Return every metric with its 95% interval, and then the verdict."""
         rows = self.table.to_dicts()
-        metrics = [name for name in MEASURES if name in self.table]
+        metrics = [name for name in METRIC_FORMATS if name in self.table]
         blocks = [self.described]
         for start in range(0, len(metrics), _METRICS_A_BLOCK):
             names = metrics[start : start + _METRICS_A_BLOCK]
             cells = [[_metric_cell(row, name) for name in names] for row in rows]
-            blocks.append(self._aligned([MEASURES[name][0] for name in names], cells))
+            blocks.append(self._aligned([METRIC_FORMATS[name][0] for name in names], cells))
         if "accuracy" in metrics:
             blocks.append(
                 f"The last four are at a threshold of {self.decision.threshold:g}, with beta {self.decision.beta:g}."
@@ -64,7 +64,7 @@ class Comparison:
             cells = [["" if row["is_rule"] else f"{row[name]:.3g}" for name in spreads] for row in rows]
             blocks.append(self._aligned([_SPREAD_TITLES[name] for name in spreads], cells))
         cells = [[*_cost_cells(row), self._verdict(row)] for row in rows]
-        blocks.append(self._aligned(["time", "size", f"{MEASURES[self.main][0]} against the best"], cells))
+        blocks.append(self._aligned(["time", "size", f"{METRIC_FORMATS[self.main][0]} against the best"], cells))
         return "\n\n".join(blocks)
 
     def _verdict(self, row: Mapping[str, Any]) -> str:
@@ -72,7 +72,7 @@ class Comparison:
             return "best"
         best = self.table[self.main][0] or 1.0
         relative_gap = Estimate(row["behind"] / best, row["behind_low"] / best, row["behind_high"] / best)
-        return f"{shown(relative_gap, '+.1%')}: {row['verdict']}"
+        return f"{format_estimate(relative_gap, '+.1%')}: {row['verdict']}"
 
     def _aligned(self, titles: Sequence[str], cells: Sequence[Sequence[str]]) -> str:
         """Return a text table with a line of `cells` for each learner."""
@@ -83,7 +83,7 @@ class Comparison:
 
 def _metric_cell(row: Mapping[str, Any], name: str) -> str:
     estimate = None if row[name] is None else Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"])
-    return shown(estimate, MEASURES[name][1])
+    return format_estimate(estimate, METRIC_FORMATS[name][1])
 
 
 def _cost_cells(row: Mapping[str, Any]) -> list[str]:

@@ -2,14 +2,14 @@
 
 from propense.metrics.resampling import CrossValidation
 from propense.metrics.scorecard import DecisionThreshold
-from propense.task.arguments import plain, to_learner
+from propense.task.arguments import plain, to_learner_config
 from propense.task.shared_options import ComparisonOptions, LearnerOptions
 from propense.training.config import LearnerConfig, TaskLearners
 
 
 def learner_config(options: LearnerOptions, task: TaskLearners | None = None) -> LearnerConfig:
     """Return the learner to train. With `task`, refuse unread parameters."""
-    return to_learner(
+    return to_learner_config(
         options.model, options.calibration, options.set, options.seed, options.members, tune=options.tune, task=task
     )
 

@@ -14,16 +14,21 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, step
 from propense.learners.lightgbm_trees import import_lightgbm
-from propense.metrics.intervals import estimate
+from propense.metrics.intervals import percentile_interval
 from propense.metrics.losses import log_losses, sigmoid
 from propense.metrics.resampling import CrossValidation
-from propense.metrics.scorecard import DecisionThreshold, Outcomes, measure_probabilities, measure_values
+from propense.metrics.scorecard import (
+    DecisionThreshold,
+    Outcomes,
+    bootstrap_probability_metrics,
+    bootstrap_value_metrics,
+)
 from propense.store.modelfile import size_of
 from propense.task.comparison import Comparison
 from propense.training.config import LearnerConfig
 
 
-class Attempt(NamedTuple):
+class FoldResult(NamedTuple):
     """What one learner gave on one fold."""
 
     predictions: Floats
@@ -38,9 +43,9 @@ class Fold:
 
     outcomes: Outcomes
     """The test rows' labels or, for a numeric target, their totals."""
-    rules: Mapping[str, Floats]
+    baselines: Mapping[str, Floats]
     """Each baseline's predictions for the test rows."""
-    attempt: Callable[[LearnerConfig], Attempt]
+    fit_and_predict: Callable[[LearnerConfig], FoldResult]
     """Fits a learner on this fold, and predicts the test rows."""
 
 
@@ -48,7 +53,7 @@ class Fold:
 class Experiment:
     """The folds that a task makes for a comparison."""
 
-    described: str
+    description: str
     """How the test rows were chosen, in words."""
     folds: Iterable[Fold]
     refits: Iterable[Fold]
@@ -68,7 +73,7 @@ class _LearnerRuns:
     def run(self, learner: LearnerConfig, fold: Fold, seed_offset: int) -> None:
         """Fit the learner on one fold, and record the result."""
         started = time.perf_counter()
-        result = fold.attempt(replace(learner, seed=(learner.seed + seed_offset) % 2**31))
+        result = fold.fit_and_predict(replace(learner, seed=(learner.seed + seed_offset) % 2**31))
         self.seconds.append(time.perf_counter() - started)
         self.predictions[seed_offset].append(result.predictions)
         if not self.n_bytes:
@@ -115,7 +120,7 @@ def compare(
             for seed_offset in range(plan.seeds):
                 step(f"Split {len(fold_outcomes)}: {learner.model}")
                 runs[learner.model].run(learner, fold, seed_offset)
-        for name, predictions in fold.rules.items():
+        for name, predictions in fold.baselines.items():
             baselines[name].append(predictions)
 
     step("Measuring")
@@ -124,10 +129,10 @@ def compare(
     pooled = [np.concatenate(folds) for folds in by_name.values()]
     if experiment.is_numeric:
         main_metric = "mse"
-        draws = measure_values(outcomes.y, outcomes.groups, pooled, learners[0].seed, executor)
+        draws = bootstrap_value_metrics(outcomes.y, outcomes.groups, pooled, learners[0].seed, executor)
     else:
         main_metric = "log_loss"
-        draws = measure_probabilities(outcomes, pooled, decision, learners[0].seed, executor)
+        draws = bootstrap_probability_metrics(outcomes, pooled, decision, learners[0].seed, executor)
     # The first draw of each metric is its value on the rows as they are.
     best = min((metrics[main_metric] for metrics in draws), key=lambda values: values[0])
     rows = {name: _figures(metrics, best, main_metric) for name, metrics in zip(by_name, draws, strict=True)}
@@ -141,7 +146,7 @@ def compare(
             rows[name] |= decomposition
     table = pl.DataFrame([{"learner": name, "is_rule": name in baselines, **row} for name, row in rows.items()])
     return Comparison(
-        described=f"{experiment.described}: {counted(len(fold_outcomes), 'split')}, {len(outcomes.y):,} test rows.",
+        described=f"{experiment.description}: {counted(len(fold_outcomes), 'split')}, {len(outcomes.y):,} test rows.",
         main=main_metric,
         decision=decision,
         table=table.sort(main_metric, maintain_order=True),
@@ -165,7 +170,7 @@ def _figures(draws: Mapping[str, Floats], best: Floats, main_metric: str) -> dic
     """
     figures: dict[str, Any] = {}
     for name, values in {**draws, "behind": draws[main_metric] - best}.items():
-        found = estimate(values)
+        found = percentile_interval(values)
         figures[name] = found.value if found else None
         figures[f"{name}_low"] = found.low if found else None
         figures[f"{name}_high"] = found.high if found else None
@@ -186,7 +191,7 @@ def _bias_and_variance(experiment: Experiment, learners: Sequence[LearnerConfig]
         y = fold.outcomes.y  # Every refit has the same test rows.
         for learner in learners:
             step(f"Bootstrap refit {number}: {learner.model}")
-            predicted = fold.attempt(learner).predictions
+            predicted = fold.fit_and_predict(learner).predictions
             predictions[learner.model].append(predicted if experiment.is_numeric else sigmoid(predicted))
     decompositions = {}
     for name, refits in predictions.items():

@@ -12,7 +12,7 @@ from propense.core.arrays import Floats
 from propense.core.progress import counted
 from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities, sigmoid
-from propense.task.reasons import Phrases
+from propense.task.reasons import ReasonTexts
 
 _SHOWN_DAYS = 12
 _SHOWN_GROUPS = 12
@@ -49,12 +49,12 @@ class Explanation:
     """A user's days with events. Empty for an impression."""
 
     @classmethod
-    def of(
+    def from_attributions(
         cls,
         headline: str,
         score: Mapping[str, Any],
         group_titles: Sequence[str],
-        phrases: Phrases,
+        phrases: ReasonTexts,
         attributions: Attributions,
         staged_log_odds: Floats,
         timeline: pl.DataFrame,

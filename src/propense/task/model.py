@@ -61,7 +61,7 @@ class Model(ABC):
         """Return the text of `summary`."""
 
     @abstractmethod
-    def _content(self) -> Content:
+    def _report_content(self) -> Content:
         """Return what its report says."""
 
     @abstractmethod
@@ -117,7 +117,7 @@ class Model(ABC):
     def health(self) -> Health:
         """What the health check found at training."""
         check_fork()
-        return self._content().health
+        return self._report_content().health
 
     @property
     def accounts(self) -> tuple[InputAccount, ...]:
@@ -128,7 +128,7 @@ class Model(ABC):
     def tables(self) -> dict[str, pl.DataFrame]:
         """Each table of the report, by name."""
         check_fork()
-        content = self._content()
+        content = self._report_content()
         tables = {**content.tables, "health": content.health.table(), "features": content.health.features}
         return {name: table.clone() for name, table in tables.items()}
 
@@ -159,10 +159,10 @@ class Model(ABC):
 
         check_fork()
         with replacing(Path(path).expanduser()) as file:
-            file.write(page(self._content(), self.accounts).encode())
+            file.write(page(self._report_content(), self.accounts).encode())
 
     def _repr_html_(self) -> str:
         from propense.report.render import notebook
 
         check_fork()
-        return notebook(self._content(), self.summary())
+        return notebook(self._report_content(), self.summary())

@@ -8,20 +8,20 @@ import polars as pl
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 
-MOST_REASONS = 10
-LEAST_LOG_ODDS = 0.02
+MAX_REASONS = 10
+MIN_REASON_LOG_ODDS = 0.02
 """A smaller contribution is not worth a reason."""
-Phrases = Callable[[int, Ints, bool], tuple[pl.Series, Ints]]
+ReasonTexts = Callable[[int, Ints, bool], tuple[pl.Series, Ints]]
 """Takes a feature group, some rows and whether it raises their score. Returns distinct texts, and each row's index."""
 
 
-def check_number(n_reasons: int) -> None:
+def check_n_reasons(n_reasons: int) -> None:
     """Refuse a number of reasons that makes no sense."""
-    if not (isinstance(n_reasons, int) and 0 <= n_reasons <= MOST_REASONS):
-        raise InputError(f"--reasons takes a whole number from 0 to {MOST_REASONS}, not {n_reasons!r}.")
+    if not (isinstance(n_reasons, int) and 0 <= n_reasons <= MAX_REASONS):
+        raise InputError(f"--reasons takes a whole number from 0 to {MAX_REASONS}, not {n_reasons!r}.")
 
 
-def top_reasons(contributions: Floats, n_reasons: int, threshold: Floats | float, phrases: Phrases) -> pl.DataFrame:
+def top_reasons(contributions: Floats, n_reasons: int, threshold: Floats | float, phrases: ReasonTexts) -> pl.DataFrame:
     """Return the columns ``reason_1`` and so on, for each row's largest contributions.
 
     Args:

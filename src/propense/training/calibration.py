@@ -45,11 +45,11 @@ def fit_platt(y: Floats, z: Floats, weights: Floats) -> Calibration:
 
 def fit_isotonic(y: Floats, z: Floats, weights: Floats) -> Calibration:
     """Fit any rising curve. This needs far more rows than `fit_platt`."""
-    knots_in, knots_out = rising_rates(y, z, weights)
+    knots_in, knots_out = isotonic_knots(y, z, weights)
     return Calibration(knots_in=knots_in, knots_out=knots_out)
 
 
-def rising_rates(y: Floats, scores: Floats, weights: Floats) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def isotonic_knots(y: Floats, scores: Floats, weights: Floats) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Pool adjacent violators over quantile bins, and return each block's mean score and the log-odds of its rate.
 
     Each block's rate is smoothed by one observation at the overall rate, however many bins it has pooled. So a block's

@@ -9,7 +9,7 @@ from propense.core.executor import Executor
 from propense.learners.attributions import Attributions, FeatureGroups
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.gbdt import GBDTModel, GBDTParams
-from propense.learners.lightgbm_trees import grow_trees, to_arrays
+from propense.learners.lightgbm_trees import flatten_trees, grow_trees
 from propense.learners.linear import LinearModel
 from propense.learners.params import ParameterSpec
 from propense.training.config import LearnerConfig, TaskLearners
@@ -35,24 +35,26 @@ class ConditionalMeanModel:
     """Least squares on a few features in the target's own unit, and trees on all features that correct it."""
 
     model: GBDTModel
-    in_units: Ints
+    unit_features: Ints
     """The indices of those few features. They arrive as signed logarithms."""
-    least: float
+    lower_bound: float
     """The smallest value that is predicted."""
 
     def __post_init__(self) -> None:
-        if self.in_units.ndim != 1 or (self.in_units >= len(self.model.linear.coef)).any():
+        if self.unit_features.ndim != 1 or (self.unit_features >= len(self.model.linear.coef)).any():
             raise ValueError("the size reads a feature that does not exist")
 
     def __call__(self, x: Floats, executor: Executor) -> Floats:
         """Return each row's conditional mean, from ``(n_features, n_rows)``."""
-        inputs = ModelInputs(_with_units(x, self.in_units))
-        return np.maximum(self.model.decision_function(inputs, executor), self.least)
+        inputs = ModelInputs(_with_units(x, self.unit_features))
+        return np.maximum(self.model.decision_function(inputs, executor), self.lower_bound)
 
     def attributions(self, x: Floats, groups: FeatureGroups) -> Attributions:
         """Return what each group of features adds to the conditional mean."""
-        unbounded = self.model.attributions(ModelInputs(_with_units(x, self.in_units)), groups)
-        return unbounded.through(max(unbounded.base, self.least), np.maximum(unbounded.results, self.least))
+        unbounded = self.model.attributions(ModelInputs(_with_units(x, self.unit_features)), groups)
+        return unbounded.rescaled(
+            max(unbounded.base, self.lower_bound), np.maximum(unbounded.results, self.lower_bound)
+        )
 
 
 def fit_conditional_mean(
@@ -88,14 +90,14 @@ def fit_conditional_mean(
         n_trees = len(previous.model.trees)
     elif valid and _has_trees(context.config):
         n_trees = params.max_trees
-    trees = to_arrays([])
+    trees = flatten_trees([])
     if n_trees and len(train) >= _FEWEST_TREE_ROWS:
         stopping = rescaled(reweighted(valid)) if valid and not previous else None
         settings: dict[str, float | str] = {"objective": "regression", **params.for_lightgbm()}
         trees = grow_trees(rescaled(train), stopping, n_trees, settings, context.config.seed, context.executor.threads)
         trees = replace(trees, values=trees.values * typical)
     least = 0.0 if linear.intercept >= 0 else -_UNBOUNDED
-    return ConditionalMeanModel(model=GBDTModel(linear, trees), in_units=in_units, least=least)
+    return ConditionalMeanModel(model=GBDTModel(linear, trees), unit_features=in_units, lower_bound=least)
 
 
 def _has_trees(config: LearnerConfig) -> bool:
@@ -107,7 +109,7 @@ def _has_linear(config: LearnerConfig) -> bool:
 
 
 def _fit_least_squares(train: Dataset, in_units: Ints, *, is_constant: bool) -> LinearModel:
-    """Fit non-negative weights on the features `in_units`, about the weighted mean."""
+    """Fit non-negative weights on the features `unit_features`, about the weighted mean."""
     from scipy.optimize import nnls
 
     n_features = len(train.x)
@@ -124,7 +126,7 @@ def _fit_least_squares(train: Dataset, in_units: Ints, *, is_constant: bool) -> 
 
 
 def _with_units(x: Floats, in_units: Ints) -> Floats:
-    """Return a copy of `x` in which the signed logarithm of the features `in_units` is undone."""
+    """Return a copy of `x` in which the signed logarithm of the features `unit_features` is undone."""
     x = x.copy()
     x[in_units] = np.sign(x[in_units]) * np.expm1(np.abs(x[in_units]))
     return x

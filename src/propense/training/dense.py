@@ -40,9 +40,9 @@ class DenseFit:
         self.context = context
         self.scaler = Scaler.fit(train.x) if reads_sparse else None
         self.ensemble_fit = fit(context, names, self.scaled(train), self.scaled(valid))
-        self.first = DenseModel(self.scaler, self.ensemble_fit.ensemble)
+        self.model = DenseModel(self.scaler, self.ensemble_fit.ensemble)
 
-    def refitted(self, data: Dataset) -> tuple[DenseModel, Floats]:
+    def refit(self, data: Dataset) -> tuple[DenseModel, Floats]:
         """Return the model refitted to `data`, and its log-odds of those rows."""
         ensemble, z = refit(replace(self.context, cache={}), self.ensemble_fit, self.scaled(data))
         return DenseModel(self.scaler, ensemble), z

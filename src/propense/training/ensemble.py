@@ -78,7 +78,7 @@ class CalibratedEnsemble:
             base=sum(share * attributions.base for attributions, share in by_member),
             values=np.sum([share * attributions.values for attributions, share in by_member], 0),
         )
-        return blend.through(float(self.calibration(np.array(blend.base))), self.calibration(blend.results))
+        return blend.rescaled(float(self.calibration(np.array(blend.base))), self.calibration(blend.results))
 
     def shifted(self, by: float) -> "CalibratedEnsemble":
         """Return the ensemble with every log-odds higher by `by`."""

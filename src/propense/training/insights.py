@@ -24,7 +24,7 @@ Tables: TypeAlias = dict[str, pl.DataFrame]
 SplitWording: TypeAlias = Callable[[int, float], tuple[str, str]]
 """Puts a dense feature and a threshold in words: for the rows at or below it, and for the others."""
 
-STUDIED_ROWS = 20_000
+REPORT_ROWS = 20_000
 """The most rows that a table for the report is computed from."""
 _CURVE_ROWS = 4000
 _CURVE_POINTS = 40

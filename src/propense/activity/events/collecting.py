@@ -18,7 +18,7 @@ from propense.core.hashing import look_up, stable_hash
 from propense.core.progress import step
 from propense.health.period import Period
 from propense.io.overlaps import has_doubled_stretch
-from propense.io.values.ids import NOBODY, IdCodes, common_dtype
+from propense.io.values.ids import MISSING_IDS, IdEncoder, common_dtype
 
 NO_USER = "with no user"
 """The reason under which rows without an ID are counted."""
@@ -72,8 +72,8 @@ class Collector(Protocol):
 class LocalCollector:
     """A `Collector` that holds its events in this process, in buckets by the hash of their user."""
 
-    users: IdCodes = field(default_factory=lambda: IdCodes(NOBODY))
-    actions: IdCodes = field(default_factory=IdCodes)
+    users: IdEncoder = field(default_factory=lambda: IdEncoder(MISSING_IDS))
+    actions: IdEncoder = field(default_factory=IdEncoder)
     buckets: Buckets = field(default_factory=Buckets)
     bucket_of_user: GrowingArray = field(default_factory=lambda: GrowingArray(np.int8))
     user_dtypes: set[pl.DataType] = field(default_factory=set)
@@ -84,17 +84,17 @@ class LocalCollector:
     @property
     def action_names(self) -> pl.Series:
         """The spelling of each action code, and then ``""`` for code -1."""
-        return pl.concat([self.actions.names, pl.Series([""])])
+        return pl.concat([self.actions.ids, pl.Series([""])])
 
     @property
     def doubtful_users(self) -> list[str]:
         """The IDs that may stand for no user."""
-        return self.users.names.filter(self.users.names.is_in(_NULL_WORDS)).to_list()
+        return self.users.ids.filter(self.users.ids.is_in(_NULL_WORDS)).to_list()
 
     @property
     def user_dtype(self) -> pl.DataType:
         """The type in which to give the IDs back."""
-        return common_dtype(self.user_dtypes, self.users.names)
+        return common_dtype(self.user_dtypes, self.users.ids)
 
     def add(self, converted: Iterable[tuple[pl.DataFrame, dict[str, int]]]) -> None:
         """Take in what a `Converter` returned for each batch."""
@@ -148,7 +148,7 @@ class LocalCollector:
 
         Users are renumbered by their hashes and actions by their names, so that the input's order leaves no trace.
         """
-        ids = self.users.names
+        ids = self.users.ids
         hashes = stable_hash(ids)
         order = pl.DataFrame({"hash": hashes, "id": ids}).select(pl.arg_sort_by("hash", "id")).to_series().to_numpy()
         partition_of_user = bucket_of(hashes[order]) // width

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from propense.core.errors import InputError
-from propense.io.roles import Resolver
+from propense.io.roles import RoleResolver
 from propense.io.roles.checks import currencies
 from propense.io.roles.names import currency_column
 from propense.io.table import Table
@@ -40,7 +40,7 @@ class EventColumns(ParseOptions):
     users_time: str | None = None
     """The column that dates the entries of a table of user attributes."""
 
-    def changed(self, changes: Mapping[str, Any]) -> Self:
+    def with_overrides(self, changes: Mapping[str, Any]) -> Self:
         """Apply a caller's keyword arguments. A new amount replaces a price with its quantity, and the reverse."""
         amount = changes.get("amount")
         price = changes.get("price")
@@ -51,17 +51,17 @@ class EventColumns(ParseOptions):
             base = replace(base, clock=None)
         if amount or price:
             base = replace(base, amount="", price="", quantity=self.quantity if price else "", currency="")
-        return ParseOptions.changed(base, changes)
+        return ParseOptions.with_overrides(base, changes)
 
     @property
-    def columns(self) -> dict[str, str]:
+    def required_columns(self) -> dict[str, str]:
         """The column of each role that is filled and that a later log needs too."""
         return {role: column for role in _NEEDED_ROLES if (column := getattr(self, role))}
 
     @property
     def all_columns(self) -> dict[str, str]:
         """The column of each role that is filled, the optional ones included."""
-        return self.columns | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
+        return self.required_columns | {role: column for role in _OPTIONAL_ROLES if (column := getattr(self, role))}
 
     @property
     def has_amounts(self) -> bool:
@@ -81,9 +81,9 @@ class EventColumns(ParseOptions):
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
         if self.all_visits and self.status is None:
             given["status"] = ""
-        roles = Resolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
+        roles = RoleResolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
         time = roles.require("time")
-        date_order = roles.settle_date_order(self.date_order, (trained or self).date_order)
+        date_order = roles.resolve_date_order(self.date_order, (trained or self).date_order)
         if roles.require("user") == time:
             raise InputError(f"{time!r} cannot be both the user and the time column.")
         roles.find_clock()
@@ -92,16 +92,16 @@ class EventColumns(ParseOptions):
         may_use_price = self.price or self.amount is None
         if not roles.find("amount") and may_use_price and roles.find("price"):
             roles.find("quantity")
-        if self.quantity and "price" not in roles.settled:
+        if self.quantity and "price" not in roles.resolved:
             raise InputError("--quantity needs a price to give an amount. Name its column with --price.")
         roles.find("status", asks=False)
-        found: dict[str, Any] = {role: roles.settled.get(role, "") for role in given}
+        found: dict[str, Any] = {role: roles.resolved.get(role, "") for role in given}
         resolved = replace(self, date_order=date_order, **found)
         if self.currency is None:
             resolved = resolved._with_currency(roles)
-        return resolved, roles.passed_over
+        return resolved, roles.rejected
 
-    def _with_currency(self, roles: Resolver) -> "EventColumns":
+    def _with_currency(self, roles: RoleResolver) -> "EventColumns":
         """Add the column that gives the amounts' currency, if there is one, and the first currency in it."""
         money_column = self.amount or self.price
         column = currency_column(roles.table.common_columns, money_column) if money_column else ""

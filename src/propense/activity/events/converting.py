@@ -5,10 +5,10 @@ import polars as pl
 from propense.activity.events.columns import EventColumns
 from propense.io.roles.checks import currencies
 from propense.io.roles.evidence import as_text
-from propense.io.roles.meanings import is_failure, is_purchase, rows_that_say
+from propense.io.roles.meanings import is_failure, is_purchase, rows_matching
 from propense.io.table import Batch, Table
 from propense.io.values.dates import to_milliseconds, to_minutes, with_clock
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 from propense.io.values.ids import check_ids, check_single_values, id_text
 from propense.io.values.numbers import NumberColumn
 
@@ -78,7 +78,7 @@ class Converter:
         if minutes.null_count():
             faults["with no time"] = minutes.is_null()
         if self._as_of is not None:
-            faults[f"after {to_date(self._as_of)}"] = (minutes >= (self._as_of + 1) * MINUTES_A_DAY).fill_null(False)
+            faults[f"after {to_date(self._as_of)}"] = (minutes >= (self._as_of + 1) * MINUTES_PER_DAY).fill_null(False)
         if "status" in names:
             reason = f"of payments that failed, by {names['status']!r} (--status '' keeps them)"
             faults[reason] = self._failed_payments(batch.frame)
@@ -97,14 +97,14 @@ class Converter:
         """Return whether each row belongs to a payment that failed."""
         names = self._names
         statuses = frame[names["status"]]
-        is_failed = rows_that_say(statuses, is_failure)
+        is_failed = rows_matching(statuses, is_failure)
         if not is_failed.any():
             return is_failed
         money_column = names.get("amount") or names.get("price")
         if "action" in names and money_column:
             # Where a login failed, the user was there all the same.
             has_amount = as_text(frame[money_column]).str.contains("[1-9]").fill_null(False)
-            is_failed &= has_amount | rows_that_say(frame[names["action"]], is_purchase)
+            is_failed &= has_amount | rows_matching(frame[names["action"]], is_purchase)
         has_no_status = as_text(statuses).is_null()
         if has_no_status.any():  # A shop's export has an order's status on its first line only.
             orders = frame.select(names[role] for role in ("user", "time", "clock") if role in names).hash_rows()

@@ -15,7 +15,7 @@ from propense.core.executor import Executor
 from propense.health.period import Period
 from propense.io.shards import shuffle_by_id, split_table
 from propense.io.table import Table
-from propense.io.values.ids import IdCodes
+from propense.io.values.ids import IdEncoder
 
 
 class _ChunkSummary(NamedTuple):
@@ -87,7 +87,7 @@ class DistributedCollector:
 def _convert_chunk(chunk: Table, convert: Converter) -> tuple[list[pl.DataFrame], _ChunkSummary]:
     frames = []
     left_out = Counter[str]()
-    actions = IdCodes()
+    actions = IdEncoder()
     for frame, batch_left_out in map(convert, chunk.batches(convert.columns)):
         frames.append(frame)
         left_out.update(batch_left_out)
@@ -96,7 +96,7 @@ def _convert_chunk(chunk: Table, convert: Converter) -> tuple[list[pl.DataFrame]
     summary = _ChunkSummary(
         rows=sum(map(len, frames)),
         left_out=left_out,
-        actions=actions.names,
+        actions=actions.ids,
         user_dtypes={frame["user"].dtype for frame in frames},
     )
     return frames, summary
@@ -104,7 +104,7 @@ def _convert_chunk(chunk: Table, convert: Converter) -> tuple[list[pl.DataFrame]
 
 def _summarise_shard(collector: LocalCollector) -> _ShardSummary:
     return _ShardSummary(
-        n_users=len(collector.users.names),
+        n_users=len(collector.users.ids),
         negative_rows=collector.negative_rows,
         left_out=collector.left_out,
         doubtful_users=collector.doubtful_users,

@@ -19,13 +19,13 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform, note, step
 from propense.health.period import unusual_days
-from propense.health.survey import as_given, survey
+from propense.health.survey import survey_histories, survey_log
 from propense.io.account import InputAccount
-from propense.io.overlaps import REPEATED, without_overlaps
-from propense.io.roles.meanings import passive_among
+from propense.io.overlaps import OVERLAP_REASON, without_overlaps
+from propense.io.roles.meanings import passive_actions
 from propense.io.sources import Source, open_table
-from propense.io.table import Table, listed
-from propense.io.values.days import MINUTES_A_DAY, to_date
+from propense.io.table import Table, quote_names
+from propense.io.values.days import MINUTES_PER_DAY, to_date
 
 
 class _Actions(NamedTuple):
@@ -48,7 +48,7 @@ def read_log(
     passive: Sequence[str] = (),
     trained: EventColumns | None = None,
     *,
-    whole_near: int | None = None,
+    request_near: int | None = None,
 ) -> EventLog:
     """Read an event log, and give an account of it.
 
@@ -59,11 +59,11 @@ def read_log(
         executor: Where to run.
         passive: Actions that are no visit, beside those whose names say so. They have no say in where the log ends.
         trained: The columns of the log that a model was trained on, which decide what this log leaves open.
-        whole_near: If given, the source is some users' whole histories from around that day. None of its days is
+        request_near: If given, the source is some users' whole histories from around that day. None of its days is
             then unfinished, and no account is printed.
     """
     step("Reading events")
-    is_request = whole_near is not None
+    is_request = request_near is not None
     table = open_table(source, columns.encoding, executor)
     resolved, passed_over = columns.resolve(table, trained)
     convert = Converter(table, resolved, trained or columns, as_of)
@@ -75,10 +75,10 @@ def read_log(
     minutes = _visit_minutes(collector, actions, all_visits=bool(resolved.all_visits), is_request=is_request)
     if not minutes:
         raise InputError(_no_events_message(table, as_of, collector.left_out))
-    if whole_near is None:
-        volume, period, last_day, has_clock = survey(minutes, as_of, executor)
+    if request_near is None:
+        volume, period, last_day, has_clock = survey_log(minutes, as_of, executor)
     else:
-        volume, period, last_day, has_clock = as_given(minutes, as_of, whole_near)
+        volume, period, last_day, has_clock = survey_histories(minutes, as_of, request_near)
     del minutes  # These are views that would keep the buckets' memory from being freed.
 
     step("Sorting events by user")
@@ -118,7 +118,7 @@ def _collect_without_overlaps(table: Table, convert: Converter, executor: Execut
         if n_repeated:
             del collector
             collector = _collect(table, convert, executor)
-            collector.left_out[REPEATED] = n_repeated
+            collector.left_out[OVERLAP_REASON] = n_repeated
     return table, collector
 
 
@@ -160,7 +160,7 @@ def _no_events_message(table: Table, as_of: int | None, left_out: Counter[str]) 
 
 def _passive_by_name(actions: Sequence[str]) -> tuple[str, ...]:
     """Return the actions whose names say that they are no visit, unless that is all that the log is about."""
-    passive = passive_among(actions)
+    passive = passive_actions(actions)
     return passive if len(passive) < len(list(filter(None, actions))) else ()
 
 
@@ -171,7 +171,7 @@ def _count_rows(
 
     def count(histories: Histories) -> tuple[int, int, int]:
         minutes = histories.events.minutes
-        late = int(np.count_nonzero(minutes >= (last_day + 1) * MINUTES_A_DAY))
+        late = int(np.count_nonzero(minutes >= (last_day + 1) * MINUTES_PER_DAY))
         refunds = len(histories.refunds.events.minutes) if histories.refunds else 0
         return len(minutes) - late, late, refunds
 
@@ -186,6 +186,6 @@ def _count_rows(
 def _print_account(log: EventLog, doubtful_users: Sequence[str]) -> None:
     log.account.log()
     if log.passive_actions:
-        inform(f"Not visits, going by their names: {listed(log.passive_actions)}. --all-visits counts them.")
+        inform(f"Not visits, going by their names: {quote_names(log.passive_actions)}. --all-visits counts them.")
     if doubtful_users:
-        note(f"Taken as users: {listed(sorted(doubtful_users))}. If that means no user, empty those cells.")
+        note(f"Taken as users: {quote_names(sorted(doubtful_users))}. If that means no user, empty those cells.")

@@ -7,7 +7,7 @@ import numpy as np
 from propense.activity.events.history import Events, Histories
 from propense.core.arrays import Bools, Ints
 from propense.core.compilation import kernel
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 
 def set_refunds_apart(histories: Histories, is_passive: Bools) -> Histories:
@@ -36,7 +36,7 @@ def _on_days_without_visit(starts: Ints, events: Events, is_passive: Bools, is_n
     for user in range(len(starts) - 1):
         first = starts[user]
         while first < starts[user + 1]:
-            midnight = (events.minutes[first] // MINUTES_A_DAY + 1) * MINUTES_A_DAY
+            midnight = (events.minutes[first] // MINUTES_PER_DAY + 1) * MINUTES_PER_DAY
             end = first
             has_visit = False
             while end < starts[user + 1] and events.minutes[end] < midnight:

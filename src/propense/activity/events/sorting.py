@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 
 from propense.activity.events.history import Events
-from propense.core.arrays import Array, Bools, Ints, returnable
+from propense.core.arrays import Array, Bools, Ints, allocate_mapped
 from propense.core.compilation import kernel
 from propense.core.hashing import look_up
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 N_BUCKETS = 32
 """Events are spread over buckets by user as they are read. A partition is one bucket or several neighbours."""
@@ -44,7 +44,7 @@ class Buckets:
             n_rows = end - start
             if not chunks or filled + n_rows > len(chunks[-1][0]):
                 capacity = max(n_rows, min(3 * filled, _MOST_CHUNK_ROWS))
-                new_chunk = [returnable(capacity if len(column) else 0, column.dtype) for column in columns]
+                new_chunk = [allocate_mapped(capacity if len(column) else 0, column.dtype) for column in columns]
                 chunks[:] = [*self._trimmed(bucket), new_chunk]
                 filled = 0
             self._filled[bucket] = filled + n_rows
@@ -91,7 +91,7 @@ def sort_by_user(
         Where each user's events start, ``(n_users + 1,)``, and the sorted events.
     """
     users = look_up(user_of_code, codes)
-    days = events.minutes // MINUTES_A_DAY
+    days = events.minutes // MINUTES_PER_DAY
     if days[0] < earliest_day or (days[1:] < days[:-1]).any():
         days = np.maximum(days - np.int32(earliest_day - 1), 0)  # Key 0 takes all the events that are too early.
         positions, starts = _sorted_positions(days, int(days.max()) + 1)
@@ -102,7 +102,7 @@ def sort_by_user(
 
 
 def _permuted(column: Array, positions: Ints) -> Array:
-    out = returnable(len(column), column.dtype)
+    out = allocate_mapped(len(column), column.dtype)
     _scatter(column.view(np.int32), positions, out.view(np.int32))  # Every column has four bytes a value.
     return out
 

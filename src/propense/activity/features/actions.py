@@ -9,7 +9,7 @@ from propense.activity.features.visits import SnapshotRows
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.executor import Executor
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 _MOST_ACTIONS = 10
 _FEATURES = {"share:": Scale.SHARE, "log_events_h14:": Scale.PLAIN, "last_events:": Scale.LOG}
@@ -24,7 +24,7 @@ def rows_by_action(log: EventLog, until: int, executor: Executor) -> Ints:
 
     def count(histories: Histories) -> Ints:
         events = histories.events
-        return np.bincount(events.actions[events.minutes < (until + 1) * MINUTES_A_DAY], minlength=len(log.actions))
+        return np.bincount(events.actions[events.minutes < (until + 1) * MINUTES_PER_DAY], minlength=len(log.actions))
 
     return np.sum(executor.map(count, log.partitions), axis=0)  # type: ignore[no-any-return]
 
@@ -68,9 +68,9 @@ def _sweep(
         all_events = 0.0
         total[:] = decayed[:] = latest_count[:] = 0.0
         for row in range(rows.starts[user], rows.starts[user + 1]):
-            while event < starts[user + 1] and events.minutes[event] < (rows.days[row] + 1) * MINUTES_A_DAY:
+            while event < starts[user + 1] and events.minutes[event] < (rows.days[row] + 1) * MINUTES_PER_DAY:
                 slot = slots[events.actions[event]]
-                day = events.minutes[event] // MINUTES_A_DAY
+                day = events.minutes[event] // MINUTES_PER_DAY
                 # A day's count joins the decayed sum once the action's next day begins. `latest_day` may be left
                 # from the previous user, hence the abs; the sums that it decays are then 0.
                 if day != latest_day[slot]:

@@ -12,9 +12,9 @@ from propense.core.errors import InputError
 from propense.core.progress import counted, note
 from propense.io.side_table import SideTable, read_side_table
 from propense.io.sources import Source
-from propense.io.table import listed
+from propense.io.table import quote_names
 from propense.io.values.date_formats import looks_like_dates
-from propense.io.values.days import MILLISECONDS_A_DAY
+from propense.io.values.days import MILLISECONDS_PER_DAY
 from propense.io.values.ids import id_text
 
 _MOST_VALUES = 16
@@ -64,7 +64,7 @@ class UserTable:
     @property
     def text(self) -> pl.DataFrame:
         """Every column as text."""
-        return self.side.text
+        return self.side.attributes
 
     @property
     def users(self) -> pl.Series:
@@ -73,12 +73,12 @@ class UserTable:
 
     def entries(self, users: pl.Series, row_users: Ints, row_days: Ints) -> pl.Series:
         """Return the index of each row's latest entry up to the end of its day, or null. `row_users` index `users`."""
-        day_ends = (row_days.astype(np.int64) + 1) * MILLISECONDS_A_DAY - 1
-        entries = pl.Series(self.side.entries(users, row_users, day_ends))
+        day_ends = (row_days.astype(np.int64) + 1) * MILLISECONDS_PER_DAY - 1
+        entries = pl.Series(self.side.entries_as_of(users, row_users, day_ends))
         return entries.set(entries < 0, None)
 
 
-def read_users(
+def read_user_table(
     source: Source, columns: EventColumns, until: int, known: tuple[Attribute, ...] | None = None
 ) -> UserTable:
     """Read a table of user attributes.
@@ -91,10 +91,10 @@ def read_users(
     """
     names = None if known is None else [attribute.column for attribute in known]
     numeric = [attribute.column for attribute in known or () if attribute.median is not None]
-    end = (until + 1) * MILLISECONDS_A_DAY
+    end = (until + 1) * MILLISECONDS_PER_DAY
     side = read_side_table(source, "user", columns.user or "", columns.users_time, columns, names, numeric, end)
     numbers = {}
-    for column in side.text:
+    for column in side.attributes:
         values, is_unreadable = side.number_column(column.name).parse(column)
         if not is_unreadable.any():
             numbers[column.name] = values
@@ -121,7 +121,9 @@ def fit_attributes(table: UserTable, users: pl.Series) -> tuple[tuple[Attribute,
         else:
             attributes.append(replace(attribute, known_share=_known_share(table, attribute, in_log)))
     if unused:
-        note(f"Left out of {table.name}, as dates, constants or values that few users share: {listed(list(unused))}.")
+        note(
+            f"Left out of {table.name}, as dates, constants or values that few users share: {quote_names(list(unused))}."
+        )
     return tuple(attributes), unused
 
 
@@ -130,8 +132,8 @@ def _entries_in_log(table: UserTable, users: pl.Series) -> pl.Series:
     in_log = table.users.is_in(users.implode())
     if not in_log.any() and len(users) >= _FEWEST_USERS:
         raise InputError(
-            f"{table.name} shares no user with the log: it has {listed(table.users.head(3).to_list())}, "
-            f"and the log has {listed(users.head(3).to_list())}."
+            f"{table.name} shares no user with the log: it has {quote_names(table.users.head(3).to_list())}, "
+            f"and the log has {quote_names(users.head(3).to_list())}."
         )
     return in_log
 

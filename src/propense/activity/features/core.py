@@ -7,7 +7,7 @@ from propense.activity.features.scales import Column, Columns, Scale
 from propense.activity.features.visits import SnapshotRows, Visits
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 FEATURES = {
     "total_events": Scale.LOG,
@@ -87,7 +87,7 @@ def _sweep(
             while fortnight_ago < week_ago and visits.days[fortnight_ago] <= day - 14:
                 before_fortnight += visits.events[fortnight_ago]
                 fortnight_ago += 1
-            while event < starts[user + 1] and events.minutes[event] < (day + 1) * MINUTES_A_DAY:
+            while event < starts[user + 1] and events.minutes[event] < (day + 1) * MINUTES_PER_DAY:
                 action = events.actions[event]
                 if counts_as_visit[action]:
                     if by_action[action] == 0:  # Inserted in order, so that the sums below ignore the order of rows.

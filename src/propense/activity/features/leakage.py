@@ -16,7 +16,7 @@ from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.attributes import Attribute, UserTable, attribute_features
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 _MOST_USERS = 5000
 """The size of the sample that is tested."""
@@ -266,7 +266,7 @@ def _activity(log: EventLog, sample: list[Histories], is_passive: Bools, actions
     ids = pl.concat([histories.users for histories in sample])
     users = np.repeat(np.arange(len(ids)), np.concatenate([np.diff(histories.starts) for histories in sample]))
     minutes, codes, counts, amounts = map(np.concatenate, zip(*(histories.events for histories in sample), strict=True))
-    days = (minutes // MINUTES_A_DAY).astype(np.int64)
+    days = (minutes // MINUTES_PER_DAY).astype(np.int64)
     ones = np.ones(len(users))
     counts = counts if len(counts) else ones
 

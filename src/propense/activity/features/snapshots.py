@@ -13,7 +13,7 @@ from propense.activity.features.core import core_features
 from propense.activity.features.decay import frequency_features, size_features, value_features
 from propense.activity.features.rhythm import rhythm_features
 from propense.activity.features.scales import Column, Columns, Scale
-from propense.activity.features.target import TargetSpec, among
+from propense.activity.features.target import TargetSpec, action_mask
 from propense.activity.features.visits import SnapshotRows, Visits, age_recency_count, visits_of
 from propense.core.arrays import Floats, Ints
 
@@ -58,13 +58,13 @@ class Snapshots:
         self.log = log
         self.target_spec = target_spec
         self.feature_spec = feature_spec
-        self.users = users
+        self.user_table = users
         # These three have an entry for each action code of the log.
-        self.is_target = among(log, target_spec.target_actions)
-        self.is_passive = among(log, (*target_spec.passive_actions, *log.passive_actions)) & ~self.is_target
+        self.is_target = action_mask(log, target_spec.target_actions)
+        self.is_passive = action_mask(log, (*target_spec.passive_actions, *log.passive_actions)) & ~self.is_target
         self.action_slots = _action_slots(log, feature_spec.actions if feature_spec else ())
 
-    def of(self, histories: Histories, *, detailed: bool = True) -> "PartitionSnapshots":
+    def for_partition(self, histories: Histories, *, detailed: bool = True) -> "PartitionSnapshots":
         """Prepare one partition. Without `detailed` it serves only to choose and label rows."""
         detailed = detailed and (self.feature_spec is not None or self.target_spec.target == "amount")
         visits = visits_of(histories, ~self.is_passive, detailed=detailed)
@@ -137,9 +137,9 @@ class PartitionSnapshots:
             columns |= self._action_set_features("passive_", passive_days, rows, age)
         if feature_spec.actions:
             columns |= action_features(self.histories, rows, feature_spec.actions, snapshots.action_slots)
-        if snapshots.users is not None:
-            entries = snapshots.users.entries(self.histories.users, rows.users, rows.days)
-            columns |= attribute_features(snapshots.users, feature_spec.attributes, entries)
+        if snapshots.user_table is not None:
+            entries = snapshots.user_table.entries(self.histories.users, rows.users, rows.days)
+            columns |= attribute_features(snapshots.user_table, feature_spec.attributes, entries)
         return columns
 
     def _visit_features(self, rows: SnapshotRows, age: Floats, recency: Floats, feature_spec: FeatureSpec) -> Columns:

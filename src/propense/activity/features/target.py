@@ -8,7 +8,7 @@ from propense.activity.events.history import EventLog
 from propense.core.arrays import Bools
 from propense.core.errors import InputError
 from propense.core.progress import counted
-from propense.io.table import listed
+from propense.io.table import quote_names
 
 _LONGEST_DAYS = 36_500
 """A century."""
@@ -45,7 +45,7 @@ class TargetSpec:
                     raise InputError(f"{option} {name!r} is not in the log. {describe_actions(log)}")
         if self.target == "amount" and not log.has_amounts:
             raise InputError("--target amount needs amounts, and the log has none. Name their column with --amount.")
-        if (among(log, self.target_actions) & among(log, self.passive_actions)).any():
+        if (action_mask(log, self.target_actions) & action_mask(log, self.passive_actions)).any():
             raise InputError("An action cannot be both a --target-action and a --passive-action.")
 
     @property
@@ -65,14 +65,14 @@ class TargetSpec:
         return f"back{purpose} within {counted(self.horizon, 'day')}"
 
 
-def among(log: EventLog, names: tuple[str, ...]) -> Bools:
+def action_mask(log: EventLog, names: tuple[str, ...]) -> Bools:
     """Return, for each action code of the log, whether it is one of `names`."""
     return np.isin(np.arange(len(log.actions)), log.action_codes(names))
 
 
 def describe_actions(log: EventLog) -> str:
     """Return a sentence that lists a log's actions, and that names its encoding if they may have been misread."""
-    actions = f"Its actions are: {listed(log.actions)}."
+    actions = f"Its actions are: {quote_names(log.actions)}."
     encodings = log.account.encodings
     if not encodings:
         return actions

@@ -7,7 +7,7 @@ import numpy as np
 from propense.activity.events.history import Events, Histories
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
-from propense.io.values.days import MINUTES_A_DAY
+from propense.io.values.days import MINUTES_PER_DAY
 
 _BEFORE_ANY_DAY = -(1 << 30)
 
@@ -52,7 +52,7 @@ def visits_of(histories: Histories, counts_as_visit: Bools, *, detailed: bool = 
         days=np.empty(capacity, np.int32),
         events=np.zeros(capacity),
         amounts=np.zeros(detail_capacity),
-        first_minutes=np.full(detail_capacity, MINUTES_A_DAY, np.int16),
+        first_minutes=np.full(detail_capacity, MINUTES_PER_DAY, np.int16),
         last_minutes=np.zeros(detail_capacity, np.int16),
     )
     _group_by_day(histories.starts, histories.events, counts_as_visit, visits)
@@ -111,14 +111,14 @@ def _group_by_day(starts: Ints, events: Events, counts_as_visit: Bools, out: Vis
         for event in range(np.uint64(starts[user]), np.uint64(starts[user + 1])):
             if not counts_as_visit[np.uint32(actions[event])]:
                 continue
-            day = minutes[event] // MINUTES_A_DAY
+            day = minutes[event] // MINUTES_PER_DAY
             # For speed: whether a day is new cannot be predicted, so it enters by arithmetic and not by a branch.
             n_visits += np.uint64(day != last_day)
             visit = n_visits - np.uint64(1)
             days[visit] = last_day = day
             day_events[visit] += counts[event] if len(counts) else 1.0
             if len(day_amounts):
-                minute = minutes[event] - day * MINUTES_A_DAY
+                minute = minutes[event] - day * MINUTES_PER_DAY
                 day_amounts[visit] += amounts[event] if len(amounts) else 0.0
                 first_minutes[visit] = min(first_minutes[visit], minute)
                 last_minutes[visit] = max(last_minutes[visit], minute)

@@ -16,7 +16,7 @@ import polars as pl
 from propense.core.errors import InputError
 from propense.io.databases.sessions import Postgres, Session, Sqlite, sqlite_column
 from propense.io.readers.typed import TypedTable
-from propense.io.table import Table, listed
+from propense.io.table import Table, quote_names
 
 _POSTGRES = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:@/#\s]*)(?::(?P<password>[^@/#]*))?@)?"
@@ -163,7 +163,7 @@ class Address:
         fits = needed <= set(present) if _DAY in frame else needed == set(present)
         if not fits:
             raise InputError(
-                f"{self} has the columns {listed(present)}, and the result has {listed(frame.columns)}. "
+                f"{self} has the columns {quote_names(present)}, and the result has {quote_names(frame.columns)}. "
                 "It was left as it is. Name another table."
             )
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from propense.core.errors import InputError, needing_extra
-from propense.io.readers.records import column_of
-from propense.io.table import listed
+from propense.io.readers.records import to_series
+from propense.io.table import quote_names
 
 _BATCH_ROWS = 100_000
 _SQLITE_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?\*/|"(?P<name>(?:[^"]|"")*)\"""", re.DOTALL)
@@ -263,7 +263,7 @@ def _column_names(description: Sequence[Sequence[Any]]) -> list[str]:
     if not names:
         raise InputError("The query gives no columns. It needs a SELECT.")
     if len(set(names)) < len(names):
-        raise InputError(f"The query gives two columns of one name: {listed(names)}. Rename one with AS.")
+        raise InputError(f"The query gives two columns of one name: {quote_names(names)}. Rename one with AS.")
     return names
 
 
@@ -272,7 +272,7 @@ def sqlite_column(values: Sequence[Any]) -> pl.Series:
     first = next((value for value in values if value is not None), None)
     if isinstance(first, bytes) and all(isinstance(value, bytes | None) for value in values):
         return pl.Series(values, dtype=pl.Binary)
-    return column_of(values)
+    return to_series(values)
 
 
 def _frame(names: list[str], rows: list[Any]) -> pl.DataFrame:

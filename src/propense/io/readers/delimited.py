@@ -65,7 +65,7 @@ class DelimitedFile(text.TextPart):
 
         def parse(numbered: tuple[int, bytes]) -> Batch:
             first_line, block = numbered
-            return Batch(frame=self._parse(first_line, block, positions), place=partial(self._locate, first_line))
+            return Batch(frame=self._parse(first_line, block, positions), locate=partial(self._locate, first_line))
 
         return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
 

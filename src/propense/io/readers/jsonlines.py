@@ -70,7 +70,7 @@ class JsonFile(text.TextPart):
         schema = _text_schema(paths.values())
         for first_line, block in self._blocks():
             frame = extract_fields(self._parse_block(first_line, block, schema), paths)
-            yield Batch(frame=frame, place=partial(self._locate, first_line))
+            yield Batch(frame=frame, locate=partial(self._locate, first_line))
 
     def runs(self, columns: Sequence[str], places: Sequence[float], n_rows: int) -> Iterator[pl.DataFrame]:
         """Yield rows for a sample, as `SampledPart` describes."""

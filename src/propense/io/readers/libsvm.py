@@ -65,5 +65,5 @@ class LibsvmFile(text.TextPart):
         line_numbers = lines["line"]
         return Batch(
             frame=lines.select(**{name: expressions[name] for name in columns}),
-            place=lambda row: f"{self.name}, line {line_numbers[row]}",
+            locate=lambda row: f"{self.name}, line {line_numbers[row]}",
         )

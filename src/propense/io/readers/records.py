@@ -37,39 +37,39 @@ class Records:
     def __init__(self, rows: Sequence[Record], also: Sequence[str] = ()) -> None:
         if not all(isinstance(row, Mapping) for row in rows):
             raise InputError("Expected a list of paths, or of rows as dicts.")
-        self.rows = list(map(flattened, rows))
+        self.rows = list(map(flatten_record, rows))
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
         self._normalised_names = set(map(normalise_name, self.columns))
-        self.columns += [name for name in also if not self.has(name)]
+        self.columns += [name for name in also if not self.has_column(name)]
 
-    def has(self, column: str) -> bool:
+    def has_column(self, column: str) -> bool:
         """Return whether any row has the column, in any letter case and spacing."""
         return normalise_name(column) in self._normalised_names
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the given columns of every row, as one batch."""
-        frame = pl.DataFrame({name: column_of([row.get(name) for row in self.rows]) for name in columns})
-        yield Batch(frame=frame, place=_locate)
+        frame = pl.DataFrame({name: to_series([row.get(name) for row in self.rows]) for name in columns})
+        yield Batch(frame=frame, locate=_locate)
 
 
 def _locate(row: int) -> str:
     return f"Row {row + 1}"
 
 
-def flattened(row: Record) -> Record:
+def flatten_record(row: Record) -> Record:
     """Return a row with its nested fields under dotted names."""
     if not any(isinstance(value, dict) for value in row.values()):
         return row
     flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
-            flat |= {f"{name}.{field}": leaf for field, leaf in flattened(value).items()}
+            flat |= {f"{name}.{field}": leaf for field, leaf in flatten_record(value).items()}
         else:
             flat[name] = value
     return flat
 
 
-def column_of(values: Sequence[Any]) -> pl.Series:
+def to_series(values: Sequence[Any]) -> pl.Series:
     """Convert Python values to a column.
 
     Values of one plain type keep it. Any others become text, as in a CSV file, and lists become ``a|b|c|``.

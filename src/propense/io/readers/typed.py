@@ -22,7 +22,7 @@ from propense.io.readers.conversions import (
     uuid_text,
 )
 from propense.io.readers.datafile import DataFile
-from propense.io.readers.records import column_of
+from propense.io.readers.records import to_series
 from propense.io.table import Batch
 
 Conversions = Mapping[str, Callable[[pl.Series], pl.Series]]
@@ -68,7 +68,7 @@ class TypedTable:
         start = self._first_row
         with self._explaining_errors():
             for frame in self._select(paths).collect_batches():
-                yield Batch(frame=self._extract(frame, paths), place=partial(self._locate, start))
+                yield Batch(frame=self._extract(frame, paths), locate=partial(self._locate, start))
                 start += frame.height
 
     def estimate_rows(self) -> int:
@@ -194,7 +194,7 @@ def _to_plain_type(values: pl.Series) -> pl.Series:
             return period_starts(stored, values.dtype.ext_metadata() or "")
         return _to_plain_type(stored) if _is_opaque(stored.dtype) else stored
     if values.dtype == pl.Object:
-        return column_of(values.to_list()).alias(values.name)
+        return to_series(values.to_list()).alias(values.name)
     if values.dtype == pl.Binary:
         return binary_text(values)
     return values.list.eval(pl.element().map_batches(binary_text, pl.String, is_elementwise=True))

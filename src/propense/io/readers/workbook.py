@@ -61,7 +61,7 @@ class Sheet:
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         """Yield the given columns of every row below the header, as one batch."""
         frame = pl.DataFrame({name: self._cells.to_series(self.columns.index(name)) for name in columns})
-        yield Batch(frame=frame, place=lambda row: f"{self.name}, row {self._first_row + 1 + row}")
+        yield Batch(frame=frame, locate=lambda row: f"{self.name}, row {self._first_row + 1 + row}")
 
 
 def _mark_rounded(cells: pl.Series, is_number: pl.Series) -> pl.Series:

@@ -9,10 +9,10 @@ import polars as pl
 
 from propense.core.errors import InputError
 from propense.io.roles.evidence import Evidence, as_text
-from propense.io.roles.meanings import is_outcome, passive_among, rows_that_say, turns_down
-from propense.io.roles.names import Sign, currency_column, tiers_of, words_of
+from propense.io.roles.meanings import is_negative_feedback, is_outcome, passive_actions, rows_matching
+from propense.io.roles.names import NameMatch, currency_column, tiers_of, words_of
 from propense.io.sources import open_table
-from propense.io.table import Batch, listed
+from propense.io.table import Batch, quote_names
 from propense.io.values.date_formats import DATE_ORDERS
 from propense.io.values.dates import TimeEvidence, time_evidence, to_milliseconds, to_minutes
 from propense.io.values.labels import LABEL_WORDS
@@ -67,7 +67,7 @@ class Candidate:
     """A column that is being checked for a role, with what is known of its table."""
 
     column: str
-    sign: Sign
+    sign: NameMatch
     evidence: Evidence
     settled: Mapping[str, str]
     """The column of each role that has been filled."""
@@ -130,7 +130,7 @@ def check_time(candidate: Candidate) -> Objection | None:
     evidence = time_evidence(values)
     if evidence is TimeEvidence.CLOCK:
         return Objection(Severity.VETO, "holds times of day without dates")
-    if candidate.sign is not Sign.KNOWN:
+    if candidate.sign is not NameMatch.KNOWN:
         if evidence is not TimeEvidence.DATES:
             return _NO_DATES
         return _check_filled(as_text(values)) or _check_varies_within_id(candidate)
@@ -184,7 +184,7 @@ def check_amount(candidate: Candidate) -> Objection | None:
     """Require of an amount that it is a number, and belongs to the event rather than being a total of the user's."""
     if objection := check_price(candidate):
         return objection
-    if candidate.sign is not Sign.KNOWN and (numbers_of(candidate.values).drop_nulls() == 0).all():
+    if candidate.sign is not NameMatch.KNOWN and (numbers_of(candidate.values).drop_nulls() == 0).all():
         return Objection(Severity.DOUBT, "is always 0")
     if objection := _check_differs_between_lines(candidate):
         return objection
@@ -236,7 +236,7 @@ def check_price(candidate: Candidate) -> Objection | None:
     if currency := currency_column(candidate.all_columns, candidate.column):
         codes = currencies(candidate.evidence.values(currency)).drop_nulls().unique().sort().to_list()
         if len(codes) > 1:
-            return Objection(Severity.BLOCK, f"is in several currencies ({currency!r} has {listed(codes, 5)})")
+            return Objection(Severity.BLOCK, f"is in several currencies ({currency!r} has {quote_names(codes, 5)})")
     return _check_numbers(candidate)
 
 
@@ -302,7 +302,7 @@ def check_rating(candidate: Candidate) -> Objection | None:
 def check_action(candidate: Candidate) -> Objection | None:
     """Require, under a name that is only a hint, that some values are refunds, messages or dislikes."""
     actions = as_text(candidate.values).drop_nulls().unique().to_list()
-    return None if passive_among(actions) or any(map(turns_down, actions)) else Objection(Severity.VETO, "")
+    return None if passive_actions(actions) or any(map(is_negative_feedback, actions)) else Objection(Severity.VETO, "")
 
 
 def check_label(candidate: Candidate) -> Objection | None:
@@ -316,7 +316,7 @@ def check_status(candidate: Candidate) -> Objection | None:
     """Require that a status is a payment's. Where a login or an upload failed, the user was there all the same."""
     has_amounts = "amount" in candidate.settled or "price" in candidate.settled
     is_telling = is_outcome if has_amounts else lambda status: words_of(status) == ("paid",)
-    return None if rows_that_say(candidate.values, is_telling).any() else Objection(Severity.VETO, "")
+    return None if rows_matching(candidate.values, is_telling).any() else Objection(Severity.VETO, "")
 
 
 CHECKS: Mapping[str, Callable[[Candidate], Objection | None]] = {

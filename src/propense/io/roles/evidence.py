@@ -7,7 +7,7 @@ import polars as pl
 from propense.core.hashing import stable_hash
 from propense.io.sampling import sample_rows
 from propense.io.table import Table
-from propense.io.values.ids import NOBODY, id_text
+from propense.io.values.ids import MISSING_IDS, id_text
 
 _SAMPLE_ROWS = 20_000
 _HISTORY_ROWS = 500_000
@@ -63,4 +63,4 @@ def as_text(values: pl.Series) -> pl.Series:
     if values.dtype.is_nested() or values.dtype == pl.Object:
         return pl.repeat(None, len(values), dtype=pl.String, eager=True).alias(values.name)
     text = id_text(values)
-    return text.set(text.is_in(NOBODY), None).alias(values.name)
+    return text.set(text.is_in(MISSING_IDS), None).alias(values.name)

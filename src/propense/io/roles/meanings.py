@@ -26,7 +26,7 @@ _CANCELLATIONS = frozenset(["cancel", "canceled", "cancelled", "cancellation", "
 _DISLIKES = ("dislike", "disliked", "unlike", "hide", "hidden", "downvote", "thumbs down", "not interested", "不喜欢")
 
 
-def passive_among(actions: Sequence[str]) -> tuple[str, ...]:
+def passive_actions(actions: Sequence[str]) -> tuple[str, ...]:
     """Return those of a log's actions whose names say that they were done to the user, as ``email_sent`` does.
 
     Opening or clicking a message is the user's doing, and so are ``message_sent`` and ``refund_requested``. A mailing
@@ -51,7 +51,7 @@ def is_reversal(action: str) -> bool:
     return not (_REFUNDS | _CANCELLATIONS).isdisjoint(words_of(action))
 
 
-def turns_down(action: str) -> bool:
+def is_negative_feedback(action: str) -> bool:
     """Return whether an action turns its item down, as ``cancel`` and ``thumbs_down`` do."""
     spaced = f" {' '.join(words_of(action))} "
     return is_reversal(action) or any(f" {phrase} " in spaced for phrase in _DISLIKES)
@@ -72,7 +72,7 @@ def is_outcome(status: str) -> bool:
     return is_failure(status) or not _SUCCESSES.isdisjoint(words_of(status))
 
 
-def rows_that_say(values: pl.Series, test: Callable[[str], bool]) -> pl.Series:
+def rows_matching(values: pl.Series, test: Callable[[str], bool]) -> pl.Series:
     """Return whether each row holds text that passes `test`, which is called once for each distinct value."""
     if not is_text(values):
         return pl.repeat(False, len(values), eager=True)

@@ -155,7 +155,7 @@ _NAMES = {
 }
 
 
-class Sign(Enum):
+class NameMatch(Enum):
     """How well a name speaks for a role. Only a known name is taken against an objection to its values."""
 
     KNOWN = auto()
@@ -168,7 +168,7 @@ class Tier:
     """Columns whose names speak equally well for a role."""
 
     columns: list[str]
-    sign: Sign
+    sign: NameMatch
 
 
 def example_name(role: str) -> str:
@@ -188,17 +188,17 @@ def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
         return [name for name in columns if test and words_of(name) and test(words_of(name))]
 
     groups = [
-        ([name for name in columns if normalise_name(name) in usual], Sign.KNOWN),
+        ([name for name in columns if normalise_name(name) in usual], NameMatch.KNOWN),
         # Mixpanel's $user_id and $device_id are the parts from which it makes distinct_id.
-        ([name for name, leaf in leaves.items() if leaf in usual and ".$" not in name], Sign.KNOWN),
-        ([name for name in columns if normalise_name(name) in rarer], Sign.KNOWN),
-        ([name for name, leaf in leaves.items() if leaf in usual | rarer], Sign.KNOWN),
-        *((passing(hint), Sign.HINT) for hint in names.hints),
+        ([name for name, leaf in leaves.items() if leaf in usual and ".$" not in name], NameMatch.KNOWN),
+        ([name for name in columns if normalise_name(name) in rarer], NameMatch.KNOWN),
+        ([name for name, leaf in leaves.items() if leaf in usual | rarer], NameMatch.KNOWN),
+        *((passing(hint), NameMatch.HINT) for hint in names.hints),
         (
             [name for name in columns if leaves.get(name, normalise_name(name)) in _normalised(names.last_resort)],
-            Sign.KNOWN,
+            NameMatch.KNOWN,
         ),
-        (passing(names.guess), Sign.GUESS),
+        (passing(names.guess), NameMatch.GUESS),
     ]
     tiers = []
     seen: set[str] = set()
@@ -211,7 +211,7 @@ def tiers_of(columns: Sequence[str], role: str) -> list[Tier]:
 
 def proposed_by_name(columns: Sequence[str], role: str) -> list[str]:
     """Return the columns that have a name known for `role`, the likeliest first."""
-    return [name for tier in tiers_of(columns, role) if tier.sign is Sign.KNOWN for name in tier.columns]
+    return [name for tier in tiers_of(columns, role) if tier.sign is NameMatch.KNOWN for name in tier.columns]
 
 
 def currency_column(columns: Sequence[str], amount: str) -> str:

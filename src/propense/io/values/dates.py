@@ -21,13 +21,13 @@ from propense.io.table import Batch
 from propense.io.values import numeric_times
 from propense.io.values.date_formats import DATE_ORDERS, formats_of, has_offset, is_clock_time, is_text, stripped
 from propense.io.values.date_order import OrderByFile, order_at
-from propense.io.values.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY, MILLISECONDS_A_MINUTE, MINUTES_A_DAY
+from propense.io.values.days import EPOCH, MAX_DAY, MILLISECONDS_PER_DAY, MILLISECONDS_PER_MINUTE, MINUTES_PER_DAY
 from propense.io.values.numbers import MISSING
 from propense.io.values.runs import split_by_file
 
-_FIRST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_A_DAY
-_LAST_MINUTE = FARTHEST_DAY * MINUTES_A_DAY
-_FIRST_CENTURY = _FIRST_MINUTE + MINUTES_A_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_A_DAY
+_FIRST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_PER_DAY
+_LAST_MINUTE = MAX_DAY * MINUTES_PER_DAY
+_FIRST_CENTURY = _FIRST_MINUTE + MINUTES_PER_DAY, (dt.date(100, 1, 1) - EPOCH).days * MINUTES_PER_DAY
 _UNITS_A_MINUTE = {"ms": 60 * 10**3, "us": 60 * 10**6, "ns": 60 * 10**9}
 _NUMBER = r"^-?\d+(\.\d*)?([eE][-+]?\d+)?$"
 _HOUR = r"(?:\d:\d\d(?:\.\d+)?|\d[T ]\d{1,2}\b|\dT\d\d)(?:\s?[AaPp][Mm])?"
@@ -84,7 +84,7 @@ def to_minutes(batch: Batch, column: str, zone: str, order: str | None) -> pl.Se
 
 def to_milliseconds(batch: Batch, column: str, zone: str, order: str | None) -> pl.Series:
     """Convert times as `to_minutes` does, but to Int64 milliseconds, for where the order within a minute matters."""
-    return _to_times(batch, column, _Scale(zone=zone, units_a_minute=MILLISECONDS_A_MINUTE), order)
+    return _to_times(batch, column, _Scale(zone=zone, units_a_minute=MILLISECONDS_PER_MINUTE), order)
 
 
 class _Scale(NamedTuple):
@@ -112,7 +112,7 @@ def _to_times(batch: Batch, column: str, scale: _Scale, order: str | None) -> pl
 def _split_by_format(batch: Batch, column: str) -> list[Batch]:
     """Split a batch where a file starts, but keep together the neighbours whose first times look alike."""
     values = batch.frame[column]
-    file_starts = [start for start in batch.seams if 0 < start < len(values)]
+    file_starts = [start for start in batch.file_starts if 0 < start < len(values)]
     run_starts = [0]
     if file_starts and (is_text(values) or values.dtype.is_numeric()):
         # A shape has zeros for digits. Plain numbers keep their first digit, which tells 2026090108 from 1788336000.
@@ -178,8 +178,8 @@ def _check_offsets_across_batches(batch: Batch, column: str, zone: str) -> None:
     if not (is_text(before) and is_text(after)):
         return
     rows = pl.concat([stripped(before), stripped(after)])
-    joint = Batch(frame=rows.to_frame(), place=lambda row: batch.place(max(row - len(before), 0)))
-    if any(start < len(after) for start in batch.seams) or not _is_of_one_kind(before):
+    joint = Batch(frame=rows.to_frame(), locate=lambda row: batch.locate(max(row - len(before), 0)))
+    if any(start < len(after) for start in batch.file_starts) or not _is_of_one_kind(before):
         _check_offsets_across_files(joint, column, zone)
     else:
         _check_offsets(joint, column, rows, zone)
@@ -204,7 +204,7 @@ def _is_numeric_text(text: pl.Series) -> bool:
 
 def _from_instants(values: pl.Series, scale: _Scale) -> pl.Series:
     if not isinstance(values.dtype, pl.Datetime):
-        return _from_ticks(values.cast(pl.Int64) * MINUTES_A_DAY, 1, scale)
+        return _from_ticks(values.cast(pl.Int64) * MINUTES_PER_DAY, 1, scale)
     units = _UNITS_A_MINUTE[values.dtype.time_unit]
     if values.dtype.time_zone and scale.zone != "UTC":
         values = values.dt.convert_time_zone(scale.zone).dt.replace_time_zone(None)
@@ -387,7 +387,7 @@ def _mostly(holds: pl.Series) -> bool:
 
 
 def _is_past_midnight(times: pl.Series) -> pl.Series:
-    return times.cast(pl.Int64) % MILLISECONDS_A_DAY != 0
+    return times.cast(pl.Int64) % MILLISECONDS_PER_DAY != 0
 
 
 def with_clock(batch: Batch, time: str, clock: str | None) -> Batch:

@@ -13,7 +13,7 @@ from propense.core.hashing import Vocabulary, look_up
 from propense.io.readers.conversions import binary_text
 from propense.io.table import Batch
 
-NOBODY = ("\\N", "(not set)")
+MISSING_IDS = ("\\N", "(not set)")
 """What MySQL and Google Analytics write for no user or item. Unlike ``NA`` or ``null``, it is nobody's name."""
 SPREADSHEET_LIMIT = 1e15
 """The first number that has more digits than a spreadsheet keeps."""
@@ -54,7 +54,7 @@ def check_single_values(batch: Batch, column: str) -> None:
     """Refuse lists and Python objects."""
     dtype = batch.frame[column].dtype
     if dtype.is_nested() or dtype == pl.Object:
-        raise InputError(f"{batch.place(0)}, column {column!r}: expected single values, found {dtype}.")
+        raise InputError(f"{batch.locate(0)}, column {column!r}: expected single values, found {dtype}.")
 
 
 def check_ids(batch: Batch, column: str) -> None:
@@ -71,7 +71,7 @@ def check_ids(batch: Batch, column: str) -> None:
             batch.refuse(column, is_long, advice)
     elif values.dtype == pl.String:
         spread_rows = range(0, len(values), len(values) // _CHECKED_ROWS + 1)
-        file_starts = [start for start in batch.seams if start < len(values)]
+        file_starts = [start for start in batch.file_starts if start < len(values)]
         if values.gather([*spread_rows, *file_starts]).str.contains(_ROUNDED).any():
             batch.refuse(column, values.str.contains(_ROUNDED), advice)
 
@@ -114,7 +114,7 @@ class _Spellings:
     """Whether each spelling's index equals its ID's code, as it mostly does. That spares a look-up for each row."""
 
 
-class IdCodes:
+class IdEncoder:
     """An ordinal encoder for a column of IDs that comes in batches. Codes follow the order of first appearance.
 
     One ID may have several spellings, such as ``17850`` and ``17850.0``. Each is normalised only once.
@@ -130,7 +130,7 @@ class IdCodes:
         self._spellings: defaultdict[pl.DataType, _Spellings] = defaultdict(_Spellings)
 
     @property
-    def names(self) -> pl.Series:
+    def ids(self) -> pl.Series:
         """The ID of each code."""
         return pl.concat(self._names, rechunk=True)
 

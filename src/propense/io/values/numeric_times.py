@@ -4,10 +4,10 @@ import datetime as dt
 
 import polars as pl
 
-from propense.io.values.days import EPOCH, FARTHEST_DAY, MILLISECONDS_A_DAY
+from propense.io.values.days import EPOCH, MAX_DAY, MILLISECONDS_PER_DAY
 
-_FIRST_MILLISECOND = float((dt.date.min - EPOCH).days * MILLISECONDS_A_DAY)
-_LAST_MILLISECOND = float(FARTHEST_DAY * MILLISECONDS_A_DAY)
+_FIRST_MILLISECOND = float((dt.date.min - EPOCH).days * MILLISECONDS_PER_DAY)
+_LAST_MILLISECOND = float(MAX_DAY * MILLISECONDS_PER_DAY)
 
 _SERIAL_OF_1970 = 25_569
 _JULIAN_DAY_OF_1970 = 2_440_587.5

@@ -32,7 +32,7 @@ class ParseOptions:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal takes . or , and not {self.decimal!r}.")
 
-    def changed(self, changes: Mapping[str, Any]) -> Self:
+    def with_overrides(self, changes: Mapping[str, Any]) -> Self:
         """Return a copy with a caller's keyword arguments applied. A value of None changes nothing."""
         check_keywords(changes, [field.name for field in fields(self)])
         return replace(self, **{name: value for name, value in changes.items() if value is not None})

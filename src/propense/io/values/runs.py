@@ -8,10 +8,10 @@ from propense.io.table import Batch
 def split_by_file(batch: Batch) -> list[Batch]:
     """Return the batch in runs of rows that each come from one file."""
     height = batch.frame.height
-    firsts = [0, *sorted({seam for seam in batch.seams if 0 < seam < height})]
+    firsts = [0, *sorted({seam for seam in batch.file_starts if 0 < seam < height})]
     return [batch.slice(first, end - first) for first, end in pairwise([*firsts, height])]
 
 
 def file_of(batch: Batch) -> str:
     """Return the name of the file in which the batch starts. This may read the file again, so it is for rare cases."""
-    return batch.place(0).rpartition(", ")[0]
+    return batch.locate(0).rpartition(", ")[0]

@@ -18,7 +18,7 @@ from propense.core.progress import counted, note
 from propense.io.databases import Address, is_address
 from propense.io.results import is_result
 from propense.io.shards import ShardedFrame
-from propense.io.sources import Source, files, is_path
+from propense.io.sources import Source, is_path, list_files
 from propense.io.values.ids import SPREADSHEET_LIMIT, id_text
 from propense.io.writers.atomic import check_destination, check_folder, replacing, replacing_folder, write_shard
 
@@ -55,7 +55,7 @@ def _check_not_input(path: Path, inputs: Iterable[Source]) -> None:
     for source in inputs:
         if not (is_path(source) and source):
             continue
-        if path.exists() and any(path.samefile(file) for file in files(source)):
+        if path.exists() and any(path.samefile(file) for file in list_files(source)):
             raise InputError(f"--out {path} is also an input. Choose another name.")
         if path.name.lower().endswith(_FORMATS) and is_inside(path, source):
             raise InputError(f"--out {path} lies in the input folder, where it would be read as data next time.")
@@ -134,7 +134,7 @@ class Destination:
         if isinstance(frames, ShardedFrame) and frames.executor.is_cluster:
             return self._write_on_workers(frames)
         if isinstance(self._target, Address):
-            return self._target.write(map(flat, frames), recreate=self._force)
+            return self._target.write(map(flatten_cells, frames), recreate=self._force)
         if not self._is_folder:
             return write_table(frames, self._target)
         with replacing_folder(self._target) as draft:
@@ -144,14 +144,14 @@ class Destination:
         """Have each worker write its shards into a folder, or one worker write them all to a file or a database."""
         executor = result.executor
         if not (self._is_folder and isinstance(self._target, Path)):
-            return executor.map(lambda shards: self.write([result.joined(shards)]), [list(result.parts)])[0]
+            return executor.map(lambda shards: self.write([result.concat(shards)]), [list(result.shards)])[0]
         with replacing_folder(self._target) as draft:
 
             def write(task: list[Any]) -> int:
                 shard, index = task
-                return write_shard(draft, index, result.finish(shard))
+                return write_shard(draft, index, result.finalize(shard))
 
-            return sum(executor.map(write, [[shard, index] for index, shard in enumerate(result.parts)]))
+            return sum(executor.map(write, [[shard, index] for index, shard in enumerate(result.shards)]))
 
 
 def _is_expendable_file(path: Path, n_rows: int | None, is_expendable: Callable[[pl.LazyFrame], bool]) -> bool:
@@ -221,7 +221,7 @@ def _write(frames: Iterator[pl.DataFrame], file: IO[bytes], extension: str) -> N
     elif extension == ".jsonl":
         file.writelines(rows.write_ndjson().encode() for frame in frames for rows in frame.iter_slices(_SLICE_ROWS))
     elif extension == ".xlsx":
-        file.write(_workbook(pl.concat(map(flat, frames), how="vertical_relaxed")))
+        file.write(_workbook(pl.concat(map(flatten_cells, frames), how="vertical_relaxed")))
     elif extension.endswith(".gz"):
         with gzip.GzipFile(filename="", mode="wb", compresslevel=4, fileobj=file, mtime=0) as compressed:
             write_csv(frames, cast("IO[bytes]", compressed), _separator(extension))
@@ -233,7 +233,7 @@ def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = 
     """Write frames as delimited text. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     n_escaped = 0
     is_first = True
-    for frame in map(flat, frames):
+    for frame in map(flatten_cells, frames):
         counts = frame.select(pl.selectors.string().str.contains(_FORMULA).sum())
         n_escaped += sum(count.item() for count in counts)
         with_formulas = [count.name for count in counts if count.item()]
@@ -251,7 +251,7 @@ def write_csv(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str = 
         )
 
 
-def flat(frame: pl.DataFrame) -> pl.DataFrame:
+def flatten_cells(frame: pl.DataFrame) -> pl.DataFrame:
     """Convert to text the columns that a cell cannot hold. Lists become ``a|b|c``, and other nested values JSON."""
     columns = []
     for column in frame:

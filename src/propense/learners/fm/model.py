@@ -14,8 +14,8 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel, prefetch
 from propense.core.executor import Executor
 from propense.core.progress import counted
-from propense.core.simd import Lanes, lanes, load, store, total, zeros
-from propense.core.sparse import CsrMatrix, aligned_zeros, grown
+from propense.core.simd import Lanes, lanes, load, reduce_sum, store, zeros
+from propense.core.sparse import CsrMatrix, aligned_zeros, pad_rows
 from propense.learners.attributions import Attributions, FeatureGroups, sparse_contributions
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.fit import Structure
@@ -44,7 +44,7 @@ def forward(
     """
     if lengths is None:
         lengths = squared_lengths(table, n_factors)
-    self_pairs = inputs.design.squared.times(lengths, executor)[:, 0]
+    self_pairs = inputs.design.squared.matmul(lengths, executor)[:, 0]
 
     def to_log_odds(rows: slice, sums: Floats) -> Floats:
         pairs = np.einsum("rk,rk->r", sums[:, :-1], sums[:, :-1]) - self_pairs[rows]
@@ -110,7 +110,7 @@ class FMModel(OnlineModel):
 
     def reopened(self, n_features: int) -> "FMModel":
         """Return a copy that `partial_fit` may change, with room for `n_features`."""
-        return replace(self, table=grown(self.table, n_features), intercept_state=self.intercept_state.copy())
+        return replace(self, table=pad_rows(self.table, n_features), intercept_state=self.intercept_state.copy())
 
     def feature_roles(self, structure: Structure) -> Ints:
         """Treat all features alike."""
@@ -121,7 +121,7 @@ class FMModel(OnlineModel):
         if data.design.n_features != len(self.table) or not self.is_open:
             raise ValueError("the model must be reopened for these features")
         noise = np.random.default_rng(seed).normal(0, _NOISE_SPREAD, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
-        matrix = data.design.joined()
+        matrix = data.design.to_csr()
         rate = np.float32(self.rate)
         _adagrad(matrix, data.y, data.weights, self.table, self.intercept_state, lanes(self.n_factors), rate, noise)
         return replace(self)  # The copy has no cached lengths.
@@ -170,12 +170,12 @@ def _adagrad(
             linear = linear + table[feature, k] * x
             sums = sums + scaled
             squares = squares + scaled * scaled
-        z = min(max(linear + total(sums * sums - squares) / 2, -40.0), 40.0)
+        z = min(max(linear + reduce_sum(sums * sums - squares) / 2, -40.0), 40.0)
         g = np.float32(weights[row] * (1 / (1 + np.exp(-z)) - y[row]))
         intercept_state[1] += g * g
         intercept_state[0] -= rate * g / (_ADAGRAD_FLOOR + np.sqrt(intercept_state[1]))
         # Each feature's gradient is the sums less its own small part, so one length serves for the row.
-        length = total(sums * sums)
+        length = reduce_sum(sums * sums)
         for entry in range(first, end):
             feature = np.uint32(columns[entry])
             x = np.float32(values[entry]) if len(values) else np.float32(1)

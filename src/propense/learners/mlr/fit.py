@@ -9,7 +9,7 @@ from propense.core.executor import Executor
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.initialisation import initial_weights
 from propense.learners.mlr.kernels import Head, Steps
-from propense.learners.mlr.model import NO_ROLES, MLRModel, Role, lane_roles, log_odds
+from propense.learners.mlr.model import NO_ROLES, MLRModel, Role, log_odds, weight_roles
 from propense.learners.mlr.objective import INTERCEPT_ROWS, MLRObjective
 from propense.optim.early_stopping import SolverResult
 
@@ -114,7 +114,7 @@ def fit_mlr(
         dtype: The precision of the weights.
     """
     head = structure.head(settings.n_regions)
-    column_roles = lane_roles(head)
+    column_roles = weight_roles(head)
     ridge = np.where((column_roles <= Role.EXPERT) | (not head.regions), settings.l2, settings.cascade_l2)
     ridge[column_roles == Role.BIAS] = _BIAS_RIDGE
     objective = MLRObjective(
@@ -144,5 +144,5 @@ def fit_mlr(
         pretrained = solve(objective, start, max_iter)
         start, pretraining_iterations = pretrained.weights, pretrained.iterations
         objective = replace(objective, roles=replace(structure, gates=None).roles(settings.n_regions))
-    result = solve(objective, start, settings.max_iter)._replace(pretraining=pretraining_iterations)
+    result = solve(objective, start, settings.max_iter)._replace(pretraining_iterations=pretraining_iterations)
     return objective.to_model(result.weights, settings.steps), result

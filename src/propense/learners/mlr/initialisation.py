@@ -127,7 +127,7 @@ def _cluster_gates(
         centres = (design.backward(membership, executor) + mean[:, None]) / (sizes + 1) - mean[:, None]
         gates = centres * precision
         intercepts = -communicator.allreduce(np.sum(gates * (mean[:, None] + centres / 2), axis=0))
-        scores = design.times(gates, executor) + intercepts
+        scores = design.matmul(gates, executor) + intercepts
         membership = np.eye(n_regions)[scores.argmax(axis=1)] * copies
     factor = _GATE_SPREAD / max(float(communicator.allreduce(np.sum(scores.std(axis=1) * row_shares))), 1e-9)
     return np.vstack([intercepts * factor + rng.normal(0, _INTERCEPT_NOISE, n_regions), gates * factor])

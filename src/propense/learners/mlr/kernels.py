@@ -20,7 +20,7 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.compilation import bare_kernel, inlined, kernel, prefetch
-from propense.core.simd import Lanes, Vector, at_least, at_most, exp, largest, load, store, total, zeros
+from propense.core.simd import Lanes, Vector, exp, load, maximum, minimum, reduce_max, reduce_sum, store, zeros
 from propense.core.sparse import CsrMatrix
 
 _MAX_LOG_ODDS = 40.0
@@ -77,8 +77,8 @@ def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: La
             cascade = sums[row, 2 * m]
             gates = gates + load(intercepts, 1, 0, regions) * cascade
             experts = experts + load(intercepts, 1, m, regions) * cascade + cascade
-        store(sums, row, 0, exp(at_least(gates - largest(gates), -_MAX_LOG_ODDS)))
-        store(sums, row, m, exp(at_most(at_least(experts, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
+        store(sums, row, 0, exp(maximum(gates - reduce_max(gates), -_MAX_LOG_ODDS)))
+        store(sums, row, m, exp(minimum(maximum(experts, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
 
 
 @inlined
@@ -100,11 +100,11 @@ def _backward(
     if m:
         exp_gates = load(sums, row, 0, regions)
         expert_odds = load(sums, row, m, regions)
-        share = exp_gates * (1 / total(exp_gates))
+        share = exp_gates * (1 / reduce_sum(exp_gates))
         q_expert = 1 / (expert_odds + 1)
         p_expert = expert_odds * q_expert
-        p_mixture = np.float64(total(share * p_expert))
-        q_mixture = np.float64(total(share * q_expert))
+        p_mixture = np.float64(reduce_sum(share * p_expert))
+        q_mixture = np.float64(reduce_sum(share * q_expert))
     else:
         p_mixture, q_mixture = _sigmoid_and_complement(sums[row, 0])
     p = p_seen * p_mixture
@@ -119,7 +119,7 @@ def _backward(
         if head.cascade:
             through_gates = gate_gradient * load(intercepts, 1, 0, regions)
             through_experts = expert_gradient * (load(intercepts, 1, m, regions) + 1)
-            sums[row, 2 * m] = total(through_gates + through_experts)
+            sums[row, 2 * m] = reduce_sum(through_gates + through_experts)
     else:
         sums[row, 0] = slope * p_mixture * q_mixture if head.bias else weight * (p_mixture - y)
     if head.bias:
@@ -218,8 +218,8 @@ def _shrinkage(lazy: Vector, rate: float, steps: Steps, penalised: Vector) -> Ve
     """
     covered = lazy * penalised
     threshold = rate * np.float32(steps.l1)
-    soft = covered - at_most(at_least(covered, -threshold), threshold)
-    norm = np.sqrt(total(soft * soft)) + np.float32(1e-30)
+    soft = covered - minimum(maximum(covered, -threshold), threshold)
+    norm = np.sqrt(reduce_sum(soft * soft)) + np.float32(1e-30)
     return covered - soft * max(np.float32(1) - rate * np.float32(steps.l21) / norm, np.float32(0))
 
 
@@ -236,7 +236,7 @@ def _step_intercepts(
 ) -> None:
     """Take one AdaGrad step on both rows of `intercepts`, each of which ends in its summed squared gradients."""
     squares_column, m = len(width), len(regions)
-    square = total(gradient * gradient)
+    square = reduce_sum(gradient * gradient)
     intercepts[0, squares_column] += square
     store(intercepts, 0, 0, load(intercepts, 0, 0, width) - gradient * _rate(intercepts[0, squares_column], steps))
     if head.cascade and head.regions:
@@ -245,7 +245,12 @@ def _step_intercepts(
         expert_gradient = load(sums, 0, m, regions)
         store(intercepts, 1, 0, load(intercepts, 1, 0, regions) - load(sums, 0, 0, regions) * rate)
         # The experts' weights on the cascade keep a mean of 0, as in the batch solver.
-        store(intercepts, 1, m, load(intercepts, 1, m, regions) - (expert_gradient - total(expert_gradient) / m) * rate)
+        store(
+            intercepts,
+            1,
+            m,
+            load(intercepts, 1, m, regions) - (expert_gradient - reduce_sum(expert_gradient) / m) * rate,
+        )
 
 
 @bare_kernel
@@ -316,7 +321,7 @@ def learn_online(
         cascade = sums[0, 2 * head.regions] if head.cascade else np.float32(0)
         _backward(sums, 0, y[row], weights[row], intercepts, head, regions)
         gradient = load(sums, 0, 0, width) * load(gains, len(gains) - 1, 0, width)
-        square = total(gradient * gradient) + np.float32(1e-20)
+        square = reduce_sum(gradient * gradient) + np.float32(1e-20)
         step = gradient * steps.rate
         _step_intercepts(intercepts, gradient, sums, cascade, head, regions, width, steps)
 
@@ -336,7 +341,7 @@ def learn_online(
             if noise is not None and old_squares == 0:  # Regions that start alike would stay alike.
                 change = change + load(noise, feature % len(noise), 0, width)
             if roles is not None:
-                change = change * at_most(load(gains, roles[feature], 0, width), 1)
+                change = change * minimum(load(gains, roles[feature], 0, width), 1)
             store(table, 0, offset, lazy - change)
 
 
@@ -352,7 +357,7 @@ def _row_sums(rows: CsrMatrix, row: int, table: Floats, regions: Lanes) -> Vecto
 @inlined
 def _adagrad_step(rows: CsrMatrix, row: int, gradient: Vector, table: Floats, regions: Lanes, steps: Steps) -> None:
     """Move the weights of one row's features against `gradient`, which is with respect to `_row_sums`."""
-    square = total(gradient * gradient)
+    square = reduce_sum(gradient * gradient)
     for entry in range(rows.starts[row], rows.starts[row + 1]):
         feature, x = rows.columns[entry], rows.values[entry]
         table[feature, len(regions)] += square * x * x
@@ -398,9 +403,9 @@ def learn_lists(
     """
     for row in range(len(shown)):
         gates = _row_sums(users, row, gate_table, regions)
-        log_shares = at_least(gates - largest(gates), -_MAX_LOG_ODDS)
-        shares = exp(log_shares) * (1 / total(exp(log_shares)))
-        gate_gradient = shares * (log_shares - total(shares * log_shares)) * entropy_reward
+        log_shares = maximum(gates - reduce_max(gates), -_MAX_LOG_ODDS)
+        shares = exp(log_shares) * (1 / reduce_sum(exp(log_shares)))
+        gate_gradient = shares * (log_shares - reduce_sum(shares * log_shares)) * entropy_reward
         for place in range(shown.shape[1]):
             store(sums, 0, 0, gates)
             store(sums, 0, len(regions), _row_sums(items, shown[row, place], expert_table, regions))

@@ -113,7 +113,12 @@ def _fit(
         model, result = fit_mlr(
             narrowed.train, settings, structure, runtime.seed, runtime.executor, narrowed.valid, linear=start
         )
-        choices = {"l2": lr.l2, "l21": l21, "iterations": result.iterations, "pretraining": result.pretraining}
+        choices = {
+            "l2": lr.l2,
+            "l21": l21,
+            "iterations": result.iterations,
+            "pretraining": result.pretraining_iterations,
+        }
         return FitResult(model, choices, result.validation_curve)
 
     penalties = _BATCH_L21 if params.l21 is None else [params.l21]

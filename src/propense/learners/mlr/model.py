@@ -17,7 +17,7 @@ from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor
 from propense.core.progress import counted
 from propense.core.simd import lanes
-from propense.core.sparse import aligned_zeros, grown
+from propense.core.sparse import aligned_zeros, pad_rows
 from propense.learners.attributions import QUADRATURE, Attributions, FeatureGroups, sparse_contributions
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.kernels import Head, Steps, finish_rows, learn_online, predict_rows, rates_of
@@ -52,7 +52,7 @@ class Role(IntFlag):
     BIAS = 8
 
 
-def lane_roles(head: Head) -> Ints:
+def weight_roles(head: Head) -> Ints:
     """Return the role of each of a row's weights."""
     counts = [head.regions, head.regions, head.cascade, head.bias]
     return np.repeat(np.array([Role.GATE, Role.EXPERT, Role.CASCADE, Role.BIAS], np.uint8), counts)
@@ -63,7 +63,7 @@ def penalised_width(head: Head) -> int:
     return 2 * head.regions or 1
 
 
-def finish(sums: Floats, y: Floats, weights: Floats, intercepts: Floats, head: Head) -> tuple[float, Floats]:
+def loss_and_gradient(sums: Floats, y: Floats, weights: Floats, intercepts: Floats, head: Head) -> tuple[float, Floats]:
     """Return the rows' weighted log loss and the gradient of `intercepts`, and overwrite `sums` with its gradient."""
     gradient = np.zeros((2, head.width), sums.dtype)
     loss = finish_rows(sums, y, weights, intercepts, head, lanes(head.regions or 1), lanes(head.width), gradient)
@@ -124,7 +124,7 @@ class MLRModel(OnlineModel):
         """Return where the online solver starts. It owes nothing to the data, so a stream may be cut anywhere."""
         stride = head.width + 1 if head.width < 4 else (head.width + 16) // 16 * 16
         intercepts = np.zeros((2, stride), np.float32)
-        intercepts[0, : head.width] = lane_roles(head) == Role.BIAS
+        intercepts[0, : head.width] = weight_roles(head) == Role.BIAS
         intercepts[0, head.regions : 2 * head.regions] = np.random.default_rng(seed).normal(0, 0.3, head.regions)
         return cls(head=head, table=aligned_zeros(n_features, stride), intercepts=intercepts, steps=steps, lazy=True)
 
@@ -137,7 +137,7 @@ class MLRModel(OnlineModel):
     @cached_property
     def weights(self) -> Floats:
         """The table with the penalties applied."""
-        return self._penalty.shrunk(self.table, self._rates) if self.lazy and self._penalty else self.table
+        return self._penalty.proximal_step(self.table, self._rates) if self.lazy and self._penalty else self.table
 
     @property
     def _penalty(self) -> Penalty:
@@ -154,14 +154,14 @@ class MLRModel(OnlineModel):
     def attributions(self, inputs: ModelInputs, groups: FeatureGroups) -> Attributions:
         """Integrate the gradient from the row of zeros to each row."""
         head = self.head
-        sums = inputs.design.times(self.weights, Executor(1), head.width)
+        sums = inputs.design.matmul(self.weights, Executor(1), head.width)
         ones = np.ones(len(sums))
 
         def gradient_at(point: float) -> Floats:
             """Derive the gradient of the log-odds ``z`` from that of a click's loss, ``-log(sigmoid(z))``."""
             scaled = sums * sums.dtype.type(point)
             z = log_odds_of_sums(scaled.copy(), self.intercepts, head)
-            finish(scaled, ones, ones, self.intercepts, head)
+            loss_and_gradient(scaled, ones, ones, self.intercepts, head)
             return scaled * -(1 + np.exp(z))[:, None]  # type: ignore[no-any-return]
 
         mean_gradient = np.sum([weight * gradient_at(point) for point, weight in QUADRATURE], 0)
@@ -176,7 +176,7 @@ class MLRModel(OnlineModel):
     def region_shares(self, design: DesignMatrix, executor: Executor) -> Floats:
         """Return how much of each row belongs to each region, ``(n_rows, n_regions)``."""
         n_regions = self.head.regions
-        sums = design.times(self.weights, executor, self.head.width) + self.intercepts[0, : self.head.width]
+        sums = design.matmul(self.weights, executor, self.head.width) + self.intercepts[0, : self.head.width]
         gates = sums[:, :n_regions]
         if self.head.cascade:
             gates = gates + sums[:, [2 * n_regions]] * self.intercepts[1, :n_regions]
@@ -208,8 +208,10 @@ class MLRModel(OnlineModel):
 
     def reopened(self, n_features: int) -> "MLRModel":
         """Return a copy that `partial_fit` may change, with room for `n_features`."""
-        table = self.table if self.lazy else self._penalty.unshrunk(self.table, self._rates)
-        return replace(self, table=grown(table, n_features), intercepts=self.intercepts.astype(np.float32), lazy=True)
+        table = self.table if self.lazy else self._penalty.inverse_proximal_step(self.table, self._rates)
+        return replace(
+            self, table=pad_rows(table, n_features), intercepts=self.intercepts.astype(np.float32), lazy=True
+        )
 
     def feature_roles(self, structure: "Structure") -> Ints:
         """Return each feature's roles under those parts of `structure` that this model has weights for."""
@@ -224,12 +226,12 @@ class MLRModel(OnlineModel):
         if not self.is_open or data.design.n_features != len(self.table) or len(roles) not in (0, len(self.table)):
             raise ValueError("the model must be reopened for these features")
         head = self.head
-        matrix = data.design.joined()
-        weight_roles = lane_roles(head)
-        is_gate = weight_roles == Role.GATE
+        matrix = data.design.to_csr()
+        role_of_weight = weight_roles(head)
+        is_gate = role_of_weight == Role.GATE
         is_penalised = np.arange(head.width)[None] < penalised_width(head)
         # For each of the 16 combinations of roles, which weights a feature has.
-        has_weight = (np.arange(16)[:, None] & weight_roles) > 0
+        has_weight = (np.arange(16)[:, None] & role_of_weight) > 0
         gains = (has_weight * np.where(is_gate, _GATE_GAIN, 1.0)).astype(np.float32)
         noise = np.random.default_rng(seed).normal(0, _NOISE_SPREAD, (_NOISE_ROWS, head.width)) * is_gate
         # An argument of None compiles its branch out of the kernel.

@@ -12,7 +12,7 @@ from propense.core.executor import Executor
 from propense.learners.centring import Centring
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.kernels import Head, Steps
-from propense.learners.mlr.model import MLRModel, Role, finish, forward, lane_roles, penalised_width
+from propense.learners.mlr.model import MLRModel, Role, forward, loss_and_gradient, penalised_width, weight_roles
 from propense.optim.early_stopping import SolverProgress, SolverResult, run_with_early_stopping
 from propense.optim.lbfgs import LbfgsState, OrthantWiseLbfgs
 from propense.optim.penalty import Penalty
@@ -55,7 +55,7 @@ class MLRObjective:
         intercepts = self.effective(weights[:INTERCEPT_ROWS])
 
         def loss_of_rows(rows: slice, sums: Floats) -> tuple[float, Floats]:
-            return finish(sums, dataset.y[rows], dataset.weights[rows], intercepts, self.head)
+            return loss_and_gradient(sums, dataset.y[rows], dataset.weights[rows], intercepts, self.head)
 
         row_gradients, by_chunk = forward(dataset, weights[INTERCEPT_ROWS:], self.head, self.executor, loss_of_rows)
         loss = sum(chunk_loss for chunk_loss, _ in by_chunk)
@@ -78,7 +78,7 @@ class MLRObjective:
     @cached_property
     def allowed(self) -> Floats:
         """A mask with 1 for each weight that a feature has: a row a feature, or one row for all."""
-        by_roles = (np.arange(_N_ROLE_SETS)[:, None] & lane_roles(self.head) > 0).astype(self.dtype)
+        by_roles = (np.arange(_N_ROLE_SETS)[:, None] & weight_roles(self.head) > 0).astype(self.dtype)
         return by_roles.take(self.roles, axis=0) if len(self.roles) else by_roles[-1:]
 
     def effective(self, intercepts: Floats) -> Floats:
@@ -104,7 +104,7 @@ class MLRObjective:
     def _preconditioner(self, centring: Centring, l1: float, l21: float) -> Floats:
         """Return a guess at the inverse of each weight's second derivative. Regions share a row's curvature."""
         head = self.head
-        shares = np.where(lane_roles(head) <= Role.EXPERT, 1 / max(head.regions, 1), 1.0)
+        shares = np.where(weight_roles(head) <= Role.EXPERT, 1 / max(head.regions, 1), 1.0)
         ridge = np.where(np.arange(head.width) < penalised_width(head), self.ridge[0], self.ridge)
         curvatures = self._curvatures(centring.spreads)[:, None]
         return (1 / (curvatures * shares + ridge + (l1 + l21) / 2 + 1e-12)).astype(self.dtype)
@@ -163,7 +163,7 @@ class MLRObjective:
     def flat_start(self) -> Floats:
         """Return weights that are 0 but for the intercepts, which start from the base rate."""
         start = np.zeros((INTERCEPT_ROWS + self.dataset.design.n_features, self.head.width), self.dtype)
-        roles = lane_roles(self.head)
+        roles = weight_roles(self.head)
         start[0, roles == (Role.EXPERT if self.head.regions else Role.CASCADE)] = self.dataset.base_log_odds
         start[0, roles == Role.BIAS] = 1.0
         return start

@@ -17,7 +17,7 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.design_matrix import DesignMatrix
 from propense.core.executor import Executor, one_blas_thread
 from propense.core.simd import lanes
-from propense.core.sparse import CsrMatrix, aligned_zeros, side_by_side
+from propense.core.sparse import CsrMatrix, aligned_zeros, concatenate_entries
 from propense.learners.mlr.kernels import Head, Steps, learn_lists
 from propense.learners.params import Params, parameter
 from propense.match.histories import UserHistories
@@ -103,7 +103,7 @@ class MLRSource(InnerProductSource):
         gates, experts = _initial_weights(users, items, counts, n_regions, rng)
 
         # Row i is item i with its ID, and row n_items + i is the same item without.
-        item_rows = CsrMatrix.stacked(
+        item_rows = CsrMatrix.vstack(
             [expert_rows(items.rows, np.full(n_items, has_id), n_items) for has_id in (True, False)]
         )
         y = np.repeat(np.array([1, 0], np.float32), [_N_POSITIVES, _N_NEGATIVES])
@@ -135,7 +135,7 @@ class MLRSource(InnerProductSource):
     def user_vectors(self, users: UserBatch) -> Floats:
         """Return each user's softmax over the regions, or zeros for a user of whom nothing is known."""
         rows = gate_rows(users.histories, users.attributes, self.n_items)
-        logits = DesignMatrix(rows, len(self.gates)).times(self.gates, Executor(1))
+        logits = DesignMatrix(rows, len(self.gates)).matmul(self.gates, Executor(1))
         exponentials = np.exp(logits - logits.max(axis=1, keepdims=True))
         vectors: Floats = exponentials / exponentials.sum(axis=1, keepdims=True) * _has_gate_features(users)[:, None]
 
@@ -149,7 +149,7 @@ class MLRSource(InnerProductSource):
     def item_vectors(self, items: Items) -> Floats:
         """Return each item's probability in each region."""
         rows = expert_rows(items.attributes.rows, items.is_known, self.n_items)
-        return sigmoid(DesignMatrix(rows, len(self.experts)).times(self.experts, Executor(1)))
+        return sigmoid(DesignMatrix(rows, len(self.experts)).matmul(self.experts, Executor(1)))
 
     def _item_regions(self, items: Items) -> Floats:
         """Return each item's distribution over the regions in which it is liked more than other items are."""
@@ -161,14 +161,16 @@ class MLRSource(InnerProductSource):
 def gate_rows(histories: UserHistories, attributes: CsrMatrix, n_items: int) -> CsrMatrix:
     """Return the features of users: their weighted history, an intercept and their attributes."""
     n_users = len(histories)
-    intercept = CsrMatrix.of_fields(np.full((n_users, 1), n_items), np.ones(n_users, np.float32))
-    return side_by_side([histories.weighted(_RECENCY_SCALE), intercept, attributes.moved(n_items + 1)])
+    intercept = CsrMatrix.from_fields(np.full((n_users, 1), n_items), np.ones(n_users, np.float32))
+    return concatenate_entries([histories.weighted(_RECENCY_SCALE), intercept, attributes.shift_columns(n_items + 1)])
 
 
 def expert_rows(attributes: CsrMatrix, has_id: Bools, n_items: int) -> CsrMatrix:
     """Return the features of items: their ID, or the spare row in its place, and their attributes."""
     ids = np.where(has_id, np.arange(len(has_id)), n_items)[:, None]
-    return side_by_side([CsrMatrix.of_fields(ids, np.ones(len(ids), np.float32)), attributes.moved(n_items + 1)])
+    return concatenate_entries(
+        [CsrMatrix.from_fields(ids, np.ones(len(ids), np.float32)), attributes.shift_columns(n_items + 1)]
+    )
 
 
 def _has_gate_features(users: UserBatch) -> Bools:

@@ -45,7 +45,7 @@ class NeighbourSource(CandidateSource):
     """``(n_items, n_items)``."""
 
     def __post_init__(self) -> None:
-        if not self.similarities.is_sound(self.n_items, self.n_items):
+        if not self.similarities.is_valid(self.n_items, self.n_items):
             raise ValueError("the neighbours' arrays do not fit together")
 
     @classmethod
@@ -53,7 +53,7 @@ class NeighbourSource(CandidateSource):
         """Count weighted pairs, and divide by powers of both items' counts."""
         histories = users.histories
         n_items = items.rows.n_rows
-        entries_by_item = CsrMatrix.of_fields(histories.items[:, None]).transposed(n_items)
+        entries_by_item = CsrMatrix.from_fields(histories.items[:, None]).transposed(n_items)
         counts = np.diff(entries_by_item.starts) + _COUNT_SMOOTHING
         rows = histories.rows(histories.steps_back)
         entry_users = histories.users
@@ -63,9 +63,9 @@ class NeighbourSource(CandidateSource):
             block = np.arange(first, min(first + _ITEMS_PER_TASK, n_items))
             neighbours, sums = _nearest_items(entries_by_item, block, rows, entry_users, scales)
             values = (sums * counts[block, None] ** -0.8).astype(np.float32)
-            return CsrMatrix.of_fields(neighbours, values).where(sums.ravel() > 0)
+            return CsrMatrix.from_fields(neighbours, values).select_entries(sums.ravel() > 0)
 
-        return cls(similarities=CsrMatrix.stacked(executor.map(similarities_from, range(0, n_items, _ITEMS_PER_TASK))))
+        return cls(similarities=CsrMatrix.vstack(executor.map(similarities_from, range(0, n_items, _ITEMS_PER_TASK))))
 
     @property
     def n_items(self) -> int:

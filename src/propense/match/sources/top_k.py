@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import inlined, kernel
-from propense.core.simd import Lanes, lanes, largest, load, total
+from propense.core.simd import Lanes, lanes, load, reduce_max, reduce_sum
 from propense.core.sparse import CsrMatrix
 
 _BLOCK_USERS = 256
@@ -66,7 +66,7 @@ def _inner_products(users: Floats, items: Floats, candidates: CsrMatrix, width: 
     for user in range(len(users)):
         user_vector = load(users, user, 0, width)
         for entry in range(candidates.starts[user], candidates.starts[user + 1]):
-            products[entry] = total(user_vector * load(items, candidates.columns[entry], 0, width))
+            products[entry] = reduce_sum(user_vector * load(items, candidates.columns[entry], 0, width))
     return products
 
 
@@ -128,7 +128,7 @@ def _search(
                         block[row, skipped[cursors[user]] - first_item] = -np.inf
                     cursors[user] += 1
                 for start in range(0, _BLOCK_ITEMS, len(scan)):
-                    if largest(load(block, row, start, scan)) > kth_best:
+                    if reduce_max(load(block, row, start, scan)) > kth_best:
                         for column in range(start, start + len(scan)):
                             if block[row, column] > kth_best:
                                 _heap_replace(best_scores, best, user, block[row, column], first_item + column)
