@@ -17,8 +17,8 @@ from propense.core.errors import InputError
 
 if TYPE_CHECKING:
     from propense.activity.api import check_activity, compare_activity, snapshots, snapshots_in_batches, train_activity
-    from propense.activity.contacts import ContactEffect
-    from propense.activity.evaluate import Evaluation
+    from propense.activity.evaluation.contacts import ContactEffect
+    from propense.activity.evaluation.evaluate import Evaluation
     from propense.activity.model import ActivityModel
     from propense.activity.simulation import simulate_events
     from propense.clicks.api import check_clicks, compare_clicks, train_clicks
@@ -73,9 +73,9 @@ _MODULES = {
     "ActivityModel": "activity.model",
     "ClickModel": "clicks.model",
     "Comparison": "task.comparison",
-    "ContactEffect": "activity.contacts",
+    "ContactEffect": "activity.evaluation.contacts",
     "DailyRun": "daily_run.run",
-    "Evaluation": "activity.evaluate",
+    "Evaluation": "activity.evaluation.evaluate",
     "Explanation": "task.explanation",
     "Health": "health.findings",
     "InputAccount": "io.account",

@@ -11,7 +11,7 @@ from scipy.stats import mannwhitneyu
 
 import propense
 from propense import InputError
-from propense.activity.contacts import imbalance
+from propense.activity.evaluation.contacts import imbalance
 from propense.metrics.differences import rank_sum_p_value
 from propense.metrics.intervals import Estimate
 

@@ -6,8 +6,8 @@ from propense.activity.events.columns import EventColumns
 from propense.activity.events.reading import read_log
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec
-from propense.activity.sampling import count_labels, sample_snapshots
-from propense.activity.splits import SplitPart, time_splits
+from propense.activity.fitting.sampling import count_labels, sample_snapshots
+from propense.activity.fitting.splits import SplitPart, time_splits
 from propense.core.executor import Executor
 from propense.learners.dataset import sampling_rates
 

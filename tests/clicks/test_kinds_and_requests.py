@@ -11,7 +11,9 @@ from dask.distributed import Client
 
 import propense
 from propense import InputError
-from propense.clicks import infer_schema, reading, state
+from propense.clicks import state
+from propense.clicks.data import reading
+from propense.clicks.fitting import infer_schema
 from propense.clicks.model import ClickModel
 from propense.core.errors import with_keywords
 from propense.encoding.fields import guess_fields

@@ -9,7 +9,8 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.clicks import reading, stream
+from propense.clicks.data import reading
+from propense.clicks.fitting import stream
 from propense.clicks.simulation import EXAMINATION_PROBABILITIES
 from propense.store.modelfile import size_of
 

@@ -17,10 +17,10 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.clicks.distributed import DistributedRows
-from propense.clicks.encoded import EncodedRows
-from propense.clicks.infer_schema import infer_schema
-from propense.clicks.reading import Impressions
+from propense.clicks.data.reading import Impressions
+from propense.clicks.fitting.distributed import DistributedRows
+from propense.clicks.fitting.encoded import EncodedRows
+from propense.clicks.fitting.infer_schema import infer_schema
 from propense.clicks.schema import ColumnSpec
 from propense.cluster.executor import DaskExecutor
 from propense.core.communicator import SINGLE_PROCESS

@@ -11,7 +11,7 @@ from propense import InputError
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.reading import read_log
 from propense.core.executor import Executor
-from propense.match.interactions import InteractionColumns, read_interactions
+from propense.match.data.interactions import InteractionColumns, read_interactions
 
 USER, TIME, AMOUNT = pl.col("user_id"), pl.col("timestamp"), pl.col("amount")
 

@@ -7,8 +7,8 @@ from learners.quick import quick
 from polars.testing import assert_frame_equal
 
 import propense
-from propense.activity.learning import task_learners
-from propense.clicks.encoded import CLICK_LEARNERS
+from propense.activity.fitting.learning import task_learners
+from propense.clicks.fitting.encoded import CLICK_LEARNERS
 from propense.metrics.losses import logit
 from propense.training.config import MODELS
 

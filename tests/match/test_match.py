@@ -18,13 +18,13 @@ from propense.learners.dataset import ModelInputs
 from propense.learners.mlr.kernels import Head
 from propense.learners.mlr.model import log_odds
 from propense.learners.params import Params
-from propense.match.histories import UserHistories
+from propense.match.data.histories import UserHistories
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 from propense.match.sources.mlr import MLRSource, expert_rows, gate_rows
 from propense.match.sources.neighbours import NeighbourSource
 from propense.match.sources.registry import SOURCES
 from propense.match.sources.top_k import TopKIndex
-from propense.metrics.lists import recalls_and_ndcgs
+from propense.metrics.top_k import recalls_and_ndcgs
 
 CUT = dt.date(2026, 8, 15)
 KEYS = ["user_id", "item_id"]

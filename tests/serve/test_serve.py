@@ -24,7 +24,7 @@ from polars.testing import assert_frame_equal
 
 import propense
 from propense import InputError
-from propense.clicks.encoded import CLICK_LEARNERS
+from propense.clicks.fitting.encoded import CLICK_LEARNERS
 from propense.serve.scoring import MAX_BODY_BYTES
 from propense.training.config import SINGLE_MODELS
 

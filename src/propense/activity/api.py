@@ -7,16 +7,18 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from propense.activity import health
-from propense.activity.cross_validation import make_experiment
+from propense.activity.evaluation.cross_validation import make_experiment
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
-from propense.activity.export import default_days, export_snapshots
-from propense.activity.feature_selection import select_features
+from propense.activity.features.export import default_days, export_snapshots
+from propense.activity.features.selection import select_features
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec, action_mask
-from propense.activity.learning import task_learners
+from propense.activity.fitting import health
+from propense.activity.fitting.learning import task_learners
+from propense.activity.fitting.prepare import LabelledLog
+from propense.activity.fitting.train import train
 from propense.activity.model import ActivityModel
 from propense.activity.options import (
     ActivityCheckOptions,
@@ -26,9 +28,7 @@ from propense.activity.options import (
     SnapshotOptions,
     TargetOptions,
 )
-from propense.activity.prepare import LabelledLog
 from propense.activity.segments import SegmentConfig
-from propense.activity.train import train
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform

@@ -7,9 +7,9 @@ from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec
 from propense.activity.features.visits import SnapshotRows
-from propense.activity.health import steady_features
-from propense.activity.sampling import count_labels, sample_snapshots
-from propense.activity.splits import SplitPart
+from propense.activity.fitting.health import steady_features
+from propense.activity.fitting.sampling import count_labels, sample_snapshots
+from propense.activity.fitting.splits import SplitPart
 from propense.core.executor import Executor
 from propense.core.progress import counted
 from propense.daily_run.guards import is_loss

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 import polars as pl
 
 from propense.activity.api import train_activity
-from propense.activity.contacts import with_holdout
 from propense.activity.daily_ledger import LEDGER_COLUMNS, check_users_kept, drift_sample, evaluate_ledger, to_ledger
-from propense.activity.evaluate import evaluate
+from propense.activity.evaluation.contacts import with_holdout
+from propense.activity.evaluation.evaluate import evaluate
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
-from propense.activity.guards import check_ids_continue
-from propense.activity.inputs import first_scoring_day, snapshots_for_model
-from propense.activity.learning import task_learners
+from propense.activity.fitting.learning import task_learners
 from propense.activity.model import ActivityModel
 from propense.activity.options import DEFAULT_REASONS, ActivityFitOptions
-from propense.activity.score import score
+from propense.activity.scoring.guards import check_ids_continue
+from propense.activity.scoring.inputs import first_scoring_day, snapshots_for_model
+from propense.activity.scoring.score import score
 from propense.activity.state import ActivityState
 from propense.core.executor import Executor
 from propense.core.progress import counted, inform

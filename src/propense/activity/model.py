@@ -6,13 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from propense.activity.contacts import ContactEffect, contact_effect, with_holdout
-from propense.activity.evaluate import Evaluation, evaluate
+from propense.activity.evaluation.contacts import ContactEffect, contact_effect, with_holdout
+from propense.activity.evaluation.evaluate import Evaluation, evaluate
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
-from propense.activity.explain import explain
-from propense.activity.guards import check_for_evaluation, check_for_scores
-from propense.activity.live_model import ActivityLive
 from propense.activity.options import (
     ActivityEvaluateOptions,
     ActivityExplainOptions,
@@ -21,7 +18,10 @@ from propense.activity.options import (
     GuardedLogOptions,
 )
 from propense.activity.report import report_content
-from propense.activity.score import score
+from propense.activity.scoring.explain import explain
+from propense.activity.scoring.guards import check_for_evaluation, check_for_scores
+from propense.activity.scoring.live import ActivityLive
+from propense.activity.scoring.score import score
 from propense.activity.state import ActivityState
 from propense.activity.summary import summarise
 from propense.core.errors import InputError

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from propense.activity.features.lifecycle import STATUSES
-from propense.activity.profile import movement_days
+from propense.activity.fitting.profile import movement_days
 from propense.activity.state import ActivityState
 from propense.activity.summary import advised_horizon, describe_gap, describe_prediction
 from propense.core.progress import counted

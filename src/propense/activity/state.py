@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from propense.activity.baselines import RecencyRule
+from propense.activity.evaluation.baselines import RecencyRule
 from propense.activity.events.columns import EventColumns
 from propense.activity.features.snapshots import FeatureSpec
 from propense.activity.features.target import TargetSpec
+from propense.activity.fitting.splits import Split
 from propense.activity.forecaster import Forecaster
 from propense.activity.segments import Segments
-from propense.activity.splits import Split
 from propense.core.executor import Executor
 from propense.health.findings import Health
 from propense.io.account import InputAccount

@@ -1,8 +1,8 @@
 """An activity model and its metrics in plain words."""
 
 from propense.activity.features.target import TargetSpec
-from propense.activity.gaps import longer_horizon
-from propense.activity.splits import SplitPart
+from propense.activity.fitting.gaps import longer_horizon
+from propense.activity.fitting.splits import SplitPart
 from propense.activity.state import ActivityState
 from propense.core.progress import counted
 from propense.io.values.days import to_date

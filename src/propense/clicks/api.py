@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from propense.clicks import train as training
-from propense.clicks.accounts import input_accounts, log_accounts
-from propense.clicks.cross_validation import make_experiment
-from propense.clicks.encoded import CLICK_LEARNERS
-from propense.clicks.health import check_rows
-from propense.clicks.infer_schema import (
+from propense.clicks.data.accounts import input_accounts, log_accounts
+from propense.clicks.data.reading import Impressions, read_chunks
+from propense.clicks.fitting import train as training
+from propense.clicks.fitting.cross_validation import make_experiment
+from propense.clicks.fitting.encoded import CLICK_LEARNERS
+from propense.clicks.fitting.health import check_rows
+from propense.clicks.fitting.infer_schema import (
     MAX_ROWS,
     LabelledTable,
     check_and_group,
@@ -21,7 +22,6 @@ from propense.clicks.infer_schema import (
 )
 from propense.clicks.model import ClickModel, parse_options, side_tables
 from propense.clicks.options import ClickCheckOptions, ClickCompareOptions, ClickTrainOptions, LabelledTableOptions
-from propense.clicks.reading import Impressions, read_chunks
 from propense.clicks.schema import ColumnSpec
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError

@@ -10,7 +10,7 @@ import polars as pl
 
 from propense.clicks.api import train_clicks
 from propense.clicks.daily_table import ImpressionsByDay
-from propense.clicks.encoded import CLICK_LEARNERS
+from propense.clicks.fitting.encoded import CLICK_LEARNERS
 from propense.clicks.model import ClickModel
 from propense.clicks.options import ClickFitOptions
 from propense.core.arrays import Floats

@@ -6,13 +6,13 @@ from typing import Self
 
 import polars as pl
 
-from propense.clicks.evaluate import evaluate
-from propense.clicks.live_model import ClickLive
 from propense.clicks.migrations import migrated
 from propense.clicks.options import ClickExplainOptions, ClickScoreOptions, ImpressionOptions
 from propense.clicks.report import report_content
-from propense.clicks.reranker import ClickReranker
-from propense.clicks.score import Scorer
+from propense.clicks.scoring.evaluate import evaluate
+from propense.clicks.scoring.live import ClickLive
+from propense.clicks.scoring.reranker import ClickReranker
+from propense.clicks.scoring.score import Scorer
 from propense.clicks.state import ClickState
 from propense.clicks.summary import ClickEvaluation, summarise
 from propense.core.executor import Executor

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from propense.core.errors import InputError
+from propense.io.file_runs import split_by_file
 from propense.io.table import Batch
 from propense.io.values.date_formats import is_text
 from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.ids import id_text
 from propense.io.values.numbers import NumberColumn
-from propense.io.values.runs import split_by_file
 
 STRAY_SHARE = 0.02
 """Up to this share of a column's cells may be odd without saying anything about the column."""

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from propense.core.errors import InputError
 from propense.io.sources import Source, open_table
+from propense.match.data.holdout import SPLITS
+from propense.match.data.interactions import InteractionColumns, read_interactions
 from propense.match.distributed import read_user_sample
 from propense.match.fusion import FUSED
-from propense.match.holdout import SPLITS
-from propense.match.interactions import InteractionColumns, read_interactions
 from propense.match.model import MatchModel
 from propense.match.options import InteractionColumnOptions, MatchTrainOptions
 from propense.match.sources.registry import SOURCES

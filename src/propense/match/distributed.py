@@ -14,8 +14,8 @@ from propense.io.account import InputAccount
 from propense.io.readers.typed import TypedTable
 from propense.io.shards import ShardedFrame, shard_of, shuffle_by_id, split_table
 from propense.io.table import Table
-from propense.match.interactions import InteractionColumns, Interactions, read_interactions
-from propense.match.score import ListConfig, Recommender
+from propense.match.data.interactions import InteractionColumns, Interactions, read_interactions
+from propense.match.scoring.score import ListConfig, Recommender
 
 _SAMPLED_ROWS = 20_000_000
 """Training runs on one machine, from about so many rows at most."""

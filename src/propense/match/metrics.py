@@ -12,13 +12,13 @@ from propense.core.executor import Executor
 from propense.core.progress import counted
 from propense.core.sparse import CsrMatrix
 from propense.match.catalog import Catalog
+from propense.match.data.holdout import GroundTruth, hits
 from propense.match.fusion import MIN_CANDIDATES, final_scores
-from propense.match.holdout import GroundTruth, hits
 from propense.match.pool import CandidatePool, map_batches
 from propense.match.sources.inputs import Users
 from propense.match.sources.popular import PopularSource
 from propense.metrics.intervals import Estimate, bootstrap_metrics, format_estimate, percentile_interval
-from propense.metrics.lists import coverage, recalls_and_ndcgs
+from propense.metrics.top_k import coverage, recalls_and_ndcgs
 from propense.training.dense import DenseModel
 
 _CUTOFFS = (1, 5, 10, 20, 50, 100)

@@ -9,11 +9,9 @@ from propense.core.errors import InputError
 from propense.core.progress import note
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
+from propense.match.data.holdout import last_time
+from propense.match.data.interactions import InteractionColumns, Interactions, read_interactions
 from propense.match.distributed import recommend_on_workers
-from propense.match.evaluate import evaluate
-from propense.match.holdout import last_time
-from propense.match.interactions import InteractionColumns, Interactions, read_interactions
-from propense.match.live_model import MatchLive
 from propense.match.metrics import MatchEvaluation
 from propense.match.options import (
     InteractionColumnOptions,
@@ -22,8 +20,10 @@ from propense.match.options import (
     MatchScoreOptions,
 )
 from propense.match.report import report_content
-from propense.match.reranking import find_reranker, reranked
-from propense.match.score import ListConfig, Recommender
+from propense.match.scoring.evaluate import evaluate
+from propense.match.scoring.live import MatchLive
+from propense.match.scoring.reranking import find_reranker, reranked
+from propense.match.scoring.score import ListConfig, Recommender
 from propense.match.state import MatchState
 from propense.match.summary import describe_model, summarise
 from propense.report.content import Content

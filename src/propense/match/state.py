@@ -10,10 +10,10 @@ from propense.core.arrays import Ints
 from propense.core.sparse import CsrMatrix
 from propense.health.findings import Health
 from propense.io.account import InputAccount
-from propense.match.attributes import Attributes
 from propense.match.catalog import Catalog, Sources
+from propense.match.data.attributes import Attributes
+from propense.match.data.interactions import InteractionColumns
 from propense.match.fusion import FUSED
-from propense.match.interactions import InteractionColumns
 from propense.match.metrics import MatchEvaluation
 from propense.match.sources.inputs import AttributeMatrix
 from propense.training.dense import DenseModel

@@ -1,8 +1,8 @@
 """A match model in plain words."""
 
 from propense.core.progress import counted
+from propense.match.data.holdout import TIME
 from propense.match.fusion import FUSED
-from propense.match.holdout import TIME
 from propense.match.state import MatchState
 
 

@@ -27,12 +27,12 @@ from propense.io.values.days import MILLISECONDS_PER_DAY
 from propense.learners.dataset import Dataset
 from propense.learners.params import Params
 from propense.match import fusion
-from propense.match.attributes import LATEST, Attributes
 from propense.match.catalog import Catalog, Sources
+from propense.match.data.attributes import LATEST, Attributes
+from propense.match.data.histories import UserHistories
+from propense.match.data.holdout import EACH_USER, TIME, GroundTruth, default_split, hits, is_held_out, last_time
+from propense.match.data.interactions import Interactions
 from propense.match.fusion import FUSED, MIN_CANDIDATES
-from propense.match.histories import UserHistories
-from propense.match.holdout import EACH_USER, TIME, GroundTruth, default_split, hits, is_held_out, last_time
-from propense.match.interactions import Interactions
 from propense.match.metrics import MatchEvaluation, evaluate_lists
 from propense.match.pool import CandidatePool, map_batches
 from propense.match.sources.inputs import Users

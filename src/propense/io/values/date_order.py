@@ -11,8 +11,8 @@ import numpy as np
 
 from propense.core.arrays import Ints
 from propense.core.errors import InputError
+from propense.io.file_runs import file_of
 from propense.io.table import Batch
-from propense.io.values.runs import file_of
 
 Dates: TypeAlias = Sequence[str]
 """Distinct dates in either order, without their times of day."""

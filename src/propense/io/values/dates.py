@@ -17,13 +17,13 @@ import pyarrow as pa
 from propense.core.arrays import Ints
 from propense.core.compilation import kernel
 from propense.core.errors import InputError
+from propense.io.file_runs import split_by_file
 from propense.io.table import Batch
 from propense.io.values import numeric_times
 from propense.io.values.date_formats import DATE_ORDERS, formats_of, has_offset, is_clock_time, is_text, stripped
 from propense.io.values.date_order import OrderByFile, order_at
 from propense.io.values.days import EPOCH, MAX_DAY, MILLISECONDS_PER_DAY, MILLISECONDS_PER_MINUTE, MINUTES_PER_DAY
 from propense.io.values.numbers import MISSING
-from propense.io.values.runs import split_by_file
 
 _FIRST_MINUTE = (dt.date.min - EPOCH).days * MINUTES_PER_DAY
 _LAST_MINUTE = MAX_DAY * MINUTES_PER_DAY

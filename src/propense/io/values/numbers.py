@@ -11,9 +11,9 @@ from typing import NamedTuple
 import polars as pl
 
 from propense.core.errors import InputError
+from propense.io.file_runs import file_of, split_by_file
 from propense.io.table import Batch, Table
 from propense.io.values.date_formats import is_text
-from propense.io.values.runs import file_of, split_by_file
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-")
 """Text that stands for no value, in lower case."""

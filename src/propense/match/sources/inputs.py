@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.core.arrays import Floats, Ints
 from propense.core.sparse import CsrMatrix
-from propense.match.histories import UserHistories
+from propense.match.data.histories import UserHistories
 from propense.match.sources.top_k import TopKIndex
 
 Value = TypeVar("Value")

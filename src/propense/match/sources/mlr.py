@@ -20,7 +20,7 @@ from propense.core.simd import lanes
 from propense.core.sparse import CsrMatrix, aligned_zeros, concatenate_entries
 from propense.learners.mlr.kernels import Head, Steps, learn_lists
 from propense.learners.params import Params, parameter
-from propense.match.histories import UserHistories
+from propense.match.data.histories import UserHistories
 from propense.match.sources.base import InnerProductSource
 from propense.match.sources.inputs import AttributeMatrix, Items, UserBatch, Users
 from propense.metrics.losses import sigmoid

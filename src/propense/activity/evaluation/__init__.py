@@ -1,0 +1,1 @@
+"""How good a model, a learner or a contact list is, beside the baselines."""

@@ -1,0 +1,197 @@
+"""Trains on rows in memory: split, encode, fit, evaluate on the test rows, and then refit on all rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from propense.clicks.data.holdout import HoldoutSplit, group_uniforms, holdout_split
+from propense.clicks.data.reading import Impressions
+from propense.clicks.fitting.encoded import CLICK_LEARNERS, Crosses, EncodedRows, select_crosses
+from propense.clicks.fitting.health import CheckedRows
+from propense.clicks.fitting.profile import profile_model
+from propense.clicks.schema import Schema
+from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks
+from propense.core.arrays import Ints
+from propense.core.communicator import SINGLE_PROCESS, Communicator
+from propense.core.executor import Executor, SplitExecutor
+from propense.core.progress import step
+from propense.encoding.encoder import Encoder
+from propense.encoding.feature_names import FeatureNames
+from propense.health.period import latest_minute
+from propense.io.values.days import NO_TIME
+from propense.learners.dataset import Dataset
+from propense.learners.mlr.model import with_regions
+from propense.metrics.evaluation import Metrics
+from propense.training import insights
+from propense.training.config import LearnerConfig
+from propense.training.ensemble import CalibratedEnsemble
+from propense.training.ensemble_fit import EnsembleFit, fit, refit
+
+_PROFILED_ROWS = 20_000
+"""At most so many rows are encoded again for the model's profile, which bounds its cost."""
+_DOWNSAMPLING_STREAM = 5
+"""The stream of `group_uniforms` that decides which misses are kept."""
+
+
+class BatchFit(NamedTuple):
+    """A refitted model and its test results.
+
+    On a cluster, each worker's encoder knows only the IDs that it uses, and its ensemble has only its shard of weights.
+    """
+
+    encoder: Encoder
+    ensemble: CalibratedEnsemble
+    training: ClickTrainingInfo
+    tables: insights.Tables
+
+
+class _HoldoutFit(NamedTuple):
+    """The fit to the training rows alone, and how it did on the test rows."""
+
+    crosses: Crosses
+    ensemble_fit: EnsembleFit
+    metrics: Metrics
+    tables: insights.Tables
+
+
+def downsample_negatives(rows: Impressions, indices: Ints, keep_negatives: float, seed: int) -> Ints:
+    """Return the `indices` of all clicks, and of a random share `keep_negatives` of the misses."""
+    if keep_negatives == 1:
+        return indices
+    uniforms = group_uniforms(rows.row_numbers[indices], seed, _DOWNSAMPLING_STREAM)
+    kept: Ints = indices[(rows.y[indices] == 1) | (uniforms < keep_negatives)]
+    return kept
+
+
+def train_in_memory(
+    rows: Impressions,
+    schema: Schema,
+    checked: CheckedRows,
+    config: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+) -> ClickState:
+    """Train a model on one machine. `rows` and `checked` come from `check_and_group`."""
+    fitted, encoded = fit_batch(rows, schema, config, keep_negatives, executor, SINGLE_PROCESS)
+    state = build_state(fitted, rows, schema, checked, config, keep_negatives, executor)
+    tree = insights.lone_tree(config, state.ensemble)
+    if not tree:
+        return state
+    # The misses are weighted up again, so that the rules state the table's click rates.
+    reweighted = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
+    rules = checked.rules(tree, replace(encoded, dataset=reweighted))
+    return replace(state, tables={**state.tables, "rules": rules})
+
+
+def fit_batch(
+    rows: Impressions,
+    schema: Schema,
+    config: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+    communicator: Communicator,
+) -> tuple[BatchFit, EncodedRows]:
+    """Fit and test a model on a holdout split, refit it on all rows, and return it with those rows encoded.
+
+    On a cluster, every worker calls this with its shard of the rows.
+    """
+    holdout = holdout_split(rows, config.seed, grouped=bool(schema.group), communicator=communicator)
+    first = _fit_on_holdout(rows, holdout, schema, config, keep_negatives, executor, communicator)
+
+    kept = downsample_negatives(rows, np.arange(len(rows)), keep_negatives, config.seed)
+    encoded = EncodedRows.fit(
+        rows.take(kept) if len(kept) < len(rows) else rows,
+        schema,
+        config,
+        CLICK_LEARNERS.learner_names(config),
+        crosses=first.crosses,
+        communicator=communicator,
+    )
+    ensemble, _ = refit(encoded.fit_context(config, executor), first.ensemble_fit, encoded.dataset)
+    # A stratified holdout has exactly the table's click rate, so it calibrates better than rows that were fitted.
+    # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
+    if holdout.method == "row":
+        ensemble = replace(ensemble, calibration=first.ensemble_fit.ensemble.calibration)
+    ensemble = ensemble.shifted(float(np.log(keep_negatives)))
+
+    last_minute = latest_minute(rows.minutes, communicator)
+    n_rows, n_clicks, n_kept = communicator.allreduce(np.array([len(rows), rows.y.sum(), len(kept)], np.int64)).tolist()
+    training = ClickTrainingInfo(
+        rows=n_rows,
+        clicks=n_clicks,
+        rows_used=n_kept,
+        last_minute=None if last_minute == NO_TIME else last_minute,
+        split=holdout.method,
+        is_streamed=False,
+        collapsed_regions=0,
+        test=first.metrics,
+    )
+    return BatchFit(encoder=encoded.encoder, ensemble=ensemble, training=training, tables=first.tables), encoded
+
+
+def _fit_on_holdout(
+    rows: Impressions,
+    holdout: HoldoutSplit,
+    schema: Schema,
+    config: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+    communicator: Communicator,
+) -> _HoldoutFit:
+    """Fit to the training rows, make every choice on the validation rows, and read the test rows once."""
+    names = CLICK_LEARNERS.learner_names(config)
+    train_rows = rows.take(downsample_negatives(rows, holdout.train, keep_negatives, config.seed))
+    valid_rows = rows.take(holdout.valid)
+    test_rows = rows.take(holdout.test)
+    crosses = select_crosses(train_rows, schema, config, executor, communicator)
+    encoded = EncodedRows.fit(
+        train_rows, schema, config, names, crosses=crosses, communicator=communicator, held_out=[valid_rows, test_rows]
+    )
+    del train_rows  # This frees their memory for the fit.
+    valid = encoded.transform(valid_rows, keep_negatives)
+    ensemble_fit = fit(encoded.fit_context(config, executor), names, encoded.dataset, valid)
+
+    step("Grading on the test rows")
+    test = encoded.transform(test_rows)
+    log_odds = ensemble_fit.ensemble.decision_function(test, executor) + float(np.log(keep_negatives))
+    y, log_odds, groups, users = test.allgather(test_rows.y, log_odds, test_rows.groups, test_rows.user_hashes(schema))
+    n_clicks, n_rows = communicator.allreduce(np.array([rows.y[holdout.train].sum(), len(holdout.train)]))
+    split_executor = SplitExecutor(executor.threads, communicator)
+    metrics = evaluate_clicks(y, log_odds, groups, users, n_clicks, n_rows, config.seed, split_executor)
+    tables = insights.evaluation_tables(y, log_odds) | insights.fit_tables(ensemble_fit, encoded.dataset, valid)
+    return _HoldoutFit(crosses=crosses, ensemble_fit=ensemble_fit, metrics=metrics, tables=tables)
+
+
+def build_state(
+    fitted: BatchFit,
+    rows: Impressions,
+    schema: Schema,
+    checked: CheckedRows,
+    config: LearnerConfig,
+    keep_negatives: float,
+    executor: Executor,
+) -> ClickState:
+    """Return the finished model, with the profile that its report shows. `rows` are some or all that it learned."""
+    encoder = fitted.encoder
+    ensemble = fitted.ensemble
+    sample = rows.take(np.arange(0, len(rows), len(rows) // _PROFILED_ROWS + 1))
+    inputs = encoder.encode(sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, own_labels=sample.y)
+    dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=np.ones(len(sample)))
+    n_collapsed = sum(
+        mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))
+        for mlr in with_regions(ensemble.members)
+    )
+    mean_attributions, profile_tables = profile_model(ensemble, FeatureNames(encoder), dataset, sample.raw, executor)
+    return ClickState(
+        schema=schema,
+        learner=config,
+        keep_negatives=keep_negatives,
+        encoder=encoder,
+        ensemble=ensemble,
+        has_optimiser_state=ensemble.can_resume,
+        mean_attributions=mean_attributions,
+        training=replace(fitted.training, collapsed_regions=n_collapsed),
+        health=checked.health,
+        tables=fitted.tables | profile_tables | {"rules": checked.rules()},
+    )

@@ -1,0 +1,1 @@
+"""From a log to users' histories, attributes and held-out items."""

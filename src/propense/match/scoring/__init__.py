@@ -1,0 +1,1 @@
+"""A trained model applied to a log or to a request."""
