@@ -91,10 +91,19 @@ def test_evaluate_refuses_days_that_were_trained_on(log, model):
 
 @pytest.mark.parametrize(
     "options",
-    [{"model": "gbdt"}, {"model": "lr"}, {"model": "fm"}, {"model": "gbdt-lr"}, {"model": "mlr"},
-     {"calibration": "isotonic"}, {"horizon": 1}, {"horizon": 14},
-     {"passive_action": "review"}, {"set": {"num_leaves": 4, "bagging_fraction": 0.5}}],
-)  # fmt: skip
+    [
+        {"model": "gbdt"},
+        {"model": "lr"},
+        {"model": "fm"},
+        {"model": "gbdt-lr"},
+        {"model": "mlr"},
+        {"calibration": "isotonic"},
+        {"horizon": 1},
+        {"horizon": 14},
+        {"passive_action": "review"},
+        {"set": {"num_leaves": 4, "bagging_fraction": 0.5}},
+    ],
+)
 def test_options_give_other_sound_models(log, model, options):
     other = propense.train_activity(log, **options)
     assert other.test.auc.value > 0.8

@@ -19,7 +19,7 @@ from propense.metrics.losses import logit
 @dataclass(frozen=True)
 class CentroidParams(Params):
     GRID: ClassVar = {"smoothing": (0.01, 1.0)}
-    n_best: int = parameter(5, least=1, most=50)
+    n_best: int = parameter(5, minimum=1, maximum=50)
     smoothing: float = 0.1
 
 

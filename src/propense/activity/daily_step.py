@@ -77,7 +77,7 @@ class ActivityDailyStep(DailyStep):
         self._table = open_table(data, options.get("encoding"))
         columns = {name: options.get(name) for name in _COLUMN_OPTIONS}
         if self.model:
-            self._log: EventLog = self.model.read(self._table, None, columns, executor)
+            self._log: EventLog = self.model.read_log(self._table, None, columns, executor)
         else:
             passive_actions = names(options.get("passive_action"))
             self._log = read_log(self._table, EventColumns().with_overrides(columns), None, executor, passive_actions)

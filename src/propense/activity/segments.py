@@ -11,16 +11,16 @@ from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.optim import kmeans
 
-MOST_SEGMENTS = 20
+MAX_SEGMENTS = 20
 _OFFSETS = {"recency": 13, "active_days": 4, "rate_h180": 0.06}
 """Added before the logarithm is taken, which would else stretch the differences among small values."""
 _PRIOR_EVENTS = 6
 """A user's action shares are shrunk towards the mean of all users, which counts as so many events."""
-_FEWEST_USERS = 15
+_MIN_USERS = 15
 """The fewest users for each segment, where their number is chosen."""
 _DISTINCT_ROWS_SAMPLE = 2000
 """There are no more segments than distinct rows among the first so many."""
-_LEAST_TRAIT = 0.2
+_MIN_TRAIT = 0.2
 """A centre that is nearer to the mean, in standard deviations, is not named after that feature."""
 _ACTION_EMPHASIS = 1.3
 """In a name, an action's share counts this much more than another trait."""
@@ -29,7 +29,7 @@ _ACTION_EMPHASIS = 1.3
 class _Trait(NamedTuple):
     """A feature that segments are formed on, and the words for having little and much of it."""
 
-    least_spread: float
+    min_spread: float
     """Smaller differences are chance, and standardising must not blow them up."""
     low: str
     high: str
@@ -43,8 +43,8 @@ _TRAITS = {
     "log_events_mean": _Trait(0.4, "few actions", "many actions"),
     "log_amount_max": _Trait(0.8, "low spend", "high spend"),
 }
-_LEAST_SHARE_SPREAD = 0.18
-"""The `least_spread` of an action's share."""
+_MIN_SHARE_SPREAD = 0.18
+"""The `min_spread` of an action's share."""
 _SHARES_WEIGHT = 1.5
 """All actions' shares together weigh as much as so many other features."""
 
@@ -83,9 +83,9 @@ class SegmentConfig:
 
     def __post_init__(self) -> None:
         if self.n_segments is not None and not (
-            isinstance(self.n_segments, int) and 1 <= self.n_segments <= MOST_SEGMENTS
+            isinstance(self.n_segments, int) and 1 <= self.n_segments <= MAX_SEGMENTS
         ):
-            raise InputError(f"--segments takes a whole number from 1 to {MOST_SEGMENTS}, not {self.n_segments!r}.")
+            raise InputError(f"--segments takes a whole number from 1 to {MAX_SEGMENTS}, not {self.n_segments!r}.")
 
 
 def fit_segments(x: Floats, features: Sequence[str], config: SegmentConfig, seed: int) -> tuple[Segments, pl.DataFrame]:
@@ -105,9 +105,7 @@ def fit_segments(x: Floats, features: Sequence[str], config: SegmentConfig, seed
     n_segments = config.n_segments or len(previous_centres)
     trials = []
     if not n_segments:
-        trials = kmeans.try_cluster_counts(
-            standardised, min(kmeans.MAX_AUTO_CLUSTERS, x.shape[1] // _FEWEST_USERS), seed
-        )
+        trials = kmeans.try_cluster_counts(standardised, min(kmeans.MAX_AUTO_CLUSTERS, x.shape[1] // _MIN_USERS), seed)
         n_segments = kmeans.choose_cluster_count(trials)
     n_segments = min(n_segments, np.unique(standardised[:, :_DISTINCT_ROWS_SAMPLE], axis=1).shape[1])
     centres = kmeans.k_means(
@@ -139,7 +137,7 @@ def _behaviour(x: Floats, features: Sequence[str], used: Sequence[str], means: F
 def _spread(behaviour: Floats, used: list[str]) -> Floats:
     """Return each feature's standard deviation, raised to its floor and so far that the shares do not dominate."""
     deviation = behaviour.std(axis=1)
-    floors = [_TRAITS[name].least_spread if name in _TRAITS else _LEAST_SHARE_SPREAD for name in used]
+    floors = [_TRAITS[name].min_spread if name in _TRAITS else _MIN_SHARE_SPREAD for name in used]
     spread: Floats = np.maximum(deviation, floors)
     is_share = np.array([name not in _TRAITS for name in used])
     shares_variance = np.sum(np.square(deviation / spread)[is_share])
@@ -170,7 +168,7 @@ def _inherited_names(centres: Floats, previous_centres: Floats, previous: Segmen
 def _names(centres: Floats, used: list[str], inherited: dict[int, str]) -> tuple[str, ...]:
     """Name each segment by its two strongest traits, or by more where that is needed to tell it from another."""
     without_traits = "typical" if len(centres) > 1 else "everyone"
-    suffixes = ["less so", *(f"group {n}" for n in range(3, 2 * MOST_SEGMENTS))]
+    suffixes = ["less so", *(f"group {n}" for n in range(3, 2 * MAX_SEGMENTS))]
     names = dict(inherited)
     for segment in np.argsort(-np.abs(centres).max(axis=1), kind="stable").tolist():  # The most marked choose first.
         choices = [_strongest_traits(centres[segment], used, n_traits) or without_traits for n_traits in (2, 3, 4)]
@@ -184,7 +182,7 @@ def _strongest_traits(centre: Floats, used: list[str], n_traits: int) -> str:
     # Of an action, only having much of it is a trait. The first two traits, both of frequency, say the same.
     strengths = np.where([name in _TRAITS for name in used], np.abs(centre), _ACTION_EMPHASIS * centre)
     strengths[np.argmin(strengths[:2])] = 0
-    strongest = [index for index in np.argsort(-strengths, kind="stable")[:n_traits] if strengths[index] > _LEAST_TRAIT]
+    strongest = [index for index in np.argsort(-strengths, kind="stable")[:n_traits] if strengths[index] > _MIN_TRAIT]
     return ", ".join(_trait_words(used[index], centre[index]) for index in sorted(strongest))
 
 

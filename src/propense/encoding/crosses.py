@@ -16,9 +16,9 @@ from propense.metrics.losses import sigmoid
 Cross = tuple[int, ...]
 """The numbers of the columns that are combined."""
 
-_MOST_ROWS, _MOST_COLUMNS = 100_000, 40
+_MAX_ROWS, _MAX_COLUMNS = 100_000, 40
 """The search looks at no more than these, since the pairs grow with the square of the columns."""
-_LEAST_Z_SCORE = 2.5
+_MIN_Z_SCORE = 2.5
 _EXTENDED_PAIRS = 8
 """Triples are made from so many of the best pairs."""
 _RETESTED_A_PLACE = 3
@@ -52,10 +52,10 @@ def choose_crosses(
         max_crosses: The most to choose.
         executor: Where to run.
     """
-    usable = usable[:_MOST_COLUMNS]
+    usable = usable[:_MAX_COLUMNS]
     if len(usable) < 2 or not max_crosses:
         return ()
-    rows = slice(None, None, len(y) // _MOST_ROWS + 1)
+    rows = slice(None, None, len(y) // _MAX_ROWS + 1)
     ids, y = np.asfortranarray(ids[rows]), y[rows]
     log_odds = _single_column_log_odds(ids[:, usable], y, folds[rows] % FOLDS, executor)
     counts = np.zeros((1 << int(np.log2(len(y)) + 5), 3), np.float32)  # Some 16 slots a row, so that few collide.
@@ -67,7 +67,7 @@ def choose_crosses(
         for index in np.argsort(z_scores)[::-1][: _RETESTED_A_PLACE * n_places]:
             if len(chosen) >= n_places:
                 break
-            if _residual_z_score(crossed(ids, candidates[index]), y, p, counts, predictions) > _LEAST_Z_SCORE:
+            if _residual_z_score(crossed(ids, candidates[index]), y, p, counts, predictions) > _MIN_Z_SCORE:
                 chosen.append(candidates[index])
                 for prediction in predictions:
                     gain = _ABSORBED_SHARE * np.sum((y - p) * prediction)

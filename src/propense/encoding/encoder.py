@@ -88,7 +88,7 @@ class Encoder:
         max_ids: int = MAX_IDS,
         scaled_by: RawFeatures | None = None,
         communicator: Communicator = SINGLE_PROCESS,
-        also: Sequence[RawFeatures] = (),
+        held_out: Sequence[RawFeatures] = (),
     ) -> "Encoder":
         """Fit the scales, the vocabulary and the target encoding.
 
@@ -102,12 +102,12 @@ class Encoder:
             max_ids: The size of the vocabulary. The rarest IDs are left out.
             scaled_by: The rows that the numbers' scales are fitted to, if not `raw`.
             communicator: The workers over whose rows everything is counted. Each keeps only the IDs that it needs.
-            also: Other rows that this worker will encode, and whose IDs it therefore needs too.
+            held_out: Other rows that this worker will encode, and whose IDs it therefore needs too.
         """
         encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
         encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_target_encoding)
         tables = encoder._fingerprinted(raw)
-        other_readings = [encoder._fingerprinted(rows) for rows in also] if communicator.size > 1 else []
+        other_readings = [encoder._fingerprinted(rows) for rows in held_out] if communicator.size > 1 else []
         if not hash_bits:
             needed = [ids for reading in other_readings for ids in encoder._plain_and_crossed(reading)]
             vocabulary = commonest(encoder._plain_and_crossed(tables), needed, max_ids, communicator)
@@ -148,7 +148,7 @@ class Encoder:
         sparse: bool,
         training: LabelFolds | None = None,
         common: frozenset[str] = NO_COLUMNS,
-        own_labels: Floats | None = None,
+        leave_out_labels: Floats | None = None,
     ) -> ModelInputs:
         """Return the model inputs of some rows.
 
@@ -159,13 +159,13 @@ class Encoder:
             training: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
             common: Columns that are equal in all rows, and so are stored and multiplied once. A list among them may
                 come as one row.
-            own_labels: Given if the rows are only some of those of `fit`. Each then leaves out just its own label.
+            leave_out_labels: Given if the rows are only some of those of `fit`. Each then leaves out just its own label.
         """
         tables = self._numbered(self._fingerprinted(raw))
         encodings = []
         if dense or self.sparse_target_encoding:
             assert self.target_encoder is not None
-            encodings = target_encodings(tables, self.target_encoder, training, own_labels)
+            encodings = target_encodings(tables, self.target_encoder, training, leave_out_labels)
         counts = log_counts(tables, self.target_encoder, training)
         return ModelInputs(
             self._dense(tables, encodings, counts) if dense else None,

@@ -23,9 +23,9 @@ _NAME_FORMS = {
     LENGTH: "number of {}",
     ITEM: "one of {}",
 }
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 """A rule names a column's values only if so few stand on one side of it."""
-_ROWS_A_COMMON_ROW, _FEWEST_COMMON_ROWS, _LEAST_COVERED = 200, 10, 0.95
+_ROWS_A_COMMON_ROW, _MIN_COMMON_ROWS, _MIN_COVERED = 200, 10, 0.95
 """A value is common in one of so many rows and in so many at least, and common values must cover that share."""
 
 
@@ -118,16 +118,14 @@ class FeatureNames:
         if field.table != MAIN or field.kind not in ("id", "flag") or not self._encoder.target_encoder:
             return None
         counts = id_text(head[field.column]).fill_null("").alias("value").value_counts()
-        common = counts.filter(pl.col("count") >= max(head.height / _ROWS_A_COMMON_ROW, _FEWEST_COMMON_ROWS)).sort(
-            "value"
-        )
-        if common["count"].sum() < _LEAST_COVERED * head.height:
+        common = counts.filter(pl.col("count") >= max(head.height / _ROWS_A_COMMON_ROW, _MIN_COMMON_ROWS)).sort("value")
+        if common["count"].sum() < _MIN_COVERED * head.height:
             return None
         cells = to_cells(common.select(pl.col("value").alias(field.column)), [field], head.get_column, head.get_column)
         is_low = self._encoder.target_encoder.encode(self._encoder.index.find(cells.ids[:, 0])) <= threshold
         names_low = 2 * is_low.sum() <= len(is_low)
         values = [value[:40] or "empty" for value in common["value"].filter(is_low == names_low)]
-        if not 0 < len(values) <= _MOST_NAMED:
+        if not 0 < len(values) <= _MAX_NAMED:
             return None
         words = f"{field.column} is {' or '.join(values)}", f"{field.column} is not {' or '.join(values)}"
         return words if names_low else words[::-1]

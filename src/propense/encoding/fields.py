@@ -27,8 +27,8 @@ _QUANTITY_NAME = (
     r"|price|amount|cost|income|count|cnt|total|views|likes|followers)$|^(n|num|duration|price)_"
 )
 _NUMBER_LIKE = r"^\W{0,3}\d[\d\s.,'eE+\-)\p{Sc}]*$"
-_JUDGED_CELLS = 2000
-_LEAST_Z_SCORE = 3.5
+_SAMPLED_CELLS = 2000
+_MIN_Z_SCORE = 3.5
 """In standard deviations. Chance gives that in fewer than one column of a thousand."""
 _FEW_VALUES = 20
 """So few distinct numbers lose nothing by having a weight each."""
@@ -81,7 +81,7 @@ def guess_fields(values: pl.Series, numbers: NumberColumn, y: Floats | None) -> 
 def list_field(values: pl.Series) -> Field:
     """Return the reading of a column that is known to hold lists."""
     if values.dtype.is_nested():
-        return _list_field(values.head(_JUDGED_CELLS), "")
+        return _list_field(values.head(_SAMPLED_CELLS), "")
     return _list_field(filled_cells(values), stated_separators(id_text(values)))
 
 
@@ -89,7 +89,7 @@ def _list_field(cells: pl.Series, separators: str) -> Field:
     return Field(cells.name, "counts" if has_counts(as_lists(cells, separators)) else "list", separators=separators)
 
 
-def filled_cells(values: pl.Series, most: int = _JUDGED_CELLS) -> pl.Series:
+def filled_cells(values: pl.Series, most: int = _SAMPLED_CELLS) -> pl.Series:
     """Return filled cells from all over a column, as text."""
     filled = values.drop_nulls()
     filled = filled.filter(filled != "") if filled.dtype == pl.String else filled
@@ -140,7 +140,7 @@ def _kinds_of_numbers(numbers: pl.Series, y: Floats | None) -> tuple[str, ...]:
     excess = (rates - np.average(rates, weights=weights)) * np.sqrt(weights)
     agreement = [excess[:-gap] * excess[gap:] for gap in range(1, min(len(excess), 4))]
     z_score = sum(map(np.sum, agreement)) / np.sqrt(sum(np.sum(pairs**2) for pairs in agreement) + 1e-9)
-    return ("id", "number") if z_score > _LEAST_Z_SCORE or _has_trend(excess, weights) else ("id",)
+    return ("id", "number") if z_score > _MIN_Z_SCORE or _has_trend(excess, weights) else ("id",)
 
 
 def _has_trend(excess: Floats, weights: Floats) -> bool:
@@ -150,7 +150,7 @@ def _has_trend(excess: Floats, weights: Floats) -> bool:
     """
     ranks = np.arange(len(excess))
     terms = excess * np.sqrt(weights) * (ranks - np.average(ranks, weights=weights))
-    return len(excess) >= _MANY_VALUES and bool(abs(terms.sum()) > _LEAST_Z_SCORE * np.linalg.norm(terms))
+    return len(excess) >= _MANY_VALUES and bool(abs(terms.sum()) > _MIN_Z_SCORE * np.linalg.norm(terms))
 
 
 def _is_named_as_quantity(name: str) -> bool:

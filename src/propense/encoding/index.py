@@ -11,7 +11,7 @@ from propense.core.communicator import Communicator, ShardRouter
 from propense.core.compilation import kernel
 from propense.core.hashing import Vocabulary
 
-_MOST_IDS = 1 << 24
+_MAX_IDS = 1 << 24
 """A vocabulary stops growing here, so that resuming for ever cannot fill the memory."""
 _ROLE_BITS = 3
 """The mask of a fingerprint's role."""
@@ -71,7 +71,7 @@ class FeatureIndex:
 
     def with_ids(self, fingerprints: Ints) -> "FeatureIndex":
         """Return the index with those of `fingerprints` that are new added at the end, as far as there is room."""
-        if self.hash_bits or len(self) >= _MOST_IDS:
+        if self.hash_bits or len(self) >= _MAX_IDS:
             return self
         vocabulary = self._vocabulary
         new = fingerprints[vocabulary.add(fingerprints)[1]]
@@ -94,11 +94,11 @@ def commonest(counted: Sequence[Ints], others: Sequence[Ints], max_ids: int, com
     ends = np.cumsum([len(group) for group in (*counted, *others)])
     router = ShardRouter(communicator, fingerprints[first_occurrences])
     owned_counts = router.push(np.bincount(codes[: ends[1]], minlength=len(first_occurrences)))
-    n_ids, least_count = communicator.allreduce(len(owned_counts)), 1
+    n_ids, min_count = communicator.allreduce(len(owned_counts)), 1
     if n_ids > max_ids:
-        least_count = int(communicator.order_statistics(owned_counts, [n_ids - max_ids - 1])[0]) + 1
+        min_count = int(communicator.order_statistics(owned_counts, [n_ids - max_ids - 1])[0]) + 1
     is_cross = np.searchsorted(ends, first_occurrences, "right") % 2 == 1
-    is_kept = router.pull(owned_counts) >= np.maximum(least_count, np.where(is_cross, 2, 1))
+    is_kept = router.pull(owned_counts) >= np.maximum(min_count, np.where(is_cross, 2, 1))
     return fingerprints[first_occurrences[is_kept]]
 
 

@@ -9,19 +9,19 @@ COUNTED = r"^(.+):(-?\d+\.?\d*(?:[eE][-+]?\d+)?)$"
 COMMAS = ",;"
 """As separators, commas and semicolons go together."""
 
-_LEAST_BAR_SHARE = 0.02
+_MIN_BAR_SHARE = 0.02
 """Hardly anything but a list has a bar or JSON's brackets, so this share of the cells is the only evidence needed."""
-_LEAST_SHARE = 0.002
+_MIN_SHARE = 0.002
 """In fewer cells than this, a separator is a typing error."""
 _MOSTLY = 0.9
 _CODE = r"^[\w-]*\d[\w-]*$"
 _NUMBER = r"^[-+]?(\d*,\d+|\d{1,3}(,\d{2,3})*,\d{3})$"
 """With a decimal comma, or with commas between thousands."""
-_LEAST_NON_NUMBER_SHARE = 0.05
+_MIN_NON_NUMBER_SHARE = 0.05
 """Of the distinct cells with a comma. Among prices, one such as ``1,2,3`` is a typing error."""
-_FEWEST_THOUSANDS = 100
+_MIN_THOUSANDS = 100
 """One group of thousands in ten starts with 0, so among this many numbers it is next to certain that one does."""
-_MOST_WORDS = 3
+_MAX_WORDS = 3
 """An item such as ``New York City`` may have so many on average. Clauses of free text have more."""
 
 
@@ -41,11 +41,11 @@ def as_lists(values: pl.Series, separators: str = "") -> pl.Series:
 
 def guess_separators(text: pl.Series) -> str | None:
     """Return what parts the items of some filled cells besides a bar, or None if they are no lists."""
-    if _share(text.str.contains(r"\||^\[.*,.*\]$")) >= _LEAST_BAR_SHARE:
+    if _share(text.str.contains(r"\||^\[.*,.*\]$")) >= _MIN_BAR_SHARE:
         return ""
     for separators in "^", COMMAS:
         has_separator = text.str.contains_any(list(separators))
-        if _share(has_separator) >= _LEAST_SHARE and _are_lists(text, text.filter(has_separator).unique(), separators):
+        if _share(has_separator) >= _MIN_SHARE and _are_lists(text, text.filter(has_separator).unique(), separators):
             return separators
     return None
 
@@ -78,16 +78,16 @@ def _are_lists(text: pl.Series, several: pl.Series, separators: str) -> bool:
     if later.is_empty():
         return False
     do_move = _share(later["places"] > 1) >= 0.5
-    if _share(several.str.contains(_NUMBER)) > 1 - _LEAST_NON_NUMBER_SHARE:
+    if _share(several.str.contains(_NUMBER)) > 1 - _MIN_NON_NUMBER_SHARE:
         # Two short codes cannot be told from a decimal, but codes of three digits can from thousands.
         are_groups = several.str.contains(r"^[1-9]\d\d(,[1-9]\d\d)+$").all()
-        return are_groups and len(several) >= _FEWEST_THOUSANDS and do_move
+        return are_groups and len(several) >= _MIN_THOUSANDS and do_move
     if _share(several.str.contains(r"^[(\[].*\)$|^\(.*\]$|\d\.\d{3},\d|\d,\d{3}\.\d|\p{Sc}|%")) > 0.5:
         return False  # Intervals, and amounts with both marks or with a sign.
     if _share(items["item"].str.contains(_CODE)) >= _MOSTLY:
         return True
     words = items["item"].str.count_matches(r"\S+").sum()
-    return do_move and words <= _MOST_WORDS * items.height
+    return do_move and words <= _MAX_WORDS * items.height
 
 
 def _items(cells: pl.Series, separators: str) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from propense.core.arrays import Floats, Ints
 from propense.encoding.tables import IdTable, occurrences
 from propense.encoding.target_encoding import TargetEncoder, rows_in_own_group
 
-_LEAST_SIDE_LOG_COUNT = np.log1p(np.float32(50))
+_MIN_SIDE_LOG_COUNT = np.log1p(np.float32(50))
 """A side table's row serves many groups and cannot leave one out, so small counts, which would leak, are hidden."""
 
 
@@ -21,21 +21,21 @@ class LabelFolds(NamedTuple):
 
 
 def target_encodings(
-    tables: list[IdTable], encoder: TargetEncoder, training: LabelFolds | None, own_labels: Floats | None
+    tables: list[IdTable], encoder: TargetEncoder, training: LabelFolds | None, leave_out_labels: Floats | None
 ) -> list[Floats]:
     """Return, for each impression, the encoding of each ID column and then the mean encoding of each list's items.
 
     With `training`, the rows are those that were counted, and are encoded out of fold. For only some of those rows,
-    `own_labels` leaves out just each row's own label.
+    `leave_out_labels` leaves out just each row's own label.
     """
-    if training is None and own_labels is None:
+    if training is None and leave_out_labels is None:
         return _of_new_rows(tables, encoder)
     by_source = list(occurrences(tables))
     ids, rows = map(np.concatenate, zip(*by_source, strict=True))
     if training:
         encoded = encoder.encode_out_of_fold(ids, rows, training.y, training.folds)
     else:
-        encoded = encoder.encode(ids, None if own_labels is None else own_labels[rows])
+        encoded = encoder.encode(ids, None if leave_out_labels is None else leave_out_labels[rows])
     encodings = np.split(encoded, np.cumsum([len(source_ids) for source_ids, _ in by_source])[:-1])
     n_rows, n_id_columns = len(tables[0].ids), sum(table.ids.shape[1] for table in tables)
     list_means = [
@@ -64,5 +64,5 @@ def log_counts(tables: list[IdTable], encoder: TargetEncoder | None, training: L
         return [np.empty((len(table.ids), 0), np.float32) for table in tables]
     main, *sides = tables
     left_out = rows_in_own_group(main.ids, training.groups) if training else None
-    of_sides = [np.maximum(encoder.log_shown(side.ids), _LEAST_SIDE_LOG_COUNT) for side in sides]
+    of_sides = [np.maximum(encoder.log_shown(side.ids), _MIN_SIDE_LOG_COUNT) for side in sides]
     return [encoder.log_shown(main.ids, left_out), *of_sides]

@@ -66,13 +66,13 @@ class TargetEncoder:
         clicks, n_rows = communicator.allreduce(np.array([y.sum(), len(y)]))
         return cls(shown=shown, clicked=clicked, rate=float(_overall_rate(clicks, n_rows)))
 
-    def encode(self, ids: Ints, own_labels: Floats | None = None) -> Floats:
-        """Return the encoding of IDs. For rows that were counted, `own_labels` leaves each row's own label out."""
+    def encode(self, ids: Ints, leave_out_labels: Floats | None = None) -> Floats:
+        """Return the encoding of IDs. For rows that were counted, `leave_out_labels` leaves each row's own label out."""
         ids = np.minimum(ids, len(self.shown) - 1)
         shown, clicked = self.shown[ids], self.clicked[ids]
-        if own_labels is not None:
+        if leave_out_labels is not None:
             shown = np.maximum(shown - 1, 0)
-            clicked = np.clip(clicked - own_labels, 0, shown)
+            clicked = np.clip(clicked - leave_out_labels, 0, shown)
         return _smoothed_log_odds(shown, clicked, self.rate)
 
     def encode_out_of_fold(self, ids: Ints, rows: Ints, y: Floats, folds: Ints) -> Floats:

@@ -18,9 +18,9 @@ from propense.io.values.numbers import NumberColumn
 
 STRAY_SHARE = 0.02
 """Up to this share of a column's cells may be odd without saying anything about the column."""
-_MOST_PLACEHOLDERS = 3
+_MAX_PLACEHOLDERS = 3
 """A column has only a few words for no value, such as ``unknown`` and ``?``."""
-_FEWEST_MIDNIGHTS = 100
+_MIN_MIDNIGHTS = 100
 """So many times, on several days and all at midnight, are dates in a type that has a clock."""
 
 
@@ -89,7 +89,7 @@ def parse_numbers(values: pl.Series, reader: NumberColumn) -> tuple[pl.Series, p
 def are_placeholders(values: pl.Series) -> bool:
     """Return whether some unreadable cells are a few words that stand for no value."""
     distinct = values.unique().cast(pl.String)
-    return len(distinct) <= _MOST_PLACEHOLDERS and not distinct.str.contains(r"\d").any()
+    return len(distinct) <= _MAX_PLACEHOLDERS and not distinct.str.contains(r"\d").any()
 
 
 def tells_hours(values: pl.Series, to_minutes: Callable[[Batch], pl.Series]) -> bool:
@@ -110,7 +110,7 @@ def _bare_dates(values: pl.Series, minutes: pl.Series) -> pl.Series | None:
     is_midnight, n_times = (minutes % MINUTES_PER_DAY == 0).fill_null(False), minutes.count()
     if is_midnight.sum() <= STRAY_SHARE * n_times:
         return None
-    if values.dtype == pl.Date or (is_midnight.sum() == n_times >= _FEWEST_MIDNIGHTS and minutes.n_unique() > 1):
+    if values.dtype == pl.Date or (is_midnight.sum() == n_times >= _MIN_MIDNIGHTS and minutes.n_unique() > 1):
         return is_midnight
     if not (is_text(values) or values.dtype.is_numeric()):
         return None

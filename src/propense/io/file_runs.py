@@ -8,7 +8,7 @@ from propense.io.table import Batch
 def split_by_file(batch: Batch) -> list[Batch]:
     """Return the batch in runs of rows that each come from one file."""
     height = batch.frame.height
-    firsts = [0, *sorted({seam for seam in batch.file_starts if 0 < seam < height})]
+    firsts = [0, *sorted({start for start in batch.file_starts if 0 < start < height})]
     return [batch.slice(first, end - first) for first, end in pairwise([*firsts, height])]
 
 

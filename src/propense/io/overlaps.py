@@ -129,12 +129,12 @@ class OverlapSketch:
         self._n_rows = 0
         self._part = 0
 
-    def add(self, times: pl.Series, fingerprints: pl.Series, seams: Sequence[int]) -> None:
+    def add(self, times: pl.Series, fingerprints: pl.Series, file_starts: Sequence[int]) -> None:
         """Add the next rows of the table, given the indices of those at which a file starts."""
         hashes = pl.DataFrame({"time": times, "row": fingerprints}).hash_rows()
         sampled = (hashes <= self._largest_hash).arg_true()
-        parts = self._part + np.searchsorted(seams, sampled.to_numpy(), side="right")
-        self._part += len(seams)
+        parts = self._part + np.searchsorted(file_starts, sampled.to_numpy(), side="right")
+        self._part += len(file_starts)
         self._keep(pl.DataFrame({"time": times.gather(sampled), "row": hashes.gather(sampled), "part": parts}))
 
     def extend(self, other: "OverlapSketch", part: int) -> None:

@@ -27,7 +27,7 @@ def sample_rows(table: Table, columns: Sequence[str], n_rows: int) -> pl.DataFra
     sizes = [part.estimate_rows() if isinstance(part, SampledPart) else 0 for part in table.parts]
     max_rows = max(_WHOLE_ROWS, n_rows)
     if sum(sizes) <= _ESTIMATE_MARGIN * max_rows:
-        head = _take((batch.frame for batch in table.batches(columns, fewest=1)), max_rows + 1)
+        head = _take((batch.frame for batch in table.batches(columns, min_rows=1)), max_rows + 1)
         is_whole = sum(frame.height for frame in head) <= max_rows
         if is_whole or sizes == [0]:
             return _thin(_concat(head, columns), n_rows)

@@ -89,7 +89,7 @@ def read_side_table(
     role: str,
     key: str,
     time: str | None,
-    notation: ParseOptions,
+    parse_options: ParseOptions,
     columns: Sequence[str] | None,
     numeric: Sequence[str],
     before: int | None = None,
@@ -101,12 +101,12 @@ def read_side_table(
         role: What the table describes: ``"user"`` or ``"item"``.
         key: The main table's name for the column of that role.
         time: The column that dates the entries: None to look for one, or ``""`` for none.
-        notation: How the table writes its times, numbers and text.
+        parse_options: How the table writes its times, numbers and text.
         columns: The attributes to read, or None for all.
         numeric: The attributes in which anything but a number is an error.
         before: Entries dated at or after this time, in milliseconds since 1970, are left out.
     """
-    table = open_table(source, notation.encoding)
+    table = open_table(source, parse_options.encoding)
     key = find_key_column(table, role, key)
     # One option names the time column of both side tables, and the items need not have it.
     if role == "item" and time and normalise_name(time) not in map(normalise_name, table.columns):
@@ -115,7 +115,7 @@ def read_side_table(
     if columns is None:  # They are sorted, so that the file's order does not change a model.
         columns = sorted((name for name in table.columns if name not in (key, time)), key=normalise_name)
 
-    frames = list(_read_rows(table, key=key, time=time, columns=columns, numeric=numeric, options=notation))
+    frames = list(_read_rows(table, key=key, time=time, columns=columns, numeric=numeric, options=parse_options))
     if not frames:
         raise InputError(f"{table.name} has no rows. It needs a row for each {role}.")
     rows = pl.concat(frames)
@@ -132,7 +132,7 @@ def read_side_table(
     entries = _drop_duplicates(applicable.sort(_KEY, _TIME), table.name, role, time)
     return SideTable(
         source=table,
-        parse_options=notation,
+        parse_options=parse_options,
         attributes=entries.drop(_KEY, _TIME),
         keys=entries[_KEY].alias(role),
         times=entries[_TIME].to_numpy(),

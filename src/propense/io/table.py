@@ -89,8 +89,8 @@ class Batch:
         return cls(frame=frame, locate=locate, file_starts=tuple(file_starts))
 
 
-def rebatch(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]:
-    """Yield the same rows in batches of `fewest` to `most` rows.
+def rebatch(batches: Iterable[Batch], min_rows: int, max_rows: int) -> Iterator[Batch]:
+    """Yield the same rows in batches of `min_rows` to `max_rows` rows.
 
     A batch is shorter only at the end, or where the columns' types change from one file to the next.
     """
@@ -103,11 +103,11 @@ def rebatch(batches: Iterable[Batch], fewest: int, most: int) -> Iterator[Batch]
             n_pending = 0
         start = 0
         while start < batch.frame.height:
-            taken = batch.slice(start, most - n_pending)
+            taken = batch.slice(start, max_rows - n_pending)
             pending.append(taken)
             start += taken.frame.height
             n_pending += taken.frame.height
-            if n_pending >= fewest:
+            if n_pending >= min_rows:
                 yield Batch.join(pending)
                 pending = []
                 n_pending = 0
@@ -176,11 +176,11 @@ class Table:
             common = [name for name in common if exact[name] == 1 or normalised[normalise_name(name)] == 1]
         return common
 
-    def batches(self, columns: Sequence[str], fewest: int = _MIN_BATCH_ROWS) -> Iterator[Batch]:
-        """Yield the given columns of every row of every part, in batches of at least `fewest` rows where possible."""
+    def batches(self, columns: Sequence[str], min_rows: int = _MIN_BATCH_ROWS) -> Iterator[Batch]:
+        """Yield the given columns of every row of every part, in batches of at least `min_rows` rows where possible."""
         batches = (batch for part in self.parts for batch in _read_part(part, columns))
         previous = None
-        for batch in rebatch(batches, fewest, _MAX_BATCH_ROWS):
+        for batch in rebatch(batches, min_rows, _MAX_BATCH_ROWS):
             yield replace(batch, previous=previous)
             previous = batch.frame.tail(_PREVIOUS_ROWS)
 
@@ -212,7 +212,7 @@ def find_column(name: str, columns: Sequence[str], source: str) -> str:
     return matches[0]
 
 
-def quote_names(names: Sequence[str], most: int = 30) -> str:
-    """Quote and join names for a message. Those beyond the first `most` are only counted."""
-    shown = ", ".join(repr(name[:60]) for name in names[:most] if name)
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+def quote_names(names: Sequence[str], limit: int = 30) -> str:
+    """Quote and join names for a message. Those beyond the first `limit` are only counted."""
+    shown = ", ".join(repr(name[:60]) for name in names[:limit] if name)
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"

@@ -13,7 +13,7 @@ from propense.core.executor import Executor
 from propense.learners.dataset import Dataset
 from propense.optim.lbfgs import Loss
 
-_LEAST_MEAN = 1e-3
+_MIN_MEAN = 1e-3
 """A feature with a smaller mean is left as it is, so that the many rare IDs cost nothing."""
 
 
@@ -40,7 +40,7 @@ class Centring:
         """
         sums, squares = dataset.moments(executor)
         total_weight = dataset.total_weight
-        means = np.where(np.abs(sums) > _LEAST_MEAN * total_weight, sums / total_weight, 0)
+        means = np.where(np.abs(sums) > _MIN_MEAN * total_weight, sums / total_weight, 0)
         rows = np.flatnonzero(means) - len(means)
         return cls(
             rows=rows,

@@ -112,24 +112,24 @@ class Dataset(ModelInputs):
             keys=None if self.keys is None else self.keys[rows],
         )
 
-    def resampled_evenly(self, most_rows: int) -> "Dataset":
-        """Return at most `most_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
+    def resampled_evenly(self, max_rows: int) -> "Dataset":
+        """Return at most `max_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
         if not len(self):
             return self
-        size, ends = min(most_rows, len(self)), np.cumsum(self.weights)
+        size, ends = min(max_rows, len(self)), np.cumsum(self.weights)
         taken = self.take(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
         return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))
 
 
-def sampling_rates(importance: Floats, rows: Floats | float, most_rows: int) -> Floats:
-    """Return rates, in proportion to `importance` and at most 1, that draw `most_rows` from groups of `rows` each.
+def sampling_rates(importance: Floats, rows: Floats | float, max_rows: int) -> Floats:
+    """Return rates, in proportion to `importance` and at most 1, that draw `max_rows` from groups of `rows` each.
 
     Whatever a group cannot take, because its rate has reached 1, is shared among the others.
     """
     rates = np.zeros_like(importance)
     is_full = rates >= 1
     while not is_full.all():
-        spare_rows = most_rows - np.sum(np.where(is_full, rows, 0))
+        spare_rows = max_rows - np.sum(np.where(is_full, rows, 0))
         open_importance = np.sum(np.where(is_full, 0, importance * rows))
         shared_out = np.minimum(importance * spare_rows / max(open_importance, 1e-300), 1)
         rates = np.where(is_full | (open_importance == 0), 1.0, shared_out)

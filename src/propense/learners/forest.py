@@ -23,10 +23,10 @@ from propense.learners.runtime import Runtime
 from propense.learners.trees import TreeEnsemble
 from propense.metrics.losses import logit, sigmoid
 
-_LEAST_SQUARES: Mapping[str, float | str] = {"objective": "regression", "learning_rate": 1.0}
+_MIN_SQUARES: Mapping[str, float | str] = {"objective": "regression", "learning_rate": 1.0}
 _RATE_MARGIN = 2e-4
 """Rates are squeezed this far from 0 and 1, so that their log-odds are finite."""
-_MOST_BAGGING = 0.999
+_MAX_BAGGING = 0.999
 """LightGBM grows a forest only if each tree leaves something out."""
 
 
@@ -63,7 +63,7 @@ class ForestParams(_RateTreeParams):
     max_depth: int = 14
     bagging_fraction: float = 0.632
     """The share of distinct rows in a bootstrap sample."""
-    max_trees: int = parameter(100, least=1)
+    max_trees: int = parameter(100, minimum=1)
 
 
 @dataclass(frozen=True)
@@ -144,12 +144,12 @@ def grow_forest(data: Dataset, params: ForestParams, seed: int, threads: int) ->
     minority_rate = min(data.y.mean(), 1 - data.y.mean())
     leaf_rows = len(data) ** 0.5 / 15 / max(minority_rate, 0.01) ** 0.5
     settings = {
-        **_LEAST_SQUARES,
+        **_MIN_SQUARES,
         "boosting": "rf",
         "feature_fraction_bynode": max(0.2, len(data.x) ** -0.5),
         "min_data_in_leaf": int(np.clip(leaf_rows, 2, len(data) // 8 + 2)),
         **params.for_lightgbm(),
-        "bagging_fraction": min(params.bagging_fraction, _MOST_BAGGING),
+        "bagging_fraction": min(params.bagging_fraction, _MAX_BAGGING),
     }
     trees = grow_trees((data, None), None, params.max_trees, settings, seed, threads)
     # A tree that found no split holds 0, and not the rate.
@@ -164,7 +164,7 @@ def grow_tree(data: Dataset, features: Ints | None, params: DecisionTreeParams, 
         features = np.arange(len(data.x))
     depth = params.max_depth or DecisionTreeParams.max_depth  # To LightGBM, 0 is no limit.
     settings = {
-        **_LEAST_SQUARES,
+        **_MIN_SQUARES,
         "num_leaves": 2 ** min(depth, 10),
         "min_data_in_leaf": max(len(data) // 100, 5),
         **params.for_lightgbm(),

@@ -20,7 +20,7 @@ from propense.learners.runtime import Runtime
 from propense.learners.trees import TreeEnsemble
 from propense.metrics.losses import sigmoid
 
-_FEWEST_SUBSAMPLED_ROWS = 40_000
+_MIN_SUBSAMPLED_ROWS = 40_000
 """Trees that correct a linear model learn from half of the rows, but from no fewer than these."""
 
 
@@ -36,7 +36,7 @@ class GBDTParams(BoostingParams):
         "min_data_in_leaf": (5, 40, 400),
         "lambda_l2": (1.0, 300.0),
     }
-    max_trees: int = parameter(500, least=1)
+    max_trees: int = parameter(500, minimum=1)
     """Where early stopping ends at the latest."""
 
 
@@ -186,10 +186,10 @@ def _boost(
 def _informative_rows(data: Dataset, start: LinearModel, seed: int) -> tuple[Dataset, Floats]:
     """Draw reweighted rows, mostly those that `start` is unsure or wrong about, and return them with its log-odds."""
     z = start.log_odds(data.x)
-    if len(data) <= _FEWEST_SUBSAMPLED_ROWS:
+    if len(data) <= _MIN_SUBSAMPLED_ROWS:
         return data, z
     p = sigmoid(z)
     importance = data.weights * (np.abs(data.y - p) + np.sqrt(p * (1 - p)) / 2 + 0.01)
-    rates = sampling_rates(importance, 1.0, max(len(data) // 2, _FEWEST_SUBSAMPLED_ROWS))
+    rates = sampling_rates(importance, 1.0, max(len(data) // 2, _MIN_SUBSAMPLED_ROWS))
     rows = np.flatnonzero(np.random.default_rng(seed).random(len(rates)) < rates)
     return replace(data, sparse=None, weights=data.weights / rates).take(rows), z[rows]

@@ -22,8 +22,8 @@ from propense.learners.protocol import FitResult, FittedModel, InputForm, Learne
 from propense.learners.runtime import Runtime
 from propense.learners.trees import TreeEnsemble
 
-_MOST_COLUMNS = 300
-_MOST_CELLS = 5e7
+_MAX_COLUMNS = 300
+_MAX_CELLS = 5e7
 """The trees read the commonest features as a dense matrix, whose size these two bound."""
 _CHUNK_ROWS = 16_384
 _LEAF_VALUE = 0.3
@@ -40,7 +40,7 @@ class GBDTLRParams(SparseLinearParams, BoostingParams):
     extra_trees: bool = False
     max_bin: int = 255
     lambda_l2: float = 5.0
-    max_trees: int = parameter(50, least=1)
+    max_trees: int = parameter(50, minimum=1)
     """The number of trees on each half of the rows."""
 
     @classmethod
@@ -182,12 +182,12 @@ def grow_leaves(
     """
     rng = np.random.default_rng(seed)
     rows = train.design.column_sums(train.weights, executor, presence)
-    columns = np.sort(np.argsort(-rows, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(rows))])
-    most_rows = int(_MOST_CELLS / max(len(columns), 1))
+    columns = np.sort(np.argsort(-rows, kind="stable")[: min(_MAX_COLUMNS, np.count_nonzero(rows))])
+    max_rows = int(_MAX_CELLS / max(len(columns), 1))
     train, half_of_row = _split_in_halves(train, rng)
 
     def grow(half: int) -> TreeEnsemble:
-        data = train.take(rng.permutation(np.flatnonzero(half_of_row == half))[:most_rows])
+        data = train.take(rng.permutation(np.flatnonzero(half_of_row == half))[:max_rows])
         if len(data) < 2 or not len(columns) or data.y.min() == data.y.max():
             return flatten_trees([])
         data = replace(data, dense=data.design.dense_columns(columns))

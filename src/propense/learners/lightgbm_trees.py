@@ -24,7 +24,7 @@ _FIXED = {
     "verbose": -1,
 }
 _PATIENCE = 15
-_LEAST_GAIN = 3e-4
+_MIN_GAIN = 3e-4
 """Boosting stops when `_PATIENCE` trees have not lowered the validation loss by this share."""
 
 
@@ -95,7 +95,7 @@ def grow_trees(
     if valid:
         data, start = valid
         losses = log_losses(data.y, start) if settings["objective"] == "binary" else (data.y - start) ** 2
-        min_delta = _LEAST_GAIN * float(np.average(losses, 0, data.weights))
+        min_delta = _MIN_GAIN * float(np.average(losses, 0, data.weights))
         valid_sets.append(to_lightgbm(data, start, train_set))
         callbacks.append(lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=min_delta))
     try:

@@ -11,10 +11,10 @@ from propense.learners.dataset import Dataset
 from propense.metrics.losses import log_losses, sigmoid
 
 _CHUNK_ROWS = 4096
-_MOST_STEPS = 25
+_MAX_STEPS = 25
 _TOLERANCE = 1e-5
 """Newton's method stops when a step promises less than this share of the loss."""
-_LEAST_SPREAD = 1e-3
+_MIN_SPREAD = 1e-3
 _INTERCEPT_L2 = 0.01
 """It keeps the intercept finite when all rows are of one class."""
 _REACH = 0.5
@@ -77,7 +77,7 @@ def fit_linear(dataset: Dataset, l2: float, executor: Executor, start: LinearMod
 
 
 def _mean_spread_and_range(values: Floats) -> tuple[float, float, float, float]:
-    return float(values.mean()), max(float(values.std()), _LEAST_SPREAD), float(values.min()), float(values.max())
+    return float(values.mean()), max(float(values.std()), _MIN_SPREAD), float(values.min()), float(values.max())
 
 
 def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) -> Floats:
@@ -90,7 +90,7 @@ def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) 
         return float(loss + np.sum(penalty * point**2) / 2), gradient + penalty * point, hessian + np.diag(penalty)
 
     loss, gradient, hessian = evaluate(beta)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         step = np.linalg.solve(hessian + 1e-6 * np.diag(np.diag(hessian)), gradient)
         if gradient @ step < 2 * _TOLERANCE * loss:
             return beta - step

@@ -29,7 +29,7 @@ class SparseLinearParams(Params):
     """The ridge. By default, validation chooses it."""
     max_iter: int = parameter(100, solver="lbfgs")
     """The most iterations at each ridge."""
-    online_rate: float | None = parameter(None, least=1e-9)
+    online_rate: float | None = parameter(None, minimum=1e-9)
     """The online solver's learning rate, which a resumed model uses too."""
 
     def solver_settings(self, l2: float) -> MLRSettings:

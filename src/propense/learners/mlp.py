@@ -32,8 +32,8 @@ class MLPParams(Params):
     """The parameters of a network with one or two hidden layers."""
 
     GRID: ClassVar[Grid] = {"weight_decay": (0.03, 3.0), "hidden_1": (16, 64)}
-    hidden_1: int = parameter(32, least=1, most=1024)
-    hidden_2: int = parameter(16, most=1024)
+    hidden_1: int = parameter(32, minimum=1, maximum=1024)
+    hidden_2: int = parameter(16, maximum=1024)
     """0 leaves one hidden layer."""
     weight_decay: float = 0.3
     max_iter: int = 200

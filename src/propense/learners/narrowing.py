@@ -14,7 +14,7 @@ from propense.learners.lr import FittedLR
 from propense.learners.mlr.fit import Structure
 from propense.learners.runtime import Runtime
 
-_FEWEST_ROWS = 3
+_MIN_ROWS = 3
 """A feature that fewer rows have keeps LR's weight."""
 
 
@@ -39,7 +39,7 @@ class Narrowed:
     def of(cls, train: Dataset, valid: Dataset | None, lr: FittedLR, runtime: Runtime) -> "Narrowed":
         """Leave out rare and crossed features. Positions are always kept, since their weight is of another kind."""
         rows = train.design.column_sums(train.weights, runtime.executor, presence)
-        kept = (rows >= _FEWEST_ROWS) | (rows == 0)
+        kept = (rows >= _MIN_ROWS) | (rows == 0)
         if runtime.crossed is not None:
             kept &= ~runtime.crossed
         if runtime.structure.bias is not None:

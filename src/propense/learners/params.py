@@ -14,16 +14,16 @@ Grid: TypeAlias = Mapping[str, tuple[float, ...]]
 _LARGEST_INT32 = 2**31 - 1
 
 
-def parameter(default: Any, *, least: float = 0, most: float | None = None, solver: Solver | None = None) -> Any:
+def parameter(default: Any, *, minimum: float = 0, maximum: float | None = None, solver: Solver | None = None) -> Any:
     """Declare a field of a `Params`. A plain default declares one that takes any value from 0 on.
 
     Args:
         default: The value unless it is set. None means that the learner derives or chooses it.
-        least: The smallest value allowed.
-        most: The largest value allowed.
+        minimum: The smallest value allowed.
+        maximum: The largest value allowed.
         solver: The solver that reads it, if only one does.
     """
-    return dataclasses.field(default=default, metadata={"least": least, "most": most, "solver": solver})
+    return dataclasses.field(default=default, metadata={"minimum": minimum, "maximum": maximum, "solver": solver})
 
 
 class ParameterSpec(NamedTuple):
@@ -31,18 +31,18 @@ class ParameterSpec(NamedTuple):
 
     name: str
     is_integer: bool
-    least: float = 0
-    most: float | None = None
+    minimum: float = 0
+    maximum: float | None = None
     solver: Solver | None = None
 
     def validate(self, value: object) -> None:
         """Raise `InputError` unless `value` is a number of the right type and within the bounds."""
-        most = _LARGEST_INT32 if self.most is None else self.most
+        maximum = _LARGEST_INT32 if self.maximum is None else self.maximum
         is_right_type = isinstance(value, int) or not self.is_integer
-        if isinstance(value, int | float) and is_right_type and self.least <= value <= most:
+        if isinstance(value, int | float) and is_right_type and self.minimum <= value <= maximum:
             return
-        start = f"a whole number from {self.least}" if self.is_integer else f"a number from {float(self.least)}"
-        end = "on" if self.most is None else f"up to {self.most}"
+        start = f"a whole number from {self.minimum}" if self.is_integer else f"a number from {float(self.minimum)}"
+        end = "on" if self.maximum is None else f"up to {self.maximum}"
         raise InputError(f"--set {self.name} takes {start} {end}, not {value!r}.")
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from propense.core.arrays import Floats
 from propense.metrics.losses import log_losses, sigmoid
 
-_LEAST_SLOPE = 0.05
+_MIN_SLOPE = 0.05
 """The slope stays positive, so that the ranking is kept."""
-_MOST_STEPS = 30
+_MAX_STEPS = 30
 _SAFE_STEP = 0.1
 """A longer Newton step is halved until it lowers the objective."""
 _TOLERANCE = 1e-4
@@ -35,7 +35,7 @@ def fit_line(
         return float(loss + np.sum(precision * change**2) / 2)
 
     change = np.zeros(2)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         p = sigmoid(z + change[0] * x[0] + change[1])
         gradient = np.einsum("an,n->a", x, weights * (p - y)) + precision * change
         hessian = np.einsum("an,bn->ab", x * (weights * p * (1 - p)), x) + np.diag(precision)
@@ -45,7 +45,7 @@ def fit_line(
         change -= step
         if np.abs(step).max() < _TOLERANCE:
             break
-    slope = max(1 + float(change[0]), _LEAST_SLOPE)
+    slope = max(1 + float(change[0]), _MIN_SLOPE)
     return slope, float(change[1] - (slope - 1) * pivot)
 
 

@@ -13,7 +13,7 @@ from propense.learners.dataset import ModelInputs
 Inputs = TypeVar("Inputs", bound=ModelInputs)
 
 _MAX_Z_SCORE = 6.0
-_LEAST_SPREAD = 0.01
+_MIN_SPREAD = 0.01
 _SPARSE_SPREAD = 0.3
 """The spread of each feature in sparse form. A row has many, and they say much the same."""
 
@@ -28,7 +28,7 @@ class Scaler:
     @classmethod
     def fit(cls, x: Floats) -> "Scaler":
         """Measure the features of `x`, of shape ``(n_features, n_rows)``."""
-        return cls(centre=x.mean(axis=1), spread=x.std(axis=1).clip(_LEAST_SPREAD))
+        return cls(centre=x.mean(axis=1), spread=x.std(axis=1).clip(_MIN_SPREAD))
 
     def standardised(self, x: Floats) -> Floats:
         """Return bounded z-scores, as Float32 ``(n_features, n_rows)``."""

@@ -8,7 +8,7 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import bare_kernel, kernel
 
 _BLOCK_ROWS = 1024
-_FEWEST_SWEPT_ROWS, _MOST_SWEPT_NODES_A_LEVEL = 64, 16
+_MIN_SWEPT_ROWS, _MAX_SWEPT_NODES_A_LEVEL = 64, 16
 """A tree is swept node by node only for enough rows, and only if it is narrow."""
 _NO_LEAVES = np.empty((0, 0), np.int32)
 
@@ -108,7 +108,7 @@ def _predict(
         for tree in range(len(roots)):
             nodes[:] = roots[tree]
             end = roots[tree + 1] if tree + 1 < len(roots) else len(values)
-            if len(sums) >= _FEWEST_SWEPT_ROWS and end - roots[tree] < _MOST_SWEPT_NODES_A_LEVEL * depths[tree]:
+            if len(sums) >= _MIN_SWEPT_ROWS and end - roots[tree] < _MAX_SWEPT_NODES_A_LEVEL * depths[tree]:
                 for node in range(roots[tree], end):
                     if children[node, 0] != node:
                         column = x[features[node], first : first + len(sums)]

@@ -38,7 +38,8 @@ def format_estimate(estimate: Estimate | None, form: str) -> str:
     """Format an estimate as ``0.712 (0.701 to 0.724)``, given a format such as ``.3f``."""
     if estimate is None:
         return "undefined"
-    return f"{format_number(estimate.value, form)} ({format_number(estimate.low, form)} to {format_number(estimate.high, form)})"
+    value, low, high = (format_number(number, form) for number in (estimate.value, estimate.low, estimate.high))
+    return f"{value} ({low} to {high})"
 
 
 def format_number(value: float, form: str) -> str:
@@ -79,7 +80,7 @@ def bootstrap_metrics(
 
 
 def percentile_interval(draws: Floats) -> Estimate | None:
-    """Summarise one metric of `bootstrap_metrics` by its percentile interval, or return None if the metric is undefined."""
+    """Summarise one metric of `bootstrap_metrics` by its percentile interval, or return None if it is undefined."""
     value = draws[0]
     if not np.isfinite(value):
         return None

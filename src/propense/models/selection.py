@@ -22,7 +22,7 @@ DEFAULT_L2 = 1.0
 
 _RIDGES = tuple(DEFAULT_L2 * 2.0**power for power in range(-4, 10))
 _HELD_OUT_SHARE = 0.2
-_FEWEST_OF_A_CLASS = 100
+_MIN_OF_A_CLASS = 100
 """With fewer rows of a class, under 20 are held out, and their loss would choose by chance."""
 
 
@@ -43,7 +43,7 @@ def hold_out(dataset: Dataset, seed: int, executor: Executor) -> Holdout | None:
     rng, is_held_out = np.random.default_rng(seed), np.zeros(len(dataset), bool)
     for label in 0, 1:
         rows = np.flatnonzero((dataset.y == label) & (dataset.weights > 0))
-        if len(rows) < _FEWEST_OF_A_CLASS:
+        if len(rows) < _MIN_OF_A_CLASS:
             return None
         is_held_out[rng.choice(rows, int(_HELD_OUT_SHARE * len(rows)), replace=False)] = True
     train, valid = (dataset.take(np.flatnonzero(rows)) for rows in (~is_held_out, is_held_out))

@@ -78,7 +78,7 @@ def to_learner_config(
 def to_learner_configs(
     models: Names, parameters: Mapping[str, Any] | None, seed: int, members: Names, *, task: TaskLearners
 ) -> list[LearnerConfig]:
-    """Return the configs of a comparison, from arguments as in `to_learner_config`. One of them must have each parameter."""
+    """Return a comparison's configs, from arguments as in `to_learner_config`. One of them must have each parameter."""
     chosen = list(dict.fromkeys(column_names(models)))
     if not chosen or not set(chosen) <= set(MODELS):
         raise InputError(f"--models takes some of {', '.join(MODELS)}; not {','.join(chosen)!r}.")

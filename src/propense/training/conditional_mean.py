@@ -18,7 +18,7 @@ from propense.training.dense import DENSE_LEARNERS
 
 _UNBOUNDED = 1e30
 """Stands for infinity, which a model file cannot hold."""
-_FEWEST_TREE_ROWS = 20
+_MIN_TREE_ROWS = 20
 
 
 class _NumericTargetLearners(TaskLearners):
@@ -91,7 +91,7 @@ def fit_conditional_mean(
     elif valid and _has_trees(context.config):
         n_trees = params.max_trees
     trees = flatten_trees([])
-    if n_trees and len(train) >= _FEWEST_TREE_ROWS:
+    if n_trees and len(train) >= _MIN_TREE_ROWS:
         stopping = rescaled(reweighted(valid)) if valid and not previous else None
         settings: dict[str, float | str] = {"objective": "regression", **params.for_lightgbm()}
         trees = grow_trees(rescaled(train), stopping, n_trees, settings, context.config.seed, context.executor.threads)

@@ -7,7 +7,7 @@ from propense.metrics.losses import sigmoid
 
 _HALF_LIVES = (0.25, 0.5, 1, 2, 4, 8)
 """The half-lives of the smoothing that are tried, in horizons."""
-_FEWEST_HORIZONS = 4
+_MIN_HORIZONS = 4
 """A half-life is chosen only on forecasts that span so many horizons."""
 _LARGEST_SHIFT = 1.0
 
@@ -29,7 +29,7 @@ def recent_shift(days: Ints, y: Floats, z: Floats, weights: Floats, horizon: int
     p = sigmoid(z)
     errors = np.bincount(days, weights * (y - p))
     curvatures = np.bincount(days, weights * p * (1 - p))
-    if len(errors) < (_FEWEST_HORIZONS + 1) * horizon:
+    if len(errors) < (_MIN_HORIZONS + 1) * horizon:
         return 0.0
     decay = 0.5 ** (1 / (horizon * np.array(_HALF_LIVES)))
     levels = np.empty((len(errors), len(decay)))

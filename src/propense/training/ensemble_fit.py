@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 _SHARE_L2 = 2.0
 """How hard the shares are pulled towards being equal, against the summed validation loss."""
-_LEAST_SHARE = 0.03
+_MIN_SHARE = 0.03
 """A member with a smaller share is dropped."""
 _STACK_L2 = 10.0
 _NEWTON_STEPS = 3
@@ -108,7 +108,7 @@ def blend(context: FitContext, members: Sequence[FittedModel], valid: Dataset) -
         shares = fit_linear(stacked, _STACK_L2, context.executor).coef + 1e-9
     else:
         shares = _simplex_shares(levelled, y, weights)
-        kept = np.flatnonzero(shares >= _LEAST_SHARE).tolist()
+        kept = np.flatnonzero(shares >= _MIN_SHARE).tolist()
         shares = shares[kept] / shares[kept].sum()
     calibration = CALIBRATIONS[context.config.calibration](y, (shares[:, None] * z[kept]).sum(axis=0), weights)
     ensemble = CalibratedEnsemble(

@@ -9,7 +9,7 @@ from propense.learners.protocol import FitResult
 from propense.learners.registry import get_learner
 from propense.training.context import FitContext
 
-_LEAST_GAIN = 3e-4
+_MIN_GAIN = 3e-4
 """A smaller share of the loss is no reason to leave a default."""
 
 
@@ -45,7 +45,7 @@ def tune(
             tuned = {**best.tuned, parameter: value}
             fit = learner.fit(train, valid, context.params(name, tuned), context.runtime)._replace(tuned=tuned)
             trials.append(evaluate(fit))
-            if trials[-1].validation_loss < trials[best_index].validation_loss * (1 - _LEAST_GAIN):
+            if trials[-1].validation_loss < trials[best_index].validation_loss * (1 - _MIN_GAIN):
                 best = fit
                 best_index = len(trials) - 1
     trials[best_index] = trials[best_index]._replace(chosen=True)

@@ -33,7 +33,7 @@ from propense.metrics.intervals import Estimate
 _HOLDOUT_SALT = 1 << 40
 """Keeps the control group independent of all sampling in training."""
 _SEEDS_TRIED = 100
-_MOST_STANDARD_ERRORS = 3.5
+_MAX_STANDARD_ERRORS = 3.5
 """How far a control group's size may be from the share that its users' hashes imply."""
 _FALSE_ALARMS = 0.005
 """The share of random control groups that are taken for chosen ones."""
@@ -259,7 +259,7 @@ def _is_hashed_holdout(users: pl.Series, is_control: Bools) -> bool:
         share = uniforms[is_control].max()
         if share < uniforms[~is_control].min():
             error = np.sqrt(share * (1 - share) / len(uniforms))
-            return bool(abs(is_control.mean() - share) <= _MOST_STANDARD_ERRORS * error)
+            return bool(abs(is_control.mean() - share) <= _MAX_STANDARD_ERRORS * error)
     return False
 
 

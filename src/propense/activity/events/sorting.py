@@ -14,7 +14,7 @@ N_BUCKETS = 32
 """Events are spread over buckets by user as they are read. A partition is one bucket or several neighbours."""
 _BUCKET_SHIFT = np.uint64(59)
 """It leaves the top five bits of a hash, which number the 32 buckets."""
-_MOST_CHUNK_ROWS = 1 << 19
+_MAX_CHUNK_ROWS = 1 << 19
 """A bucket grows by ever larger chunks, up to this size."""
 
 _Chunk = list[Array]
@@ -43,7 +43,7 @@ class Buckets:
             filled = self._filled[bucket]
             n_rows = end - start
             if not chunks or filled + n_rows > len(chunks[-1][0]):
-                capacity = max(n_rows, min(3 * filled, _MOST_CHUNK_ROWS))
+                capacity = max(n_rows, min(3 * filled, _MAX_CHUNK_ROWS))
                 new_chunk = [allocate_mapped(capacity if len(column) else 0, column.dtype) for column in columns]
                 chunks[:] = [*self._trimmed(bucket), new_chunk]
                 filled = 0

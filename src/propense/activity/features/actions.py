@@ -11,7 +11,7 @@ from propense.core.compilation import kernel
 from propense.core.executor import Executor
 from propense.io.values.days import MINUTES_PER_DAY
 
-_MOST_ACTIONS = 10
+_MAX_ACTIONS = 10
 _FEATURES = {"share:": Scale.SHARE, "log_events_h14:": Scale.PLAIN, "last_events:": Scale.LOG}
 """Each name is followed by that of the action."""
 _DECAY = decay_table((14,))[:, 0].copy()
@@ -31,7 +31,7 @@ def rows_by_action(log: EventLog, until: int, executor: Executor) -> Ints:
 
 def commonest_actions(log: EventLog, rows: Ints) -> tuple[str, ...]:
     """Return the actions that get features, given the `rows` of each code. A log's only action would tell nothing."""
-    codes = np.argsort(-rows, kind="stable")[: min(_MOST_ACTIONS, np.count_nonzero(rows))]
+    codes = np.argsort(-rows, kind="stable")[: min(_MAX_ACTIONS, np.count_nonzero(rows))]
     return tuple(log.actions[code] for code in sorted(codes)) if len(codes) > 1 else ()
 
 

@@ -17,12 +17,12 @@ from propense.io.values.date_formats import looks_like_dates
 from propense.io.values.days import MILLISECONDS_PER_DAY
 from propense.io.values.ids import id_text
 
-_MOST_VALUES = 16
+_MAX_VALUES = 16
 """The most values of one column that get a flag."""
-_FEWEST_USERS = 10
-_LEAST_USER_SHARE = 0.005
-"""A value gets a flag only if `_FEWEST_USERS` have it, and this share of all users."""
-_LEAST_CODE_SHARE = 0.5
+_MIN_USERS = 10
+_MIN_USER_SHARE = 0.005
+"""A value gets a flag only if `_MIN_USERS` have it, and this share of all users."""
+_MIN_CODE_SHARE = 0.5
 """Numbers count as codes if the common values cover this share. Quantities, such as age, spread more evenly."""
 _KNOWN_SHARE_TOLERANCE = 0.01
 """The share of usable values may fall this far below that of training without a note."""
@@ -122,7 +122,8 @@ def fit_attributes(table: UserTable, users: pl.Series) -> tuple[tuple[Attribute,
             attributes.append(replace(attribute, known_share=_known_share(table, attribute, in_log)))
     if unused:
         note(
-            f"Left out of {table.name}, as dates, constants or values that few users share: {quote_names(list(unused))}."
+            f"Left out of {table.name}, as dates, constants or values that few users share: "
+            f"{quote_names(list(unused))}."
         )
     return tuple(attributes), unused
 
@@ -130,7 +131,7 @@ def fit_attributes(table: UserTable, users: pl.Series) -> tuple[tuple[Attribute,
 def _entries_in_log(table: UserTable, users: pl.Series) -> pl.Series:
     """Return whether each entry belongs to one of the log's `users`. Refuse a table that has none of many."""
     in_log = table.users.is_in(users.implode())
-    if not in_log.any() and len(users) >= _FEWEST_USERS:
+    if not in_log.any() and len(users) >= _MIN_USERS:
         raise InputError(
             f"{table.name} shares no user with the log: it has {quote_names(table.users.head(3).to_list())}, "
             f"and the log has {quote_names(users.head(3).to_list())}."
@@ -150,9 +151,9 @@ def _fit_attribute(text: pl.Series, numbers: pl.Series | None, users: pl.Series)
     """Find a column's median and common values. Return None if it has neither."""
     median = None if numbers is None or not numbers.count() else float(np.median(numbers.drop_nulls()))
     pairs = pl.DataFrame({"value": _categories(text, numbers), "user": users}).drop_nulls().unique()
-    commonest = pairs.group_by("value").len().sort("len", "value", descending=True).head(_MOST_VALUES)
-    common = commonest.filter(pl.col("len") >= max(_FEWEST_USERS, _LEAST_USER_SHARE * users.n_unique()))
-    is_quantity = median is not None and common["len"].sum() < _LEAST_CODE_SHARE * text.count()
+    commonest = pairs.group_by("value").len().sort("len", "value", descending=True).head(_MAX_VALUES)
+    common = commonest.filter(pl.col("len") >= max(_MIN_USERS, _MIN_USER_SHARE * users.n_unique()))
+    is_quantity = median is not None and common["len"].sum() < _MIN_CODE_SHARE * text.count()
     values = () if is_quantity else tuple(common["value"].sort())
     if not values and median is None:
         return None

@@ -22,7 +22,7 @@ _COVERAGE_HALF_LIVES = (14, 60)
 _VALUE_HALF_LIVES = (7, 30, 180)
 _SIZE_STATISTICS = dict.fromkeys(("first", "last", "mean", "max"), Scale.PLAIN)
 _TABLE_DAYS = 4096
-_LEAST_WEIGHT = 1e-30
+_MIN_WEIGHT = 1e-30
 """Smaller weights count as 0."""
 
 
@@ -30,7 +30,7 @@ def decay_table(half_lives: tuple[int, ...]) -> Floats:
     """Return ``w(d)`` for d = 0, 1, 2, ...: ``(n_days, n_half_lives)``. The last row is 0, for all older days."""
     days_back = np.arange(_TABLE_DAYS)[:, None]
     weights = 0.5 ** (days_back / np.array(half_lives))
-    return np.where((weights > _LEAST_WEIGHT) & (days_back < _TABLE_DAYS - 1), weights, 0.0)
+    return np.where((weights > _MIN_WEIGHT) & (days_back < _TABLE_DAYS - 1), weights, 0.0)
 
 
 _DECAY = decay_table(HALF_LIVES)

@@ -18,9 +18,9 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.io.values.days import MINUTES_PER_DAY
 
-_MOST_USERS = 5000
+_MAX_USERS = 5000
 """The size of the sample that is tested."""
-_FEWEST_USERS = 20
+_MIN_USERS = 20
 _CHECKPOINTS = 5
 """Evenly spaced days, from the middle of the log to its end."""
 _CUTS = (0, 2)
@@ -33,7 +33,7 @@ _SIGNIFICANT = 4.0
 """In standard errors. A column is tested in many ways, so chance alone often reaches 3."""
 _NEIGHBOURS = 3
 """How many of the most similar users each user is compared with."""
-_LEAST_DISCORDANCE = 0.2
+_MIN_DISCORDANCE = 0.2
 """Goodman and Kruskal's gamma. Matching is never perfect, so a large log makes a smaller one significant."""
 _SAME_ORDER = 0.97
 """The gamma above which two orders are the same but for rounding."""
@@ -106,7 +106,7 @@ def leaking_columns(
     """
     if not attributes:
         return {}
-    activity = _activity(log, log.sample_users(_MOST_USERS, executor), is_passive, actions)
+    activity = _activity(log, log.sample_users(_MAX_USERS, executor), is_passive, actions)
     if activity is None:
         return {}
     n_users = len(activity.users)
@@ -152,7 +152,7 @@ def _trades_past_for_future(column: _Column, totals: Floats, pairs: tuple[Ints, 
         excess = discordant - concordant
         compared = discordant + concordant
         error = np.sqrt(2 * compared)  # Pairs share users, which about doubles the variance.
-        if ((excess > _LEAST_DISCORDANCE * compared) & (excess > _SIGNIFICANT * error)).any():
+        if ((excess > _MIN_DISCORDANCE * compared) & (excess > _SIGNIFICANT * error)).any():
             return True
     return False
 
@@ -275,7 +275,7 @@ def _activity(log: EventLog, sample: list[Histories], is_passive: Bools, actions
     is_new_user = np.diff(users[visiting], prepend=-1) != 0
     visits = visiting[is_new_user | (np.diff(days[visiting], prepend=0) != 0)]
     firsts = visiting[is_new_user]
-    if len(firsts) < _FEWEST_USERS:
+    if len(firsts) < _MIN_USERS:
         return None
     # In a log that grows fast, or has a stray old event, few users are seen by the middle of its days.
     middle_day = max((log.first_day + log.last_day) // 2, int(np.quantile(days[firsts], 1 / 3)))

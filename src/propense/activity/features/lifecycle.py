@@ -10,7 +10,7 @@ from propense.core.arrays import Floats, Ints
 
 NEW, ACTIVE, SLIPPING, GONE = range(4)
 STATUSES = ("new", "active", "slipping", "gone")
-_LEAST_FALL = 0.2
+_MIN_FALL = 0.2
 """As a share of the usual rate. A busy season lifts every probability, and would hide a regular who is overdue."""
 
 
@@ -69,7 +69,7 @@ class Lifecycle(NamedTuple):
         """
         is_expected = (self.usual_rate > 0) & (probability > np.maximum(self.usual_rate / 4, overall_rate))
         status = np.where((self.status_by_gaps == GONE) & is_expected, SLIPPING, self.status_by_gaps)
-        fall = np.maximum(self.usual_rate - probability, _LEAST_FALL * self.usual_rate)
+        fall = np.maximum(self.usual_rate - probability, _MIN_FALL * self.usual_rate)
         return Risk(status=status, at_risk=np.where(status == SLIPPING, self.usual_value * fall, 0.0))
 
 

@@ -30,7 +30,7 @@ _NEVER_GROWING = r"log_\w+_last|last_hour|(last_events|user):.*"
 _STEADY = _NEVER_GROWING + r"|(days|log_events|log_amount)_h[137]|trend"
 """Those, and the ones that stop growing after about `_RECENT_DAYS`."""
 _RECENT_DAYS = 14
-_FEWEST_OF_A_LABEL = 30
+_MIN_OF_A_LABEL = 30
 """The test for leaks goes back from the last day until it has so many rows of each label."""
 
 
@@ -148,6 +148,6 @@ def _latest_rows(test: SnapshotSample) -> Dataset:
     """Return the rows of the last labelled days, on which a column that was filled in at the export shows most."""
     for first_day in np.unique(test.days)[::-1]:
         is_late = test.days >= first_day
-        if min(np.bincount(test.dataset.y[is_late] > 0, minlength=2)) >= _FEWEST_OF_A_LABEL:
+        if min(np.bincount(test.dataset.y[is_late] > 0, minlength=2)) >= _MIN_OF_A_LABEL:
             break
     return test.dataset.take(np.flatnonzero(is_late)[:REPORT_ROWS])

@@ -20,15 +20,15 @@ from propense.io.values.days import to_date
 
 _SHARE_OF_SNAPSHOTS = 0.02
 """The default sample, within the two limits below. Neighbouring days are nearly equal, so it loses little."""
-_ROWS_AT_LEAST = 150_000
-_ROWS_AT_MOST = 400_000
-_MOST_VALIDATION_ROWS = 50_000
-_MOST_TEST_ROWS = 100_000
+_MIN_DEFAULT_ROWS = 150_000
+_MAX_DEFAULT_ROWS = 400_000
+_MAX_VALIDATION_ROWS = 50_000
+_MAX_TEST_ROWS = 100_000
 _LONGEST_TRAINING_HORIZONS = 104
 """Scoring days go back this many horizons or weeks, whichever is longer."""
-_FEWEST_OF_A_LABEL = 5
+_MIN_OF_A_LABEL = 5
 """A split by time is passed over if one of its periods would have fewer snapshots of a label."""
-_FEWEST_USERS = 20
+_MIN_USERS = 20
 """With fewer, a model describes those users and no others, and intervals from drawing users mean nothing."""
 
 
@@ -63,10 +63,10 @@ class LabelledLog:
             trusted: Columns of `users` that are not tested for leaks.
         """
         target_spec.check(log)
-        if log.n_users < _FEWEST_USERS:
+        if log.n_users < _MIN_USERS:
             raise InputError(
                 f"The log has {counted(log.n_users, 'user')}, too few to learn from and to test on. It needs at least "
-                f"{_FEWEST_USERS}, and a few hundred for firm figures. Export more users or, if {log.columns.user!r} "
+                f"{_MIN_USERS}, and a few hundred for firm figures. Export more users or, if {log.columns.user!r} "
                 "is not the user column, name that with --user."
             )
         check_for_labels(log, target_spec, executor)
@@ -78,7 +78,7 @@ class LabelledLog:
         n_unusual = np.count_nonzero(~counts.is_ordinary)
         if n_unusual:
             inform(f"Scoring days that hardly count, since an outage or a sudden peak follows them: {n_unusual:,}.")
-        rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * counts.n_rows.sum(), _ROWS_AT_LEAST, _ROWS_AT_MOST))
+        rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * counts.n_rows.sum(), _MIN_DEFAULT_ROWS, _MAX_DEFAULT_ROWS))
         return cls(snapshots=snapshots, label_counts=counts, all_days=whole, max_rows=rows)
 
     def return_rate(self, part: SplitPart) -> float:
@@ -98,12 +98,12 @@ class LabelledLog:
         for split in time_splits(self.all_days.first_day, last_day, counts.horizon):
             parts = [split.train, split.valid, split.test]
             scarcest = min(counts.expected_rows(part).sum(axis=0).min() for part in parts)
-            if split.n_periods > 1 and scarcest < _FEWEST_OF_A_LABEL:
+            if split.n_periods > 1 and scarcest < _MIN_OF_A_LABEL:
                 continue
             plans = [
                 counts.training_plan(split.train, self.max_rows // 2),
-                counts.evaluation_plan(split.valid, min(self.max_rows // 2, _MOST_VALIDATION_ROWS)),
-                counts.evaluation_plan(split.test, min(self.max_rows, _MOST_TEST_ROWS)),
+                counts.evaluation_plan(split.valid, min(self.max_rows // 2, _MAX_VALIDATION_ROWS)),
+                counts.evaluation_plan(split.test, min(self.max_rows, _MAX_TEST_ROWS)),
             ]
             samples = sample_snapshots(self.snapshots, [*plans, *others], seed, executor)
             if all(len(sample.dataset) for sample in samples):
@@ -128,8 +128,8 @@ def _labelled_days(log: EventLog, horizon: int) -> SplitPart:
             f"{to_date(log.last_day)}). A horizon of {counted(horizon, 'day')} needs at least {horizon + 1:,}, and "
             f"{4 * horizon:,} to be validated and tested on later days. Export more days, or shorten --horizon."
         )
-    most_days = _LONGEST_TRAINING_HORIZONS * max(horizon, 7)
-    return SplitPart(first_day=max(log.first_day, last_day + 1 - most_days), last_day=last_day)
+    max_days = _LONGEST_TRAINING_HORIZONS * max(horizon, 7)
+    return SplitPart(first_day=max(log.first_day, last_day + 1 - max_days), last_day=last_day)
 
 
 def _check_labels(counts: LabelCounts, target_spec: TargetSpec) -> None:

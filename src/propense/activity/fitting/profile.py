@@ -26,7 +26,7 @@ _EXPLAINED_USERS = 3000
 """So many of the sample get attributions, for the means and the importances."""
 _TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
 """The lengths of a contact list that the report compares, as shares of the users."""
-_MOST_MOVEMENT_DAYS = 28
+_MAX_MOVEMENT_DAYS = 28
 
 
 class Profile(NamedTuple):
@@ -52,7 +52,7 @@ class _Sample(NamedTuple):
 
 def movement_days(training: ActivityTrainingInfo) -> int:
     """Return how many days back the users' earlier segments are taken."""
-    return max(min(_MOST_MOVEMENT_DAYS, (training.last_day - training.first_day) // 3), 1)
+    return max(min(_MAX_MOVEMENT_DAYS, (training.last_day - training.first_day) // 3), 1)
 
 
 def profile_users(

@@ -20,7 +20,7 @@ _HALF_LIFE = 0.5
 """The half-life of a day's weight, as a share of the days trained on."""
 _UNUSUAL_DAY_WEIGHT = 1e-3
 """The weight of a scoring day with an outage or a peak in its label window."""
-_LEAST_ORDINARY_SHARE = 0.6
+_MIN_ORDINARY_SHARE = 0.6
 """Where fewer scoring days are ordinary, unusual days are the usual thing, and all days count."""
 
 
@@ -134,7 +134,7 @@ def count_labels(snapshots: Snapshots, first_day: int, last_day: int, executor: 
     horizon = snapshots.target_spec.horizon
     unusual = snapshots.log.unusual_days
     is_ordinary = np.searchsorted(unusual, days, "right") == np.searchsorted(unusual, days + horizon, "right")
-    if is_ordinary.mean() < _LEAST_ORDINARY_SHARE:
+    if is_ordinary.mean() < _MIN_ORDINARY_SHARE:
         is_ordinary[:] = True
     rows = np.sum(executor.map(count, snapshots.log.partitions), axis=0)
     return LabelCounts(days=days, n_rows=rows, horizon=horizon, is_ordinary=is_ordinary)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from propense.core.arrays import Bools, Floats, Ints
 
 _HELD_OUT_SHARE = 0.1
-"""Validation and test each take this share of the days, up to `_MOST_HELD_OUT_DAYS` or one horizon."""
-_MOST_HELD_OUT_DAYS = 28
+"""Validation and test each take this share of the days, up to `_MAX_HELD_OUT_DAYS` or one horizon."""
+_MAX_HELD_OUT_DAYS = 28
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def time_splits(first_day: int, last_day: int, horizon: int) -> Iterator[Split]:
     Each period's last scoring day lies a `horizon` before the next period's first, so that its labels end there.
     """
     n_days = last_day + 1 - first_day
-    held_out = min(max(round(_HELD_OUT_SHARE * n_days), 1), max(_MOST_HELD_OUT_DAYS, horizon))
+    held_out = min(max(round(_HELD_OUT_SHARE * n_days), 1), max(_MAX_HELD_OUT_DAYS, horizon))
     if held_out > 7:
         held_out -= held_out % 7  # Whole weeks, so that no weekday counts twice.
     lengths = dict.fromkeys([held_out, 2 * held_out, 1])

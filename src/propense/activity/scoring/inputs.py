@@ -88,7 +88,8 @@ def _check_contents(log: EventLog, model: ActivityState) -> None:
     targets = model.target_spec.target_actions
     if targets and not action_mask(log, targets).any():
         raise InputError(
-            f"The model predicts {quote_names(targets)}, which this log never has. Its actions are: {quote_names(log.actions)}."
+            f"The model predicts {quote_names(targets)}, which this log never has. "
+            f"Its actions are: {quote_names(log.actions)}."
         )
     if model.feature_spec.has_amounts and not log.has_amounts:
         raise InputError("The model was trained with amounts, and all of this log's are empty or 0.")

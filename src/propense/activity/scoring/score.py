@@ -24,7 +24,7 @@ from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities
 from propense.task.reasons import MIN_REASON_LOG_ODDS, top_reasons
 
-_MOST_EMPTY_DAYS = 2
+_MAX_EMPTY_DAYS = 2
 """A scoring day that lies further past the last event gets a note."""
 
 
@@ -89,7 +89,7 @@ class _PartitionCounts(NamedTuple):
 def snapshots_for_scoring(model: ActivityState, log: EventLog, users: Source, executor: Executor) -> Snapshots:
     """Return the log's snapshots with the model's features, if it has enough history for its last day."""
     check_history(log, model, log.last_day)
-    if log.last_day - log.last_event_day > _MOST_EMPTY_DAYS:
+    if log.last_day - log.last_event_day > _MAX_EMPTY_DAYS:
         note(
             f"The last event is on {to_date(log.last_event_day)}. "
             f"Everyone counts as away from then to {to_date(log.last_day)}."

@@ -136,7 +136,7 @@ class FilesOverlapError(Exception):
 class ImpressionReader(BatchConverter):
     """Reads the labelled rows of one table, and reports on the whole of it afterwards.
 
-    One machine calls `read_labelled`. On a cluster, each worker calls `read_piece` on its piece, and the client then calls
+    One machine calls `read_labelled`. On a cluster, each worker calls `read_piece`, and the client then calls
     `check_overlap` and `report` with what they have gathered.
 
     Args:
@@ -217,9 +217,9 @@ class ImpressionReader(BatchConverter):
             chunk, n_unreadable = self._impressions(batch, y)
             return chunk, n_unreadable, batch.file_starts
 
-        for chunk, n_unreadable, seams in executor.stream(convert, labelled_batches()):
+        for chunk, n_unreadable, file_starts in executor.stream(convert, labelled_batches()):
             if sketch:
-                sketch.add(*chunk.identities(), seams)
+                sketch.add(*chunk.identities(), file_starts)
             numbers = tally.n_labelled + np.arange(len(chunk))
             # A row without a group is a group by itself.
             yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), row_numbers=numbers)

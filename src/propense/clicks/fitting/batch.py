@@ -176,7 +176,9 @@ def build_state(
     encoder = fitted.encoder
     ensemble = fitted.ensemble
     sample = rows.take(np.arange(0, len(rows), len(rows) // _PROFILED_ROWS + 1))
-    inputs = encoder.encode(sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, own_labels=sample.y)
+    inputs = encoder.encode(
+        sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, leave_out_labels=sample.y
+    )
     dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=np.ones(len(sample)))
     n_collapsed = sum(
         mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))

@@ -53,11 +53,11 @@ _LEARNER_DEFAULTS = {
 class EncodingParams(Params):
     """The parameters of the features, which all learners of a click model share."""
 
-    hash_bits: int | None = parameter(None, least=8, most=28)
+    hash_bits: int | None = parameter(None, minimum=8, maximum=28)
     """IDs are hashed into 2 to this power of features. By default, only those of a stream are hashed."""
-    max_ids: int = parameter(MAX_IDS, least=1, solver="lbfgs")
+    max_ids: int = parameter(MAX_IDS, minimum=1, solver="lbfgs")
     """The most IDs in the vocabulary."""
-    crosses: int = parameter(24, most=200, solver="lbfgs")
+    crosses: int = parameter(24, maximum=200, solver="lbfgs")
     """The most combinations of columns."""
     cascade: bool = False
     """Whether target encodings are sparse features too. MLR passes them through a first LR."""
@@ -134,7 +134,7 @@ class EncodedRows:
             max_ids=params.max_ids,
             scaled_by=_shared_sample(rows, config.seed, communicator).raw,
             communicator=communicator,
-            also=[subset.raw for subset in held_out],
+            held_out=[subset.raw for subset in held_out],
         )
         router = ShardRouter(communicator, encoder.keys)
         forms = {get_learner(name).INPUTS for name in learner_names}

@@ -55,7 +55,7 @@ def check_rows(
     impressions: Impressions,
     scope: str,
     frames: Iterable[pl.DataFrame],
-    most_rows: int,
+    max_rows: int,
     schema: Schema,
     seed: int,
     leaks: Sequence[str] = (),
@@ -66,7 +66,7 @@ def check_rows(
         impressions: The rows to check.
         scope: The words that say which of the table's rows these are, such as ``"A sample of "``. Empty for all.
         frames: The table's rows as they were read.
-        most_rows: The number of rows of `frames` to look at.
+        max_rows: The number of rows of `frames` to look at.
         schema: The table's columns.
         seed: The seed of the samples.
         leaks: The columns that were left out for having been computed from the labels.
@@ -84,7 +84,7 @@ def check_rows(
     should_differ = bool(schema.group) or has_fine_times
     frames = iter(frames)
     head = next(frames)
-    findings += rows.check_rows_and_columns(chain([head], frames), most_rows, rows_should_differ=should_differ)
+    findings += rows.check_rows_and_columns(chain([head], frames), max_rows, rows_should_differ=should_differ)
 
     rank = holdout_ranks(impressions, seed, by_time=len(minutes) > 0)
     is_test = rank < np.quantile(rank, TEST_SHARE)

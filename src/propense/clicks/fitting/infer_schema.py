@@ -76,7 +76,7 @@ def infer_schema(
     executor: Executor,
     overlap: Overlap | None = None,
 ) -> LabelledTable:
-    """Find the roles and kinds of a table's columns from a sample. Read the result's rows inside `retry_with_revisions`.
+    """Find the roles and kinds of a table's columns from a sample. Read its rows inside `retry_with_revisions`.
 
     Args:
         table: The table of impressions.

@@ -65,7 +65,8 @@ class ClickReranker:
         missing = [name for name in needed if name not in columns]
         if missing:
             raise InputError(
-                f"The click model of --rank-with also reads {quote_names(missing)}. Give them in --users or --items.{advice}"
+                f"The click model of --rank-with also reads {quote_names(missing)}. "
+                f"Give them in --users or --items.{advice}"
             )
         return pl.DataFrame(columns)
 

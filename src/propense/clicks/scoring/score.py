@@ -146,7 +146,7 @@ class Scorer:
         )
 
     def _convert(self, batch: Batch) -> tuple[Batch, RawFeatures, Ints]:
-        """Return the batch with its columns under the model's names, and what `ImpressionReader.features` makes of it."""
+        """Return the batch with its columns under the model's names, and its raw features."""
         columns = {name: batch.frame[in_table] for name, in_table in self._names_in_table.items()}
         frame = batch.frame.with_columns(**columns).with_columns(**self._fixed_positions)
         renamed = self._reader.with_time(replace(batch, frame=frame))

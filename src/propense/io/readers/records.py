@@ -28,19 +28,19 @@ class Records:
 
     Args:
         rows: The rows. A key that a row lacks is an empty cell.
-        also: Columns that the table has, as empty ones, even if no row does.
+        extra_columns: Columns that the table has, as empty ones, even if no row does.
     """
 
     name = "the rows"
     encoding = None
 
-    def __init__(self, rows: Sequence[Record], also: Sequence[str] = ()) -> None:
+    def __init__(self, rows: Sequence[Record], extra_columns: Sequence[str] = ()) -> None:
         if not all(isinstance(row, Mapping) for row in rows):
             raise InputError("Expected a list of paths, or of rows as dicts.")
         self.rows = list(map(flatten_record, rows))
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
         self._normalised_names = set(map(normalise_name, self.columns))
-        self.columns += [name for name in also if not self.has_column(name)]
+        self.columns += [name for name in extra_columns if not self.has_column(name)]
 
     def has_column(self, column: str) -> bool:
         """Return whether any row has the column, in any letter case and spacing."""

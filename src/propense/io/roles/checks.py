@@ -100,9 +100,9 @@ def check_id(candidate: Candidate) -> Objection | None:
     distinct = ids.drop_nulls().n_unique()
     if distinct < min(_MIN_IDS, ids.count() ** 0.5):
         return Objection(Severity.DOUBT, f"has only {distinct} different values")
-    (commonest, most_rows), *others = ids.drop_nulls().alias("id").value_counts(sort=True).head(2).rows()
-    if commonest.lower() in _GUESTS and others and most_rows > _GUEST_RATIO * others[0][1]:
-        return Objection(Severity.CONFLICT, f"is {commonest!r} in {most_rows / len(ids):.0%} of the rows")
+    (commonest, max_rows), *others = ids.drop_nulls().alias("id").value_counts(sort=True).head(2).rows()
+    if commonest.lower() in _GUESTS and others and max_rows > _GUEST_RATIO * others[0][1]:
+        return Objection(Severity.CONFLICT, f"is {commonest!r} in {max_rows / len(ids):.0%} of the rows")
     columns = [candidate.column, *filter(None, [candidate.settled.get("time")])]
     if not _repeats(candidate.evidence.sample(*columns)) and not _repeats(candidate.evidence.histories(*columns)):
         return Objection(Severity.DOUBT, "never has the same value at two times")

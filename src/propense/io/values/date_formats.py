@@ -96,7 +96,7 @@ def _dates_until_settled(part: TablePart, column: str) -> Dates:
 
 def _dates_in_either_order(part: TablePart, column: str) -> Iterator[pl.Series]:
     """Yield a column's text in batches, for as long as it is written like ``05/09/2026``."""
-    for batch in Table(part.name, [part]).batches([column], fewest=1):
+    for batch in Table(part.name, [part]).batches([column], min_rows=1):
         if not is_text(batch.frame[column]):
             return
         text = stripped(batch.frame[column]).drop_nulls()

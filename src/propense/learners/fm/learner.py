@@ -20,14 +20,14 @@ class FMParams(Params):
     """The parameters of FM."""
 
     GRID: ClassVar[Grid] = {"n_factors": (4, 8, 32)}
-    n_factors: int = parameter(16, least=1, most=256)
+    n_factors: int = parameter(16, minimum=1, maximum=256)
     l2: float | None = parameter(None, solver="lbfgs")
     """The ridge on the weights. By default, the one that validation chooses for LR."""
     factor_l2: float | None = parameter(None, solver="lbfgs")
     """The ridge on the factors. By default, validation chooses it."""
     max_iter: int = parameter(100, solver="lbfgs")
     """Where early stopping ends at the latest."""
-    online_rate: float = parameter(0.05, least=1e-9)
+    online_rate: float = parameter(0.05, minimum=1e-9)
     """The online solver's learning rate, which a resumed model uses too."""
 
 

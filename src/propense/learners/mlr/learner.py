@@ -24,7 +24,7 @@ class MLRParams(Params):
     """The parameters of MLR."""
 
     GRID: ClassVar[Grid] = {"n_regions": (3, 6, 24), "l21": (0.1, 2.0), "l1": (0.2, 1.0)}
-    n_regions: int = parameter(12, least=1, most=256)
+    n_regions: int = parameter(12, minimum=1, maximum=256)
     l1: float | None = None
     """The penalty that makes weights zero. By default `_BATCH_L1`, and 0 for the online solver."""
     l21: float | None = None
@@ -33,7 +33,7 @@ class MLRParams(Params):
     """The ridge of the LR that it starts from. By default, validation chooses it."""
     max_iter: int = parameter(150, solver="lbfgs")
     """Where early stopping ends at the latest."""
-    n_starts: int = parameter(1, least=1, solver="lbfgs")
+    n_starts: int = parameter(1, minimum=1, solver="lbfgs")
     """How many random starts are warmed up. The best goes on."""
     shared: bool | None = parameter(None, solver="lbfgs")
     """Whether a first LR reads every feature, so that regions need only learn how they differ from it.
@@ -44,7 +44,7 @@ class MLRParams(Params):
     """Whether the task gives the structure prior, under which gates read the user's features and experts the rest."""
     pretrain: bool = False
     """Whether to train under the structure prior, and then with every weight free."""
-    online_rate: float | None = parameter(None, least=1e-9)
+    online_rate: float | None = parameter(None, minimum=1e-9)
     """The online solver's learning rate, which a resumed model uses too. By default it grows with the regions."""
 
     def is_shared(self, *, has_prior: bool) -> bool:

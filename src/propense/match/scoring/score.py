@@ -144,7 +144,7 @@ class Recommender:
     def recommend(
         self, log: Interactions, config: ListConfig, executor: Executor, others: pl.Series | None = None
     ) -> Iterator[pl.DataFrame]:
-        """Yield the user, the item, ``rank`` and ``score`` for the log's users and for `side_user_ids`, in order of user."""
+        """Yield the user, the item, ``rank`` and ``score`` for the log's users and `side_user_ids`, by user."""
         model = self.model
         source = config.source or model.source
         choices = dict.fromkeys([model.source, *model.sources.names])

@@ -25,7 +25,7 @@ _RECENCY_SCALE = 5.0
 class ALSParams(Params):
     """The parameters of the source ``als``."""
 
-    n_factors: int = parameter(64, least=1, most=256)
+    n_factors: int = parameter(64, minimum=1, maximum=256)
     """The length of a user's and an item's vector."""
 
 

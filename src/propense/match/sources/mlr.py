@@ -60,7 +60,7 @@ _KMEANS_ITERATIONS = 8
 class MLRSourceParams(Params):
     """The parameters of the source ``mlr``."""
 
-    n_regions: int = parameter(64, least=1, most=256)
+    n_regions: int = parameter(64, minimum=1, maximum=256)
     """The number of experts, which is the length of a user's and an item's vector."""
 
 
