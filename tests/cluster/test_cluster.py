@@ -226,7 +226,7 @@ def wait_for_a_checkpoint(folder):
     while time.monotonic() < deadline:
         for path in folder.glob("*/*-0-[2-9].npz"):
             with suppress(FileNotFoundError), np.load(path) as arrays:
-                if arrays["state.point.weights"].shape[1] > 2:
+                if arrays["state.state.weights"].shape[1] > 2:
                     return
         time.sleep(0.005)
     pytest.fail("No checkpoint was written.")
