@@ -159,7 +159,7 @@ class Encoder:
             training: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
             common: Columns that are equal in all rows, and so are stored and multiplied once. A list among them may
                 come as one row.
-            leave_out_labels: Given if the rows are only some of those of `fit`. Each then leaves out just its own label.
+            leave_out_labels: Given if the rows are only some of those of `fit`. Each then leaves out its own label.
         """
         tables = self._numbered(self._fingerprinted(raw))
         encodings = []

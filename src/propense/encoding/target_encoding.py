@@ -67,7 +67,7 @@ class TargetEncoder:
         return cls(shown=shown, clicked=clicked, rate=float(_overall_rate(clicks, n_rows)))
 
     def encode(self, ids: Ints, leave_out_labels: Floats | None = None) -> Floats:
-        """Return the encoding of IDs. For rows that were counted, `leave_out_labels` leaves each row's own label out."""
+        """Return the encoding of IDs. Rows that were counted give their labels as `leave_out_labels`."""
         ids = np.minimum(ids, len(self.shown) - 1)
         shown, clicked = self.shown[ids], self.clicked[ids]
         if leave_out_labels is not None:
