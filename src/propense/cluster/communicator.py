@@ -78,8 +78,7 @@ class _DaskCommunicator(Communicator):
         self._solve += 1
         return self._checkpoints.load(self._solve, kind) if self._checkpoints else None
 
-    def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
-        iteration = state.progress.last.iterations
+    def save_checkpoint(self, state: Any, *, iteration: int, is_final: bool) -> None:
         self._inbox.progress = f"Fit {self._solve} on the cluster: iteration {iteration}"
         self._raise_if_cancelled()
         if self._checkpoints:

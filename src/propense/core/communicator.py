@@ -81,7 +81,7 @@ class Communicator:
         """
         return None
 
-    def save_checkpoint(self, state: Any, *, is_final: bool) -> None:
+    def save_checkpoint(self, state: Any, *, iteration: int, is_final: bool) -> None:
         """Save this rank's state of the current solve, if it is final or a checkpoint is due. This is a collective."""
 
 

@@ -145,11 +145,14 @@ class MLRObjective:
             return validation_loss(centring.plain(weights))
 
         def save(progress: SolverProgress, state: LbfgsState) -> None:
-            communicator.save_checkpoint(_Checkpoint(progress, state), is_final=False)
+            communicator.save_checkpoint(
+                _Checkpoint(progress, state), iteration=progress.last.iterations, is_final=False
+            )
 
         result = run_with_early_stopping(states, max_iter, loss_of_centred if validation_loss else None, progress, save)
         result = result._replace(weights=centring.plain(result.weights))
-        communicator.save_checkpoint(_Checkpoint(SolverProgress(result, None), None), is_final=True)
+        final = _Checkpoint(SolverProgress(result, None), None)
+        communicator.save_checkpoint(final, iteration=result.iterations, is_final=True)
         return result
 
     def to_model(self, weights: Floats, steps: Steps) -> MLRModel:
