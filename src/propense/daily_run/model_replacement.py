@@ -2,7 +2,12 @@
 
 The model in use is the champion. A challenger (a "candidate" in messages) is trained when the options have changed,
 the champion is old, or it has degraded. Both are then scored on labelled days that neither has learned from, and the
-challenger takes over if its loss is no higher. Which days those are depends on the task, so its step runs the trial.
+challenger takes over if its loss is no higher. Which days and which loss depends on the task: see ``_run_trial`` in
+its ``daily_step`` module.
+
+Old means fitted at least ``retrain_every`` days ago, and `_has_degraded` defines degraded ("slipped" in messages).
+Unless the options have changed, a trial waits `_DAYS_BETWEEN_TRIALS` days after the last, or ``retrain_every`` days if
+that is fewer.
 """
 
 from collections.abc import Callable, Sequence
@@ -96,8 +101,9 @@ def _reason_to_retrain(step: DailyStep, day: int) -> str | None:
 
 
 def _has_degraded(records: Sequence[DayRecord], test: Metrics | None) -> bool:
-    """Tell whether the latest evaluated days have a higher loss than the model's `test`, or are off level.
+    """Tell whether the latest evaluated days have a clearly higher loss than the model's `test`, or are off level.
 
+    Off level means that the mean prediction misses the observed rate by more than `_MAX_LEVEL_ERROR` of that rate.
     Log loss moves with the rate of positives, so each is first divided by the entropy of its rate.
     """
     with_both_classes = [record for record in records if 0 < (record.metrics.get("observed") or 0) < 1]

@@ -33,7 +33,7 @@ _PLAIN_NUMBERS = {int, float, type(None)}
 
 
 class RecordReader:
-    """Converts some fields of the main table. A ``_plain`` method returns None where it cannot do so directly."""
+    """Converts some fields of the main table. A ``_plain_*`` method returns None where it cannot do so directly."""
 
     def __init__(self, fields: Sequence[Field], parse_options: ParseOptions, tolerance: Tolerance) -> None:
         self._parse_options = parse_options

@@ -4,9 +4,15 @@ An ID that was shown ``n`` times and clicked ``c`` times, in a table whose overa
 
     logit((c + prior * r) / (n + prior)) - logit(r)
 
-so a rare or unseen ID stays near 0. A training row must not see its own label in ``c``, or the learner would trust the
-encoding far more than new rows deserve. So training rows are dealt into `FOLDS` folds, and each is encoded from the
-other folds alone. Rows that are scored later are encoded from all training rows.
+so a rare or unseen ID stays near 0. ``prior`` is a number of imagined rows at the overall rate: 1, or more where clicks
+or misses are rare (see `_RARE_RATE`).
+
+A training row must not see its own label in ``c``, or the learner would trust the encoding far more than new rows
+deserve. So the caller deals the training rows into `FOLDS` folds, keeping each group whole, and each row is encoded
+from the other folds alone. Rows that are scored later are encoded from all training rows.
+
+An *occurrence* is one ID in one row. Occurrences come as two arrays of one length: `ids`, the IDs' numbers, with -1
+for an unknown ID, and `rows`, the rows that they stand in, which index the labels `y`.
 """
 
 from collections.abc import Iterable
@@ -67,7 +73,11 @@ class TargetEncoder:
         return cls(shown=shown, clicked=clicked, rate=float(_overall_rate(clicks, n_rows)))
 
     def encode(self, ids: Ints, leave_out_labels: Floats | None = None) -> Floats:
-        """Return the encoding of IDs. Rows that were counted give their labels as `leave_out_labels`."""
+        """Return the encoding of IDs, from all counted rows.
+
+        For occurrences that were themselves counted, `leave_out_labels` has the label of each, and each is then
+        encoded without its own row. That serves the report's sample; learners get `encode_out_of_fold`.
+        """
         ids = np.minimum(ids, len(self.shown) - 1)
         shown, clicked = self.shown[ids], self.clicked[ids]
         if leave_out_labels is not None:
@@ -104,7 +114,8 @@ class TargetEncoder:
 def rows_in_own_group(ids: Ints, groups: Ints) -> Floats | float:
     """Return, for each of `ids` of shape ``(n_rows, n_columns)``, how many rows of its group have that ID.
 
-    A count must leave those out: a session that ends at its first click tells the label by its length.
+    A group is a set of rows that stay together in a split, such as a session. A count must leave those out: a session
+    that ends at its first click tells the label by its length. If every row is its own group, the result is just 1.
     """
     n_groups = len(Vocabulary().add(groups)[1])
     if n_groups == len(groups):

@@ -1,4 +1,4 @@
-"""Typed hyperparameters. A learner's `Params` is the only home of its defaults, bounds and tuning grid."""
+"""Typed hyperparameters. A learner's `Params` declares its defaults (a task may override them), bounds and grid."""
 
 import dataclasses
 import typing

@@ -1,6 +1,6 @@
-"""Learners, and the fitted models that they give. A fitted model is arrays, and needs only Numba.
+"""Four scikit-learn estimators, which wrap the LR, FM, MLR and GBDT+LR of `propense.learners`.
 
-The four scikit-learn estimators are imported on first use, since scikit-learn takes a second to load.
+They are imported on first use, since scikit-learn takes a second to load.
 """
 
 from importlib import import_module

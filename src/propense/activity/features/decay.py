@@ -102,7 +102,7 @@ def value_features(
         value_visit_h  (sum of v_i w(t_n - t_i)) / (sum of w(t_n - t_i), plus 1)
         value_doubt    1 / (sum of w(t_n - t_i), plus 1), at the longest half-life
 
-    The last is the weight that `value_visit` leaves for the mean of all users.
+    The last is the weight that ``value_visit_h`` leaves for the mean of all users.
     """
     sums, counts = np.empty((2, len(_VALUE_HALF_LIVES), len(age)))
     _decayed_sums(returns, values, rows, _VALUE_DECAY, sums)

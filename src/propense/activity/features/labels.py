@@ -1,12 +1,13 @@
-"""The label window. This is the only module that looks past a scoring day.
+"""The label window, and the choice of rows to label. A snapshot's label looks past its scoring day; no feature does.
 
 For a snapshot on scoring day D, in whole days::
 
     ... D-2  D-1  D | D+1  D+2 ... D+horizon | D+horizon+1 ...
        features     |      label window      |     unused
 
-The label is 1 if the user has a return on a day t with ``D < t <= D + horizon``, and else 0. A return is any visit or,
-where there are target actions, a day with one of them. A numeric target is a total over the same window.
+The label is 1 if the user has a return on a day t with ``D < t <= D + horizon``, and else 0. A visit is a day on
+which the user was active. A return is any visit or, where there are target actions, a day with one of them. A numeric
+target is a total over the same window.
 
 Nothing here knows where the log ends. Callers use only the labels of days with ``D + horizon <= log.last_day``.
 """

@@ -6,6 +6,9 @@ With m regions, the probability of a click is (Gai et al. 2017)::
     p_mixture = sum over k of share[k] * p_expert[k]
     share = softmax(gates),  p_expert = sigmoid(experts),  p_seen = sigmoid(bias), or 1 without a bias
 
+The gates share a row out among the regions, and each region's expert is a logistic regression. The bias is no
+intercept: it is a separate factor for position bias, the chance that the impression was seen at all.
+
 A feature's row of weights is ``[m gates | m experts | cascade | bias]``. A data row's *sums* have the same layout, and
 are the sum of its features' rows, each times the feature's value. The cascade is a first logistic regression, whose
 log-odds are added to every expert, and feed gates and experts as one more feature. Without regions it is the
@@ -66,7 +69,11 @@ def _sigmoid_and_complement(log_odds: Any) -> tuple[Any, Any]:
 
 @inlined
 def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: Lanes) -> None:
-    """Add the intercepts and the cascade to ``sums[row]``, and replace its gates and experts by their exponentials."""
+    """Add the intercepts and the cascade to ``sums[row]``, and replace its gates and experts by their exponentials.
+
+    The probability itself comes from `_backward`, which prediction therefore calls too. `regions` carries the number
+    of regions as a vector length that is known at compile time.
+    """
     m = head.regions
     for column in range(2 * m, 2 * m + head.cascade + head.bias):
         sums[row, column] += intercepts[0, column]
@@ -93,6 +100,10 @@ def _backward(
         d loss / d gate[k]   = slope * share[k] * (p_expert[k] - p_mixture)
         d loss / d expert[k] = slope * share[k] * p_expert[k] * q_expert[k]
         d loss / d bias      = slope * p_mixture * q_seen
+        d loss / d cascade   = sum over k of (a[k] * d loss / d gate[k] + (b[k] + 1) * d loss / d expert[k])
+
+    ``a`` and ``b`` are the gates' and the experts' weights on the cascade, in ``intercepts[1]``. The label is 0 or 1,
+    so the slope's divisor is ``q`` or ``-p``. The gradient of a feature's weights is this one times its value.
     """
     m = head.regions
     bias_column = 2 * m + head.cascade

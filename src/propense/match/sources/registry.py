@@ -1,4 +1,7 @@
-"""The candidate sources by name. To add one, write its module and list its class here."""
+"""The candidate sources by name.
+
+To add one, write its module, list its class here, and state its stored names in `propense.store.names`.
+"""
 
 from propense.match.sources.als import ALSSource
 from propense.match.sources.base import CandidateSource
