@@ -21,11 +21,11 @@ from propense.learners.lightgbm_trees import grow_trees
 PROBE = """
 import numpy as np
 from propense.core.compilation import kernel
-from propense.core.simd import load, total
+from propense.core.simd import load, reduce_sum
 
 @kernel
 def summed(table, width):
-    return total(load(table, 0, 0, width))
+    return reduce_sum(load(table, 0, 0, width))
 
 print(summed(np.full((1, 2), 3.0), (0, 0)), len(summed.stats.cache_hits))
 """

@@ -106,7 +106,7 @@ def test_late_events_are_regraded(log, folder):
 @pytest.mark.parametrize(
     ("keep", "as_of", "message"),
     [
-        (ago(19) >= DAY, ago(17), "before --as-of"),
+        (ago(19) >= DAY, ago(17), "before `as_of`"),
         (ago(23) >= DAY, None, "before the previous run"),
         (pl.col("user_id").str.ends_with("1"), None, "at the previous run"),
         ((ago(19) >= DAY) | ((ago(18) == DAY) & pl.col("user_id").str.ends_with("1")), ago(18), "are usual"),

@@ -18,7 +18,7 @@ METHODS = [
     for name, method in vars(owner).items()
     if inspect.isfunction(method)
     and not name.startswith("_")
-    and name not in ("as_reranker", "read")  # These are for other packages, not for users.
+    and name not in ("as_reranker", "read_log")  # These are for other packages, not for users.
     and not getattr(method, "__isabstractmethod__", False)
 ]
 PUBLIC = [propense, *FUNCTIONS, *METHODS, *(getattr(propense, name) for name in propense.__all__ if name[0].isupper())]

@@ -73,8 +73,9 @@ def find_replacement(step: DailyStep, day: int, run_trial: Callable[[], Trial | 
             return None
         losses = f"a loss of {trial.challenger_loss:.5g} against {trial.champion_loss:.5g} on {trial.days}"
         if trial.challenger_loss <= trial.champion_loss:
+            replacement = trial.final_model()
             conclude(f"A candidate replaced it: {losses}.")
-            return trial.final_model()
+            return replacement
         conclude(f"A candidate was worse, so it stays: {losses}.")
     except InputError as error:
         # The day must be scored even so.
