@@ -62,7 +62,7 @@ def test_a_replay_of_a_real_shop(real_data, tmp_path):
     propense.daily(log, tmp_path, as_of="2011-10-10")
     run = propense.daily(log, tmp_path)
     assert run.history.height == 60
-    assert_grades_are_right(run.history, tmp_path, log)
+    assert_grades_are_right(run.history, tmp_path, log.filter(pl.col("amount") >= 0))  # A refund is no return.
 
 
 def test_missed_days_are_done_as_on_their_own_mornings(log, folder, started, tmp_path):

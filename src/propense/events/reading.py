@@ -143,7 +143,7 @@ def _count_rows(
     used, late, refunds = np.sum(executor.map(count, partitions), axis=0).tolist()
     left_out = collector.left_out.copy()
     left_out["of refunds on days without a visit (--all-visits counts them as visits)"] = refunds
-    left_out[f"after {to_date(last_day)}"] += late
+    left_out[f"past the last complete day, {to_date(last_day)}"] = late
     left_out["dated long before the rest"] = collector.rows - left_out["with no user"] - used - late - refunds
     return used, left_out
 

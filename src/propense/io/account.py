@@ -1,7 +1,7 @@
 """An account of the input: every file, row and column is either used or listed with the reason."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -70,6 +70,12 @@ class InputAccount:
     def rows_read(self) -> int:
         """The rows used and the rows left out."""
         return self.rows_used + sum(self.left_out.values())
+
+    def without_later_rows(self) -> "InputAccount":
+        """Return the account without the rows after ``--as-of``, of which a model must not even hold a count."""
+        return replace(
+            self, left_out={why: rows for why, rows in self.left_out.items() if not why.startswith("after ")}
+        )
 
     def summary(self) -> str:
         """Return the account in a few lines."""

@@ -106,7 +106,7 @@ def read_side_table(
         roles={own_key: role} | ({time: "time"} if time else {}),
         left_out={
             f"with no {role}": read.height - keyed.height,
-            "dated after the log's end": keyed.height - early.height,
+            "after the log's end": keyed.height - early.height,
             "that repeat another": early.height - entries.height,
         },
     )

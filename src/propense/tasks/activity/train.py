@@ -70,7 +70,8 @@ def train(
     fitted = Fitted(
         log.layout, question, snapshots.vocabulary, everything.features, _known_actions(log, executor),
         _days_needed(log, everything), learner, forecaster, RecencyRule.fit(everything), portrait.segments,
-        portrait.usual_parts, training, health, tables, accounts_of(snapshots),
+        portrait.usual_parts, training, health, tables,
+        tuple(account.without_later_rows() for account in accounts_of(snapshots)),
     )  # fmt: skip
     earlier = replace(training, last_day=split.valid.last_day + question.horizon)
     return fitted, replace(fitted, forecaster=first.forecaster, training=earlier)

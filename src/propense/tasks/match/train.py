@@ -156,7 +156,8 @@ def train(
     training = Training(len(log), n_users, end, plan.split, learner.seed, test)
     return Fitted(
         log.columns, tuple(log.items), last.offer.items.rows, plan.items[0], plan.users[0], last.clock, source,
-        last.offer.sources, ranker, training, _health(log, last.pasts), tables, (log.account, *side_accounts),
+        last.offer.sources, ranker, training, _health(log, last.pasts), tables,
+        tuple(account.without_later_rows() for account in (log.account, *side_accounts)),
     )  # fmt: skip
 
 
