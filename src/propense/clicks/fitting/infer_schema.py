@@ -25,6 +25,7 @@ from propense.clicks.data.reading import (
 )
 from propense.clicks.data.roles import resolve_roles
 from propense.clicks.data.times import TimeColumns
+from propense.clicks.data.totals import refuse_totals
 from propense.clicks.fitting.health import CheckedRows, check_rows
 from propense.clicks.schema import ColumnSpec, Schema
 from propense.core.errors import InputError
@@ -91,6 +92,7 @@ def infer_schema(
     key_roles = [role for role, side in (("user", USERS), ("item", ITEMS)) if side_sources[side] is not None]
     roles = resolve_roles(table, first.frame, spec, parse_options, key_roles)
     schema = roles.schema
+    refuse_totals(first.frame, schema.label, spec)
     if schema.time:
         date_order = parse_options.date_order or find_date_order(table, schema.time)
         schema = replace(schema, parse_options=replace(parse_options, date_order=date_order))
