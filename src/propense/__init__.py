@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from propense.task.live import Live
     from propense.task.loading import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "ActivityModel",
     "ClickModel",
