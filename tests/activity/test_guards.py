@@ -7,12 +7,15 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from daily_run.test_daily import DAY, LAST, QUICK, ago, assert_metrics_are_right, contents
 
 import propense
 from propense import InputError
+from propense.health.guards import check_volume
+from propense.health.period import DailyVolume
 
 TIME, USER = pl.col("timestamp"), pl.col("user_id")
 TO_TWO_PM = dt.time(14)
@@ -97,6 +100,19 @@ def test_closures_and_a_few_users_are_scored(log, model):
     assert propense.snapshots(shop, as_of=ago(10), features="core")["as_of"].max() == ago(10)
     few = log.filter(USER.is_in(log["user_id"].head(5).implode()))
     assert model.score(few, as_of=ago(-70)).height == few["user_id"].n_unique()
+
+
+def test_a_holiday_week_passes_if_last_year_had_it_too():
+    def volume(*slow_weeks_end):
+        rows = np.full(500, 100)
+        for last_day in slow_weeks_end:
+            rows[last_day - 6 : last_day + 1] = 40
+        return DailyVolume(days=np.arange(500), rows=rows)
+
+    check_volume(volume(134, 499), end=499, day=499)
+    for at_another_time in volume(499), volume(100, 499):
+        with pytest.raises(InputError, match=r"280 rows for the 7 days.*700 are usual"):
+            check_volume(at_another_time, end=499, day=499)
 
 
 def test_a_lower_level_is_accepted_once_it_has_held(log, model):

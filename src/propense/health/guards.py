@@ -20,6 +20,8 @@ _RECOVERY_DAYS = 60
 """The log has recovered if, within this many days, one has over half of its usual rows."""
 _ROWS_MISSED_BY_CHANCE = POISSON_SIGMAS**2
 """Where no more than this many rows are expected, even none at all is within the noise of counting."""
+_DAYS_TO_LAST_YEAR = (364, 365, 366)
+"""A holiday keeps its weekday or its date, and a leap day may lie between."""
 _PLAUSIBLE_CHANCE = 0.1
 """Empty days at the end of a sparse log pass if they are at least this likely by chance."""
 
@@ -125,7 +127,22 @@ def _shortfall(volume: DailyVolume, day: int, n_days: int, share: float) -> str 
     usual = usual_rows(volume, days, day - n_days).sum()
     if rows >= share * usual or not is_significant_drop(rows, usual, earlier):
         return None
+    if rows >= share * usual * _share_a_year_ago(volume, days):
+        return None
     return (
         f"The log has {counted(rows, 'row')} for the {counted(n_days, 'day')} up to {to_date(day)}, where "
         f"{usual:,.0f} are usual."
     )
+
+
+def _share_a_year_ago(volume: DailyVolume, days: Ints) -> float:
+    """Return the share of their usual rows that these days had last year, if they clearly fell short, and else 1."""
+    shares = [1.0]
+    for lag in _DAYS_TO_LAST_YEAR:
+        day_before = int(days[0]) - lag - 1
+        if day_before - 7 >= volume.days[0]:
+            rows = volume.on(days - lag).sum()
+            usual = usual_rows(volume, days - lag, day_before).sum()
+            if usual - rows > POISSON_SIGMAS * np.sqrt(usual):
+                shares.append(rows / usual)
+    return min(shares)
