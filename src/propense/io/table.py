@@ -143,6 +143,14 @@ class SampledPart(Protocol):
         """
 
 
+@runtime_checkable
+class PeekedPart(Protocol):
+    """A part that has seen its first row on being opened."""
+
+    def first_cell(self, column: str) -> str:
+        """Return the text of a column in the first row, which is empty if there is no row."""
+
+
 @dataclass(frozen=True)
 class Table:
     """One or more parts, read as a whole. Their headers may differ in order, case and spacing."""

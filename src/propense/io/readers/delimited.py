@@ -55,6 +55,7 @@ class DelimitedFile(text.TextPart):
         # Rows may end in separators that the header lacks, or the reverse.
         self._width = max(len(self.columns), _usual_width(rows[first_row:]))
         self._row_pattern = RowPattern(rows[first_row:_SAMPLE_ROWS], self._width, self._separator)
+        self._first_row = rows[first_row] if first_row < len(rows) else []
 
     def _replace_double_colons(self, block: bytes) -> bytes:
         return block.replace(b"::", _DOUBLE_COLON.encode()) if self._separator == _DOUBLE_COLON else block
@@ -68,6 +69,11 @@ class DelimitedFile(text.TextPart):
             return Batch(frame=self._parse(first_line, block, positions), locate=partial(self._locate, first_line))
 
         return Executor(pl.thread_pool_size()).stream(parse, self._blocks())
+
+    def first_cell(self, column: str) -> str:
+        """Return the text of a column in the first row, as `PeekedPart` describes."""
+        position = self.columns.index(column)
+        return self._first_row[position] if position < len(self._first_row) else ""
 
     def estimate_rows(self) -> int:
         """Estimate the number of rows from the file's size."""

@@ -8,7 +8,7 @@ from itertools import islice
 import polars as pl
 
 from propense.core.errors import InputError
-from propense.io.table import SampledPart, Table, TablePart, find_column
+from propense.io.table import PeekedPart, SampledPart, Table, TablePart, find_column
 from propense.io.values import date_order
 from propense.io.values.date_order import Dates
 
@@ -61,9 +61,16 @@ def find_date_order(table: Table, column: str, usual: str | None = None) -> str 
 def _dates_by_file(table: Table, column: str, read: Callable[[TablePart, str], Dates]) -> dict[str, Dates]:
     dates_by_file: dict[str, Dates] = {}
     for part in table.parts:
-        if dates := read(part, column):
+        if not _starts_with_year(part, column) and (dates := read(part, column)):
             dates_by_file[part.name] = list(dict.fromkeys([*dates_by_file.get(part.name, ()), *dates]))
     return dates_by_file
+
+
+def _starts_with_year(part: TablePart, column: str) -> bool:
+    """Tell, without reading, whether a file's first date has a full year in front. Its others must then have one."""
+    if not isinstance(part, PeekedPart):
+        return False
+    return re.match(r"\d{4}", part.first_cell(find_column(column, part.columns, part.name))) is not None
 
 
 def _dates_at_ends(part: TablePart, column: str) -> Dates:
