@@ -128,3 +128,12 @@ def test_days_before_the_log_have_no_rows():
 def test_bad_settings_are_named(options, message):
     with pytest.raises(InputError, match=message):
         propense.snapshots(random_log(0), **options)
+
+
+@pytest.mark.parametrize(("second_amount", "active_days"), [(5.0, 2), (-5.0, 1)])
+def test_core_snapshots_of_parquet_count_no_refund_as_a_visit(tmp_path, second_amount, active_days):
+    days = ["2026-08-01", "2026-08-03", "2026-08-05"]
+    log = pl.DataFrame({"user_id": ["a", "a", "b"], "timestamp": days, "amount": [5.0, second_amount, 1.0]})
+    log.write_parquet(tmp_path / "log.parquet")
+    table = propense.snapshots(tmp_path / "log.parquet", features="core", days=days[-1], as_of=days[-1])
+    assert table.filter(user_id="a")["active_days"].item() == active_days

@@ -159,10 +159,11 @@ def snapshots_in_batches(events: Source, options: SnapshotOptions) -> Iterable[p
         raise InputError("The core features take no user attributes. Leave out --users or --features core.")
     given_days = np.unique(_day_numbers(options.days))
     executor = to_executor(options.threads, options.cluster)
-    if is_core and options.target != "amount" and options.all_visits:
+    needs_amounts = not is_core or options.target == "amount"
+    if not needs_amounts and options.all_visits:
         # Neither the features, the label nor the search for refunds needs the amounts then.
         options = replace(options, amount="", price=None, quantity=None)
-    log, target_spec = _read_log(events, options, executor)
+    log, target_spec = _read_log(events, options, executor, needs_amounts=needs_amounts)
     target_spec.check(log)
     days = given_days if len(given_days) else default_days(log, target_spec.horizon)
     if is_core:
@@ -185,7 +186,9 @@ def _labelled_log(events: Source, options: TargetOptions, max_rows: int | None, 
     return LabelledLog.of(log, target_spec, options.users, max_rows, executor, column_names(options.trust))
 
 
-def _read_log(events: Source, options: TargetOptions, executor: Executor) -> tuple[EventLog, TargetSpec]:
+def _read_log(
+    events: Source, options: TargetOptions, executor: Executor, *, needs_amounts: bool = True
+) -> tuple[EventLog, TargetSpec]:
     """Return the log and the target, whose passive actions include those that reading has recognised."""
     spec = TargetSpec(
         plain(options.horizon),
@@ -197,7 +200,8 @@ def _read_log(events: Source, options: TargetOptions, executor: Executor) -> tup
     columns = EventColumns().with_overrides(options.values_of(EventColumnOptions))
     if columns.all_visits is None and any(map(is_reversal, spec.target_actions)):
         columns = replace(columns, all_visits=True)
-    log = read_log(events, columns, optional_day(options.as_of), executor, spec.passive_actions)
+    as_of = optional_day(options.as_of)
+    log = read_log(events, columns, as_of, executor, spec.passive_actions, needs_amounts=needs_amounts)
     is_recognised = action_mask(log, log.passive_actions) & ~action_mask(
         log, (*spec.passive_actions, *spec.target_actions)
     )

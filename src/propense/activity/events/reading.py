@@ -22,6 +22,7 @@ from propense.health.period import unusual_days
 from propense.health.survey import survey_histories, survey_log
 from propense.io.account import InputAccount
 from propense.io.overlaps import OVERLAP_REASON, without_overlaps
+from propense.io.readers.typed import TypedTable
 from propense.io.roles.meanings import passive_actions
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, quote_names
@@ -49,6 +50,7 @@ def read_log(
     trained: EventColumns | None = None,
     *,
     request_near: int | None = None,
+    needs_amounts: bool = True,
 ) -> EventLog:
     """Read an event log, and give an account of it.
 
@@ -61,11 +63,14 @@ def read_log(
         trained: The columns of the log that a model was trained on, which decide what this log leaves open.
         request_near: If given, the source is some users' whole histories from around that day. None of its days is
             then unfinished, and no account is printed.
+        needs_amounts: If False, amounts serve only to find refunds, and are not read where there can be none.
     """
     step("Reading events")
     is_request = request_near is not None
     table = open_table(source, columns.encoding, executor)
     resolved, passed_over = columns.resolve(table, trained)
+    if not needs_amounts and _has_no_refunds(table, resolved):
+        resolved = replace(resolved, amount="", currency="")
     convert = Converter(table, resolved, trained or columns, as_of)
     table, collector = _collect_without_overlaps(table, convert, executor)
     if resolved.all_visits is None:  # In a bank's log it is the payments that are negative.
@@ -107,6 +112,13 @@ def read_log(
     if not is_request:
         _print_account(log, collector.doubtful_users)
     return log
+
+
+def _has_no_refunds(table: Table, columns: EventColumns) -> bool:
+    """Tell whether the amounts are known, without reading them, to have no say in which rows are visits."""
+    if not columns.amount or columns.status:
+        return False
+    return all(isinstance(part, TypedTable) and part.has_no_negatives(columns.amount) for part in table.parts)
 
 
 def _collect_without_overlaps(table: Table, convert: Converter, executor: Executor) -> tuple[Table, Collector]:

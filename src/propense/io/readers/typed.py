@@ -86,6 +86,14 @@ class TypedTable:
             for rows in slices:
                 yield self._extract(rows.collect(), paths)
 
+    def has_no_negatives(self, column: str) -> bool:
+        """Tell whether a column of numbers is known to have none below 0. Parquet's statistics mostly say so."""
+        if not self._n_rows or not self._query.collect_schema().get(column, pl.Null()).is_numeric():
+            return False
+        numbers = pl.selectors.by_name(column).as_expr()
+        with self._explaining_errors():
+            return self._query.select(numbers).filter(numbers < 0).head(1).collect().is_empty()
+
     def _select(self, paths: Mapping[str, FieldPath]) -> pl.LazyFrame:
         return self._query.select(pl.selectors.by_name(*dict.fromkeys(path[0] for path in paths.values())))
 

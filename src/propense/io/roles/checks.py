@@ -119,7 +119,7 @@ def _check_filled(text: pl.Series) -> Objection | None:
 
 def _repeats(rows: pl.DataFrame) -> bool:
     """Return whether an ID, in the first column, stands in two rows that differ in the second, if there is one."""
-    rows = pl.DataFrame([as_text(values) for values in rows])
+    rows = pl.DataFrame([values if values.dtype.is_temporal() else as_text(values) for values in rows])
     ids = (rows.unique() if rows.width > 1 else rows).to_series().drop_nulls()
     return ids.n_unique() < len(ids)
 

@@ -66,7 +66,10 @@ class NumberColumn:
         if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Duration, pl.Object):
             raise InputError(f"{self._source}: expected numbers, found {values.dtype}.")
         if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
-            numbers = values.cast(pl.Float64).fill_nan(None)
+            numbers = values.cast(pl.Float64)
+            if (numbers.abs().nan_max() or 0) < _MAX_MAGNITUDE:  # type: ignore[operator]  # NaN fails this too.
+                return numbers, pl.zeros(len(numbers), pl.Boolean, eager=True)
+            numbers = numbers.fill_nan(None)
             return _finite(numbers, numbers.is_not_null())
         text = values.cast(pl.String)
         # Only the first batch may settle the mark, since later ones may come in any order, on several threads.
