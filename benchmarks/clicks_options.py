@@ -83,7 +83,7 @@ class TreesAlone:
 
     def decision_function(self, inputs, executor):
         """Return each row's log-odds."""
-        return self.base + self.trees.log_odds(inputs.design.dense(self.columns))
+        return self.base + self.trees.log_odds(inputs.design.dense_columns(self.columns))
 
     def attributions(self, inputs, groups):
         """Return zeros: training describes every model, and only the loss matters here."""
