@@ -9,7 +9,14 @@ import numpy as np
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError, for_reader
 from propense.core.progress import counted
-from propense.health.period import POISSON_SIGMAS, WEEKS_COMPARED, DailyVolume, is_significant_drop, why_unfinished
+from propense.health.period import (
+    POISSON_SIGMAS,
+    WEEKS_COMPARED,
+    DailyVolume,
+    is_below_poisson_noise,
+    is_significant_drop,
+    why_unfinished,
+)
 from propense.io.values.days import to_date
 
 _MIN_SHARES = {1: 0.2, 3: 0.35, 7: 0.5}
@@ -143,6 +150,6 @@ def _share_a_year_ago(volume: DailyVolume, days: Ints) -> float:
         if day_before - 7 >= volume.days[0]:
             rows = volume.on(days - lag).sum()
             usual = usual_rows(volume, days - lag, day_before).sum()
-            if usual - rows > POISSON_SIGMAS * np.sqrt(usual):
+            if is_below_poisson_noise(rows, usual):
                 shares.append(rows / usual)
     return min(shares)

@@ -269,12 +269,17 @@ def _low_volume_reason(rows: int, comparable_rows: Ints) -> str | None:
     return None
 
 
+def is_below_poisson_noise(rows: int, usual: float) -> bool:
+    """Return whether `rows` falls short of `usual` by more than the noise of a Poisson count explains."""
+    return bool(usual - rows > POISSON_SIGMAS * np.sqrt(usual))
+
+
 def is_significant_drop(rows: int, usual: float, earlier: Ints) -> bool:
     """Return whether `rows` falls short of `usual` beyond chance, and does not just continue a new level.
 
     `earlier` holds the rows of comparable periods, the latest first.
     """
-    if usual - rows <= POISSON_SIGMAS * np.sqrt(usual):
+    if not is_below_poisson_noise(rows, usual):
         return False
     log_earlier = np.log1p(earlier)
     robust_sigma = MAD_TO_SIGMA * float(np.median(np.abs(log_earlier - np.median(log_earlier))))
