@@ -24,6 +24,11 @@ STATES = {"activity": ActivityState, "clicks": ClickState, "match": MatchState}
 RELEASED_MODELS = sorted(FIXTURES.glob("format-1/*.propense"))
 
 
+def load_state(path, kinds):
+    state, _ = modelfile.load_versioned(path, kinds)
+    return state
+
+
 @pytest.fixture
 def path(model, tmp_path):
     model.save(tmp_path / "model.propense")
@@ -83,12 +88,12 @@ def corruptions(content, offsets):
 def test_every_corruption_of_a_small_file_is_refused(tmp_path):
     path, kinds = tmp_path / "small", {"rows": CsrMatrix}
     modelfile.save(path, "rows", CsrMatrix.from_dense(np.eye(2, dtype=np.float32)))
-    assert modelfile.load(path, kinds).n_rows == 2
+    assert load_state(path, kinds).n_rows == 2
     content = path.read_bytes()
     for corrupted in corruptions(content, range(len(content))):
         path.write_bytes(corrupted)
         with pytest.raises(InputError, match=r"damaged|not a Propense model|newer"):
-            modelfile.load(path, kinds)
+            load_state(path, kinds)
         path.unlink()  # Overwriting a file is far slower than making a new one.
 
 
@@ -123,7 +128,7 @@ def test_a_newer_format_is_refused_as_such(tmp_path):
 )
 def test_contents_are_checked_even_under_a_valid_checksum(tmp_path, part, name, change):
     path = tmp_path / "edited"
-    plain = stored_form(modelfile.load(FIXTURES / "format-1" / "activity.propense", STATES))
+    plain = stored_form(load_state(FIXTURES / "format-1" / "activity.propense", STATES))
     modelfile.save(path, "activity", plain)
     propense.load(path)
 
@@ -170,7 +175,7 @@ WELL_FORMED = {
 
 @pytest.mark.parametrize("original", RELEASED_MODELS, ids=lambda path: path.stem)
 def test_every_malformed_array_is_refused_without_the_checksum(original):
-    state, arrays = modelfile.load(original, STATES), {}
+    state, arrays = load_state(original, STATES), {}
     plain = codec.encode(state, arrays, "model")
     codec.decode(type(state), plain, arrays)
     accepted = []
@@ -204,7 +209,7 @@ def test_the_stored_names_are_those_of_every_stored_record():
 
 
 def test_renaming_fields_does_not_change_the_file(tmp_path):
-    state = modelfile.load(FIXTURES / "format-1" / "match.propense", STATES)
+    state = load_state(FIXTURES / "format-1" / "match.propense", STATES)
     renamed_type = dataclasses.make_dataclass(
         "MatchState", [(f"new_{field.name}", field.type) for field in dataclasses.fields(state)]
     )
@@ -212,7 +217,7 @@ def test_renaming_fields_does_not_change_the_file(tmp_path):
     modelfile.save(tmp_path / "before", "match", state)
     modelfile.save(tmp_path / "after", "match", renamed)
     assert (tmp_path / "before").read_bytes() == (tmp_path / "after").read_bytes()
-    assert modelfile.load(tmp_path / "before", {"match": renamed_type}).new_items == state.items
+    assert load_state(tmp_path / "before", {"match": renamed_type}).new_items == state.items
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda folder: folder.name)

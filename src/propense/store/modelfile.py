@@ -63,12 +63,6 @@ def _packed(task: str, model: Any) -> memoryview:
     return buffer.getbuffer()[:-_DIGEST_LENGTH]
 
 
-def load(path: Path, kinds: Mapping[str, type]) -> Any:
-    """Return the model in a file, as the type that `kinds` gives for its task."""
-    state, _ = load_versioned(path, kinds)
-    return state
-
-
 def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
     """Return the model in a file, migrated to the current format, and the format version that the file has.
 
