@@ -12,15 +12,19 @@ _QUOTED_OR_FLAG = re.compile(
     r"""(?: (?:(?P<day>\d{4}-\d\d-\d\d)|(?P<value>''|\d+(?:\.\d+)?(?![\w/-]))))?"""
 )
 _SWITCHES = ("force", "all_visits", "tune", "keep_seen")
+"""These flags take no value, so their keyword is shown as ``name=True``."""
 _OTHER_KEYWORDS = {"day": "days", "list": "contacts"}
+"""These flags have a keyword of another name."""
 
 
 @dataclass
-class _Reader:
-    knows_flags: bool = False
+class _MessageStyle:
+    """How this process names options in its messages. It is shared by all threads."""
+
+    uses_flags: bool = False
 
 
-_READER = _Reader()
+_STYLE = _MessageStyle()
 
 
 class InputError(ValueError):
@@ -40,7 +44,7 @@ class InputError(ValueError):
 
 def for_reader(message: str) -> str:
     """Return a message with flags while a command runs, and otherwise with keyword arguments."""
-    return message if _READER.knows_flags else with_keywords(message)
+    return message if _STYLE.uses_flags else with_keywords(message)
 
 
 def with_keywords(message: str) -> str:
@@ -62,11 +66,12 @@ def with_keywords(message: str) -> str:
 @contextmanager
 def naming_flags() -> Iterator[None]:
     """Keep the flags in errors and notes, on every thread, while a command runs."""
-    earlier, _READER.knows_flags = _READER.knows_flags, True
+    earlier = _STYLE.uses_flags
+    _STYLE.uses_flags = True
     try:
         yield
     finally:
-        _READER.knows_flags = earlier
+        _STYLE.uses_flags = earlier
 
 
 def check_keywords(given: Iterable[str], known: Collection[str]) -> None:

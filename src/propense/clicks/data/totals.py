@@ -1,7 +1,7 @@
 """Recognises a table of totals, whose rows each stand for many impressions.
 
-Read a row an impression, it would give a click rate near 50%, since most combinations of values have one row for
-their clicks and one for the rest.
+If each row were taken for one impression, the click rate would be near 50%, since most combinations of values have one
+row for their clicks and one for the rest.
 """
 
 import polars as pl
@@ -13,8 +13,8 @@ from propense.io.table import normalise_name
 
 _WEIGHT_WORDS = frozenset({"impressions", "weight"})
 _MIN_PAIRS = 20
-"""Among impressions, rows that are equal but for their labels are at most about as common as rows that are wholly
-equal. So this many of the first with none of the second is no chance."""
+"""A pair is two rows that differ only in their label and count. A table of single impressions that had this many would
+also have rows with equal features and equal labels, which a table of totals never has."""
 
 
 def refuse_totals(head: pl.DataFrame, label: str, spec: ColumnSpec) -> None:
