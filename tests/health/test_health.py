@@ -7,6 +7,8 @@ import pytest
 
 import propense
 from propense import InputError
+from propense.health.period import DailyVolume
+from propense.health.volume import check_daily_volume
 
 DATE = pl.col("timestamp").dt.date()
 
@@ -48,6 +50,54 @@ def test_a_break_in_volume_is_dated(log, falls):
     found = alarms(propense.check_activity(thinned))
     assert "days" not in found
     assert any(f"2026-08-0{day}" in found["volume"].text for day in (4, 5, 6))
+
+
+CLOSED = dt.date(2026, 7, 27), dt.date(2026, 8, 2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train activity events.parquet --out model.propense --model lr --max-rows 2000",
+        "check activity events.parquet",
+        "daily events.parquet --dir daily --model lr --max-rows 2000",
+    ],
+)
+def test_a_closure_is_reported_once(log, run, command):
+    is_winding_down = DATE.is_between(CLOSED[0] - dt.timedelta(6), CLOSED[0]) & (pl.int_range(pl.len()) % 3 > 0)
+    log.filter(~DATE.is_between(*CLOSED), ~is_winding_down).write_parquet("events.parquet")
+    result = run(*command.split())
+    said = " ".join((result.out + result.err).split())
+    # With a horizon of 7 days, a gap of 7 is met from 13 scoring days.
+    for fact in "next to no", f"{CLOSED[0]} to {CLOSED[1]}", "hardly any weight to the 13 scoring days", "fill them in":
+        assert said.count(fact) == 1
+    assert "The rows a day go" not in said
+
+
+@pytest.mark.parametrize(
+    ("weekly_levels", "is_break"),
+    [
+        ([90] * 6 + [30, 0, 30] + [90] * 6, False),
+        ([90] * 6 + [30, 0] + [35] * 6 + [50, 70, 90, 90], False),
+        ([35] * 4 + [50, 70, 90, 90, 90, 30, 0] + [35] * 6, False),
+        ([90] * 6 + [30, 0] + [30] * 7, True),
+        ([90] * 7 + [0] + [30] * 7, True),
+        ([30] * 7 + [0] + [90] * 7, True),
+    ],
+)
+def test_a_change_at_a_closure_is_a_break_only_if_it_lasts(weekly_levels, is_break):
+    rows = np.random.default_rng(0).poisson(10 * np.repeat(weekly_levels, 7))
+    volume = DailyVolume(days=np.flatnonzero(rows), rows=rows[rows > 0])
+    days, breaks = check_daily_volume(volume, 0, len(rows) - 1)
+    assert days.level == "warning"
+    assert breaks.text.count("around") == is_break
+
+
+def test_a_peak_that_training_discounts_is_named(log):
+    day = dt.date(2026, 8, 4)
+    copies = [log.filter(day == DATE).with_columns(pl.col("user_id") + str(copy)) for copy in range(6)]
+    text = alarms(propense.check_activity(pl.concat([log, *copies])))["days"].text
+    assert f"peak: {day}. Training gives hardly any weight to the 7 scoring days" in text
 
 
 def test_duplicates_a_bot_and_idle_columns(log):

@@ -80,9 +80,23 @@ def test_messages_sent_after_the_last_visit_do_not_extend_the_log(log):
     assert last_day(pl.concat([log, mail]), passive_action="email") == LAST_DAY
 
 
-def test_an_outage_is_named(log, caplog):
-    last_day(log.filter(~date.is_between(LAST_DAY - 20 * DAY, LAST_DAY - 12 * DAY)))
-    assert f"no events from {LAST_DAY - 20 * DAY} to {LAST_DAY - 12 * DAY}" in caplog.text
+@pytest.mark.parametrize(("days_ago", "is_named"), [(12, True), (200, False)])
+def test_scoring_names_only_a_recent_outage(log, model, caplog, days_ago, is_named):
+    n_days = log["timestamp"].dt.date().n_unique()
+    longer = pl.concat(log.with_columns(pl.col("timestamp") - copy * n_days * DAY) for copy in range(4))
+    first, last = LAST_DAY - (days_ago + 8) * DAY, LAST_DAY - days_ago * DAY
+    model.score(longer.filter(~date.is_between(first, last)), reasons=0)
+    assert caplog.text.count("next to no") == caplog.text.count(f"no events from {first} to {last}") == is_named
+
+
+@pytest.mark.parametrize("year", [1970, 2099])
+def test_rows_outside_the_period_are_reported_once(log, caplog, year):
+    cut = log.filter((date < LAST_DAY) | (hour < 11))
+    strays = log.head(2).with_columns(timestamp=pl.lit(dt.datetime(year, 1, 1)))
+    last_day(pl.concat([cut, strays]))
+    first, second = (record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+    assert first.startswith(f"Left out 2 rows dated {year}-01-01")
+    assert second.startswith(f"Left out {cut.filter(date == LAST_DAY).height} rows because {LAST_DAY} looks unfinished")
 
 
 def test_stray_times_are_returned_with_the_bulk_of_the_rows(caplog):

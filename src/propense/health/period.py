@@ -1,6 +1,6 @@
 """The period that a log really covers, leaving aside stray dates and an unfinished last day."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,6 +54,9 @@ _UNFINISHED_QUANTILE = 0.2
 # of their rows, in so many busy minutes. The smaller the share, the more minutes it takes as evidence.
 _MIN_DAYS_OPEN_LATER = 0.75
 _LATER_SHARES_AND_MINUTES = ((0.15, 5), (0.005, 30))
+
+LeftOutReporter = Callable[[int, str], None]
+"""Takes a number of rows that are left out, and the reason, which follows the word "rows" in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ def latest_minute(minutes: Ints, communicator: Communicator = SINGLE_PROCESS) ->
     return strays.latest
 
 
-def without_strays(volume: DailyVolume, *, end_is_given: bool) -> Period:
+def without_strays(volume: DailyVolume, report: LeftOutReporter, *, end_is_given: bool) -> Period:
     """Cut off the few events that trail, or lead up to, the days on which the log has its usual volume."""
     days, rows = volume.days, volume.rows
     start = _count_leading_strays(days, rows)
@@ -156,10 +159,8 @@ def without_strays(volume: DailyVolume, *, end_is_given: bool) -> Period:
     earliest = int(np.searchsorted(days, days[start] - HISTORY_DAYS))
     stray = np.r_[:earliest, end : len(days)]
     if len(stray):
-        note(
-            f"Left out {counted(rows[stray].sum(), 'row')} dated {_list_dates(days[stray])}, apart from the rest of "
-            f"the log ({to_date(days[start])} to {to_date(days[end - 1])})."
-        )
+        span = f"{to_date(days[start])} to {to_date(days[end - 1])}"
+        report(int(rows[stray].sum()), f"dated {_list_dates(days[stray])}, apart from the rest of the log ({span})")
     return Period(earliest_day=int(days[earliest]), first_day=int(days[start]), last_day=int(days[end - 1]))
 
 
@@ -183,28 +184,40 @@ def _count_leading_strays(days: Ints, rows: Ints) -> int:
 
 
 def unusual_days(volume: DailyVolume, first_day: int, last_day: int) -> tuple[int, ...]:
-    """Return the days of outages and of sudden peaks, and tell the user of the outages.
+    """Return the days of outages and of sudden peaks."""
+    spans = find_outages(volume, first_day, last_day) + find_peaks(volume, first_day, last_day)
+    return tuple(sorted(day for span in spans for day in span))
 
-    Each day is compared with its weekday in the four weeks on either side.
-    """
+
+def find_outages(volume: DailyVolume, first_day: int, last_day: int) -> list[range]:
+    """Return the stretches of several days with next to no rows. A closure looks the same."""
+    days, usual = _days_and_usual_rows(volume, first_day, last_day)
+    return [
+        range(days[first], days[end - 1] + 1)
+        for first, end in runs(volume.on(days) <= usual / _OUTAGE_FACTOR)
+        if np.count_nonzero(usual[first:end] >= MIN_BUSY_ROWS) >= _MIN_OUTAGE_DAYS
+    ]
+
+
+def find_peaks(volume: DailyVolume, first_day: int, last_day: int) -> list[range]:
+    """Return the stretches of days with several times their usual rows."""
+    days, usual = _days_and_usual_rows(volume, first_day, last_day)
+    if not len(days):
+        return []
+    rows = volume.on(days)
+    return [
+        range(days[first], days[end - 1] + 1)
+        for first, end in runs(rows > _PEAK_FACTOR * np.maximum(usual, np.median(rows)) + _PEAK_MARGIN_ROWS)
+        if first > 0 and end < len(days)  # A peak at either end may be the new level.
+    ]
+
+
+def _days_and_usual_rows(volume: DailyVolume, first_day: int, last_day: int) -> tuple[Ints, Floats]:
+    """Return the days, and the median rows of each one's weekday four weeks either way. Under a month has none."""
     days = np.arange(max(first_day, last_day - HISTORY_DAYS), last_day + 1)
     if len(days) < _MONTH:
-        return ()
-    usual = np.nanmedian(volume.around(days, first_day, last_day), axis=1)
-    rows = volume.on(days)
-    found = []
-    for first, end in runs(rows <= usual / _OUTAGE_FACTOR):
-        if np.count_nonzero(usual[first:end] >= MIN_BUSY_ROWS) >= _MIN_OUTAGE_DAYS:
-            found += days[first:end].tolist()
-            around = np.r_[rows[:first][-_MONTH:], rows[end:][:_MONTH]].mean()
-            note(
-                f"There are next to no events from {to_date(days[first])} to {to_date(days[end - 1])}, where "
-                f"{around:,.0f} a day are usual. If they are missing, users will look less active."
-            )
-    for first, end in runs(rows > _PEAK_FACTOR * np.maximum(usual, np.median(rows)) + _PEAK_MARGIN_ROWS):
-        if first > 0 and end < len(days):  # A peak at either end may be the new level.
-            found += days[first:end].tolist()
-    return tuple(sorted(found))
+        return days[:0], np.empty(0)
+    return days, np.nanmedian(volume.around(days, first_day, last_day), axis=1)
 
 
 def runs(flags: Bools) -> list[list[int]]:
@@ -222,7 +235,7 @@ def _list_dates(days: Ints) -> str:
     return text
 
 
-def last_complete_day(volume: DailyVolume, period: Period) -> int:
+def last_complete_day(volume: DailyVolume, period: Period, report: LeftOutReporter) -> int:
     """Return the last day that looks like its weekday usually does, in volume and in closing time."""
     days = volume.days[(volume.days >= period.first_day) & (volume.days <= period.last_day)]
     while len(days) > 1:
@@ -230,9 +243,10 @@ def last_complete_day(volume: DailyVolume, period: Period) -> int:
         reason = why_unfinished(volume, day)
         if not reason:
             return day
-        note(
-            f"{to_date(day)} looks unfinished, so it is left out: {reason}. "
-            f"If it is complete, give --as-of {to_date(day)}, and --force too for scores or grades."
+        report(
+            volume.between(day, day),
+            f"because {to_date(day)} looks unfinished: {reason}. "
+            f"If it is complete, give --as-of {to_date(day)}, and --force too for scores or grades",
         )
         days = days[:-1]
         # After a day of a few stragglers, the day before is checked too.

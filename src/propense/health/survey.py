@@ -9,7 +9,8 @@ from propense.core.arrays import Ints
 from propense.core.compilation import kernel
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.health.period import DailyVolume, Period, last_complete_day, without_strays
+from propense.core.progress import counted, note
+from propense.health.period import DailyVolume, LeftOutReporter, Period, last_complete_day, without_strays
 from propense.io.values.days import MINUTES_PER_DAY
 
 CLOCK_DAYS = 56
@@ -30,13 +31,20 @@ class LogSurvey(NamedTuple):
     """Whether the events have times of day."""
 
 
-def survey_log(minutes: list[Ints], as_of: int | None, executor: Executor) -> LogSurvey:
+def _note_left_out(n_rows: int, reason: str) -> None:
+    note(f"Left out {counted(n_rows, 'row')} {reason}.")
+
+
+def survey_log(
+    minutes: list[Ints], as_of: int | None, executor: Executor, report: LeftOutReporter = _note_left_out
+) -> LogSurvey:
     """Count a log's events, leave out stray dates, and find its last complete day.
 
     Args:
         minutes: The times of the events, in chunks. On a cluster, they are persisted on the workers.
         as_of: The last day to use, if the user has given one.
         executor: The executor that holds the chunks.
+        report: Is told of the strays and of each unfinished day. By default, each is a note.
     """
     n_tasks = len(minutes) if executor.is_cluster else min(executor.threads, len(minutes))
     tasks = [minutes[start::n_tasks] for start in range(n_tasks)]
@@ -55,7 +63,7 @@ def survey_log(minutes: list[Ints], as_of: int | None, executor: Executor) -> Lo
     last = max(latest for _, latest in ranges) // MINUTES_PER_DAY
     by_day = histogram(first, last + 1 - first, bins_a_day=1).ravel()
     volume = DailyVolume(days=np.flatnonzero(by_day) + first, rows=by_day[by_day > 0])
-    period = without_strays(volume, end_is_given=as_of is not None)
+    period = without_strays(volume, report, end_is_given=as_of is not None)
 
     recent_days = range(period.last_day + 1 - _DAYS_BY_MINUTE, period.last_day + 1)
     recent = histogram(recent_days[0], len(recent_days), bins_a_day=MINUTES_PER_DAY)
@@ -64,7 +72,7 @@ def survey_log(minutes: list[Ints], as_of: int | None, executor: Executor) -> Lo
     by_minute = {day: rows for day, rows in zip(recent_days, recent, strict=True) if has_clock and rows.any()}
     volume = replace(volume, first_day=period.first_day, by_minute=by_minute)
     if as_of is None:
-        as_of = last_complete_day(volume, period)
+        as_of = last_complete_day(volume, period, report)
     return LogSurvey(volume=volume, period=period, as_of=as_of, has_clock=has_clock)
 
 

@@ -1,7 +1,7 @@
 """Reads a table of raw events into each user's history, in one pass over the input."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,8 +18,9 @@ from propense.core.arrays import Bools, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform, note, step
-from propense.health.period import unusual_days
+from propense.health.period import Period, unusual_days
 from propense.health.survey import survey_histories, survey_log
+from propense.health.volume import note_outages
 from propense.io.account import InputAccount
 from propense.io.overlaps import OVERLAP_REASON, without_overlaps
 from propense.io.readers.typed import TypedTable
@@ -27,6 +28,8 @@ from propense.io.roles.meanings import passive_actions
 from propense.io.sources import Source, open_table
 from propense.io.table import Table, quote_names
 from propense.io.values.days import MINUTES_PER_DAY, to_date
+
+_EARLY_REASON = "dated long before the rest"
 
 
 class _Actions(NamedTuple):
@@ -61,6 +64,7 @@ def read_log(
         executor: Where to run.
         passive: Actions that are no visit, beside those whose names say so. They have no say in where the log ends.
         trained: The columns of the log that a model was trained on, which decide what this log leaves open.
+            With them, recent outages are named. Without, that is left to the health check.
         request_near: If given, the source is some users' whole histories from around that day. None of its days is
             then unfinished, and no account is printed.
         needs_amounts: If False, amounts serve only to find refunds, and are not read where there can be none.
@@ -80,8 +84,11 @@ def read_log(
     minutes = _visit_minutes(collector, actions, all_visits=bool(resolved.all_visits), is_request=is_request)
     if not minutes:
         raise InputError(_no_events_message(table, as_of, collector.left_out))
+    outside_period: dict[str, int] = {}
     if request_near is None:
-        volume, period, last_day, has_clock = survey_log(minutes, as_of, executor)
+        volume, period, last_day, has_clock = survey_log(
+            minutes, as_of, executor, lambda n_rows, reason: outside_period.update({reason: n_rows})
+        )
     else:
         volume, period, last_day, has_clock = survey_histories(minutes, as_of, request_near)
     del minutes  # These are views that would keep the buckets' memory from being freed.
@@ -110,7 +117,9 @@ def read_log(
         is_request=is_request,
     )
     if not is_request:
-        _print_account(log, collector.doubtful_users)
+        _print_account(log, _account_with_dates(log, period, outside_period), collector.doubtful_users)
+    if trained and not is_request:
+        note_outages(volume, period.first_day, last_day, first_scoring_day=last_day)
     return log
 
 
@@ -190,13 +199,26 @@ def _count_rows(
     used, late, refunds = np.sum(executor.map(count, partitions), axis=0).tolist()
     left_out = collector.left_out.copy()
     left_out["of refunds on days without a visit (--all-visits counts them as visits)"] = refunds
-    left_out[f"past the last complete day, {to_date(last_day)}"] = late
-    left_out["dated long before the rest"] = collector.rows - left_out[NO_USER] - used - late - refunds
+    left_out[_late_reason(last_day)] = late
+    left_out[_EARLY_REASON] = collector.rows - left_out[NO_USER] - used - late - refunds
     return used, left_out
 
 
-def _print_account(log: EventLog, doubtful_users: Sequence[str]) -> None:
-    log.account.log()
+def _late_reason(last_day: int) -> str:
+    return f"past the last complete day, {to_date(last_day)}"
+
+
+def _account_with_dates(log: EventLog, period: Period, outside_period: Mapping[str, int]) -> InputAccount:
+    """Return the log's account with the visits outside its period under the survey's fuller reasons, and only there."""
+    volume = log.volume
+    left_out = Counter(log.account.left_out)
+    left_out[_late_reason(log.last_day)] -= int(volume.rows[volume.days > log.last_day].sum())
+    left_out[_EARLY_REASON] -= int(volume.rows[volume.days < period.earliest_day].sum())
+    return replace(log.account, left_out=left_out + Counter(outside_period))
+
+
+def _print_account(log: EventLog, account: InputAccount, doubtful_users: Sequence[str]) -> None:
+    account.log()
     if log.passive_actions:
         inform(f"Not visits, going by their names: {quote_names(log.passive_actions)}. --all-visits counts them.")
     if doubtful_users:

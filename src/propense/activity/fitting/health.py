@@ -64,7 +64,8 @@ def check_health(
     outcome = f"snapshots of users who are {labelled.snapshots.target_spec.describe()}"
     findings = rows.check_size_and_balance(size, labelled.return_rate(labelled.all_days), outcome, n_independent)
     findings.append(rows.check_dominance(np.concatenate(executor.map(_events_by_user, log.partitions)), "events"))
-    findings += check_daily_volume(log.volume, log.first_day, log.last_day)
+    n_discounted = int(np.count_nonzero(~counts.is_ordinary))
+    findings += check_daily_volume(log.volume, log.first_day, log.last_day, n_discounted)
     columns = log.table.common_columns
     findings += rows.check_rows_and_columns(
         _frames(log, columns), cells // len(columns), rows_should_differ=log.has_clock
