@@ -56,12 +56,13 @@ def test_retention_is_that_of_the_raw_log(log, target, days_cut):
     # The events after the last day stay in memory, and must have no say.
     table = retention(replace(whole, last_day=whole.last_day - days_cut), **target)
     users = first_visits(log, to_date(whole.last_day - days_cut), **target)
-    is_opening = pl.col("week") <= dt.date.fromisoformat(table["last_day"][0])
+    is_opening = pl.col("week") <= dt.date.fromisoformat(table["last_day"][-2])
     figures = pl.len().cast(pl.Int64).alias("users"), pl.col("^back_.*$").mean()
-    weeks = users.filter(~is_opening).group_by("week").agg(figures).sort("week")
-    expected = [users.filter(is_opening).select(figures), weeks.drop("week"), users.filter(~is_opening).select(figures)]
-    assert table["cohort"].to_list() == ["opening", *["week"] * weeks.height, "all"]
-    assert table["first_day"][1:-1].to_list() == weeks["week"].cast(pl.String).to_list()
+    weeks = users.group_by("week").agg(figures).sort("week")
+    expected = [weeks.drop("week"), users.filter(is_opening).select(figures), users.filter(~is_opening).select(figures)]
+    cohorts = ["opening week" if early else "week" for early in weeks.select(is_opening).to_series()]
+    assert table["cohort"].to_list() == [*cohorts, "opening", "all"]
+    assert table["first_day"][1:-2].to_list() == weeks["week"][1:].cast(pl.String).to_list()
     assert_frame_equal(table.drop("cohort", "first_day", "last_day"), pl.concat(expected))
     assert 0 < table["back_30"].null_count() < weeks.height
 
@@ -81,7 +82,8 @@ def test_old_customers_are_not_called_new():
     start = dt.date(2026, 1, 5)
     visits = [(user, start + dt.timedelta(day)) for user in range(400) for day in range(user % 20, 120, 20)]
     table = retention(read(pl.DataFrame(visits, ["user_id", "date"], orient="row")))
-    assert table.rows() == [("opening", "2026-01-05", "2026-01-25", 400, 0.0, 0.0, 1.0)]
+    assert table["cohort"].to_list() == [*["opening week"] * 3, "opening"]
+    assert table.row(-1) == ("opening", "2026-01-05", "2026-01-25", 400, 0.0, 0.0, 1.0)
 
 
 @pytest.fixture(scope="module")

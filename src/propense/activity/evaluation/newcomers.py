@@ -39,10 +39,10 @@ def retention_table(snapshots: Snapshots, executor: Executor) -> pl.DataFrame:
     """Return the share of each week's new users who are back within 1, 7 and 30 days of their first visit.
 
     Returns:
-        The columns ``cohort``, ``first_day``, ``last_day``, ``users``, ``back_1``, ``back_7`` and ``back_30``. The
-        ``cohort`` of the first row is ``opening``: the users of the log's first weeks, who cannot be told from old
-        customers. Each later ``week`` with new users follows, from Monday on, and then ``all`` those weeks together.
-        A week's cell is null until the window of its last day has closed, and ``all`` pools the cells that are not.
+        The columns ``cohort``, ``first_day``, ``last_day``, ``users``, ``back_1``, ``back_7`` and ``back_30``. Each
+        week with a first visit has a row, from Monday on. Its ``cohort`` is ``opening week`` at the log's start, where
+        new users cannot be told from old customers, and ``week`` after that. The rows ``opening`` and ``all`` follow,
+        which pool the two kinds. A week's cell is null, and not pooled, until the window of its last day has closed.
     """
     log = snapshots.log
     first_monday = log.first_day - (log.first_day - _FIRST_MONDAY) % 7
@@ -79,8 +79,7 @@ def retention_table(snapshots: Snapshots, executor: Executor) -> pl.DataFrame:
         for window, n_back, closed in zip(_WINDOWS, counts[1:], is_closed, strict=True):
             shown = weeks[closed[weeks]]
             n_users = counts[0, shown].sum()
-            is_known = n_users > 0 and (cohort == "all" or len(shown) == len(weeks))
-            cells[f"back_{window}"] = n_back[shown].sum() / n_users if is_known else None
+            cells[f"back_{window}"] = n_back[shown].sum() / n_users if n_users else None
         return {
             "cohort": cohort,
             "first_day": str(to_date(max(mondays[weeks[0]], log.first_day))),
@@ -90,11 +89,10 @@ def retention_table(snapshots: Snapshots, executor: Executor) -> pl.DataFrame:
         }
 
     is_opening = mondays < log.first_day + _opening_days(np.sum(gaps_by_partition, axis=0))
-    later_weeks = np.flatnonzero(~is_opening & (counts[0] > 0))
-    rows = [row("opening", np.flatnonzero(is_opening))]
-    rows += [row("week", np.array([week])) for week in later_weeks[-_MAX_WEEKS:]]
-    if len(later_weeks):
-        rows.append(row("all", later_weeks))
+    weeks = np.flatnonzero(counts[0])
+    rows = [row("opening week" if is_opening[week] else "week", np.array([week])) for week in weeks[-_MAX_WEEKS:]]
+    pools = {"opening": weeks[is_opening[weeks]], "all": weeks[~is_opening[weeks]]}
+    rows += [row(cohort, pooled) for cohort, pooled in pools.items() if len(pooled)]
     schema = {"cohort": pl.String, "first_day": pl.String, "last_day": pl.String, "users": pl.Int64}
     return pl.DataFrame(rows, schema | {f"back_{window}": pl.Float64 for window in _WINDOWS})
 
@@ -142,7 +140,7 @@ def newcomer_lines(tables: Mapping[str, pl.DataFrame]) -> list[str]:
     """Sum up the tables ``retention`` and ``tenure`` in up to six lines. A model without them gets none."""
     if "retention" not in tables or "tenure" not in tables:
         return []
-    lines = [_describe_retention(tables["retention"])]
+    lines = [_describe_retention(row) for row in tables["retention"].tail(1).rows(named=True)]
     lines.append(f"{'Test by tenure:':<15}  snapshots  ROC-AUC  log loss  expected  were back")
     for tenure, n_rows, auc, log_loss, predicted, observed in tables["tenure"].rows():
         auc_text = "too few" if auc is None else f"{auc:.3f}"
@@ -150,16 +148,13 @@ def newcomer_lines(tables: Mapping[str, pl.DataFrame]) -> list[str]:
     return lines
 
 
-def _describe_retention(retention: pl.DataFrame) -> str:
-    last = retention.row(-1, named=True)
-    if last["cohort"] == "opening":
-        return f"All users were first seen by {last['last_day']}, too early in the log to tell new ones from old."
-    users = f"{counted(last['users'], 'user')} first seen from {last['first_day']} on"
+def _describe_retention(pool: Mapping[str, Any]) -> str:
+    users = f"{counted(pool['users'], 'new user')} from {pool['first_day']} on"
+    if pool["cohort"] == "opening":
+        users = f"{counted(pool['users'], 'user')}, all first seen so early that they may be old customers"
     shares = [
-        f"{last[f'back_{window}']:.1%} within {words}"
+        f"{pool[f'back_{window}']:.1%} within {words}"
         for window, words in _WINDOWS.items()
-        if last[f"back_{window}"] is not None
+        if pool[f"back_{window}"] is not None
     ]
-    if not shares:
-        return f"New users ({users}): it is too early to say how many come back."
-    return f"New users ({users}) are back: {', '.join(shares)}."
+    return f"Back after the first visit: {', '.join(shares) or 'too early to say'} ({users})."

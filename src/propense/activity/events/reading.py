@@ -54,6 +54,7 @@ def read_log(
     *,
     request_near: int | None = None,
     needs_amounts: bool = True,
+    graded_from: int | None = None,
 ) -> EventLog:
     """Read an event log, and give an account of it.
 
@@ -68,6 +69,7 @@ def read_log(
         request_near: If given, the source is some users' whole histories from around that day. None of its days is
             then unfinished, and no account is printed.
         needs_amounts: If False, amounts serve only to find refunds, and are not read where there can be none.
+        graded_from: The first day on which the model is to be graded. Outages since then count as recent.
     """
     step("Reading events")
     is_request = request_near is not None
@@ -119,7 +121,7 @@ def read_log(
     if not is_request:
         _print_account(log, _account_with_dates(log, period, outside_period), collector.doubtful_users)
     if trained and not is_request:
-        note_outages(volume, period.first_day, last_day, first_scoring_day=last_day)
+        note_outages(volume, period.first_day, last_day, first_scoring_day=graded_from or last_day)
     return log
 
 
