@@ -33,41 +33,86 @@ def shop():
     return log, model, model.score(log, as_of=TODAY)
 
 
-def test_statuses_follow_each_users_own_rhythm(shop):
-    statuses = dict(shop[2].filter(pl.col("user_id").is_in(list(CAST))).select("user_id", "status").rows())
-    assert statuses == {
-        "regular": "active",
-        "overdue": "slipping",
-        "overdue whale": "slipping",
-        "monthly": "active",
-        "left": "gone",
-        "newcomer": "new",
-    }
+def test_statuses_follow_the_chance_of_a_lapse(shop):
+    _, model, scores = shop
+    statuses = dict(scores.select("user_id", "status").rows())
+    assert [statuses[name] for name in ("regular", "left", "newcomer")] == ["active", "gone", "new"]
+    chances = {status: rows["lapse_probability"] for (status,), rows in scores.group_by("status")}
+    assert chances["active"].max() < 0.5 <= chances["slipping"].min()
+    assert chances["gone"].min() >= 0.9
+    assert scores.filter(status="gone")["last_seen"].max() <= TODAY - dt.timedelta(model.lapse)
 
 
-def test_the_valuable_who_are_slipping_come_first_and_the_gone_last(shop):
-    scores = shop[2]
-    whale, gap = scores.row(0, named=True), shop[1].fitted.training.typical_gap
-    assert (whale["user_id"], whale["last_seen"]) == ("overdue whale", day(107))
-    usual_value, norm = 36 * 500 * 7 / (105 + (105 + gap) / 36), 105 / (105 + 7)
-    assert whale["at_risk"] == pytest.approx(usual_value * (norm - whale["probability"]), rel=1e-6)
-    assert (scores["status"] == "gone").is_sorted()
-    assert scores.filter(pl.col("status") != "slipping")["at_risk"].max() == 0
+def test_at_risk_is_the_usual_value_times_the_chance_of_a_lapse(shop):
+    log, model, scores = shop
+    assert model.lapse == 60
+    usual = log.group_by("user_id").agg(usual=pl.sum("amount") * 60 / 120)
+    table = scores.join(usual, "user_id")
+    assert table["at_risk"].to_list() == pytest.approx(table["usual"] * table["lapse_probability"], rel=1e-5, abs=1e-4)
+    assert scores["at_risk"].is_sorted(descending=True)
+    order = scores["user_id"].to_list()
+    assert order.index("overdue whale") < order.index("overdue") < order.index("regular")
 
 
 def test_reasons_hold_real_values(shop):
     log, model, scores = shop
-    assert "last seen 12 days ago (lowers)" in scores.row(0)
+    whale = scores.row(by_predicate=pl.col("user_id") == "overdue whale")
+    assert "9,000 of usual spend at stake (more at risk)" in whale
     reasons = dict(model.explain(log, "overdue whale", as_of=TODAY).contributions.select("topic", "reason").rows())
-    assert reasons["frequency"] == "came on 6 of the last 28 days, and on 36 in all"
-    assert reasons["spend"] == "spent 3,000 in the last 28 days, and 18,000 in all"
+    assert reasons["recency"] == "last seen 12 days ago, usually every 3 days"
+    assert reasons["frequency"] in ("came on 36 days in all", "came on 26 of the last 90 days")
+    assert "500 in a day" in reasons["spend"]
     assert reasons["trend"] == "0 events this week, 1 the week before"
     said = scores.select(
         "last_seen", days=pl.col("reason_1").str.extract(r"last seen (\d+) day").cast(int)
     ).drop_nulls()
-    assert said.height > 50
+    assert said.height > 20
     assert (said["days"] == (TODAY - said["last_seen"]).dt.total_days()).all()
     assert model.score(log, as_of=TODAY, reasons=0).equals(scores.drop(r"^reason_\d$"))
+
+
+@pytest.mark.parametrize("options", [{}, {"model": "mlp", "lapse": 7}, {"target": "amount"}])
+def test_reasons_agree_with_common_sense(log, options):
+    scores = propense.train_activity(log, **options).score(log, reasons=10)
+    assert not scores["reason_1"].has_nulls()
+    reasons = scores.select(r"^reason_\d+$").unpivot()["value"].drop_nulls()
+    more = reasons.filter(reasons.str.ends_with("(more at risk)"))
+    less = reasons.filter(reasons.str.ends_with("(less at risk)"))
+    assert len(more) + len(less) == len(reasons)
+    assert min(len(more), len(less)) > 100
+    assert less.str.extract(r"last seen (\d+) day").cast(int).max() < 10
+    assert not less.str.contains("only once|came on none|never spent|spent nothing|^0 events").any()
+    assert not more.str.contains("on the scoring day|has spent up to").any()
+    assert not reasons.str.contains("kinds of action|commonest action|last came").any()
+
+
+def test_a_holdout_comes_on_top_of_those_to_contact(log, model):
+    everyone = model.score(log, holdout=0.2)
+    contacts = model.score(log, top=100, holdout=0.2)
+    assert (~contacts["holdout"]).sum() == 100
+    assert contacts["holdout"].sum() > 10
+    assert contacts.equals(everyone.head(contacts.height))
+
+
+def test_the_list_follows_the_target_action():
+    log = propense.simulate_events(800, 120)
+    last_day = log["timestamp"].max().date()
+    rows = [
+        (name, dt.datetime.combine(last_day - dt.timedelta(ago), dt.time(12)), action, amount)
+        for name, bought_until in (("buyer", 0), ("browser", 70))
+        for ago in range(0, 120, 3)
+        for action, amount in [("buy", 40.0) if ago >= bought_until else ("view", None)]
+    ]
+    log = pl.concat([log, pl.DataFrame(rows, log.schema, orient="row")])
+
+    def chance(user, **options):
+        scores = propense.train_activity(log, max_rows=20_000, **options).score(log)
+        return scores.filter(user_id=user)["lapse_probability"].item()
+
+    assert chance("browser") < 0.05
+    assert chance("browser", target_action="buy") > 0.5 > chance("buyer", target_action="buy")
+    # Views have no amounts, so days are at stake.
+    assert propense.train_activity(log, target_action="view", model="lr").score(log)["at_risk"].max() > 1
 
 
 def test_explain_shows_the_timeline_and_the_trees(log, model, run):

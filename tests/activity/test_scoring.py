@@ -16,7 +16,7 @@ def test_one_row_a_user_with_the_most_at_risk_first(log, model):
     scores = model.score(log)
     assert scores.columns == [
         *("user_id", "as_of", "probability", "score", "last_seen", "status", "at_risk", "segment"),
-        *("reason_1", "reason_2", "reason_3"),
+        *("reason_1", "reason_2", "reason_3", "lapse_probability", "expected_value", "next_visit"),
     ]
     assert sorted(scores["user_id"]) == sorted(log["user_id"].unique())
     assert scores["as_of"].unique().to_list() == [LAST_DAY]
@@ -27,7 +27,8 @@ def test_one_row_a_user_with_the_most_at_risk_first(log, model):
 
 def test_as_of_sees_nothing_later(log, model):
     cut = LAST_DAY - dt.timedelta(30)
-    assert_frame_equal(model.score(log, as_of=cut), model.score(log.filter(date <= cut), as_of=str(cut)))
+    cut_scores = model.score(log.filter(date <= cut), as_of=str(cut), horizons="1,20")
+    assert_frame_equal(model.score(log, as_of=cut, horizons=[1, 20]), cut_scores, check_exact=True)
 
 
 def test_a_user_seen_once_long_ago_has_a_low_score(log, model):

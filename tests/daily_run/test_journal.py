@@ -28,4 +28,5 @@ def test_a_ledger_of_format_1_requires_its_new_and_active_users():
     ledger = Folder(FIXTURES / "format-1" / "daily").kept("scores-2026-09-01", ["last_seen"])
     required = ledger.filter(pl.col("last_seen") > dt.date(2026, 7, 1))
     assert 0 < required.height < ledger.height
-    assert required.equals(ledger.filter(pl.col("status").is_in(["new", "active"])))
+    stored = pl.read_parquet(FIXTURES / "format-1" / "daily" / ".kept" / "scores-2026-09-01.parquet")
+    assert required["user"].equals(stored.filter(pl.col("status").is_in(["new", "active"]))["user"])

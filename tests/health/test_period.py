@@ -110,3 +110,12 @@ def test_stray_times_are_returned_with_the_bulk_of_the_rows(caplog):
     assert not caplog.text
     strays.report()
     assert "Kept 2 rows dated 1970-01-01" in caplog.text
+
+
+def test_snapshots_and_grades_name_an_outage_in_their_period(log, caplog):
+    first, last = LAST_DAY - 40 * DAY, LAST_DAY - 37 * DAY
+    model = propense.train_activity(log, as_of=first - 5 * DAY, model="lr", max_rows=2000)
+    for run in last_day, model.evaluate:
+        caplog.clear()
+        run(log.filter(~date.is_between(first, last)))
+        assert caplog.text.count(f"no events from {first} to {last}") == 1

@@ -121,6 +121,20 @@ def test_days_that_came_from_a_database_replace_only_their_own(database):
     assert execute(database, "SELECT n FROM copy ORDER BY n") == [(1,), (2,)]
 
 
+def test_a_table_of_scores_gains_the_forecasts_that_it_lacks(database, log, model):
+    table = f"{database}#scores"
+    earlier = model.score(log, as_of="2026-09-01").drop("lapse_probability", "expected_value", "next_visit")
+    propense.write([earlier], table)
+    later = model.score(log, horizons=30)
+    propense.write([later], table)
+    stored = read(table)
+    assert stored.height == earlier.height + later.height
+    assert stored["lapse_probability"].null_count() == stored["probability_30"].null_count() == earlier.height
+    with pytest.raises(InputError, match="left as it is"):
+        propense.write([later.with_columns(expected=1.0, expected_low=0.0)], table)
+    assert read(table).columns == stored.columns
+
+
 def test_other_tables_are_safe(database, log):
     Destination(f"{database}#events").write([log.head(5)])
     with pytest.raises(InputError, match="left as it is"):

@@ -42,8 +42,10 @@ def test_models_of_every_format_load_and_score_alike(folder, name, scored, tmp_p
     model.report(tmp_path / "report.html")
     scores = model.score(folder / "events.csv", users=folder / "users.csv")
     expected = pl.read_csv(folder / scored, try_parse_dates=True)
+    if folder.name == "format-1":  # What follows from rules, and not from the stored model, has changed since.
+        expected = expected.drop("status", "at_risk", r"^reason_\d$")
+    scores, expected = (frame.select(expected.columns).sort("user_id") for frame in (scores, expected))
     # Float32 logarithms differ in the last bit between processors.
-    scores, expected = (frame.drop("at_risk").sort("user_id") for frame in (scores, expected))  # A rule, not stored.
     assert_frame_equal(scores, expected, abs_tol=1e-4, rel_tol=1e-4)
     assert "Tested on" in model.summary()
 

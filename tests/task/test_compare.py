@@ -144,7 +144,7 @@ def test_a_numeric_target_comes_near_the_truth(name):
     log = log.with_columns(amount=price[log["user_id"]])
     model = propense.train_activity(log, target="amount", model=name, max_rows=30_000)
     scores, truth = model.score(log).sort("user_id"), 7 * (1 - (1 - weekly) ** (1 / 7)) * price
-    assert scores.columns[:4] == ["user_id", "as_of", "expected", "last_seen"]
+    assert scores.columns[:6] == ["user_id", "as_of", "expected", "expected_low", "expected_high", "probability"]
     assert scores["expected"].mean() == pytest.approx(truth.mean(), rel=0.1)
     assert np.corrcoef(scores["expected"], truth)[0, 1] > (0.85 if name == "gbdt" else 0.95)
     assert model.test.to_dict()["mae"]["value"] == model.test.totals.mae.value

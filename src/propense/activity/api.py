@@ -14,8 +14,9 @@ from propense.activity.events.reading import read_log
 from propense.activity.features.export import default_days, export_snapshots
 from propense.activity.features.selection import select_features
 from propense.activity.features.snapshots import Snapshots
-from propense.activity.features.target import TargetSpec, action_mask
+from propense.activity.features.target import TargetSpec, action_mask, check_days
 from propense.activity.fitting import health
+from propense.activity.fitting.horizons import learned_horizon
 from propense.activity.fitting.learning import task_learners
 from propense.activity.fitting.prepare import LabelledLog
 from propense.activity.fitting.train import train
@@ -33,6 +34,7 @@ from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import inform
 from propense.health.findings import Health
+from propense.health.volume import note_outages
 from propense.io.roles.meanings import is_reversal
 from propense.io.sources import Source
 from propense.io.values.days import to_day
@@ -47,7 +49,7 @@ from propense.task.options import with_options
 
 @with_options(ActivityTrainOptions)
 def train_activity(events: Source, options: ActivityTrainOptions) -> ActivityModel:
-    """Learn each user's chance of being back within `horizon` days.
+    """Learn each user's chance of being back within `horizon` days, of a lapse, and their value.
 
     Args:
         events: A path, glob or folder, or a Polars, pandas or Arrow table. Its columns are found by their usual names.
@@ -68,12 +70,17 @@ def train_activity(events: Source, options: ActivityTrainOptions) -> ActivityMod
     if previous is not None and not isinstance(previous, ActivityModel):
         raise InputError("--previous takes an activity model.")
     segment_config = SegmentConfig(plain(options.segments), previous.fitted.segments if previous else None)
-    labelled = _labelled_log(events, options, checked_max_rows(options.max_rows), executor)
+    lapse_window = plain(options.lapse)
+    check_days("--lapse", lapse_window)
+    max_rows = checked_max_rows(options.max_rows)
+    log, target_spec = _read_log(events, options, executor)
+    labelled = _labelled_log(log, _learned_target(log, target_spec), options, max_rows, executor)
     if executor.is_cluster:
         inform(
             f"The workers draw up to {labelled.max_rows:,} snapshots (--max-rows), and this machine learns from those."
         )
-    return ActivityModel(*train(labelled, learner, segment_config, column_names(options.trust), executor))
+    trusted = column_names(options.trust)
+    return ActivityModel(*train(labelled, target_spec, lapse_window, learner, segment_config, trusted, executor))
 
 
 @with_options(ActivityCheckOptions)
@@ -90,7 +97,8 @@ def check_activity(events: Source, options: ActivityCheckOptions) -> Health:
         True
     """
     executor = to_executor(options.threads)
-    labelled = _labelled_log(events, options, None, executor)
+    log, target_spec = _read_log(events, options, executor)
+    labelled = _labelled_log(log, _learned_target(log, target_spec), options, None, executor)
     training, _, test = labelled.split_and_sample(labelled.all_days.last_day, plain(options.seed), executor)[1]
     return health.check_health(labelled, training, test, column_names(options.trust), executor, health.THOROUGH_CELLS)
 
@@ -114,7 +122,10 @@ def compare_activity(events: Source, options: ActivityCompareOptions) -> Compari
     )
     executor = to_executor(options.threads)
     validation, decision = comparison_configs(options)
-    labelled = _labelled_log(events, options, checked_max_rows(options.max_rows), executor)
+    max_rows = checked_max_rows(options.max_rows)
+    log, target_spec = _read_log(events, options, executor)
+    labelled = _labelled_log(log, target_spec, options, max_rows, executor)
+    note_outages(log.volume, log.first_day, log.last_day, labelled.all_days.first_day)
     if options.users is not None:
         training, _, test = labelled.split_and_sample(labelled.all_days.last_day, options.seed, executor)[1]
         health.check_health(labelled, training, test, column_names(options.trust), executor).enforce()
@@ -166,6 +177,7 @@ def snapshots_in_batches(events: Source, options: SnapshotOptions) -> Iterable[p
     log, target_spec = _read_log(events, options, executor, needs_amounts=needs_amounts)
     target_spec.check(log)
     days = given_days if len(given_days) else default_days(log, target_spec.horizon)
+    note_outages(log.volume, log.first_day, log.last_day, int(days[0]))
     if is_core:
         return export_snapshots(Snapshots(log, target_spec), days, executor)
     selected = select_features(log, target_spec, options.users, int(days[-1]), executor, column_names(options.trust))
@@ -181,8 +193,13 @@ def _day_numbers(days: Day | Iterable[Day] | None) -> list[int]:
     return [to_day(day, "--day") for day in listed]
 
 
-def _labelled_log(events: Source, options: TargetOptions, max_rows: int | None, executor: Executor) -> LabelledLog:
-    log, target_spec = _read_log(events, options, executor)
+def _learned_target(log: EventLog, target_spec: TargetSpec) -> TargetSpec:
+    return replace(target_spec, horizon=learned_horizon(target_spec, log.last_day + 1 - log.first_day))
+
+
+def _labelled_log(
+    log: EventLog, target_spec: TargetSpec, options: TargetOptions, max_rows: int | None, executor: Executor
+) -> LabelledLog:
     return LabelledLog.of(log, target_spec, options.users, max_rows, executor, column_names(options.trust))
 
 

@@ -8,17 +8,16 @@ import polars as pl
 
 from propense.activity.api import train_activity
 from propense.activity.daily_ledger import LEDGER_COLUMNS, check_users_kept, drift_sample, evaluate_ledger, to_ledger
-from propense.activity.evaluation.contacts import with_holdout
 from propense.activity.evaluation.evaluate import evaluate
 from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.fitting.learning import task_learners
 from propense.activity.model import ActivityModel
-from propense.activity.options import DEFAULT_REASONS, ActivityFitOptions
+from propense.activity.options import ActivityFitOptions
 from propense.activity.scoring.guards import check_ids_continue
 from propense.activity.scoring.inputs import first_scoring_day, snapshots_for_model
-from propense.activity.scoring.score import score
+from propense.activity.scoring.score import ListSpec, score
 from propense.activity.state import ActivityState
 from propense.core.executor import Executor
 from propense.core.progress import counted, inform
@@ -230,23 +229,25 @@ class ActivityDailyStep(DailyStep):
         # After a forced change of the data or its repair, yesterday's ledger may be of other users or other IDs.
         if self.outdated_day != day_name(day - 1):
             ledger = self._read_ledger(day_name(day - 1))
-            if ledger is not None:
+            if ledger is not None and not ledger["status"].has_nulls():
                 return ledger
         state = self.model.fitted
         log = replace(self._log_until(day - 1), first_day=min(self.first_day, state.training.first_day))
-        return to_ledger(score(state, log, self._users, 0, self.executor).collect())
+        return to_ledger(score(state, log, self._users, ListSpec(n_reasons=0), self.executor).collect())
 
     def _score(self, day: int) -> DayRecord:
         """Score the users, write the day's files, and return its record."""
         state = self.model.fitted
         name = day_name(day)
-        scores = score(state, self._log_until(day), self._users, DEFAULT_REASONS, self.executor).collect()
-        if self._holdout:
-            scores = with_holdout(scores, self._holdout, state.learner.seed)
+        spec = ListSpec(holdout=self._holdout or None, seed=state.learner.seed)
+        scores = score(state, self._log_until(day), self._users, spec, self.executor).collect()
         ledger = to_ledger(scores)
         changes = ledger.join(self._ledger_before(day), "user", "left", suffix="_before", maintain_order="left")
         is_slipping = changes["status"] == "slipping"
         started_slipping = is_slipping & ~changes["status_before"].is_in(["slipping", "gone"]).fill_null(False)
+
+        # A segment that retraining has renamed says nothing of whether its users moved.
+        comparable = changes.filter(pl.col("segment_before").is_in(state.segments.names))
 
         inform(f"{name}: Scored {counted(scores.height, 'user')}.")
         self.publish(day, [scores])
@@ -261,7 +262,7 @@ class ActivityDailyStep(DailyStep):
                 "slipping": int(is_slipping.sum()),
                 "started_slipping": int(started_slipping.sum()),
                 "segments": {segment: int((ledger["segment"] == segment).sum()) for segment in state.segments.names},
-                "changed_segment": int((changes["segment"] != changes["segment_before"]).sum()),
+                "changed_segment": int((comparable["segment"] != comparable["segment_before"]).sum()),
             },
         )
         reference = self.folder.kept(f"reference-{self.journal.model}")

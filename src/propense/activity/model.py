@@ -1,15 +1,15 @@
 """A trained activity model: score with it, evaluate it and save it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from propense.activity.evaluation.contacts import ContactEffect, contact_effect, with_holdout
+from propense.activity.evaluation.contacts import ContactEffect, contact_effect
 from propense.activity.evaluation.evaluate import Evaluation, evaluate
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
+from propense.activity.features.target import check_days
 from propense.activity.options import (
     ActivityEvaluateOptions,
     ActivityExplainOptions,
@@ -21,7 +21,7 @@ from propense.activity.report import report_content
 from propense.activity.scoring.explain import explain
 from propense.activity.scoring.guards import check_for_evaluation, check_for_scores
 from propense.activity.scoring.live import ActivityLive
-from propense.activity.scoring.score import score
+from propense.activity.scoring.score import ListSpec, score
 from propense.activity.state import ActivityState
 from propense.activity.summary import summarise
 from propense.core.errors import InputError
@@ -70,6 +70,11 @@ class ActivityModel(Model):
         return self.fitted.target_spec.horizon
 
     @property
+    def lapse(self) -> int:
+        """The days without a visit that make a lapse."""
+        return self.fitted.lapse.window
+
+    @property
     def features(self) -> tuple[str, ...]:
         """The names of the features that the model reads."""
         return self.fitted.features
@@ -83,11 +88,11 @@ class ActivityModel(Model):
     def test(self) -> Evaluation:
         """The figures of the test period, from before the refit."""
         training = self.fitted.training
-        return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.target_spec)
+        return Evaluation.of(training.test, training.test_totals, training.split.test, self.fitted.tested_target)
 
     @with_options(ActivityScoreOptions)
     def score(self, events: Source, options: ActivityScoreOptions) -> pl.DataFrame:
-        """Return every user's probability, status, value at risk, segment and reasons, the most at risk first.
+        """Return every user's chance of a return and of a lapse, value, status and reasons, the most at risk first.
 
         Args:
             events: The users' whole histories: a path, glob or folder, or a Polars, pandas or Arrow table.
@@ -123,16 +128,18 @@ class ActivityModel(Model):
             raise InputError(f"--top must be 1 or more, not {options.top}.")
         n_reasons = plain(options.reasons)
         check_n_reasons(n_reasons)
+        spec = ListSpec(
+            n_reasons=n_reasons,
+            horizons=_horizons(options.horizons),
+            top=options.top,
+            holdout=options.holdout,
+            seed=options.seed,
+        )
         executor = to_executor(options.threads, options.cluster)
         log = self._read_for_scoring(events, options, executor)
-        scores = score(self.fitted, log, options.users, n_reasons, executor, options.top)
+        scores = score(self.fitted, log, options.users, spec, executor)
         inform(f"The scoring day is {to_date(log.last_day)}.")
-        if options.holdout is None:
-            return scores
-        # A cluster pickles `finalize`, so it must not hold the options, which may hold a client.
-        share = options.holdout
-        seed = options.seed
-        return replace(scores, finalize=lambda frame: with_holdout(scores.finalize(frame), share, seed))
+        return scores
 
     @with_options(ActivityExplainOptions)
     def explain(self, events: Source, id: str | int, options: ActivityExplainOptions) -> Explanation:  # noqa: A002
@@ -194,11 +201,26 @@ class ActivityModel(Model):
         log = self._read_for_evaluation(events, options, executor)
         return contact_effect(contacts, log, self.fitted.target_spec, executor)
 
-    def read_log(self, events: Source, as_of: Day | None, changes: Mapping[str, Any], executor: Executor) -> EventLog:
+    def read_log(
+        self,
+        events: Source,
+        as_of: Day | None,
+        changes: Mapping[str, Any],
+        executor: Executor,
+        graded_from: int | None = None,
+    ) -> EventLog:
         """Read a log up to `as_of` by the columns of training, with the `changes` to them that a caller gave."""
         trained = self.fitted.columns
         columns = trained.for_another_table().with_overrides(changes)
-        log = read_log(events, columns, optional_day(as_of), executor, self.fitted.target_spec.passive_actions, trained)
+        log = read_log(
+            events,
+            columns,
+            optional_day(as_of),
+            executor,
+            self.fitted.target_spec.passive_actions,
+            trained,
+            graded_from=graded_from,
+        )
         if trained.action and not log.columns.action:
             raise InputError("The model was trained with an action column, and cannot do without it.")
         if trained.has_amounts and not log.columns.has_amounts:
@@ -212,7 +234,9 @@ class ActivityModel(Model):
         return log
 
     def _read_for_evaluation(self, events: Source, options: GuardedLogOptions, executor: Executor) -> EventLog:
-        log = self.read_log(events, options.as_of, options.values_of(EventColumnOptions), executor)
+        log = self.read_log(
+            events, options.as_of, options.values_of(EventColumnOptions), executor, self.fitted.training.last_day
+        )
         if options.as_of is not None and not options.force:
             check_for_evaluation(log, self.fitted, executor)
         return log
@@ -227,3 +251,16 @@ class ActivityModel(Model):
         if items is not None:
             raise InputError("--items does not apply to a model for activity.")
         return ActivityLive(self.fitted, users)
+
+
+def _horizons(given: int | str | Iterable[int] | None) -> tuple[int, ...]:
+    """Return the distinct numbers of days in ``--horizons``, in the order given."""
+    if given is None:
+        return ()
+    if isinstance(given, str):
+        listed = [int(part) if part.strip().isdecimal() else part for part in given.split(",")]
+    else:
+        listed = [plain(days) for days in (given if isinstance(given, Iterable) else [given])]
+    for days in listed:
+        check_days("--horizons", days)
+    return tuple(dict.fromkeys(map(int, listed)))

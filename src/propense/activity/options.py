@@ -86,6 +86,12 @@ class TargetOptions(EventLogOptions, UserTableOptions, TrustOptions):
 class ActivityFitOptions(TargetOptions, LearnerOptions):
     """What one training and a daily run have in common."""
 
+    lapse: Annotated[
+        int | None,
+        Option(
+            "The days without a visit that make a lapse. By default 90, or less in a short log.", "DAYS", _TARGET_PANEL
+        ),
+    ] = None
     segments: Annotated[
         int | None, Option("How many behaviour segments. By default, the number is chosen.", "N", LEARNER_PANEL)
     ] = None
@@ -96,7 +102,11 @@ class ActivityTrainOptions(ActivityFitOptions, ClusterOptions):
 
     previous: Annotated[
         "ActivityModel | str | os.PathLike[str] | None",
-        Option("The model that this one replaces. Its segments keep their names.", "MODEL", LEARNER_PANEL),
+        Option(
+            "The model that this one replaces. Its segments keep their names while those are true.",
+            "MODEL",
+            LEARNER_PANEL,
+        ),
     ] = None
 
 
@@ -159,12 +169,18 @@ class EvaluateCommandOptions(ActivityEvaluateOptions):
 class ActivityScoreOptions(GuardedLogOptions, UserTableOptions, ClusterOptions):
     """The options of `ActivityModel.score`."""
 
-    top: Annotated[int | None, Option("Keep only so many users, the most at risk.", "K")] = None
+    top: Annotated[
+        int | None, Option("Keep only so many users to contact, the most at risk. A holdout comes on top.", "K")
+    ] = None
     holdout: Annotated[
         float | None, Option("Mark this share of the users as a control group, to be left alone.", "SHARE")
     ] = None
     seed: Annotated[int, Option("With the users' IDs, fixes who is in the control group.", "N")] = 0
     reasons: Annotated[int, Option("How many reasons a user.", "N")] = DEFAULT_REASONS
+    horizons: Annotated[
+        "int | str | Iterable[int] | None",
+        Option("Also give the chance of a return within each of so many days, such as 1,30.", "DAYS"),
+    ] = None
 
 
 class EventSimulationOptions(Options, kw_only=False):

@@ -7,12 +7,30 @@ import polars as pl
 from propense.activity.features.lifecycle import STATUSES
 from propense.activity.fitting.profile import movement_days
 from propense.activity.state import ActivityState
-from propense.activity.summary import advised_horizon, describe_gap, describe_prediction
+from propense.activity.summary import (
+    advised_horizon,
+    describe_backtest,
+    describe_extrapolation,
+    describe_gap,
+    describe_prediction,
+    describe_seasons,
+    describe_total_gain,
+    describe_unit,
+)
 from propense.core.progress import counted
 from propense.io.values.days import to_date
+from propense.metrics.evaluation import RegressionMetrics
 from propense.metrics.names import GAUC_NOTE
 from propense.report import charts
-from propense.report.content import Content, Figure, Verdict, measure_table, ranking_figures, verdict_of
+from propense.report.content import (
+    Content,
+    Figure,
+    Verdict,
+    health_sentences,
+    measure_table,
+    ranking_figures,
+    verdict_of,
+)
 
 
 def report_content(state: ActivityState) -> Content:
@@ -45,10 +63,10 @@ def _slipping(state: ActivityState) -> dict[str, Any] | None:
     return rows.row(0, named=True) if rows.height else None
 
 
-def _at_risk_unit(state: ActivityState) -> str:
-    """Return the words that follow the amount at risk."""
-    unit = "in spend" if state.feature_spec.has_amounts else "active days"
-    return f"{unit} at risk every {counted(state.target_spec.horizon, 'day')}"
+def _at_risk(state: ActivityState) -> Figure:
+    """Return the value at risk among all users."""
+    words = f"{describe_unit(state)} at risk over {counted(state.lapse.window, 'day')}"
+    return Figure(f"{state.tables['statuses']['at_risk'].sum():,.0f}", words)
 
 
 def _figures(state: ActivityState) -> list[Figure]:
@@ -56,31 +74,41 @@ def _figures(state: ActivityState) -> list[Figure]:
     figures += ranking_figures(state.training.test, positive="a user who came back", negative="one who did not")
     if slipping := _slipping(state):
         figures.append(Figure(f"{slipping['users']:,}", "are slipping"))
-        figures.append(Figure(f"{slipping['at_risk']:,.0f}", _at_risk_unit(state)))
-    return figures
+    return [*figures, _at_risk(state)]
 
 
 def _verdict(state: ActivityState) -> Verdict:
     training = state.training
-    outcome = state.target_spec.describe()
-    verdict = verdict_of(training.test, state.health, rows="users", outcome=outcome, baseline="going by recency alone")
-    if slipping := _slipping(state):
-        verdict.sentences.append(
-            f"On {to_date(training.last_day)}, {counted(slipping['users'], 'user')} ({slipping['share']:.0%}) were "
-            "slipping: overdue by their own rhythm, but not yet gone. "
-            f"They put {slipping['at_risk']:,.0f} {_at_risk_unit(state)}."
+    totals = training.test_totals
+    if totals and totals.mse_gain:
+        verdict = _verdict_on_totals(totals, state)
+    else:
+        outcome = state.tested_target.describe()
+        verdict = verdict_of(
+            training.test, state.health, rows="users", outcome=outcome, baseline="going by recency alone"
         )
-    if totals := training.test_totals:
+    if totals:
         verdict.sentences.append(
-            f"It expected a mean total of {totals.mean_expected.value:,.2f}, and it was "
-            f"{totals.mean_value.value:,.2f}. The mean absolute error is {totals.mae.value:,.2f}, against "
-            f"{totals.rule_mae.value:,.2f} for each user's own pace."
+            f"It expected a mean total of {totals.mean_expected.value:,.2f}, and it was {totals.mean_value.value:,.2f}."
         )
+    verdict.sentences.extend([*describe_extrapolation(state), *describe_backtest(state), *describe_seasons(state)])
     if advised_horizon(state) is not None:
         verdict.sentences.append(describe_gap(state))
     if training.split.n_periods == 1:
         verdict.sentences.append("The log was too short to test on later days, so these figures are optimistic.")
     return verdict
+
+
+def _verdict_on_totals(totals: RegressionMetrics, state: ActivityState) -> Verdict:
+    """Judge a numeric target by its totals, against the best of the simple forecasts."""
+    assert totals.mse_gain
+    sentences = [describe_total_gain(totals), *health_sentences(state.health)]
+    subject = "spend" if state.target_spec.target == "amount" else "events"
+    if totals.mse_gain.low > 0:
+        return Verdict("good", f"The model forecasts {subject} better than the last period and BG/NBD do.", sentences)
+    if totals.mse_gain.high < 0:
+        return Verdict("poor", f"The model forecasts {subject} worse than a simple forecast does.", sentences)
+    return Verdict("mixed", f"The model forecasts {subject} about as well as the best simple forecast.", sentences)
 
 
 def _template_values(state: ActivityState) -> dict[str, Any]:
@@ -89,6 +117,10 @@ def _template_values(state: ActivityState) -> dict[str, Any]:
         "as_of": to_date(training.last_day),
         "last_test_day": to_date(training.split.test.last_day),
         "horizon": counted(state.target_spec.horizon, "day"),
+        "lapse": counted(state.lapse.window, "day"),
+        "backtest_day": to_date(training.last_day - state.lapse.window),
+        "has_curve": state.forecaster.future is not None,
+        "unit": describe_unit(state),
         "movement_days": movement_days(training),
         "movement": _movement(state.tables["movement"], state.tables["segments"]),
         "learning_charts": _learning_charts(state),

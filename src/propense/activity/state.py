@@ -1,19 +1,19 @@
 """What training leaves behind, and so what a model file holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from propense.activity.evaluation.baselines import RecencyRule
 from propense.activity.events.columns import EventColumns
+from propense.activity.features.lifecycle import LapseSpec
 from propense.activity.features.snapshots import FeatureSpec
 from propense.activity.features.target import TargetSpec
 from propense.activity.fitting.splits import Split
 from propense.activity.forecaster import Forecaster
 from propense.activity.segments import Segments
-from propense.core.executor import Executor
 from propense.health.findings import Health
 from propense.io.account import InputAccount
 from propense.metrics.evaluation import Metrics, RegressionMetrics
@@ -45,6 +45,16 @@ class ActivityTrainingInfo:
 
 
 @dataclass(frozen=True)
+class UsualRisk:
+    """The user whom reasons compare with: the average of those who are not gone."""
+
+    attributions: tuple[float, ...]
+    """Each feature group's mean attribution to the log-odds of not lapsing."""
+    value: float | None
+    """The mean usual value of those who have any. A model of format 1 does not know it."""
+
+
+@dataclass(frozen=True)
 class ActivityState:
     """An activity model. It holds no events and no user IDs."""
 
@@ -61,18 +71,23 @@ class ActivityState:
     recency_rule: RecencyRule
     segments: Segments
     mean_attributions: tuple[float, ...]
-    """Each feature group's mean attribution among active users, which reasons are measured from."""
+    """Each feature group's mean attribution among active users, which an explanation is measured from."""
     training: ActivityTrainingInfo
     health: Health
     tables: Mapping[str, pl.DataFrame]
     """What the report shows, by name."""
     accounts: tuple[InputAccount, ...]
     """The account of the log, and then of any table of users."""
+    lapse: LapseSpec
+    usual_risk: UsualRisk
+
+    @property
+    def tested_target(self) -> TargetSpec:
+        """What the test figures are of. Its horizon is shorter than the asked one where the log could not test that."""
+        return replace(self.target_spec, horizon=self.forecaster.horizon)
 
     def __post_init__(self) -> None:
         # Scoring no rows raises an error if the fields do not fit together, as in a damaged file.
         no_rows = np.zeros((len(self.features), 0), np.float32)
-        log_odds = self.forecaster.log_odds(no_rows, Executor(1))
+        self.forecaster.check(no_rows)
         self.segments.assign(no_rows, self.features)
-        if self.target_spec.is_numeric:
-            self.forecaster.expected_total(no_rows, log_odds, Executor(1))

@@ -47,6 +47,10 @@ def migrated_table(name: str, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ledger_from_1_to_2(ledger: pl.DataFrame) -> pl.DataFrame:
-    """Add ``last_seen``, with dates that make every later log need the new and active users, and no others."""
+    """Add ``last_seen``, with dates that make every later log need the new and active users, and no others.
+
+    The statuses followed another rule, so they are dropped, and the day is scored again to compare with it.
+    """
     was_seen_lately = pl.col("status").is_in(["new", "active"])
-    return ledger.with_columns(last_seen=pl.when(was_seen_lately).then(dt.date.max).otherwise(dt.date.min))
+    last_seen = pl.when(was_seen_lately).then(dt.date.max).otherwise(dt.date.min)
+    return ledger.with_columns(last_seen=last_seen, status=pl.lit(None, pl.String))

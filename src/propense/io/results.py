@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _REASON = re.compile(r"reason_\d+")
+_ABOUT_THE_FUTURE = re.compile(r"lapse_probability|next_visit|expected_(value|low|high)|probability(_\d+)?")
 
 
 def kind_of_result(columns: Sequence[str]) -> str | None:
@@ -22,6 +23,11 @@ def kind_of_result(columns: Sequence[str]) -> str | None:
         return "daily history"
     # The scores of impressions follow the input's own columns, and a daily run adds the day to them.
     return "click scores" if names[-1:] == ["probability"] or names[-2:] == ["probability", "as_of"] else None
+
+
+def can_be_added(present: Sequence[str], column: str) -> bool:
+    """Return whether a table with the `present` columns holds activity scores that only lack this forecast."""
+    return kind_of_result(present) == "activity scores" and bool(_ABOUT_THE_FUTURE.fullmatch(column))
 
 
 def is_result(columns: Sequence[str]) -> bool:

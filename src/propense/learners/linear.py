@@ -50,8 +50,13 @@ class LinearModel:
         return replace(self, coef=self.coef * share, intercept=share * self.intercept + (1 - share) * towards)
 
 
-def fit_linear(dataset: Dataset, l2: float, executor: Executor, start: LinearModel | None = None) -> LinearModel:
-    """Minimise the weighted log loss plus ``l2 / 2`` times the squared weights of standardised features."""
+def fit_linear(
+    dataset: Dataset, l2: float, executor: Executor, start: LinearModel | None = None, signs: Floats | None = None
+) -> LinearModel:
+    """Minimise the weighted log loss plus ``l2 / 2`` times the squared weights of standardised features.
+
+    Where `signs` has 1 for a feature its weight cannot be negative, and where it has -1 it cannot be positive.
+    """
     centre, spread, low, high = np.array(executor.map(_mean_spread_and_range, dataset.x), np.float64).T
     spread = np.where(high > low, spread, np.inf)
     shift = centre.astype(np.float32)[:, None]
@@ -69,7 +74,7 @@ def fit_linear(dataset: Dataset, l2: float, executor: Executor, start: LinearMod
         beta = np.append(start.coef * np.where(high > low, spread, 0), offset)
     chunks = executor.map(standardised, range(0, len(dataset), _CHUNK_ROWS))
     with one_blas_thread():
-        beta = _newton(chunks, beta, l2, executor)
+        beta = _newton(chunks, beta, l2, signs, executor)
     reach = _REACH * (high - low)
     return LinearModel(
         coef=beta[:-1] / spread, centre=centre, low=low - reach, high=high + reach, intercept=float(beta[-1])
@@ -80,7 +85,7 @@ def _mean_spread_and_range(values: Floats) -> tuple[float, float, float, float]:
     return float(values.mean()), max(float(values.std()), _MIN_SPREAD), float(values.min()), float(values.max())
 
 
-def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) -> Floats:
+def _newton(chunks: list[Dataset], beta: Floats, l2: float, signs: Floats | None, executor: Executor) -> Floats:
     """Return the minimum that damped Newton steps reach from `beta`, whose last entry is the intercept."""
     penalty = np.append(np.full(len(beta) - 1, l2 + 1e-3), _INTERCEPT_L2)
 
@@ -91,7 +96,7 @@ def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) 
 
     loss, gradient, hessian = evaluate(beta)
     for _ in range(_MAX_STEPS):
-        step = np.linalg.solve(hessian + 1e-6 * np.diag(np.diag(hessian)), gradient)
+        step = _newton_step(hessian + 1e-6 * np.diag(np.diag(hessian)), gradient, beta, signs)
         if gradient @ step < 2 * _TOLERANCE * loss:
             return beta - step
         last_loss = loss
@@ -101,6 +106,23 @@ def _newton(chunks: list[Dataset], beta: Floats, l2: float, executor: Executor) 
             loss, gradient, hessian = evaluate(beta - step)
         beta = beta - step
     return beta
+
+
+def _newton_step(hessian: Floats, gradient: Floats, beta: Floats, signs: Floats | None) -> Floats:
+    """Return what to subtract from `beta` to reach the quadratic model's minimum among weights of the right `signs`."""
+    if signs is None:
+        return np.linalg.solve(hessian, gradient)
+    from scipy.optimize import nnls
+
+    # The dual is non-negative least squares in one multiplier for each weight that has a sign.
+    signed = np.flatnonzero(signs)
+    inverse = np.linalg.inv(hessian)
+    free_step = inverse @ gradient
+    directions = inverse[:, signed] * signs[signed]
+    lower = np.linalg.cholesky(directions[signed] * signs[signed, None])
+    violations = signs[signed] * (free_step - beta)[signed]
+    multipliers = nnls(lower.T, np.linalg.solve(lower, violations), maxiter=100 * len(signed))[0]
+    return free_step - directions @ multipliers  # type: ignore[no-any-return]
 
 
 def _derivatives(chunk: Dataset, beta: Floats) -> tuple[float, Floats, Floats]:

@@ -1,5 +1,6 @@
 """A model's test metrics, beside those of a simple rule as the baseline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,6 +98,9 @@ class RegressionMetrics:
         mae: The mean absolute error.
         rule_mse: The rule's mean squared error.
         rule_mae: The rule's mean absolute error.
+        last_period_mse: The mean squared error of repeating each user's last horizon.
+        bgnbd_mse: That of the BG/NBD model, times a user's mean size.
+        mse_gain: The share by which the model's mean squared error is below that of the best of those three.
     """
 
     mean_value: Estimate
@@ -105,6 +109,9 @@ class RegressionMetrics:
     mae: Estimate
     rule_mse: Estimate
     rule_mae: Estimate
+    last_period_mse: Estimate | None = None
+    bgnbd_mse: Estimate | None = None
+    mse_gain: Estimate | None = None
 
 
 def evaluate_probabilities(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: int, executor: Executor) -> Metrics:
@@ -119,11 +126,19 @@ def evaluate_probabilities(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: 
 
 
 def evaluate_values(
-    values: Floats, users: Ints, expected: Floats, by_rule: Floats, seed: int, executor: Executor
+    values: Floats, users: Ints, expected: Floats, baselines: Mapping[str, Floats], seed: int, executor: Executor
 ) -> RegressionMetrics:
-    """Evaluate a model's `expected` values and the baseline's, `by_rule`, against `values`, resampling `users`."""
-    draws, rule_draws = bootstrap_value_metrics(values, users, [expected, by_rule], seed, executor)
-    return RegressionMetrics(**_estimates(draws | {"rule_mse": rule_draws["mse"], "rule_mae": rule_draws["mae"]}))
+    """Evaluate a model's `expected` values and the `baselines` against `values`, resampling `users`.
+
+    The baselines are named as in the fields of the result, and ``rule`` must be among them.
+    """
+    draws, *others = bootstrap_value_metrics(values, users, [expected, *baselines.values()], seed, executor)
+    by_baseline = dict(zip(baselines, others, strict=True))
+    errors = {f"{name}_mse": baseline["mse"] for name, baseline in by_baseline.items()}
+    best = min(errors.values(), key=lambda error: error[0])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gain = 1 - draws["mse"] / best
+    return RegressionMetrics(**_estimates(draws | errors | {"rule_mae": by_baseline["rule"]["mae"], "mse_gain": gain}))
 
 
 def _estimates(draws: dict[str, Floats]) -> dict[str, Any]:

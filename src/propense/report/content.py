@@ -101,10 +101,7 @@ def verdict_of(metrics: Metrics, health: Health, *, rows: str, outcome: str, bas
         ]
     if min(metrics.positives, metrics.rows - metrics.positives) < FEW_OUTCOMES:
         return Verdict("mixed", "There is too little data to judge the model.", sentences)
-    if health.alarms:
-        sentences.append(
-            f"The health check has {counted(len(health.alarms), 'warning')} about the data, at the end of this page."
-        )
+    sentences += health_sentences(health)
     if metrics.ranks_by_chance:
         return Verdict("poor", f"The model cannot tell {rows} apart.", sentences)
     if gain.low > 0 and is_off_level:
@@ -114,6 +111,13 @@ def verdict_of(metrics: Metrics, health: Health, *, rows: str, outcome: str, bas
     if gain.high < 0:
         return Verdict("poor", f"The model does worse than {baseline}. Do not rely on it.", sentences)
     return Verdict("mixed", f"The model is no better, beyond noise, than {baseline}.", sentences)
+
+
+def health_sentences(health: Health) -> list[str]:
+    """Point to the health check's warnings, if it has any."""
+    if not health.alarms:
+        return []
+    return [f"The health check has {counted(len(health.alarms), 'warning')} about the data, at the end of this page."]
 
 
 def _is_off_level(metrics: Metrics) -> bool:

@@ -18,7 +18,16 @@ def _from_1_to_2(model: Json, task: str) -> None:
 
 def _activity_from_1(model: Json) -> None:
     model["layout"] |= {"clock": "", "status": "", "currency": "", "currency_code": None, "all_visits": True}
-    model["vocabulary"] |= {"left_out": {}, "leaks": []}
+    horizon = model["question"]["horizon"]
+    model["vocabulary"] |= {"horizon": horizon, "left_out": {}, "leaks": []}
+    model["forecaster"] |= {"horizon": horizon, "seasons": {"levels": []}, "future": None, "interval": None}
+    # Without a curve, a lapse is no return within the model's own horizon.
+    model["lapse"] = {"window": horizon, "measure": "amount" if model["vocabulary"]["has_amounts"] else "days"}
+    usual_parts = model["usual_parts"]
+    if model["training"]["test_totals"]:
+        model["training"]["test_totals"] |= {"last_period_mse": None, "bgnbd_mse": None, "mse_gain": None}
+        usual_parts = [0.0] * len(usual_parts)  # They are in the target's unit, and not in log-odds.
+    model["usual_risk"] = {"attributions": usual_parts, "value": None}
     model["training"] |= {"cycle": None, "longest_absence": None}
     model["training"]["test"]["same_day_z"] = None
 

@@ -11,24 +11,33 @@ STORED_NAMES: Mapping[str, str] = {
     # activity
     "ActivityState": (
         "layout question vocabulary features known_actions days_needed learner forecaster rule segments usual_parts "
-        "training health tables accounts"
+        "training health tables accounts lapse usual_risk"
     ),
     "ActivityTrainingInfo": (
         "events users first_day last_day typical_gap split snapshots snapshots_used rate test test_totals cycle "
         "longest_absence"
     ),
     "Attribute": "column values median known_share",
+    "Backbone": "r alpha a b",
     "EventColumns": (
         "timezone date_order decimal encoding user time clock action count amount quantity price status currency "
         "currency_code all_visits users_time"
     ),
-    "FeatureSpec": "first_day actions has_amounts has_clock attributes left_out leaks",
-    "Forecaster": "scaler predictor size",
+    "FeatureSpec": "first_day horizon actions has_amounts has_clock attributes left_out leaks",
+    "Forecaster": "scaler predictor size horizon seasons future interval",
+    "Future": "week backbone curve values",
+    "LapseSpec": "window measure",
     "RecencyRule": "knots knot_log_odds",
+    "ReturnCurve": "knots models",
+    "Seasons": "levels",
     "Segments": "features means spread centres names",
     "Split": "train valid test",
     "SplitPart": "first_day last_day low high",
     "TargetSpec": "horizon target_actions passive_actions active_within target",
+    "TotalInterval": "chances ratios",
+    "UsualRisk": "attributions value",
+    "ValueModel": "measure n_days learned_days mean_size size_weights active_share weights",
+    "Week": "levels",
     # clicks
     "ClickState": (
         "schema learner keep_negatives encoder predictor has_state usual_parts training health tables accounts"
@@ -87,7 +96,7 @@ STORED_NAMES: Mapping[str, str] = {
         "calibration_error auc gauc pr_auc pr_auc_negative break_even lift accuracy precision recall f_beta "
         "rule_log_loss rule_auc gain same_day_z"
     ),
-    "RegressionMetrics": "mean_value mean_expected mse mae rule_mse rule_mae",
+    "RegressionMetrics": "mean_value mean_expected mse mae rule_mse rule_mae last_period_mse bgnbd_mse mse_gain",
     # training
     "CalibratedEnsemble": "members shares calibration",
     "Calibration": "slope intercept knots_in knots_out",

@@ -9,8 +9,8 @@ from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 
 MAX_REASONS = 10
-MIN_REASON_LOG_ODDS = 0.02
-"""A smaller contribution is not worth a reason."""
+_MIN_LOG_ODDS = 0.02
+"""After the first reason, a smaller contribution is not worth one."""
 ReasonTexts = Callable[[int, Ints, bool], tuple[pl.Series, Ints]]
 """Takes a feature group, some rows and whether it raises their score. Returns distinct texts, and each row's index."""
 
@@ -21,16 +21,18 @@ def check_n_reasons(n_reasons: int) -> None:
         raise InputError(f"--reasons takes a whole number from 0 to {MAX_REASONS}, not {n_reasons!r}.")
 
 
-def top_reasons(contributions: Floats, n_reasons: int, threshold: Floats | float, phrases: ReasonTexts) -> pl.DataFrame:
+def top_reasons(
+    contributions: Floats, n_reasons: int, phrases: ReasonTexts, directions: tuple[str, str] = ("lowers", "raises")
+) -> pl.DataFrame:
     """Return the columns ``reason_1`` and so on, for each row's largest contributions.
 
     Args:
         contributions: What each feature group adds to each row's score, of shape (rows, groups).
         n_reasons: The number of columns.
-        threshold: After the first reason, a contribution must exceed this to give one. It may differ by row.
         phrases: What words a group's reason.
+        directions: The words in brackets after a reason that lowers the score, and after one that raises it.
     """
-    groups = _strongest_groups(contributions, n_reasons, threshold)
+    groups = _strongest_groups(contributions, n_reasons)
     # A code is 2 * group, plus 1 if the group raises the score. Where there is no reason, it is -2 or -1.
     codes = 2 * groups + (contributions[np.arange(len(contributions)), groups] > 0)
     # Rows share their texts, so that millions of reasons are a few thousand strings.
@@ -41,19 +43,19 @@ def top_reasons(contributions: Floats, n_reasons: int, threshold: Floats | float
         raises = bool(code % 2)
         distinct, indices = phrases(code // 2, rows, raises)
         text_indices[ranks, rows] = sum(map(len, texts)) + indices
-        texts.append(distinct + (" (raises)" if raises else " (lowers)"))
+        texts.append(distinct + f" ({directions[raises]})")
     all_texts = pl.concat(texts, rechunk=True)
     return pl.DataFrame({f"reason_{rank}": all_texts.gather(indices) for rank, indices in enumerate(text_indices, 1)})
 
 
-def _strongest_groups(contributions: Floats, n_reasons: int, threshold: Floats | float) -> Ints:
+def _strongest_groups(contributions: Floats, n_reasons: int) -> Ints:
     """Return the group of each reason and row, of shape (n_reasons, rows), with -1 where there is none."""
     sizes = np.abs(contributions)
     rows = np.arange(len(contributions))
     groups = np.empty((n_reasons, len(rows)), np.int64)
     for rank, strongest in enumerate(groups):
         strongest[:] = sizes.argmax(axis=1)
-        is_large_enough = sizes[rows, strongest] > (threshold if rank else 0)
+        is_large_enough = sizes[rows, strongest] > (_MIN_LOG_ODDS if rank else 0)
         sizes[rows, strongest] = 0
         strongest[~is_large_enough] = -1
     return groups

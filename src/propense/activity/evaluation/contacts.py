@@ -44,6 +44,7 @@ _SCORES = {
     "probability": "their probabilities",
     "score": "their scores",
     "expected": "their expected totals",
+    "lapseprobability": "their chances of a lapse",
     "atrisk": "their value at risk",
 }
 """Columns that ``score`` writes, and so were known before any contact, with their words in a message."""
@@ -57,16 +58,16 @@ _UNSEEN = {
 """The past of a user whom the log lacks."""
 
 
-def with_holdout(scores: pl.DataFrame, share: float, seed: int) -> pl.DataFrame:
-    """Add the column ``holdout``, which marks about `share` of the users as a control group.
+def is_held_out(users: pl.Series, share: float, seed: int) -> Bools:
+    """Mark about `share` of the users as a control group.
 
-    It depends only on the ID, in the first column, and on the `seed`. So it stays the same from day to day.
+    That depends only on the text of the ID and on the `seed`. So it stays the same from day to day.
     """
     if not 0 < share < 1:
         raise InputError(f"--holdout takes a share between 0 and 1, such as 0.1; not {share}.")
     if not 0 <= seed < 2**31:
         raise InputError(f"--seed takes a whole number from 0 to {2**31 - 1}, not {seed}.")
-    return scores.with_columns(holdout=_holdout_uniforms(stable_hash(id_text(scores.to_series())), seed) < share)
+    return _holdout_uniforms(stable_hash(users), seed) < share
 
 
 def _holdout_uniforms(hashes: Array, seed: int) -> Floats:
@@ -249,7 +250,7 @@ def _covariates(contacts: pl.DataFrame, *, has_past: bool) -> dict[str, Floats]:
 
 
 def _is_hashed_holdout(users: pl.Series, is_control: Bools) -> bool:
-    """Tell whether `with_holdout` made these groups, with one of the first seeds, and neither was thinned since.
+    """Tell whether `is_held_out` made these groups, with one of the first seeds, and neither was thinned since.
 
     Such groups are random even if they differ before the list's day, as they do once earlier lists have had an effect.
     """

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.activity.evaluation.baselines import RecencyRule, recent_pace
+from propense.activity.fitting.horizons import has_two_parts
 from propense.activity.fitting.learning import fit_forecaster
 from propense.activity.fitting.prepare import LabelledLog
 from propense.activity.fitting.sampling import SnapshotSample, sample_snapshots
+from propense.activity.forecaster import Forecast
 from propense.core.executor import Executor
 from propense.core.progress import note
 from propense.metrics.losses import logit
@@ -26,6 +28,9 @@ _DESCRIPTIONS = {
 
 def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, executor: Executor) -> Experiment:
     """Return the folds that `plan` asks for. Each is sampled only when it is reached, so one is in memory at a time."""
+    target = labelled.snapshots.target_spec
+    if target.is_numeric and not has_two_parts(target):
+        note("These are models in two parts. Over so long a horizon, training forecasts totals with its value model.")
     maker = _FoldMaker(labelled=labelled, plan=plan, seed=seed, executor=executor)
     if plan.split in ("kfold", "bootstrap"):
         folds = maker.by_user()
@@ -35,7 +40,7 @@ def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, exe
         description=_DESCRIPTIONS[plan.split],
         folds=folds,
         refits=maker.bootstrap_refits(),
-        is_numeric=labelled.snapshots.target_spec.is_numeric,
+        is_numeric=target.is_numeric,
     )
 
 
@@ -86,12 +91,16 @@ class _FoldMaker:
     def _fold(self, train: SnapshotSample, valid: SnapshotSample, test: SnapshotSample, training_rate: float) -> Fold:
         require_both_labels(train.dataset.y, valid.dataset.y)
         target = self.labelled.snapshots.target_spec
+        seasons = self.labelled.label_counts.seasons(int(valid.days.max()))
 
         def fit_and_predict(learner: LearnerConfig) -> FoldResult:
-            forecaster = fit_forecaster(learner, target, train, valid, self.executor).forecaster
-            predictions = forecaster.log_odds(test.dataset.x, self.executor)
-            if target.is_numeric:
-                predictions = forecaster.expected_total(test.dataset.x, predictions, self.executor)
+            forecaster = fit_forecaster(
+                learner, target.horizon, train, valid, seasons, self.executor, in_two_parts=target.is_numeric
+            ).forecaster
+            forecast = Forecast(forecaster, test.observed, self.executor)
+            predictions = (
+                forecast.expected_total(target.target, target.horizon) if target.is_numeric else forecast.headline
+            )
             return FoldResult(predictions=predictions, fitted=forecaster)
 
         n_rows = len(test.days)

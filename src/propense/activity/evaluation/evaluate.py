@@ -4,6 +4,7 @@ import datetime as dt
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from propense.activity.evaluation.baselines import RecencyRule
 from propense.activity.evaluation.holdout_metrics import evaluate_forecaster
 from propense.activity.events.history import EventLog
 from propense.activity.features.target import TargetSpec
@@ -100,7 +101,11 @@ def evaluate(
     (sample,) = sample_snapshots(snapshots, [counts.evaluation_plan(period, _MAX_ROWS)], seed, executor)
     if not len(sample.dataset):
         raise InputError(f"The log has no user to grade from {to_date(period.first_day)} to {to_date(last_day)}.")
-    result = evaluate_forecaster(
-        model.forecaster, model.recency_rule, model.training.return_rate, sample, seed, executor
-    )
+    rule = model.recency_rule
+    rate = model.training.return_rate
+    if horizon != model.forecaster.horizon:
+        # Training had no labels of this horizon, so the baselines get the advantage of fitting these.
+        rule = RecencyRule.fit(sample)
+        rate = (sample.dataset.y.sum() + 0.5) / (len(sample.dataset) + 1)
+    result = evaluate_forecaster(model.forecaster, model.target_spec, rule, rate, sample, seed, executor)
     return Evaluation.of(result.metrics, result.totals, period, model.target_spec)

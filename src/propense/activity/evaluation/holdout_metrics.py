@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from propense.activity.evaluation.baselines import RecencyRule, recent_pace
+from propense.activity.features.target import TargetSpec
 from propense.activity.fitting.sampling import SnapshotSample
-from propense.activity.forecaster import Forecaster
+from propense.activity.forecaster import Forecast, Forecaster
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.metrics.evaluation import Metrics, RegressionMetrics, evaluate_probabilities, evaluate_values
@@ -23,6 +24,7 @@ class HoldoutResult(NamedTuple):
 
 def evaluate_forecaster(
     forecaster: Forecaster,
+    target: TargetSpec,
     rule: RecencyRule,
     training_rate: float,
     sample: SnapshotSample,
@@ -31,12 +33,19 @@ def evaluate_forecaster(
 ) -> HoldoutResult:
     """Predict the rows of `sample`, and compare the result with `rule` and with the constant `training_rate`."""
     dataset = sample.dataset
-    log_odds = forecaster.log_odds(dataset.x, executor)
+    forecast = Forecast(forecaster, sample.observed, executor)
+    log_odds = forecast.log_odds(target.horizon)
     metrics = evaluate_probabilities(sample.outcomes(training_rate), log_odds, rule.log_odds(sample), seed, executor)
     # Over many days, a model that only follows the season has a ROC-AUC above 0.5.
     metrics = replace(metrics, same_day_z=stratified_rank_z(dataset.y, log_odds, sample.days, sample.user_hashes))
     totals = None
-    if forecaster.conditional_mean:
-        expected = forecaster.expected_total(dataset.x, log_odds, executor)
-        totals = evaluate_values(sample.totals, sample.user_hashes, expected, recent_pace(sample), seed, executor)
+    if target.is_numeric:
+        baselines = {
+            "rule": recent_pace(sample) * target.horizon / forecaster.horizon,
+            "last_period": sample.last_totals,
+        }
+        if forecaster.future:
+            baselines["bgnbd"] = forecast.backbone_value(target.target, target.horizon)
+        expected = forecast.expected_total(target.target, target.horizon)
+        totals = evaluate_values(sample.totals, sample.user_hashes, expected, baselines, seed, executor)
     return HoldoutResult(log_odds=log_odds, metrics=metrics, totals=totals)

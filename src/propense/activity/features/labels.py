@@ -27,9 +27,12 @@ def label_rows(returns: Visits, rows: SnapshotRows, horizon: int) -> Ints:
     return _labels(returns.starts, returns.days, rows, horizon)
 
 
-def window_totals(returns: Visits, values: Floats, rows: SnapshotRows, horizon: int) -> Floats:
-    """Return the sum of `values`, which has one entry for each of `returns`, over each row's label window."""
-    return totals_between(returns, values, rows, 0, horizon)
+def window_totals(returns: Visits, values: Floats, rows: SnapshotRows, horizon: int, after: int = 0) -> Floats:
+    """Return the sum of `values`, which has one entry for each of `returns`, over each row's label window.
+
+    The window's first `after` days are left out.
+    """
+    return totals_between(returns, values, rows, after, horizon)
 
 
 @inlined

@@ -1,80 +1,47 @@
-"""Where each user stands against their past: their status, and the value that is at risk."""
+"""Where each user stands, given their chance of a lapse: their status, and the value that is at risk."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from propense.activity.features.past import Past, total_of_last
 from propense.activity.features.snapshots import PartitionSnapshots
-from propense.activity.features.visits import SnapshotRows, Visits, age_recency_count, totals_so_far
+from propense.activity.features.visits import SnapshotRows
 from propense.core.arrays import Floats, Ints
 
 NEW, ACTIVE, SLIPPING, GONE = range(4)
 STATUSES = ("new", "active", "slipping", "gone")
-_MIN_FALL = 0.2
-"""As a share of the usual rate. A busy season lifts every probability, and would hide a regular who is overdue."""
+_SLIPPING_FROM = 0.5
+_GONE_FROM = 0.9
+"""The chances of a lapse at which those statuses begin."""
+_NEW_DAYS = 30
+_USUAL_DAYS = 180
 
 
-class Risk(NamedTuple):
-    """Each row's final status and value at risk, as scores and reports show them."""
+@dataclass(frozen=True)
+class LapseSpec:
+    """A lapse is no return in the `window` days after the scoring day."""
 
-    status: Ints
-    at_risk: Floats
+    window: int
+    measure: str
+    """What is at stake: ``amount``, or ``days`` with a return where returns have no amounts."""
 
+    def __post_init__(self) -> None:
+        if self.window < 1 or self.measure not in ("amount", "days"):
+            raise ValueError("the lapse has no window or no measure")
 
-class Lifecycle(NamedTuple):
-    """What a user's visits alone say, with one value a row. `risk` combines that with a model's probability."""
+    def usual_value(self, partition: PartitionSnapshots, rows: SnapshotRows) -> Floats:
+        """Return each row's value in one window, at the pace of the last 180 days or two windows.
 
-    status_by_gaps: Ints
-    usual_value: Floats
-    """The net amount, or else the number of active days, over one horizon while the user was coming."""
-    usual_rate: Floats
-    """The share of those days that were followed by a return within the horizon."""
-
-    @classmethod
-    def of(cls, partition: PartitionSnapshots, rows: SnapshotRows, typical_gap: float | None) -> "Lifecycle":
-        """Compare each row's silence with its user's mean gap.
-
-        `typical_gap` is that of all users. It counts as one more gap of each, so that two visits make no rhythm.
+        A log that is shorter gives the pace of all its days.
         """
-        horizon = partition.snapshots.target_spec.horizon
-        typical = typical_gap or horizon
-        age, recency, n_visits = age_recency_count(partition.visits, rows)
-        lifetime = age - recency
-        mean_gap = (lifetime + typical) / n_visits
+        assert partition.snapshots.feature_spec
+        n_days = max(_USUAL_DAYS, 2 * self.window)
+        days_of_log = (rows.days + 1 - partition.snapshots.feature_spec.first_day).clip(self.window, n_days)
+        return total_of_last(partition, rows, self.measure, n_days) * self.window / days_of_log  # type: ignore[no-any-return]
 
-        # A long record of visits earns more patience: up to eight gaps in place of two.
-        patience = np.maximum(np.maximum(2 * mean_gap, 2 * horizon), np.minimum(8 * mean_gap, 2 * lifetime))
-        is_gone = recency > patience
-        is_new = (age < max(horizon, typical)) & (recency <= max(2 * typical, 2))
-        is_slipping = (recency > np.maximum(1.5 * mean_gap, 2)) | (n_visits == 1)
-
-        returns = partition.returns
-        feature_spec = partition.snapshots.feature_spec
-        values = returns.amounts if feature_spec and feature_spec.has_amounts else np.ones(len(returns.days))
-        total_value = totals_so_far(returns, values, rows).clip(0)
-        covered_days = totals_so_far(returns, _covered_days(returns, horizon), rows)
-        return cls(
-            status_by_gaps=np.select([is_gone, is_new, is_slipping], [GONE, NEW, SLIPPING], ACTIVE),
-            usual_value=total_value * horizon / np.maximum(lifetime + mean_gap, horizon),
-            usual_rate=covered_days / (lifetime + max(horizon, typical)),
-        )
-
-    def risk(self, probability: Floats, overall_rate: float) -> Risk:
-        """Settle each status by the `probability` of a return, and give the value at risk.
-
-        Nobody is gone whose probability is above both the `overall_rate` and a quarter of their usual rate. Only the
-        slipping have anything at risk, since those on time have not fallen and those who are gone are lost::
-
-            at_risk = usual_value * max(usual_rate - probability, 0.2 usual_rate)
-        """
-        is_expected = (self.usual_rate > 0) & (probability > np.maximum(self.usual_rate / 4, overall_rate))
-        status = np.where((self.status_by_gaps == GONE) & is_expected, SLIPPING, self.status_by_gaps)
-        fall = np.maximum(self.usual_rate - probability, _MIN_FALL * self.usual_rate)
-        return Risk(status=status, at_risk=np.where(status == SLIPPING, self.usual_value * fall, 0.0))
-
-
-def _covered_days(visits: Visits, horizon: int) -> Floats:
-    """Return, for each visit, how many days since the one before had it in their label window."""
-    covered = np.diff(visits.days, prepend=0).clip(0, horizon).astype(np.float64)
-    covered[visits.firsts] = 0
-    return covered
+    def statuses(self, lapse_probability: Floats, past: Past, typical_gap: float | None) -> Ints:
+        """Return each row's status. Nobody is gone before they have been away for a window and a `typical_gap`."""
+        is_gone = (lapse_probability >= _GONE_FROM) & (past.recency >= max(self.window, typical_gap or 0))
+        is_new = past.age < min(self.window, _NEW_DAYS)
+        return np.select([is_gone, is_new, lapse_probability >= _SLIPPING_FROM], [GONE, NEW, SLIPPING], ACTIVE)

@@ -36,7 +36,11 @@ def select_features(
     """
     actions = commonest_actions(log, rows_by_action(log, until, executor))
     feature_spec = FeatureSpec(
-        first_day=log.first_day, actions=actions, has_amounts=log.has_amounts, has_clock=log.has_clock
+        first_day=log.first_day,
+        horizon=target_spec.horizon,
+        actions=actions,
+        has_amounts=log.has_amounts,
+        has_clock=log.has_clock,
     )
     if users is None:
         return Snapshots(log, target_spec, feature_spec)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class FeatureSpec:
     """What the features take from the log as a whole. Given this, they depend on the user's past alone."""
 
     first_day: int
+    horizon: int
+    """The length of the window that features such as ``coverage`` speak of, which is the headline's."""
     actions: tuple[str, ...]
     """The actions that have features."""
     has_amounts: bool
@@ -106,16 +109,26 @@ class PartitionSnapshots:
     def totals(self, rows: SnapshotRows) -> Floats:
         """Return each row's numeric target, over the same window as its label. Amounts are net of refunds."""
         spec = self.snapshots.target_spec
-        totals = labels.window_totals(self.returns, self._target_values, rows, spec.horizon)
-        if spec.target == "amount" and self.histories.refunds:
-            is_counted = self.snapshots.is_target if spec.target_actions else np.ones_like(self.snapshots.is_target)
-            refunds = visits_of(self.histories.refunds, is_counted, detailed=True)
-            totals += labels.window_totals(refunds, refunds.amounts, rows, spec.horizon)
-        return totals
+        totals = [labels.window_totals(days, values, rows, spec.horizon) for days, values in self.series(spec.target)]
+        return np.sum(totals, axis=0)  # type: ignore[no-any-return]
 
-    @property
-    def _target_values(self) -> Floats:
-        return self.returns.amounts if self.snapshots.target_spec.target == "amount" else self.returns.events
+    def series(self, measure: str) -> list[tuple[Visits, Floats]]:
+        """Return the days and the values that a total of ``amount``, ``events`` or ``days`` with a return adds up.
+
+        The returns come first. Amounts also have the refunds of other days.
+        """
+        returns = self.returns
+        if measure == "amount":
+            return [(returns, returns.amounts), *((refunds, refunds.amounts) for refunds in self._refunds)]
+        return [(returns, returns.events if measure == "events" else np.ones(len(returns.days)))]
+
+    @cached_property
+    def _refunds(self) -> list[Visits]:
+        if not self.histories.refunds:
+            return []
+        snapshots = self.snapshots
+        is_counted = snapshots.is_target if snapshots.target_spec.target_actions else np.ones_like(snapshots.is_target)
+        return [visits_of(self.histories.refunds, is_counted, detailed=True)]
 
     def features(self, rows: SnapshotRows) -> Columns:
         """Return the features of `rows`, from the events up to and including each row's day."""
@@ -128,13 +141,14 @@ class PartitionSnapshots:
         age = columns["age"].values
         columns |= self._visit_features(rows, age, columns["recency"].values, feature_spec)
         if target_spec.target_actions:
-            columns |= self._action_set_features("target_", self.returns, rows, age)
+            columns |= self._action_set_features("target_", self.returns, rows, age, feature_spec.horizon)
         if target_spec.is_numeric:
             _, return_recency, _ = age_recency_count(self.returns, rows)
-            columns |= value_features(self.returns, self._target_values, rows, age, return_recency, target_spec.horizon)
+            returns, values = self.series(target_spec.target)[0]
+            columns |= value_features(returns, values, rows, age, return_recency, feature_spec.horizon)
         if target_spec.passive_actions:
             passive_days = visits_of(self.histories, snapshots.is_passive)
-            columns |= self._action_set_features("passive_", passive_days, rows, age)
+            columns |= self._action_set_features("passive_", passive_days, rows, age, feature_spec.horizon)
         if feature_spec.actions:
             columns |= action_features(self.histories, rows, feature_spec.actions, snapshots.action_slots)
         if snapshots.user_table is not None:
@@ -145,7 +159,7 @@ class PartitionSnapshots:
     def _visit_features(self, rows: SnapshotRows, age: Floats, recency: Floats, feature_spec: FeatureSpec) -> Columns:
         """Return the features of how often, how regularly and for how much the user comes."""
         visits = self.visits
-        horizon = self.snapshots.target_spec.horizon
+        horizon = feature_spec.horizon
         # Whoever shows up in a log's first days is mostly a regular; whoever first shows up later is not.
         arrival = (rows.days - age - feature_spec.first_day).clip(0, _ARRIVAL_DAYS)
         columns = {"arrival": Column(arrival, Scale.LOG)}
@@ -167,7 +181,9 @@ class PartitionSnapshots:
             del columns["weekday_fit"]
         return columns
 
-    def _action_set_features(self, prefix: str, days: Visits, rows: SnapshotRows, user_age: Floats) -> Columns:
+    def _action_set_features(
+        self, prefix: str, days: Visits, rows: SnapshotRows, user_age: Floats, horizon: int
+    ) -> Columns:
         """Return the recency and frequency of the `days` with certain actions, of which a user may have none.
 
         With t_1 ... t_n those days up to the scoring day D, these come before the `frequency_features`::
@@ -187,5 +203,5 @@ class PartitionSnapshots:
             "rate": Column((count + 0.1) / (np.maximum(age, user_age) + 2), Scale.RATE),
             "recency_over_mean_gap": Column(recency * (count - 1).clip(0) / (age - recency).clip(1), Scale.LOG),
         }
-        columns |= frequency_features(days, rows, age, recency, self.snapshots.target_spec.horizon)
+        columns |= frequency_features(days, rows, age, recency, horizon)
         return {prefix + name: column for name, column in columns.items()}

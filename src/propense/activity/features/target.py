@@ -31,9 +31,8 @@ class TargetSpec:
     def __post_init__(self) -> None:
         if self.target not in ("return", "events", "amount"):
             raise InputError(f"--target takes return, events or amount, not {self.target!r}.")
-        for option, days in ("--horizon", self.horizon), ("--active-within", self.active_within):
-            if days is not None and not (isinstance(days, int) and 1 <= days <= _LONGEST_DAYS):
-                raise InputError(f"{option} takes a whole number of days from 1 to {_LONGEST_DAYS:,}, not {days!r}.")
+        check_days("--horizon", self.horizon)
+        check_days("--active-within", self.active_within)
 
     def check(self, log: EventLog) -> None:
         """Refuse actions that the log lacks: a misspelt name would change every label."""
@@ -63,6 +62,12 @@ class TargetSpec:
         """Return the words that complete "the chance of being ..."."""
         purpose = f" to {' or '.join(map(repr, self.target_actions))}" if self.target_actions else ""
         return f"back{purpose} within {counted(self.horizon, 'day')}"
+
+
+def check_days(option: str, days: object) -> None:
+    """Refuse an option's value unless it is a sensible number of days, or None."""
+    if days is not None and not (isinstance(days, int) and 1 <= days <= _LONGEST_DAYS):
+        raise InputError(f"{option} takes a whole number of days from 1 to {_LONGEST_DAYS:,}, not {days!r}.")
 
 
 def action_mask(log: EventLog, names: tuple[str, ...]) -> Bools:

@@ -9,7 +9,7 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
 from propense.io.values.days import MINUTES_PER_DAY
 
-_BEFORE_ANY_DAY = -(1 << 30)
+BEFORE_ANY_DAY = -(1 << 30)
 
 
 class Visits(NamedTuple):
@@ -61,7 +61,7 @@ def visits_of(histories: Histories, counts_as_visit: Bools, *, detailed: bool = 
 
 def totals_so_far(visits: Visits, values: Floats, rows: SnapshotRows) -> Floats:
     """Return the sum of `values`, which has one entry a visit, up to and including each row's day."""
-    return totals_between(visits, values, rows, _BEFORE_ANY_DAY, 0)
+    return totals_between(visits, values, rows, BEFORE_ANY_DAY, 0)
 
 
 @kernel

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from propense.activity.features.groups import RuleWriter
-from propense.activity.features.target import TargetSpec
 from propense.activity.fitting.sampling import SnapshotSample
 from propense.activity.forecaster import Forecaster
+from propense.activity.future.seasons import Seasons
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -17,6 +17,7 @@ from propense.core.progress import step
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.model import MLRModel
 from propense.learners.platt import fit_shift
+from propense.metrics.losses import sigmoid
 from propense.training import insights
 from propense.training.conditional_mean import NUMERIC_TARGET_LEARNERS, ConditionalMeanModel, fit_conditional_mean
 from propense.training.config import LearnerConfig, TaskLearners
@@ -42,6 +43,9 @@ class FirstFit:
 
     forecaster: Forecaster
     dense: DenseFit
+    train: SnapshotSample
+    valid: SnapshotSample
+    """The rows as the learners saw them, without the seasons."""
 
 
 def task_learners(target: str) -> TaskLearners:
@@ -50,31 +54,67 @@ def task_learners(target: str) -> TaskLearners:
 
 
 def fit_forecaster(
-    learner: LearnerConfig, target: TargetSpec, train: SnapshotSample, valid: SnapshotSample, executor: Executor
+    learner: LearnerConfig,
+    horizon: int,
+    train: SnapshotSample,
+    valid: SnapshotSample,
+    seasons: Seasons,
+    executor: Executor,
+    *,
+    in_two_parts: bool,
 ) -> FirstFit:
-    """Fit a forecaster to `train`. Early stopping, the blend and the calibration come from `valid`."""
+    """Fit the headline to `train`. Early stopping, the blend and the calibration come from `valid`.
+
+    With `in_two_parts`, the numeric target of those who return is fitted too.
+    """
     if learner.solver == "online":
         raise InputError("The online solver is for click models. An activity model learns from a sample in memory.")
+    train = without_seasons(train, seasons, horizon)
+    valid = without_seasons(valid, seasons, horizon)
     learning_rate = _BASE_LEARNING_RATE * len(train.dataset) / _ROWS_AT_BASE_RATE
     defaults = {"learning_rate": float(np.clip(learning_rate, _BASE_LEARNING_RATE, 2 * _BASE_LEARNING_RATE))}
     context = FitContext(learner, executor, defaults=defaults, readable=RuleWriter(train.scales).readable)
     dense = DenseFit(context, train.dataset, valid.dataset)
-    conditional_mean = None
-    if target.is_numeric:
-        conditional_mean = _fit_total_given_return(context, train, valid=valid)
-    forecaster = Forecaster(scaler=dense.scaler, ensemble=dense.model.ensemble, conditional_mean=conditional_mean)
-    return FirstFit(forecaster=forecaster, dense=dense)
+    forecaster = Forecaster(
+        scaler=dense.scaler,
+        ensemble=dense.model.ensemble,
+        conditional_mean=_fit_total_given_return(context, train, valid=valid) if in_two_parts else None,
+        horizon=horizon,
+        seasons=seasons,
+        future=None,
+        interval=None,
+    )
+    return FirstFit(forecaster=forecaster, dense=dense, train=train, valid=valid)
 
 
-def refit_forecaster(first: FirstFit, sample: SnapshotSample, horizon: int) -> Forecaster:
+def refit_forecaster(first: FirstFit, sample: SnapshotSample, seasons: Seasons) -> Forecaster:
     """Fit to all labelled days with the first fit's choices, and shift the log-odds to the latest days' level."""
+    horizon = first.forecaster.horizon
+    sample = without_seasons(sample, seasons, horizon)
     dataset = sample.dataset
     model, log_odds = first.dense.refit(dataset)
     shift = recent_shift(sample.days, dataset.y, log_odds, dataset.weights, horizon)
     conditional_mean = first.forecaster.conditional_mean
     if conditional_mean:
         conditional_mean = _fit_total_given_return(first.dense.context, sample, previous=conditional_mean)
-    return Forecaster(scaler=model.scaler, ensemble=model.ensemble.shifted(shift), conditional_mean=conditional_mean)
+    return replace(
+        first.forecaster, ensemble=model.ensemble.shifted(shift), conditional_mean=conditional_mean, seasons=seasons
+    )
+
+
+def without_seasons(sample: SnapshotSample, seasons: Seasons, horizon: int) -> SnapshotSample:
+    """Return the rows as a year without seasons would have given them.
+
+    The season's shift of the log-odds is taken out by weighting the two labels against each other, which works for
+    any learner.
+    """
+    if not seasons:
+        return sample
+    dataset = sample.dataset
+    shift = seasons.log_odds_shift(sample.days, horizon)
+    weights = dataset.weights * np.exp(shift * (sigmoid(np.array(dataset.base_log_odds)) - dataset.y))
+    x = seasons.removed_from(dataset.x, sample.scales, sample.days)
+    return replace(sample, dataset=Dataset(x, y=dataset.y, weights=weights))
 
 
 def _fit_total_given_return(
@@ -98,10 +138,11 @@ def _totals_of_returns(sample: SnapshotSample) -> Dataset:
     return replace(returned.dataset, y=returned.totals)
 
 
-def learning_curves(first: FirstFit, train: SnapshotSample, valid: SnapshotSample) -> insights.Tables:
+def learning_curves(first: FirstFit) -> insights.Tables:
     """Return the validation loss as trees or iterations are added, and as training users are."""
     dense = first.dense
-    valid_rows = dense.scaled(valid.dataset.resampled_evenly(insights.REPORT_ROWS))
+    train = first.train
+    valid_rows = dense.scaled(first.valid.dataset.resampled_evenly(insights.REPORT_ROWS))
 
     def validation_loss(model: DenseModel) -> float:
         log_odds = model.ensemble.decision_function(valid_rows, dense.context.executor)

@@ -14,7 +14,7 @@ from propense.activity.fitting.splits import Split, SplitPart, time_splits
 from propense.activity.scoring.guards import check_for_labels
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.progress import counted, inform, step
+from propense.core.progress import counted, step
 from propense.io.sources import Source
 from propense.io.values.days import to_date
 
@@ -75,9 +75,6 @@ class LabelledLog:
         step("Taking snapshots")
         counts = count_labels(snapshots, whole.first_day, whole.last_day, executor)
         _check_labels(counts, target_spec)
-        n_unusual = np.count_nonzero(~counts.is_ordinary)
-        if n_unusual:
-            inform(f"Scoring days that hardly count, since an outage or a sudden peak follows them: {n_unusual:,}.")
         rows = max_rows or int(np.clip(_SHARE_OF_SNAPSHOTS * counts.n_rows.sum(), _MIN_DEFAULT_ROWS, _MAX_DEFAULT_ROWS))
         return cls(snapshots=snapshots, label_counts=counts, all_days=whole, max_rows=rows)
 

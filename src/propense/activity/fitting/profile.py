@@ -7,25 +7,21 @@ import polars as pl
 
 from propense.activity.events.history import Histories
 from propense.activity.features.groups import feature_groups_of, group_titles
-from propense.activity.features.lifecycle import ACTIVE, GONE, STATUSES, Lifecycle
-from propense.activity.features.scales import to_matrix
+from propense.activity.features.lifecycle import ACTIVE, GONE, STATUSES, LapseSpec
 from propense.activity.features.snapshots import Snapshots
+from propense.activity.features.target import TargetSpec
 from propense.activity.features.visits import totals_so_far
 from propense.activity.fitting.sampling import split_uniforms
-from propense.activity.forecaster import Forecaster
-from propense.activity.scoring.score import most_at_risk_first
+from propense.activity.forecaster import Forecast, Forecaster, Observed
+from propense.activity.scoring.risk import DaySnapshots, observed_together, risk_columns
 from propense.activity.segments import SegmentConfig, Segments, fit_segments
-from propense.activity.state import ActivityTrainingInfo
-from propense.core.arrays import Floats, Ints
+from propense.activity.state import ActivityTrainingInfo, UsualRisk
+from propense.core.arrays import Bools, Floats
 from propense.core.executor import Executor
 from propense.metrics.losses import probabilities
 from propense.training.insights import Tables, importance
 
 _SAMPLED_USERS = 10_000
-_EXPLAINED_USERS = 3000
-"""So many of the sample get attributions, for the means and the importances."""
-_TOP_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
-"""The lengths of a contact list that the report compares, as shares of the users."""
 _MAX_MOVEMENT_DAYS = 28
 
 
@@ -34,20 +30,15 @@ class Profile(NamedTuple):
 
     segments: Segments
     mean_attributions: tuple[float, ...]
+    usual_risk: UsualRisk
     tables: Tables
 
 
-class _Sample(NamedTuple):
-    """Snapshots of some users on a few days."""
+class _Day(NamedTuple):
+    """The sampled users on one day."""
 
-    rows: pl.DataFrame
-    x: Floats
-    """``(n_features, n_rows)``."""
-    features: tuple[str, ...]
-
-    def x_of(self, rows: pl.DataFrame) -> Floats:
-        """Return the features of some of the rows, by their column ``row``."""
-        return self.x.take(rows["row"], axis=1)
+    table: pl.DataFrame
+    observed: Observed
 
 
 def movement_days(training: ActivityTrainingInfo) -> int:
@@ -57,9 +48,10 @@ def movement_days(training: ActivityTrainingInfo) -> int:
 
 def profile_users(
     snapshots: Snapshots,
+    target: TargetSpec,
     training: ActivityTrainingInfo,
-    tested: Forecaster,
-    final: Forecaster,
+    forecaster: Forecaster,
+    lapse: LapseSpec,
     segment_config: SegmentConfig,
     seed: int,
     executor: Executor,
@@ -68,9 +60,10 @@ def profile_users(
 
     Args:
         snapshots: The log, with its features chosen.
+        target: What was asked for.
         training: The periods and rates of training.
-        tested: The forecaster that has not seen the test period. It scores the last test day.
-        final: The refitted forecaster. It scores today, which is the log's last complete day.
+        forecaster: The final forecaster. It scores today, which is the log's last complete day.
+        lapse: What a lapse is.
         segment_config: The number of segments, and any earlier ones to carry on.
         seed: The seed of the split and of k-means.
         executor: Where to run.
@@ -78,88 +71,87 @@ def profile_users(
     assert snapshots.feature_spec
     log = snapshots.log
     test = training.split.test
-    earlier_day = log.last_day - movement_days(training)
     partitions = log.sample_users(_SAMPLED_USERS, executor)
-    days = np.unique([log.last_day, test.last_day, earlier_day])
-    sample = _take_snapshots(snapshots, partitions, days, training.typical_gap, executor)
-
-    segments, trials = fit_segments(_rows_to_cluster(sample, log.last_day), sample.features, segment_config, seed)
-    rows = sample.rows.with_columns(segment=segments.assign(sample.x, sample.features))
-
-    def scored(day: int, forecaster: Forecaster) -> pl.DataFrame:
-        on_day = rows.filter(day=day)
-        probability = probabilities(forecaster.log_odds(sample.x_of(on_day), executor))
-        risk = Lifecycle._make(on_day[name].to_numpy() for name in Lifecycle._fields).risk(
-            probability, training.return_rate
-        )
-        return most_at_risk_first(on_day.with_columns(probability=probability, **risk._asdict()))
-
-    today = scored(log.last_day, final)
-    test_day = scored(test.last_day, tested)
-    test_day = test_day.filter(
-        test.holds(test_day["day"].to_numpy(), split_uniforms(test_day["user"].to_numpy(), seed))
+    measures = [target.target] if target.is_numeric else []
+    days = [
+        _take_snapshots(snapshots, partitions, day, lapse, measures, executor)
+        for day in (log.last_day, test.last_day, log.last_day - movement_days(training))
+    ]
+    now = days[0].observed
+    features = tuple(now.scales)
+    segments, trials = fit_segments(_rows_to_cluster(days), features, segment_config, seed)
+    today, test_day, earlier = (
+        day.table.with_columns(segment=segments.assign(day.observed.x, features)) for day in days
     )
+    test_day = test_day.filter(test.holds(np.array([test.last_day]), split_uniforms(test_day["user"].to_numpy(), seed)))
+
+    forecast = Forecast(forecaster, now, executor)
+    usual_value = today["usual_value"].to_numpy()
+    risk = risk_columns(
+        lapse, forecast.log_odds(lapse.window), now.pasts[lapse.measure], usual_value, training.typical_gap
+    )
+    today = today.hstack(risk).with_columns(probability=probabilities(forecast.log_odds(target.horizon)))
 
     scale = sum(size.ids for size in log.sizes) / sum(len(histories.users) for histories in partitions)
     tables = {
         "statuses": _status_table(today, scale),
-        "reach": _reach_table(today, test_day, scale),
         "segments": _segment_table(today, test_day, scale, has_amounts=snapshots.feature_spec.has_amounts),
-        "movement": _movement_table(today, rows.filter(day=earlier_day), scale),
+        "movement": _movement_table(today, earlier, scale),
     }
     tables = {name: _with_names(table, segments) for name, table in tables.items()}
-    mean_attributions, tables["importance"] = _attribution_summary(snapshots, sample, final)
     if trials.height:
         tables["segment_trials"] = trials
-    return Profile(segments=segments, mean_attributions=mean_attributions, tables=tables)
+
+    grouping = feature_groups_of(features, snapshots.feature_spec.attributes, target.target)
+    status = today["status"].to_numpy()
+    of_target = forecast.target_attributions(target, grouping).values
+    of_lapse = forecast.attributions(lapse.window, grouping).values
+    tables["importance"] = importance(group_titles(grouping.names, target), _some_rows(of_target, status >= 0))
+    usual_risk = UsualRisk(
+        attributions=tuple(_some_rows(of_lapse, status != GONE).mean(axis=0).tolist()),
+        value=float(usual_value[usual_value > 0].mean()) if usual_value.any() else None,
+    )
+    mean_attributions = tuple(_some_rows(of_target, status == ACTIVE).mean(axis=0).tolist())
+    return Profile(segments=segments, mean_attributions=mean_attributions, usual_risk=usual_risk, tables=tables)
 
 
 def _take_snapshots(
-    snapshots: Snapshots, partitions: list[Histories], days: Ints, typical_gap: float | None, executor: Executor
-) -> _Sample:
-    def of_partition(histories: Histories) -> _Sample:
+    snapshots: Snapshots,
+    partitions: list[Histories],
+    day: int,
+    lapse: LapseSpec,
+    measures: list[str],
+    executor: Executor,
+) -> _Day:
+    def of_partition(histories: Histories) -> _Day:
         partition = snapshots.for_partition(histories)
-        rows = partition.rows_on(days)
-        columns = partition.features(rows)
+        rows, columns, observed, usual_value = DaySnapshots.of(partition, day, lapse, measures)
         table = pl.DataFrame(
             {
                 "user": histories.hashes[rows.users],
-                "day": rows.days,
                 "returned": partition.labels(rows),
                 "spend": totals_so_far(partition.visits, partition.visits.amounts, rows),
+                "usual_value": usual_value,
                 **{name: columns[name].values for name in ("recency", "active_days", "total_events")},
-                **Lifecycle.of(partition, rows, typical_gap)._asdict(),
             }
         )
-        return _Sample(rows=table, x=to_matrix(columns), features=tuple(columns))
+        return _Day(table=table, observed=observed)
 
-    samples = executor.map(of_partition, partitions)
-    return _Sample(
-        rows=pl.concat(sample.rows for sample in samples).with_row_index("row"),
-        x=np.hstack([sample.x for sample in samples]),
-        features=samples[0].features,
-    )
+    tables, observed = zip(*executor.map(of_partition, partitions), strict=True)
+    return _Day(table=pl.concat(tables), observed=observed_together(observed))
 
 
-def _rows_to_cluster(sample: _Sample, today: int) -> Floats:
+def _rows_to_cluster(days: list[_Day]) -> Floats:
     """Return today's features. Under ``--active-within`` today may have no rows, and then any others must do."""
-    rows = sample.rows.filter(day=today)
-    if rows.height:
-        return sample.x_of(rows)
-    return sample.x if sample.x.size else np.zeros((len(sample.features), 1))
+    x = [day.observed.x for day in days]
+    return next((rows for rows in x if rows.size), np.zeros((len(x[0]), 1)))
 
 
-def _attribution_summary(
-    snapshots: Snapshots, sample: _Sample, forecaster: Forecaster
-) -> tuple[tuple[float, ...], pl.DataFrame]:
-    """Return each feature group's mean attribution among today's active users, and the table of importances."""
-    assert snapshots.feature_spec
-    names, groups = feature_groups_of(sample.features, snapshots.feature_spec.attributes, snapshots.target_spec.target)
-    rows = sample.rows.filter(day=snapshots.log.last_day).head(_EXPLAINED_USERS)
-    values = forecaster.attributions(sample.x_of(rows), groups).values if rows.height else np.zeros((1, len(names)))
-    is_active = (rows["status_by_gaps"] == ACTIVE).to_numpy()
-    means = (values[is_active] if is_active.any() else values).mean(axis=0)
-    return tuple(means.tolist()), importance(group_titles(names, snapshots.target_spec), values)
+def _some_rows(values: Floats, is_preferred: Bools) -> Floats:
+    """Return the preferred rows, or else all, or else a row of zeros."""
+    if is_preferred.any():
+        return values[is_preferred]
+    return values if len(values) else np.zeros((1, values.shape[1]))
 
 
 # In the tables below, `scale` is the number of the log's users that one user of the sample stands for.
@@ -178,27 +170,7 @@ def _grouped(users: pl.DataFrame, key: str, *figures: pl.Expr) -> pl.DataFrame:
 def _status_table(today: pl.DataFrame, scale: float) -> pl.DataFrame:
     share = (pl.len() / today.height).alias("share")
     totals = pl.col("usual_value", "at_risk").sum() * scale
-    return _grouped(today, "status", _user_count(scale), share, pl.mean("probability"), totals)
-
-
-def _reach_table(today: pl.DataFrame, test_day: pl.DataFrame, scale: float) -> pl.DataFrame:
-    """Describe the top of today's list, beside what the top of the test day's list went on to do."""
-    missed_value = (test_day["usual_value"] * (1 - test_day["returned"]) * (test_day["status"] != GONE)).to_numpy()
-    at_risk = today["at_risk"].to_numpy()
-    rows = []
-    for share in _TOP_SHARES:
-        n_today = max(round(share * today.height), 1)
-        n_test = max(round(share * test_day.height), 1)
-        row = {
-            "top": share,
-            "users": round(n_today * scale),
-            "at_risk": at_risk[:n_today].sum() * scale,
-            "share_of_at_risk": at_risk[:n_today].sum() / (at_risk.sum() or np.nan),
-            "stayed_away": (1 - test_day["returned"].head(n_test)).mean(),
-            "share_of_missed_value": missed_value[:n_test].sum() / (missed_value.sum() or np.nan),
-        }
-        rows.append(row)
-    return pl.DataFrame(rows).fill_nan(None)
+    return _grouped(today, "status", _user_count(scale), share, pl.mean("probability", "lapse_probability"), totals)
 
 
 def _segment_table(today: pl.DataFrame, test_day: pl.DataFrame, scale: float, *, has_amounts: bool) -> pl.DataFrame:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.activity.events.history import Histories
+from propense.activity.features.past import Past, total_of_last
 from propense.activity.features.scales import Scale, to_matrix
 from propense.activity.features.snapshots import PartitionSnapshots, Snapshots
 from propense.activity.features.visits import SnapshotRows
 from propense.activity.fitting.splits import SplitPart
+from propense.activity.forecaster import Observed
+from propense.activity.future.seasons import Seasons, fit_seasons
 from propense.core.arrays import Array, Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.core.hashing import hash_uniform
@@ -18,7 +21,7 @@ from propense.metrics.scorecard import Outcomes
 
 _HALF_LIFE = 0.5
 """The half-life of a day's weight, as a share of the days trained on."""
-_UNUSUAL_DAY_WEIGHT = 1e-3
+UNUSUAL_DAY_WEIGHT = 1e-3
 """The weight of a scoring day with an outage or a peak in its label window."""
 _MIN_ORDINARY_SHARE = 0.6
 """Where fewer scoring days are ordinary, unusual days are the usual thing, and all days count."""
@@ -46,6 +49,15 @@ class SnapshotSample:
     """The hash of each row's user."""
     totals: Floats
     """The numeric target, or else the label again."""
+    last_totals: Floats
+    """The same of the horizon before, which is a baseline."""
+    pasts: Mapping[str, Past]
+    """For a numeric target, the users' past in its measure."""
+
+    @property
+    def observed(self) -> Observed:
+        """What a forecaster reads."""
+        return Observed(x=self.dataset.x, scales=self.scales, days=self.days, pasts=self.pasts)
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -64,6 +76,8 @@ class SnapshotSample:
             days=self.days[rows],
             user_hashes=self.user_hashes[rows],
             totals=self.totals[rows],
+            last_totals=self.last_totals[rows],
+            pasts={measure: past.take(rows) for measure, past in self.pasts.items()},
         )
 
     def outcomes(self, training_rate: float) -> Outcomes:
@@ -80,6 +94,17 @@ class LabelCounts:
     horizon: int
     is_ordinary: Bools
     """Whether a day's labels are free of outages and peaks, which say nothing of the days to come."""
+    first_day: int
+    returns_by_day: Ints
+    """The number of users with a return on each day of the log, from its `first_day`."""
+
+    def returns_until(self, day: int) -> Ints:
+        """Return the `returns_by_day` up to and including `day`."""
+        return self.returns_by_day[: max(day + 1 - self.first_day, 0)]
+
+    def seasons(self, as_of: int) -> Seasons:
+        """Return the seasons as they were known at the end of the day `as_of`."""
+        return fit_seasons(self.returns_until(as_of), as_of)
 
     def expected_rows(self, part: SplitPart) -> Floats:
         """Return the rows that a part can be expected to have, by day and label."""
@@ -95,8 +120,8 @@ class LabelCounts:
         in_part = part.covers(self.days)
         days = self.days[in_part]
         is_ordinary = self.is_ordinary[in_part]
-        reliability = np.where(is_ordinary, 1.0, _UNUSUAL_DAY_WEIGHT) if is_ordinary.any() else np.ones(len(days))
-        day_weights = reliability * 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))
+        reliability = np.where(is_ordinary, 1.0, UNUSUAL_DAY_WEIGHT) if is_ordinary.any() else np.ones(len(days))
+        day_weights = reliability * recency_weights(days)
         label_shares = (rows.sum(axis=0) + 1) / (rows.sum() + 2)
         rates = sampling_rates(day_weights[:, None] / np.sqrt(label_shares), rows, max_rows)
         weights = day_weights[:, None] / rates
@@ -122,22 +147,38 @@ class LabelCounts:
         return float(np.average(weights[:, rarer] * overlap, weights=n_sampled))
 
 
+def recency_weights(days: Ints) -> Floats:
+    """Return the weight of each of some consecutive scoring days. The last has 1."""
+    return 0.5 ** ((days[-1] - days) / (_HALF_LIFE * len(days)))  # type: ignore[no-any-return]
+
+
 def count_labels(snapshots: Snapshots, first_day: int, last_day: int, executor: Executor) -> LabelCounts:
     """Count the rows of each scoring day from `first_day` to `last_day`, by label."""
     days = np.arange(first_day, last_day + 1)
+    log = snapshots.log
+    n_days = log.last_day + 1 - log.first_day
 
-    def count(histories: Histories) -> Ints:
+    def count(histories: Histories) -> tuple[Ints, Ints]:
         partition = snapshots.for_partition(histories, detailed=False)
         _, counts = partition.sample_rows(days, rates=np.zeros((len(days), 2)), phases=np.zeros(len(histories.users)))
-        return counts
+        # The first and the last bin take the days outside the log's period.
+        bins = (partition.returns.days - (log.first_day - 1)).clip(0, n_days + 1)
+        return counts, np.bincount(bins, minlength=n_days + 2)[1:-1]
 
     horizon = snapshots.target_spec.horizon
-    unusual = snapshots.log.unusual_days
+    unusual = log.unusual_days
     is_ordinary = np.searchsorted(unusual, days, "right") == np.searchsorted(unusual, days + horizon, "right")
     if is_ordinary.mean() < _MIN_ORDINARY_SHARE:
         is_ordinary[:] = True
-    rows = np.sum(executor.map(count, snapshots.log.partitions), axis=0)
-    return LabelCounts(days=days, n_rows=rows, horizon=horizon, is_ordinary=is_ordinary)
+    rows, returns = zip(*executor.map(count, log.partitions), strict=True)
+    return LabelCounts(
+        days=days,
+        n_rows=np.sum(rows, axis=0),
+        horizon=horizon,
+        is_ordinary=is_ordinary,
+        first_day=log.first_day,
+        returns_by_day=np.sum(returns, axis=0),
+    )
 
 
 def sample_snapshots(
@@ -169,7 +210,15 @@ def _sample_partition(
     x = to_matrix(columns)
     y = partition.labels(rows)
     scales = {name: column.scale for name, column in columns.items()}
-    totals = partition.totals(rows) if snapshots.target_spec.is_numeric else y.astype(np.float64)
+    target = snapshots.target_spec
+    totals: Floats = y.astype(np.float64)
+    last_totals = totals
+    pasts = {}
+    if target.is_numeric:
+        totals = partition.totals(rows)
+        days_of_log = (days + 1 - snapshots.log.first_day).clip(1, target.horizon)
+        last_totals = total_of_last(partition, rows, target.target, target.horizon) * target.horizon / days_of_log
+        pasts = {target.target: Past.of(partition, rows, target.target)}
 
     samples = []
     for plan, plan_keys in zip(plans, keys_by_plan, strict=True):
@@ -181,6 +230,8 @@ def _sample_partition(
             days=days[taken],
             user_hashes=histories.hashes[users[taken]],
             totals=totals[taken],
+            last_totals=last_totals[taken],
+            pasts={measure: past.take(taken) for measure, past in pasts.items()},
         )
         samples.append(sample)
     return samples
@@ -196,15 +247,18 @@ def _sample_keys(partition: PartitionSnapshots, plan: SamplingPlan, seed: int) -
 
 
 def _concatenate(samples: Sequence[SnapshotSample]) -> SnapshotSample:
+    observed = Observed.concatenate([sample.observed for sample in samples])
     dataset = Dataset(
-        np.concatenate([sample.dataset.x for sample in samples], axis=1),
+        observed.x,
         y=np.concatenate([sample.dataset.y for sample in samples]),
         weights=np.concatenate([sample.dataset.weights for sample in samples]),
     )
     return SnapshotSample(
         dataset=dataset,
-        scales=samples[0].scales,
-        days=np.concatenate([sample.days for sample in samples]),
+        scales=observed.scales,
+        days=observed.days,
         user_hashes=np.concatenate([sample.user_hashes for sample in samples]),
         totals=np.concatenate([sample.totals for sample in samples]),
+        last_totals=np.concatenate([sample.last_totals for sample in samples]),
+        pasts=observed.pasts,
     )

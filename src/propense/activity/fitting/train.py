@@ -7,13 +7,17 @@ import polars as pl
 
 from propense.activity.evaluation.baselines import RecencyRule
 from propense.activity.evaluation.holdout_metrics import evaluate_forecaster
+from propense.activity.evaluation.newcomers import retention_table, tenure_table
 from propense.activity.events.history import EventLog
 from propense.activity.features.actions import rows_by_action
 from propense.activity.features.groups import RuleWriter
 from propense.activity.features.selection import accounts_of
+from propense.activity.features.target import TargetSpec
 from propense.activity.fitting.gaps import measure_gaps
 from propense.activity.fitting.health import check_health
+from propense.activity.fitting.horizons import has_two_parts
 from propense.activity.fitting.learning import describe_regions, fit_forecaster, learning_curves, refit_forecaster
+from propense.activity.fitting.outlook import Outlook
 from propense.activity.fitting.prepare import LabelledLog
 from propense.activity.fitting.profile import profile_users
 from propense.activity.fitting.sampling import SnapshotSample
@@ -30,12 +34,20 @@ _MAX_KNOWN_ACTIONS = 1000
 
 
 def train(
-    labelled: LabelledLog, learner: LearnerConfig, segments: SegmentConfig, trusted: tuple[str, ...], executor: Executor
+    labelled: LabelledLog,
+    target: TargetSpec,
+    lapse_window: int | None,
+    learner: LearnerConfig,
+    segments: SegmentConfig,
+    trusted: tuple[str, ...],
+    executor: Executor,
 ) -> tuple[ActivityState, ActivityState]:
     """Train an activity model.
 
     Args:
-        labelled: The log, with its snapshots and the counts of their labels.
+        labelled: The log, with its snapshots and the counts of their labels over the headline's horizon.
+        target: What was asked for. Its horizon may be longer than the headline's: see `learned_horizon`.
+        lapse_window: The days without a return that make a lapse, or None to choose them.
         learner: The learner, its parameters and the seed.
         segments: How to find behaviour segments.
         trusted: The user columns that the leak checks leave alone.
@@ -43,29 +55,37 @@ def train(
 
     Returns:
         The final model, and the same before its refit. The second has not seen the test period, so its
-        ``training.last_day`` is the last day of its validation labels.
+        ``training.last_day`` is the last day that it has learned from.
     """
     snapshots = labelled.snapshots
     log = snapshots.log
-    target = snapshots.target_spec
+    counts = labelled.label_counts
     seed = learner.seed
     assert snapshots.feature_spec
 
-    refit_plan = labelled.label_counts.training_plan(labelled.all_days, labelled.max_rows)
+    refit_plan = counts.training_plan(labelled.all_days, labelled.max_rows)
     split, (train_rows, valid, test, all_rows) = labelled.split_and_sample(
         labelled.all_days.last_day, seed, executor, refit_plan
     )
     health = check_health(labelled, train_rows, test, trusted, executor).enforce()
+    gaps = measure_gaps(snapshots, executor)
+    outlook = Outlook(labelled, target, lapse_window, gaps.cycle, seed, executor)
 
-    first = fit_forecaster(learner, target, train_rows, valid, executor)
-    step("Grading on the test period")
-    tested = evaluate_forecaster(
-        first.forecaster, RecencyRule.fit(train_rows), labelled.return_rate(split.train), test, seed, executor
+    seasons_before_test = counts.seasons(split.test.first_day)
+    first = fit_forecaster(
+        learner, counts.horizon, train_rows, valid, seasons_before_test, executor, in_two_parts=has_two_parts(target)
     )
-    forecaster = refit_forecaster(first, all_rows, target.horizon)
+    step("Grading on the test period")
+    tested_forecaster = outlook.before_test(first.forecaster, split)
+    rule = RecencyRule.fit(train_rows)
+    tested = evaluate_forecaster(
+        tested_forecaster, snapshots.target_spec, rule, labelled.return_rate(split.train), test, seed, executor
+    )
+    refitted = refit_forecaster(first, all_rows, counts.seasons(log.last_day))
+    step("Fitting the curve of return and the value")
+    forecaster = outlook.complete(refitted, all_rows)
 
     step("Describing the users")
-    gaps = measure_gaps(snapshots, executor)
     training = ActivityTrainingInfo(
         events=log.n_events,
         users=log.n_users,
@@ -73,7 +93,7 @@ def train(
         last_day=log.last_day,
         typical_gap=gaps.typical,
         split=split,
-        snapshots=int(labelled.label_counts.n_rows.sum()),
+        snapshots=int(counts.n_rows.sum()),
         snapshots_used=len(all_rows.dataset),
         return_rate=labelled.return_rate(labelled.all_days),
         test=tested.metrics,
@@ -81,13 +101,16 @@ def train(
         cycle=gaps.cycle,
         longest_absence=gaps.longest_absence,
     )
-    profile = profile_users(snapshots, training, first.forecaster, forecaster, segments, seed, executor)
+    profile = profile_users(snapshots, target, training, forecaster, outlook.lapse, segments, seed, executor)
     tables = {
         **profile.tables,
         **insights.evaluation_tables(test.dataset.y, tested.log_odds),
-        **learning_curves(first, train_rows, valid),
+        **learning_curves(first),
         "rules": _rules(learner, forecaster, all_rows),
         **describe_regions(forecaster, all_rows, executor),
+        **outlook.backtest(),
+        "retention": retention_table(snapshots, executor),
+        "tenure": tenure_table(test, tested.log_odds),
     }
     final = ActivityState(
         columns=log.columns,
@@ -105,9 +128,11 @@ def train(
         health=health,
         tables=tables,
         accounts=tuple(account.without_later_rows() for account in accounts_of(snapshots)),
+        lapse=outlook.lapse,
+        usual_risk=profile.usual_risk,
     )
-    before_refit = replace(training, last_day=split.valid.last_day + target.horizon)
-    return final, replace(final, forecaster=first.forecaster, training=before_refit)
+    stand_in, known_until = outlook.for_trial(tested_forecaster, split)
+    return final, replace(final, forecaster=stand_in, training=replace(training, last_day=known_until))
 
 
 def _rules(learner: LearnerConfig, forecaster: Forecaster, sample: SnapshotSample) -> pl.DataFrame:

@@ -1,14 +1,21 @@
 """Explains one user: what they did, and how their score comes about."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import polars as pl
 
 from propense.activity.events.history import EventLog, Histories
 from propense.activity.features.groups import group_titles
-from propense.activity.scoring.score import ScoredPartition, format_scores, snapshots_for_scoring
+from propense.activity.options import DEFAULT_REASONS
+from propense.activity.scoring.partition import ScoredPartition
+from propense.activity.scoring.score import format_scores, snapshots_for_scoring
 from propense.activity.state import ActivityState
+from propense.activity.summary import describe_unit
 from propense.core.errors import InputError
 from propense.core.executor import Executor
+from propense.core.progress import counted
 from propense.io.sources import Source
 from propense.io.values.days import MINUTES_PER_DAY, to_date
 from propense.io.values.ids import id_text
@@ -23,19 +30,43 @@ def explain(model: ActivityState, log: EventLog, users: Source, user: str, execu
     if not len(scored.rows.days):
         within = f" in the last {target_spec.active_within} days" if target_spec.active_within else ""
         raise InputError(f"{user!r} has no visit{within} up to {to_date(log.last_day)}, and so no score.")
-    row = format_scores(scored.table(n_reasons=0), model, log).row(0, named=True)
-    if target_spec.is_numeric:
-        result = f"an expected {target_spec.describe_total()} of {row['expected']:,.2f}"
-    else:
-        result = f"a chance of {row['probability']:.1%} of being {target_spec.describe()}"
-    headline = (
-        f"User {user!r} has, as of {row['as_of']}, {result}.\nStatus: {row['status']}. Segment: {row['segment']}."
-    )
-    titles = group_titles(scored.group_names, target_spec)
-    staged = model.forecaster.ensemble.staged(model.forecaster.inputs(scored.x))
+    row = format_scores(scored.table(DEFAULT_REASONS), model, log).row(0, named=True)
+    titles = group_titles(scored.grouping.names, target_spec)
+    # Past the headline's horizon the probability comes from the curve, which has no trees.
+    staged = scored.forecast.staged() if target_spec == model.tested_target else np.empty((1, 0))
     return Explanation.from_attributions(
-        headline, row, titles, scored.describe, scored.attributions, staged, _timeline(histories, log)
+        _headline(model, user, row),
+        row,
+        titles,
+        scored.describe,
+        scored.attributions,
+        staged,
+        _timeline(histories, log),
     )
+
+
+def _headline(model: ActivityState, user: str, row: Mapping[str, Any]) -> str:
+    """Put the user's row of scores into words."""
+    target_spec = model.target_spec
+    result = f"a chance of {row['probability']:.1%} of being {target_spec.describe()}"
+    if target_spec.is_numeric:
+        total = f"an expected {target_spec.describe_total()} of {row['expected']:,.2f}"
+        if row["expected_high"] is not None:
+            total += f" (80% interval: {row['expected_low']:,.2f} to {row['expected_high']:,.2f})"
+        result = f"{total}, and {result}"
+    window = counted(model.lapse.window, "day")
+    unit = describe_unit(model)
+    lines = [
+        f"User {user!r} has, as of {row['as_of']}, {result}.",
+        f"Status: {row['status']}. Segment: {row['segment']}.",
+        f"The chance of a lapse, which is {window} away, is {row['lapse_probability']:.1%}. "
+        f"That puts {row['at_risk']:,.2f} {unit} at risk:",
+        *(f"  {reason}" for name, reason in row.items() if name.startswith("reason_") and reason),
+    ]
+    if row["expected_value"] is not None:
+        next_visit = f"as likely as not by {row['next_visit']}" if row["next_visit"] else "less likely than not"
+        lines.append(f"Expect {row['expected_value']:,.2f} {unit} in those {window}. The next visit is {next_visit}.")
+    return "\n".join(lines)
 
 
 def _find_user(log: EventLog, user: str) -> Histories:

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from propense.activity.events.reading import read_log
 from propense.activity.features.attributes import read_user_table
-from propense.activity.options import DEFAULT_REASONS
 from propense.activity.scoring.inputs import require_users
-from propense.activity.scoring.score import score
+from propense.activity.scoring.score import ListSpec, score
 from propense.activity.state import ActivityState
 from propense.core.errors import InputError
 from propense.io.readers.records import Record, Records
@@ -49,7 +48,7 @@ class ActivityLive(Live):
         )
         # A request's first event is not where the whole log starts.
         log = replace(log, first_day=min(log.first_day, state.training.first_day))
-        scores = score(state, log, self._users, DEFAULT_REASONS, ONE_THREAD, top and checked_top(top))
+        scores = score(state, log, self._users, ListSpec(top=top and checked_top(top)), ONE_THREAD)
         return scores.collect().to_dicts()
 
     def _rank(self, user: Record, candidates: Sequence[Record], history: Sequence[Record], top: int | None) -> Rows:

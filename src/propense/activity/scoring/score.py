@@ -1,83 +1,45 @@
 """Scoring: every user's chance of being back as of one day, what is at risk, and why."""
 
-from functools import cached_property
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from propense.activity.evaluation.contacts import is_held_out
 from propense.activity.events.history import EventLog, Histories
-from propense.activity.features.groups import describe_reasons, feature_groups_of
 from propense.activity.features.labels import rows_on
-from propense.activity.features.lifecycle import GONE, SLIPPING, STATUSES, Lifecycle
-from propense.activity.features.scales import to_matrix
-from propense.activity.features.snapshots import PartitionSnapshots, Snapshots
+from propense.activity.features.lifecycle import STATUSES
+from propense.activity.features.snapshots import Snapshots
+from propense.activity.options import DEFAULT_REASONS
 from propense.activity.scoring.inputs import check_history, snapshots_for_model
+from propense.activity.scoring.partition import ScoredPartition
+from propense.activity.scoring.risk import most_at_risk_first
 from propense.activity.state import ActivityState
-from propense.core.arrays import Floats, Ints
+from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
 from propense.io.shards import ShardedFrame
 from propense.io.sources import Source
 from propense.io.values.days import to_date
-from propense.learners.attributions import Attributions
-from propense.metrics.losses import probabilities
-from propense.task.reasons import MIN_REASON_LOG_ODDS, top_reasons
 
 _MAX_EMPTY_DAYS = 2
 """A scoring day that lies further past the last event gets a note."""
 
 
-class ScoredPartition:
-    """The features, scores and reasons of one partition's users on the log's last complete day."""
+@dataclass(frozen=True)
+class ListSpec:
+    """Which rows and columns a table of scores has."""
 
-    def __init__(self, model: ActivityState, partition: PartitionSnapshots) -> None:
-        self.model = model
-        self.partition = partition
-        self.rows = partition.rows_on(np.array([partition.snapshots.log.last_day]))
-        self.columns = partition.features(self.rows)
-        self.x = to_matrix(self.columns)
-        self.group_names, self._groups = feature_groups_of(
-            model.features, model.feature_spec.attributes, model.target_spec.target
-        )
-
-    @cached_property
-    def attributions(self) -> Attributions:
-        """What each group of features adds, against the average active user of training."""
-        return self.model.forecaster.attributions(self.x, self._groups).centred(self.model.mean_attributions)
-
-    def describe(self, group: int, rows: Ints, raises: bool) -> tuple[pl.Series, Ints]:
-        """Put one group's features into words for some rows. See `describe_reasons`."""
-        return describe_reasons(self.partition, self.rows, self.columns, self.group_names[group], rows, raises)
-
-    def table(self, n_reasons: int) -> pl.DataFrame:
-        """Return one row a user, with statuses and segments still as numbers. `format_scores` finishes it."""
-        model = self.model
-        log_odds = model.forecaster.log_odds(self.x, Executor(1))
-        probability = probabilities(log_odds)
-        lifecycle = Lifecycle.of(self.partition, self.rows, model.training.typical_gap)
-        risk = lifecycle.risk(probability, model.training.return_rate)
-        table = pl.DataFrame(
-            {
-                "user": self.partition.histories.users.gather(self.rows.users),
-                "probability": probability,
-                "last_seen": pl.Series(self.rows.days - self.columns["recency"].values).cast(pl.Date),
-                "status": risk.status.astype(np.uint8),
-                "usual_value": lifecycle.usual_value,
-                "at_risk": risk.at_risk.round(4),
-                "segment": model.segments.assign(self.x, model.features).astype(np.uint8),
-            }
-        )
-        expected = None
-        if model.forecaster.conditional_mean:
-            expected = model.forecaster.expected_total(self.x, log_odds, Executor(1))
-            table = table.with_columns(expected=expected)
-        if not n_reasons:
-            return table
-        threshold: Floats | float = MIN_REASON_LOG_ODDS
-        if expected is not None:  # The attributions are then in the target's unit, so the threshold is relative.
-            threshold = MIN_REASON_LOG_ODDS * np.maximum(np.abs(expected), abs(self.attributions.base))
-        return table.hstack(top_reasons(self.attributions.values, n_reasons, threshold, self.describe))
+    n_reasons: int = DEFAULT_REASONS
+    horizons: tuple[int, ...] = ()
+    """Those that get a column ``probability_N``."""
+    top: int | None = None
+    """If given, the list ends with this many users to contact."""
+    holdout: float | None = None
+    """If given, this share of the users is marked as a control group."""
+    seed: int = 0
+    """With the users' IDs, fixes who is in the control group."""
 
 
 class _PartitionCounts(NamedTuple):
@@ -97,29 +59,34 @@ def snapshots_for_scoring(model: ActivityState, log: EventLog, users: Source, ex
     return snapshots_for_model(log, model, users, executor)
 
 
-def score(
-    model: ActivityState, log: EventLog, users: Source, n_reasons: int, executor: Executor, top: int | None = None
-) -> ShardedFrame:
+def score(model: ActivityState, log: EventLog, users: Source, spec: ListSpec, executor: Executor) -> ShardedFrame:
     """Return one row a user on the log's last complete day, the most at risk first.
 
     Args:
         model: The model.
         log: The events.
         users: The table of user attributes, if the model has any.
-        n_reasons: How many reasons to give for each score.
+        spec: The rows and columns to give.
         executor: Where to run.
-        top: If given, only so many rows are kept.
     """
+    _check_horizons(model, spec.horizons)
     snapshots = snapshots_for_scoring(model, log, users, executor)
     day = log.last_day
     step("Scoring users")
 
     def first_rows(table: pl.DataFrame) -> pl.DataFrame:
-        return most_at_risk_first(table).head(top) if top else table
+        if not spec.top:
+            return table
+        if spec.holdout is None:
+            return most_at_risk_first(table).head(spec.top)
+        n_contacted_before = (~pl.col("holdout")).cum_sum().shift(fill_value=0)
+        return most_at_risk_first(table).filter(n_contacted_before < spec.top)
 
     def of_partition(histories: Histories) -> tuple[pl.DataFrame, _PartitionCounts]:
         partition = snapshots.for_partition(histories)
-        table = ScoredPartition(model, partition).table(n_reasons)
+        table = ScoredPartition(model, partition).table(spec.n_reasons, spec.horizons)
+        if spec.holdout is not None:
+            table = table.with_columns(holdout=is_held_out(table["user"], spec.holdout, spec.seed))
         n_seen = len(rows_on(partition.visits, np.array([day]), active_within=None).days)
         return first_rows(table), _PartitionCounts(scored=table.height, inactive=n_seen - table.height)
 
@@ -136,32 +103,30 @@ def score(
 
     step(f"Ordering {counted(n_scored, 'user')}")
     tables = executor.persist(lambda result: result[0], results)
-    if top:
+    if spec.top:
         tables = executor.persist(lambda heads: first_rows(pl.concat(heads)), [tables])
     return ShardedFrame(tables, executor, lambda table: format_scores(most_at_risk_first(table), model, log))
 
 
-def most_at_risk_first(table: pl.DataFrame) -> pl.DataFrame:
-    """Sort by value at risk. Then come the other slipping users by value, the rest by probability, and the gone."""
-    status = pl.col("status")
-    at_risk = pl.col("at_risk")
-    # One key sorts several times as fast as four. The groups take its ranges below -1, to 0, to 1 and to 2.
-    key = (
-        pl.when(at_risk > 0)
-        .then(-1 - at_risk)
-        .when(status == SLIPPING)
-        .then(1 / (1 + pl.col("usual_value")) - 1)
-        .when(status == GONE)
-        .then(pl.col("probability") + 1)
-        .otherwise(pl.col("probability"))
-    )
-    return table.sort(key, "user")
+def _check_horizons(model: ActivityState, horizons: tuple[int, ...]) -> None:
+    """Refuse a horizon that the model's curve does not reach."""
+    if not horizons:
+        return
+    future = model.forecaster.future
+    if future is None:
+        raise InputError("--horizons needs a curve of return, which a model of release 0.1.0 lacks. Train it again.")
+    longest = max(*future.curve.knots, model.forecaster.horizon)
+    if max(horizons) > longest:
+        raise InputError(
+            f"--horizons asks for {max(horizons):,} days, and this model's curve ends at {longest:,}. A curve reaches "
+            "twice as far as the log that it was trained on, up to a year or the model's --horizon."
+        )
 
 
 def format_scores(table: pl.DataFrame, model: ActivityState, log: EventLog) -> pl.DataFrame:
     """Give a `ScoredPartition.table` the columns, names and IDs that users get."""
     if model.target_spec.is_numeric:
-        prediction = [pl.col("expected")]
+        prediction = [pl.col("expected", "expected_low", "expected_high", "probability")]
     else:
         prediction = [pl.col("probability"), (100 * pl.col("probability")).round().cast(pl.Int64).alias("score")]
     shown = table.select(
@@ -172,5 +137,10 @@ def format_scores(table: pl.DataFrame, model: ActivityState, log: EventLog) -> p
         "at_risk",
         pl.Series("segment", model.segments.names).gather(table["segment"]),
         pl.selectors.starts_with("reason_"),
+        "lapse_probability",
+        "expected_value",
+        "next_visit",
+        pl.selectors.starts_with("probability_"),
+        pl.selectors.by_name("holdout", require_all=False),
     )
     return log.with_users(table["user"], shown if table.height else shown.clear())

@@ -24,7 +24,7 @@ from propense.io.values.parse_options import ParseOptions
 from propense.io.writers.output import flatten_cells
 from propense.metrics.losses import probabilities
 from propense.task.explanation import Explanation
-from propense.task.reasons import MIN_REASON_LOG_ODDS, top_reasons
+from propense.task.reasons import top_reasons
 
 _MAX_VALUE_LENGTH = 40
 """A longer value is cut short in a reason."""
@@ -136,7 +136,7 @@ class Scorer:
         frame = batch.frame.with_columns(probability=probabilities(model.log_odds(raw, Executor(1))))
         if n_reasons:
             texts = partial(self._reason_texts, renamed)
-            frame = frame.hstack(top_reasons(model.attributions(raw).values, n_reasons, MIN_REASON_LOG_ODDS, texts))
+            frame = frame.hstack(top_reasons(model.attributions(raw).values, n_reasons, texts))
         return frame, _BatchCounts(
             n_rows=frame.height,
             n_unlisted=(raw.links == 0).sum(axis=0),

@@ -16,6 +16,7 @@ import polars as pl
 from propense.core.errors import InputError
 from propense.io.databases.sessions import Postgres, Session, Sqlite, sqlite_column
 from propense.io.readers.typed import TypedTable
+from propense.io.results import can_be_added
 from propense.io.table import Table, quote_names
 
 _POSTGRES = re.compile(
@@ -153,13 +154,17 @@ class Address:
         return n_rows
 
     def _prepare_table(self, session: Session, frame: pl.DataFrame, *, recreate: bool) -> None:
-        """Create and lock the table, and refuse it if its columns are not those of the frame."""
+        """Create and lock the table, and refuse it if its columns are not those of the frame or cannot be added."""
         definitions = ", ".join(f"{_quoted(name)} {_sql_type(dtype)}" for name, dtype in frame.schema.items())
         needed = set(session.check_names(self.table_or_query.split("."), frame.columns))
         if recreate:
             session.execute(f"DROP TABLE IF EXISTS {self._table}")
         session.create_and_lock(self._table, definitions)
         present = [column[0] for column in session.execute(f"SELECT * FROM {self._table} LIMIT 0").description]
+        for name, dtype in frame.schema.items():
+            if name not in present and can_be_added(present, name):
+                session.execute(f"ALTER TABLE {self._table} ADD COLUMN {_quoted(name)} {_sql_type(dtype)}")
+                needed.remove(name)
         fits = needed <= set(present) if _DAY in frame else needed == set(present)
         if not fits:
             raise InputError(
