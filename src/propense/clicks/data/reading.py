@@ -42,6 +42,8 @@ class Impressions:
 
     raw: RawFeatures
     y: Floats
+    weights: Floats
+    """How many impressions each row stands for."""
     groups: Ints
     """A hash of each row's group, or else the row's number."""
     minutes: Ints
@@ -60,6 +62,7 @@ class Impressions:
         return cls(
             raw=RawFeatures.join([chunk.raw for chunk in chunks]),
             y=np.concatenate([chunk.y for chunk in chunks]),
+            weights=np.concatenate([chunk.weights for chunk in chunks]),
             groups=np.concatenate([chunk.groups for chunk in chunks]),
             minutes=np.concatenate([chunk.minutes for chunk in chunks]),
             row_numbers=np.concatenate([chunk.row_numbers for chunk in chunks]),
@@ -70,6 +73,7 @@ class Impressions:
         return Impressions(
             raw=self.raw.take(rows),
             y=self.y[rows],
+            weights=self.weights[rows],
             groups=self.groups[rows],
             minutes=self.minutes[rows],
             row_numbers=self.row_numbers[rows],
@@ -292,9 +296,10 @@ class ImpressionReader(BatchConverter):
             groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
         raw, n_unreadable = self.features(batch)
         labels = y.to_numpy().astype(np.float64)
-        return Impressions(
-            raw=raw, y=labels, groups=groups, minutes=self.minutes(batch), row_numbers=zeros
-        ), n_unreadable
+        rows = Impressions(
+            raw=raw, y=labels, weights=np.ones(len(y)), groups=groups, minutes=self.minutes(batch), row_numbers=zeros
+        )
+        return rows, n_unreadable
 
 
 def retry_without_overlap(table: Table, work: Callable[[Table, Overlap | None], Result]) -> Result:

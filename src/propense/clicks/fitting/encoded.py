@@ -139,7 +139,7 @@ class EncodedRows:
         router = ShardRouter(communicator, encoder.keys)
         forms = {get_learner(name).INPUTS for name in learner_names}
         inputs = encoder.encode(rows.raw, dense="dense" in forms, sparse="sparse" in forms, training=label_folds)
-        return cls(encoder=encoder, dataset=_dataset(inputs, rows, np.ones(len(rows)), router), router=router)
+        return cls(encoder=encoder, dataset=_dataset(inputs, rows, rows.weights, router), router=router)
 
     def transform(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
         """Encode rows that the encoder was not fitted to, in the forms that `dataset` has.
@@ -149,7 +149,7 @@ class EncodedRows:
         inputs = self.encoder.encode(
             rows.raw, dense=self.dataset.dense is not None, sparse=self.dataset.sparse is not None
         )
-        return _dataset(inputs, rows, np.where(rows.y, 1.0, keep_negatives), self.router)
+        return _dataset(inputs, rows, rows.weights * np.where(rows.y, 1.0, keep_negatives), self.router)
 
     def fit_context(self, config: LearnerConfig, executor: Executor) -> FitContext:
         """Return a new context for fitting learners to `dataset`."""

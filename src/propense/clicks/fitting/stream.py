@@ -68,7 +68,7 @@ class _OnlineTrainer:
     def encode(self, rows: Impressions, miss_weight: float = 1.0, *, dense: bool = False) -> Dataset:
         """Return the rows in the sparse form, and in the dense form too if `dense`."""
         inputs = self.encoder.encode(rows.raw, dense=dense, sparse=True)
-        return Dataset(inputs.dense, inputs.sparse, y=rows.y, weights=np.where(rows.y, 1.0, miss_weight))
+        return Dataset(inputs.dense, inputs.sparse, y=rows.y, weights=rows.weights * np.where(rows.y, 1.0, miss_weight))
 
     def learn(self, selections: Iterable[tuple[Impressions, Ints]]) -> None:
         """Learn from chunks, each given with the indices of the rows to use."""
