@@ -1,7 +1,11 @@
 """The curve of return, the value, the backtest and their leaks, on logs whose true future is known."""
 
 import datetime as dt
+import json
+import zipfile
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -232,3 +236,78 @@ def test_a_model_of_format_1_lapses_within_its_own_horizon():
     assert table["expected_value"].null_count() == table.height
     with pytest.raises(InputError, match="Train it again"):
         model.score(log, users=FORMAT_1 / "users.csv", horizons=30)
+
+
+def subscription_log(seed, users, days, cycle):
+    """Subscribers who join at any time, pay their plan's price every `cycle` days, and renew nine times in ten."""
+    rng = np.random.default_rng(seed)
+    n_payments = rng.geometric(0.1, users)
+    user = np.repeat(np.arange(users), n_payments)
+    offset = rng.integers(0, days, users)[user] + cycle * np.concatenate([np.arange(n) for n in n_payments])
+    price = rng.choice([10.0, 20.0, 50.0], users)[user]
+    return pl.DataFrame({"user_id": user, "timestamp": np.datetime64(START) + offset, "amount": price})
+
+
+def test_a_month_of_renewals_is_expected_of_those_who_are_due():
+    log = subscription_log(0, 900, 450, cycle=91)
+    model = propense.train_activity(log, as_of=day(399), target="amount", horizon=31, max_rows=8000)
+    table = with_outcomes(model.score(log, as_of=day(399), reasons=0), log, 399, 31)
+    assert table.filter(pl.col("last_seen") > day(399 - 50))["expected"].mean() < 0.3
+    payers = table.filter("back")
+    assert (payers["expected"] / payers["spend"]).median() == pytest.approx(0.9, abs=0.1)
+
+
+def test_a_lapse_covers_a_cycle_that_the_log_holds_only_once():
+    log = subscription_log(0, 600, 600, cycle=365)
+    model = propense.train_activity(log, as_of=day(599), model="lr", max_rows=8000)
+    paid_up = model.score(log, as_of=day(599), reasons=0).filter(pl.col("last_seen") > day(599 - 365))
+    assert model.lapse == 366
+    assert paid_up["lapse_probability"].mean() == pytest.approx(0.1, abs=0.06)
+
+
+@pytest.mark.parametrize("today", [20, 100, 145])
+def test_one_absurd_amount_leaves_the_value_of_other_users_alone(today):
+    log = shop_log(0, 500, 150)
+    slip = log.filter(date == day(today)).head(1).with_columns(amount=4.0e12)
+
+    def value_of_others(events):
+        scores = propense.train_activity(events, model="lr").score(events, reasons=0)
+        return scores.filter(pl.col("user_id") != slip["user_id"][0])["expected_value"].sum()
+
+    assert value_of_others(pl.concat([log, slip])) == pytest.approx(value_of_others(log), rel=0.05)
+
+
+def test_amounts_that_begin_late_in_the_log_are_not_multiplied():
+    whole = shop_log(0, 500, 180)
+    log = whole.with_columns(amount=pl.col("amount") * (date > day(140)))
+    model = propense.train_activity(log, as_of=day(149), target="amount", horizon=30, model="lr")
+    table = with_outcomes(model.score(log, as_of=day(149), reasons=0), log, 149, 30)
+    assert 0 < table["expected"].sum() < 1.3 * table["spend"].sum()
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("lapse.window", 11),
+        ("lapse.measure", "days"),
+        ("forecaster.horizon", 11),
+        ("forecaster.future", None),
+        ("forecaster.future.values", []),
+        ("forecaster.future.values.0.learned_days", 0),
+        ("forecaster.future.curve.knots.0", 0),
+        ("usual_risk.attributions", [0.0]),
+    ],
+)
+def test_a_file_whose_parts_do_not_fit_is_refused(shop, tmp_path, path, value):
+    shop[1].save(tmp_path / "whole")
+    with zipfile.ZipFile(tmp_path / "whole") as whole, zipfile.ZipFile(tmp_path / "edited", "w") as edited:
+        for name in whole.namelist():
+            content = whole.read(name)
+            if name.endswith(".json"):
+                manifest = json.loads(content)
+                *parents, last = [int(key) if key.isdigit() else key for key in path.split(".")]
+                reduce(getitem, parents, manifest["model"])[last] = value
+                content = json.dumps(manifest)
+            edited.writestr(name, content)
+    with pytest.raises(InputError, match="damaged or has been edited"):
+        propense.load(tmp_path / "edited")

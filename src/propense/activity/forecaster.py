@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.activity.features.groups import Grouping
+from propense.activity.features.lifecycle import LapseSpec
 from propense.activity.features.past import Past
 from propense.activity.features.scales import Scale
 from propense.activity.features.target import TargetSpec
@@ -45,7 +46,7 @@ class Forecaster(DenseModel):
     """The headline, which is an ensemble for the log-odds of a return within `horizon` days, and what surrounds it."""
 
     conditional_mean: ConditionalMeanModel | None
-    """For a numeric target over a short horizon, the second part of ``E[total] = P(return) * E[total | return]``."""
+    """The second part of ``E[total] = P(return) * E[total | return]``, unless a value model gives the total."""
     horizon: int
     seasons: Seasons
     future: Future | None
@@ -61,6 +62,21 @@ class Forecaster(DenseModel):
             models = [*self.future.curve.models, *(value.active_share for value in self.future.values)]
             if any(len(model.coef) != len(WINDOW_FEATURES) + len(no_rows) for model in models):
                 raise ValueError("the models of the future read other features")
+
+    def check_windows(self, target: TargetSpec, lapse: LapseSpec) -> None:
+        """Raise an error unless it has a model for everything that scoring asks of it."""
+        knots = learned_knots = {self.horizon}
+        totals = {(target.target, self.horizon)} if self.conditional_mean else set()
+        needed_totals = {(target.target, target.horizon)} if target.is_numeric else set()
+        if self.future:
+            knots = {self.horizon, *self.future.curve.knots}
+            learned_knots = {self.horizon, *self.future.curve.learned_knots}
+            totals |= {(value.measure, value.n_days) for value in self.future.values}
+            needed_totals.add((lapse.measure, lapse.window))
+            if min(knots) != 1:
+                raise ValueError("the curve does not start on the first day")
+        if target.horizon not in knots or lapse.window not in learned_knots or not needed_totals <= totals:
+            raise ValueError("the model has no forecast for its own horizon or lapse window")
 
 
 class Observed(NamedTuple):

@@ -8,6 +8,7 @@ import polars as pl
 
 from propense.activity.evaluation.baselines import RecencyRule
 from propense.activity.events.columns import EventColumns
+from propense.activity.features.groups import feature_groups_of
 from propense.activity.features.lifecycle import LapseSpec
 from propense.activity.features.snapshots import FeatureSpec
 from propense.activity.features.target import TargetSpec
@@ -90,4 +91,15 @@ class ActivityState:
         # Scoring no rows raises an error if the fields do not fit together, as in a damaged file.
         no_rows = np.zeros((len(self.features), 0), np.float32)
         self.forecaster.check(no_rows)
+        self.forecaster.check_windows(self.target_spec, self.lapse)
         self.segments.assign(no_rows, self.features)
+        groups = feature_groups_of(self.features, self.feature_spec.attributes, self.target_spec.target)
+        if not len(groups.names) == len(self.mean_attributions) == len(self.usual_risk.attributions):
+            raise ValueError("the mean attributions are of other features")
+
+
+class StateBeforeRefit(ActivityState):
+    """A model as it was tested, which can be evaluated but cannot score."""
+
+    def __post_init__(self) -> None:
+        """Check nothing, since it lacks the models of the lapse and never comes from a file."""

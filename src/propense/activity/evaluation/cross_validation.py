@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.activity.evaluation.baselines import RecencyRule, recent_pace
+from propense.activity.fitting.gaps import measure_gaps
 from propense.activity.fitting.horizons import has_two_parts
 from propense.activity.fitting.learning import fit_forecaster
 from propense.activity.fitting.prepare import LabelledLog
@@ -28,8 +29,9 @@ _DESCRIPTIONS = {
 
 def make_experiment(labelled: LabelledLog, plan: CrossValidation, seed: int, executor: Executor) -> Experiment:
     """Return the folds that `plan` asks for. Each is sampled only when it is reached, so one is in memory at a time."""
-    target = labelled.snapshots.target_spec
-    if target.is_numeric and not has_two_parts(target):
+    snapshots = labelled.snapshots
+    target = snapshots.target_spec
+    if target.is_numeric and not has_two_parts(target, target.horizon, measure_gaps(snapshots, executor).cycle):
         note("These are models in two parts. Over so long a horizon, training forecasts totals with its value model.")
     maker = _FoldMaker(labelled=labelled, plan=plan, seed=seed, executor=executor)
     if plan.split in ("kfold", "bootstrap"):

@@ -32,6 +32,10 @@ _VALUE_PULL = 0.1
 """How hard weights are pulled to their prior, as a share of a term's sum of squares. The terms are nearly collinear."""
 _SMALL_VALUE = 0.2
 """Errors are weighed against a row's forecast plus this share of the mean, so that tiny forecasts do not dominate."""
+_ABSURD_SIZE = 1000
+"""A return worth so many times the median one is a slip, such as a barcode typed as a price, or a class of its own."""
+_MAX_GAIN = 2
+"""Weights add up to at most so many times their prior's sum. More comes of one jump in size, which will not recur."""
 
 
 class FutureFit:
@@ -114,9 +118,9 @@ class FutureFit:
 
     def _value_model(self, measure: str, n_days: int) -> ValueModel:
         learned_days = min(n_days, self._longest_learned)
-        closed = self._closed(learned_days)
-        lengths = self._lengths(closed)
         past = self._sample.observed.pasts[measure]
+        closed = _without_absurd_sizes(self._closed(learned_days), past, measure)
+        lengths = self._lengths(closed)
         n_returns = closed.totals["days"]
         features = self._inputs.for_active_share(lengths)
         # Each day of a window is one trial, so its share of days with a return weighs as many.
@@ -152,6 +156,16 @@ def _bounds(x: Floats, signs: Floats) -> Floats:
     return bounds
 
 
+def _without_absurd_sizes(closed: ClosedWindows, past: Past, measure: str) -> ClosedWindows:
+    """Leave out the rows with a total, before or after their day, that would by itself set everyone's value."""
+    before = (past.total / np.maximum(past.n_returns, 1))[closed.rows]
+    after = np.abs(closed.totals[measure]) / np.maximum(closed.totals["days"], 1)
+    sizes = np.maximum(before, after)
+    if not sizes.any():
+        return closed
+    return closed.take(np.flatnonzero(sizes <= _ABSURD_SIZE * np.median(sizes[sizes > 0])))
+
+
 def _fit_size(past: Past, totals: Floats, n_returns: Floats, weights: Floats) -> tuple[float, Floats]:
     """Return the mean value of a return, and the weights of `size_terms`."""
     mean_size = float(past.total.sum() / max(past.n_returns.sum(), 1))
@@ -174,4 +188,5 @@ def _fit_weights(terms: Floats, y: Floats, weights: Floats, prior: tuple[float, 
     targets = np.einsum("an,n->a", terms, weights * y) / scale + pull * np.array(prior)
     with one_blas_thread():
         lower = np.linalg.cholesky(gram / scale + pull * np.eye(len(prior)))
-        return nnls(lower.T, np.linalg.solve(lower, targets))[0]  # type: ignore[no-any-return]
+        fitted = nnls(lower.T, np.linalg.solve(lower, targets))[0]
+    return fitted / max(fitted.sum() / (_MAX_GAIN * sum(prior)), 1)  # type: ignore[no-any-return]

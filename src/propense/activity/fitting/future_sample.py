@@ -39,6 +39,15 @@ class ClosedWindows(NamedTuple):
     """A weight of 1 stands for one independent observation."""
     totals: Mapping[str, Floats]
 
+    def take(self, indices: Ints) -> "ClosedWindows":
+        """Return those at the given positions."""
+        return ClosedWindows(
+            rows=self.rows[indices],
+            n_days=self.n_days[indices],
+            weights=self.weights[indices],
+            totals={measure: totals[indices] for measure, totals in self.totals.items()},
+        )
+
 
 @dataclass(frozen=True)
 class FutureSample:
@@ -53,12 +62,15 @@ class FutureSample:
     totals: Mapping[str, Floats]
     """By measure, ``(n_windows, n_rows)``. A window that passes the log's last day is not to be read."""
     unusual_days: tuple[int, ...]
+    cycle: int | None
+    """The days that cover a cycle of renewals. A part of one says nothing of the whole, and does not stand in."""
 
     def closed(self, n_days: int, as_of: int, is_usable: Bools) -> ClosedWindows:
         """Return what the usable rows knew of a window of `n_days` on the day `as_of`."""
         days = self.observed.days
         longest = np.searchsorted(self.windows, np.minimum(as_of - days, n_days), "right") - 1
-        shortest = min(np.searchsorted(self.windows, _stand_ins(n_days)[0]), longest[is_usable].max(initial=0))
+        fewest_days = max(_stand_ins(n_days)[0], min(self.cycle or 0, n_days))
+        shortest = min(np.searchsorted(self.windows, fewest_days), longest[is_usable].max(initial=0))
         rows = np.flatnonzero(is_usable & (longest >= shortest))
         lengths = self.windows[longest[rows]]
         n_unusual = np.diff(np.searchsorted(self.unusual_days, [days[rows], days[rows] + lengths], "right"), axis=0)[0]
@@ -78,6 +90,7 @@ def sample_future(
     users: Sequence[Histories],
     windows: Collection[int],
     measures: Collection[str],
+    cycle: int | None,
     seed: int,
     executor: Executor,
 ) -> FutureSample:
@@ -88,6 +101,7 @@ def sample_future(
         users: Partitions with a random sample of its users.
         windows: The lengths of the windows that are to be learned.
         measures: Those whose totals are needed, besides the days with a return.
+        cycle: The days that cover a cycle of renewals, if the log has one.
         seed: Fixes the sample.
         executor: Where to run.
     """
@@ -127,6 +141,7 @@ def sample_future(
             windows=lengths,
             totals={measure: totals(measure) for measure in {"days", *measures}},
             unusual_days=log.unusual_days,
+            cycle=cycle,
         )
 
     return _concatenate(executor.map(of_partition, users))
@@ -146,4 +161,5 @@ def _concatenate(samples: Sequence[FutureSample]) -> FutureSample:
         windows=first.windows,
         totals={measure: np.hstack([sample.totals[measure] for sample in samples]) for measure in first.totals},
         unusual_days=first.unusual_days,
+        cycle=first.cycle,
     )

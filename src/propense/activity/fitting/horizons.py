@@ -7,7 +7,7 @@ from propense.core.errors import InputError
 from propense.core.progress import counted
 
 _LONG_HORIZON = 28
-"""From this horizon on, a numeric target has a value model in place of two parts."""
+"""From this horizon on, a numeric target has a value model in place of two parts, unless returns keep to a cycle."""
 _LAPSE_WINDOWS = (90, 60, 30, 14, 7, 3, 1)
 _KNOTS = (1, 7, 30, 90, 180, 365)
 _REACH = 2
@@ -16,9 +16,13 @@ _HORIZONS_FOR_A_TEST = 3
 """A log of so many horizons can be tested on later days."""
 
 
-def has_two_parts(target: TargetSpec) -> bool:
-    """Tell whether a total is forecast as the chance of a return times the total given one."""
-    return target.is_numeric and target.horizon < _LONG_HORIZON
+def has_two_parts(target: TargetSpec, headline_horizon: int, cycle: int | None) -> bool:
+    """Tell whether a total is forecast as the chance of a return times the total given one.
+
+    The value model takes a user's returns to be evenly spread, which renewals on a `cycle` are not. So they keep the
+    two parts at any horizon that the headline has learned.
+    """
+    return target.is_numeric and target.horizon == headline_horizon and (target.horizon < _LONG_HORIZON or bool(cycle))
 
 
 def learned_horizon(target: TargetSpec, n_days: int) -> int:
@@ -28,7 +32,7 @@ def learned_horizon(target: TargetSpec, n_days: int) -> int:
     the log cannot test it, the headline and the test take a quarter of the log instead.
     """
     horizon = target.horizon
-    if not target.is_numeric or has_two_parts(target) or _HORIZONS_FOR_A_TEST * horizon <= n_days:
+    if not target.is_numeric or horizon < _LONG_HORIZON or _HORIZONS_FOR_A_TEST * horizon <= n_days:
         return horizon
     needed = max(-(-horizon // _REACH), _LONG_HORIZON)
     if n_days < needed:
@@ -60,8 +64,7 @@ class Horizons:
             cycle: The days that cover a cycle of renewals, which a default lapse window is no shorter than.
         """
         if lapse is None:
-            candidates = [days for days in (cycle or 0, *_LAPSE_WINDOWS) if 2 * days <= n_days]
-            lapse = max(candidates)
+            lapse = max(cycle or 0, *(days for days in _LAPSE_WINDOWS if 2 * days <= n_days))
         elif lapse > _REACH * n_days:
             raise InputError(
                 f"The log covers {counted(n_days, 'complete day')}, which cannot back a lapse window of {lapse:,}. "

@@ -6,7 +6,7 @@ today's probabilities add up to the number that the log's own weekly returns for
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,30 @@ _HALF_TRUST = 25
 _LARGEST_SHIFT = 1.0
 
 
+@dataclass(frozen=True)
+class _ExpectedReturns:
+    """How many of today's users will return in the `window` days ahead, and how often in all."""
+
+    window: int
+    n_users: float
+    n_returns: float
+
+    def shift_of_return(self, log_odds: Floats) -> float:
+        """Return what to add to the users' log-odds of a return in the window."""
+        return self._shift(log_odds, self.n_users)
+
+    def shift_of_share(self, log_odds: Floats) -> float:
+        """Return what to add to the users' log-odds of a return on any one day of the window."""
+        return self._shift(log_odds, self.n_returns / self.window)
+
+    def _shift(self, log_odds: Floats, total: float) -> float:
+        """Return the shift at which the probabilities add up to `total`, shrunk where few users are behind it."""
+        share = min(total / len(log_odds), 1.0)
+        exact = fit_shift(np.full(len(log_odds), share), log_odds, np.ones(len(log_odds)))
+        evidence = self.n_users * max(_REFERENCE_DAYS / self.window, 1)
+        return float(np.clip(exact * evidence / (evidence + _HALF_TRUST), -_LARGEST_SHIFT, _LARGEST_SHIFT))
+
+
 def with_seasonal_level(
     forecaster: Forecaster,
     snapshots: Snapshots,
@@ -43,6 +67,8 @@ def with_seasonal_level(
     executor: Executor,
 ) -> Forecaster:
     """Shift each of a forecaster's models to the level to expect after `day`, from what was known by its end.
+
+    A model whose window is too long to have closed on the reference days keeps its level.
 
     Args:
         forecaster: It is returned as it is unless it has seasons.
@@ -67,25 +93,17 @@ def with_seasonal_level(
         return forecaster
     forecast = Forecast(forecaster, observed, executor)
 
-    def shift(log_odds: Floats, window: int, n_expected: float) -> float:
-        share = min(n_expected / len(log_odds), 1.0)
-        exact = fit_shift(np.full(len(log_odds), share), log_odds, np.ones(len(log_odds)))
-        evidence = expected[window][0] * max(_REFERENCE_DAYS / window, 1)
-        return float(np.clip(exact * evidence / (evidence + _HALF_TRUST), -_LARGEST_SHIFT, _LARGEST_SHIFT))
-
     def shifted(model: LinearModel, window: int, *, is_share: bool) -> LinearModel:
-        """Shift a window's model. One that is too long to check takes the shift of the longest that is not."""
-        window = max((checked for checked in expected if checked <= window), default=0)
-        if not window:
+        if window not in expected:
             return model
-        n_users, n_returns = expected[window]
-        inputs = forecast.windows
-        features = inputs.for_active_share(window) if is_share else inputs.for_return(window)
-        change = shift(model.log_odds(features), window, n_returns / window if is_share else n_users)
+        if is_share:
+            change = expected[window].shift_of_share(model.log_odds(forecast.windows.for_active_share(window)))
+        else:
+            change = expected[window].shift_of_return(model.log_odds(forecast.windows.for_return(window)))
         return replace(model, intercept=model.intercept + change)
 
     if forecaster.horizon in expected:
-        change = shift(forecast.headline, forecaster.horizon, expected[forecaster.horizon][0])
+        change = expected[forecaster.horizon].shift_of_return(forecast.headline)
         forecaster = replace(forecaster, ensemble=forecaster.ensemble.shifted(change))
     if not future:
         return forecaster
@@ -106,8 +124,8 @@ def _expected_returns(
     lapse: LapseSpec,
     windows: Collection[int],
     executor: Executor,
-) -> tuple[Observed, dict[int, tuple[float, float]]]:
-    """Return the `users` on `day` and, for each window after it, how many of them will return and how often in all."""
+) -> tuple[Observed, dict[int, _ExpectedReturns]]:
+    """Return the `users` on `day`, and the returns to expect of them in each window after it."""
 
     def reference_days(window: int) -> Ints:
         return day - window - np.arange(_REFERENCE_DAYS)[::-1]
@@ -131,5 +149,7 @@ def _expected_returns(
         # Distinct users grow more slowly than returns. The share who came just once is their elasticity (Good and
         # Toulmin 1956), and this form is exact where users' rates are exponentially distributed.
         saturation = 1 - n_once / max(n_users, 1e-9)
-        expected[window] = (n_users * growth / (1 + (growth - 1) * saturation), n_returns * growth)
+        expected[window] = _ExpectedReturns(
+            window=window, n_users=n_users * growth / (1 + (growth - 1) * saturation), n_returns=n_returns * growth
+        )
     return observed_together(observed), expected

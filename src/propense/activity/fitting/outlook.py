@@ -57,7 +57,7 @@ class Outlook:
         self.lapse = LapseSpec(window=horizons.lapse, measure="amount" if self._returns_have_amounts() else "days")
         measures = [self.lapse.measure, target.target] if target.is_numeric else [self.lapse.measure]
         windows = {min(window, horizons.longest_learned) for window in (*horizons.knots, self._counts.horizon)}
-        self._sample = sample_future(labelled, self._users, windows, measures, seed, executor)
+        self._sample = sample_future(labelled, self._users, windows, measures, cycle, seed, executor)
 
     def before_test(self, forecaster: Forecaster, split: Split) -> Forecaster:
         """Add to the first fit its level and any value model, from what was known before the test."""

@@ -23,7 +23,7 @@ from propense.activity.fitting.profile import profile_users
 from propense.activity.fitting.sampling import SnapshotSample
 from propense.activity.forecaster import Forecaster
 from propense.activity.segments import SegmentConfig
-from propense.activity.state import ActivityState, ActivityTrainingInfo
+from propense.activity.state import ActivityState, ActivityTrainingInfo, StateBeforeRefit
 from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.training import insights
@@ -72,8 +72,9 @@ def train(
     outlook = Outlook(labelled, target, lapse_window, gaps.cycle, seed, executor)
 
     seasons_before_test = counts.seasons(split.test.first_day)
+    in_two_parts = has_two_parts(target, counts.horizon, gaps.cycle)
     first = fit_forecaster(
-        learner, counts.horizon, train_rows, valid, seasons_before_test, executor, in_two_parts=has_two_parts(target)
+        learner, counts.horizon, train_rows, valid, seasons_before_test, executor, in_two_parts=in_two_parts
     )
     step("Grading on the test period")
     tested_forecaster = outlook.before_test(first.forecaster, split)
@@ -132,7 +133,8 @@ def train(
         usual_risk=profile.usual_risk,
     )
     stand_in, known_until = outlook.for_trial(tested_forecaster, split)
-    return final, replace(final, forecaster=stand_in, training=replace(training, last_day=known_until))
+    before_refit = StateBeforeRefit(**vars(final))
+    return final, replace(before_refit, forecaster=stand_in, training=replace(training, last_day=known_until))
 
 
 def _rules(learner: LearnerConfig, forecaster: Forecaster, sample: SnapshotSample) -> pl.DataFrame:

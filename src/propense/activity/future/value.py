@@ -50,6 +50,8 @@ class ValueModel:
     def __post_init__(self) -> None:
         if self.size_weights.shape != (len(SIZE_PRIOR),) or self.weights.shape != (len(VALUE_PRIOR),):
             raise ValueError("the value's weights do not fit its terms")
+        if not 1 <= self.learned_days <= self.n_days or self.mean_size < 0:
+            raise ValueError("the value's window or size is out of range")
 
     def __call__(self, inputs: WindowInputs, past: Past) -> Floats:
         """Return each row's expected total."""
