@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -60,7 +61,7 @@ def test_reasons_hold_real_values(shop):
     assert "9,000 of usual spend at stake (more at risk)" in whale
     reasons = dict(model.explain(log, "overdue whale", as_of=TODAY).contributions.select("topic", "reason").rows())
     assert reasons["recency"] == "last seen 12 days ago, usually every 3 days"
-    assert reasons["frequency"] in ("came on 36 days in all", "came on 26 of the last 90 days")
+    assert reasons["frequency"] == "came on 26 of the last 90 days"
     assert "500 in a day" in reasons["spend"]
     assert reasons["trend"] == "0 events this week, 1 the week before"
     said = scores.select(
@@ -83,7 +84,33 @@ def test_reasons_agree_with_common_sense(log, options):
     assert less.str.extract(r"last seen (\d+) day").cast(int).max() < 10
     assert not less.str.contains("only once|came on none|never spent|spent nothing|^0 events").any()
     assert not more.str.contains("on the scoring day|has spent up to").any()
-    assert not reasons.str.contains("kinds of action|commonest action|last came").any()
+    assert not reasons.str.contains("kinds of action|of events are|commonest action|last came|^0 events").any()
+    assert not less.str.contains("only").any()
+    told = scores.select("status", text=pl.concat_str(r"^reason_\d+$", separator="; ", ignore_nulls=True))
+    assert not told["text"].str.contains("at stake.*spent|spent.*at stake").any()
+
+
+def test_the_reasons_of_those_who_lapse_lead_with_the_cause(shop):
+    _, model, scores = shop
+    gone = scores.filter(status="gone")
+    slipping = scores.filter(status="slipping")
+    assert min(gone.height, slipping.height) > 20
+    assert gone["reason_1"].str.contains(r"^last seen \d+ days ago.*\(more at risk\)").all()
+    assert not gone.select(r"^reason_\d$").unpivot()["value"].str.contains("less at risk").any()
+    assert slipping["reason_1"].str.ends_with("(more at risk)").all()
+    assert not slipping["reason_1"].str.contains("at stake").any()
+    long_away = slipping.filter(pl.col("last_seen") <= TODAY - dt.timedelta(model.lapse))
+    assert long_away["reason_1"].str.starts_with("last seen").all()
+    # This user came every other day, so the absence is the only fact against them.
+    left = scores.filter(user_id="left").select(r"^reason_\d$").row(0)
+    assert left[0] == "last seen 91 days ago, usually every 2 days (more at risk)"
+    assert not any(reason and reason.startswith("came") for reason in left)
+
+
+def test_a_small_log_is_called_rough_once():
+    model = propense.train_activity(steady_log(0, 25, 30, 0.02)[0], model="lr")
+    assert min(model.test.positives, model.test.rows - model.test.positives) < 30
+    assert len(re.findall(r"\brough\b", model.summary())) == 1
 
 
 def test_a_holdout_comes_on_top_of_those_to_contact(log, model):

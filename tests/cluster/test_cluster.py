@@ -95,9 +95,10 @@ def test_snapshots_scores_and_the_activity_model_equal_the_local_ones(dask, log,
         model = propense.train_activity(events, as_of="2026-08-25", max_rows=5000, cluster=cluster, **options)
         model.save(tmp_path / name)
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
-    for more in {}, {"top": 30, "holdout": 0.5}:
+    for more in {}, {"top": 30, "holdout": 0.5, "horizons": (1, 30)}:
         local = model.score(events, users=options["users"], **more)
         assert_frame_equal(model.score(events, users=options["users"], cluster=client, **more), local, check_exact=True)
+    assert {"lapse_probability", "expected_value", "next_visit", "probability_30"} <= set(local.columns)
     assert model.evaluate(events, users=options["users"], cluster=client) == model.evaluate(
         events, users=options["users"]
     )

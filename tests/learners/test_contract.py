@@ -56,7 +56,7 @@ def test_an_activity_learner(log, people, options, tmp_path):
         assert alone.score[value] == row[value]
         total = alone.base + alone.contributions["contribution"].sum()
         assert total == pytest.approx(row[value] if "target" in options else logit(row[value]), abs=1e-4)
-        assert row["reason_1"].startswith(alone.contributions["reason"][0])
+        assert alone.score["reason_1"] == row["reason_1"]
 
     odd_people = people.with_columns(plan=pl.lit("gold"), age=None)[5:]
     odd_log = log.with_columns(pl.col("action").replace("search", "dance"), amount=pl.col("amount") * 1e9)

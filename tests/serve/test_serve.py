@@ -122,6 +122,9 @@ def test_http_gives_the_scores_of_the_whole_log(server, log, target):
         ]
         got = answer(server, rows=rows, as_of="2026-09-01").cast(scores.schema)
         assert_frame_equal(got, scores.filter(pl.col("user_id").is_in(list(users))))
+    assert {"lapse_probability", "expected_value", "next_visit"} <= set(got.columns)
+    assert 0 < got["next_visit"].null_count() < got.height
+    assert got["next_visit"].str.to_date("%Y-%m-%d").min() > got["as_of"].str.to_date().max()
 
 
 def test_http_gives_a_match_models_lists(server, interactions, match_model):

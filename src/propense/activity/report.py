@@ -9,13 +9,13 @@ from propense.activity.fitting.profile import movement_days
 from propense.activity.state import ActivityState
 from propense.activity.summary import (
     advised_horizon,
-    describe_backtest,
     describe_extrapolation,
     describe_gap,
     describe_prediction,
     describe_seasons,
     describe_total_gain,
     describe_unit,
+    judge_list,
 )
 from propense.core.progress import counted
 from propense.io.values.days import to_date
@@ -91,7 +91,7 @@ def _verdict(state: ActivityState) -> Verdict:
         verdict.sentences.append(
             f"It expected a mean total of {totals.mean_expected.value:,.2f}, and it was {totals.mean_value.value:,.2f}."
         )
-    verdict.sentences.extend([*describe_extrapolation(state), *describe_backtest(state), *describe_seasons(state)])
+    verdict.sentences.extend([*describe_extrapolation(state), *judge_list(state)])
     if advised_horizon(state) is not None:
         verdict.sentences.append(describe_gap(state))
     if training.split.n_periods == 1:
@@ -120,6 +120,7 @@ def _template_values(state: ActivityState) -> dict[str, Any]:
         "lapse": counted(state.lapse.window, "day"),
         "backtest_day": to_date(training.last_day - state.lapse.window),
         "has_curve": state.forecaster.future is not None,
+        "seasons": describe_seasons(state),
         "unit": describe_unit(state),
         "movement_days": movement_days(training),
         "movement": _movement(state.tables["movement"], state.tables["segments"]),

@@ -35,11 +35,16 @@ def summarise(state: ActivityState) -> str:
         "",
         *_period_lines(state),
         "",
-        describe_metrics(training.test, training.test_totals, state.tested_target.describe()),
+        describe_metrics(
+            training.test,
+            training.test_totals,
+            state.tested_target.describe(),
+            is_known_small=any(alarm.check == "size" for alarm in state.health.alarms),
+        ),
         *describe_extrapolation(state),
         *newcomer_lines(state.tables),
         "",
-        *describe_backtest(state),
+        *_describe_backtest(state),
         f"The saved model ({state.forecaster.ensemble.describe()}) was then refitted through "
         f"{to_date(training.split.test.last_day)}, on {used}{training.snapshots:,} snapshots.",
     ]
@@ -89,7 +94,7 @@ def describe_extrapolation(state: ActivityState) -> list[str]:
     ]
 
 
-def describe_backtest(state: ActivityState) -> list[str]:
+def _describe_backtest(state: ActivityState) -> list[str]:
     """Say what a lapse is, and how the contact list did beside an RFM rule."""
     window = state.lapse.window
     definition = f"A lapse is not being {replace(state.target_spec, horizon=window).describe()}."
@@ -100,6 +105,17 @@ def describe_backtest(state: ActivityState) -> list[str]:
         f"{definition} In a backtest of the contact list of {to_date(state.training.last_day - window)}, the first "
         f"{row['users']:,} of {counted(row['of_users'], 'user')} held {row['found']:,.0f} {describe_unit(state)} that "
         f"then lapsed, out of {row['lost']:,.0f}. An RFM rule's first {row['users']:,} held {row['found_by_rfm']:,.0f}."
+    ]
+
+
+def judge_list(state: ActivityState) -> list[str]:
+    """Set the backtested contact list beside an RFM rule's, in one short sentence."""
+    if "backtest" not in state.tables:
+        return []
+    row = state.tables["backtest"].filter(top=_SUMMARISED_TOP).row(0, named=True)
+    return [
+        f"In a backtest, the top {_SUMMARISED_TOP:.0%} of its contact list held {row['found']:,.0f} "
+        f"{describe_unit(state)} that then lapsed, and an RFM rule's held {row['found_by_rfm']:,.0f}."
     ]
 
 
@@ -147,8 +163,13 @@ def _period_lines(state: ActivityState) -> list[str]:
     return lines
 
 
-def describe_metrics(metrics: Metrics, totals: RegressionMetrics | None, outcome: str) -> str:
-    """Set the metrics beside the recency rule's, and say what they come to. `outcome` follows "to be"."""
+def describe_metrics(
+    metrics: Metrics, totals: RegressionMetrics | None, outcome: str, *, is_known_small: bool = False
+) -> str:
+    """Set the metrics beside the recency rule's, and say what they come to. `outcome` follows "to be".
+
+    With `is_known_small`, the health check already warns that the figures are rough.
+    """
     lines = [
         f"Tested on {counted(metrics.rows, 'snapshot')} of {counted(metrics.users, 'user')}, with 95% intervals:",
         _table_row("", "model", "recency rule"),
@@ -164,7 +185,7 @@ def describe_metrics(metrics: Metrics, totals: RegressionMetrics | None, outcome
         return "\n".join([*lines, "Every one of these snapshots has the same outcome, so they tell little."])
     lines.append(describe_total_gain(totals) if totals and totals.mse_gain else _describe_gain(metrics))
     n_rarer = min(metrics.positives, metrics.rows - metrics.positives)
-    if n_rarer < FEW_OUTCOMES:
+    if n_rarer < FEW_OUTCOMES and not is_known_small:
         rarer = "a return" if n_rarer == metrics.positives else "no return"
         lines.append(f"Only {counted(n_rarer, 'snapshot')} ended in {rarer}, so these figures are rough.")
     return "\n".join(lines)

@@ -29,9 +29,10 @@ _DEMO_USERS = 5
 
 
 def _describe_most_at_risk(scores: "pl.DataFrame") -> str:
-    lines = ["The users most at risk:"]
+    lines = ["The users most at risk, with their chance of a lapse:"]
     for row in scores.head(_DEMO_USERS).iter_rows(named=True):
-        lines.append(f"  {row['user_id']}  {row['probability']:6.1%}  {row['reason_1']}; {row['reason_2']}")
+        reasons = "; ".join(filter(None, (row["reason_1"], row["reason_2"])))
+        lines.append(f"  {row['user_id']}  {row['lapse_probability']:6.1%}  {reasons}")
     return "\n".join(lines)
 
 

@@ -16,8 +16,15 @@ from propense.core.arrays import Bools, Floats, Ints
 from propense.core.progress import counted
 
 _RECENT_DAYS = 90
+_MONTH_DAYS = 365.25 / 12
 _MIN_REGULAR_DAYS = 3
 """With fewer visits a user has no habit to speak of."""
+_FEW_DAYS = 4
+"""So many days with a visit are few in any log."""
+_MANY_DAYS = 10
+"""A user with so many is no rare visitor, however long they took."""
+_CLEAR_RATIO = 2
+"""A value is plainly high or low at this many times, or this fraction of, what it is compared with."""
 _CENTS_BELOW = 10
 """Larger amounts are shown without decimals."""
 
@@ -28,6 +35,8 @@ class Norms:
 
     gap: float
     """The days between returns. Nobody who has been away for longer was seen lately."""
+    window: int
+    """The days without a return that make a lapse."""
     means: Mapping[str, float]
     """The means of ``log_events_mean`` and, with amounts, of ``log_amount_max``."""
 
@@ -60,15 +69,13 @@ class FactFinder:
     rows: SnapshotRows
     columns: Columns
     norms: Norms
+    is_lapsing: Bools
+    """Whether a lapse is at least as likely as not. Of facts that point both ways, those that agree are told."""
 
     def of(self, group: str) -> Facts:
         """Return the facts of one group of features."""
         if group.startswith(groups.USER):
             return self._attribute(group.removeprefix(groups.USER))
-        if group.startswith(groups.ACTION):
-            action = group.removeprefix(groups.ACTION)
-            share = self._feature(f"share:{action}")
-            return Facts(partial(_share, action), (100 * share).round().clip(min=np.where(share > 0, 1, 0)))
         if group in (groups.TARGET, groups.PASSIVE):
             return self._history(group)
         finders = {
@@ -78,7 +85,7 @@ class FactFinder:
             groups.VOLUME: self._volume,
             groups.SPEND: self._spend,
         }
-        # The other groups help the model, but give nobody a reason to be contacted.
+        # The other groups help the model, but no reader could tell which way they point.
         return finders[group]() if group in finders else self._habit(group)._replace(may_raise=False, may_lower=False)
 
     def _feature(self, name: str) -> Floats:
@@ -86,35 +93,79 @@ class FactFinder:
 
     def _recency(self) -> Facts:
         recency = self._feature("recency")
-        own_gap = np.where(self._feature("active_days") >= _MIN_REGULAR_DAYS, self._feature("gap_mean"), np.inf)
-        is_late = recency > np.minimum(own_gap, self.norms.gap)
-        missed_gap = np.where(recency > own_gap.round(), own_gap.round(), 0)
-        return Facts(_recency, recency, missed_gap, may_raise=~is_late, may_lower=is_late)
+        user_gap = np.where(self._feature("active_days") >= _MIN_REGULAR_DAYS, self._feature("gap_mean"), np.inf)
+        is_overdue = recency >= _CLEAR_RATIO * user_gap
+        is_on_schedule = np.isfinite(user_gap) & (recency <= user_gap) & (recency < self.norms.window)
+        is_late = is_overdue | ((recency > max(self.norms.gap, self.norms.window / 4)) & ~is_on_schedule)
+        is_recent = recency <= np.minimum(user_gap, max(self.norms.gap / _CLEAR_RATIO, 1))
+        if self.partition.snapshots.target_spec.target_actions:
+            # Where the last visit was the last target action, that action's history tells of it.
+            is_news = (self._feature("target_days") == 0) | (self._feature("target_recency") != recency)
+            is_late &= is_news
+            is_recent &= is_news
+        missed_gap = np.where(recency > user_gap.round(), user_gap.round(), 0)
+        return Facts(_recency, recency, missed_gap, may_raise=is_recent, may_lower=is_late)
 
     def _frequency(self) -> Facts:
+        """Count the visits of the recent days or of the whole past. Under two visits a window are rare."""
         visits = self.partition.visits
-        recent = totals_between(visits, np.ones(len(visits.days)), self.rows, -_RECENT_DAYS, 0)
-        ever = self._feature("active_days")
-        is_rare = (ever == 1) | (recent * self.norms.gap < np.minimum(self._feature("age") + 1, _RECENT_DAYS))
-        return Facts(_frequency, recent, ever, may_raise=(ever >= _MIN_REGULAR_DAYS) | ~is_rare, may_lower=is_rare)
+        recent_days = max(_RECENT_DAYS, self.norms.window)
+        rare_gap = max(self.norms.window / 2, 2)
+        n_recent = totals_between(visits, np.ones(len(visits.days)), self.rows, -recent_days, 0)
+        n_ever = self._feature("active_days")
+        tenure = self._feature("age") + 1
+        recent_span = np.minimum(tenure, recent_days)
+        is_frequent_now = (n_recent >= _MIN_REGULAR_DAYS) & (n_recent * rare_gap >= recent_span)
+        was_rare = (n_ever <= _FEW_DAYS) | ((n_ever < _MANY_DAYS) & (n_ever * rare_gap < tenure))
+        tells_recent = np.where(self.is_lapsing, ~was_rare & (n_recent > 0), is_frequent_now)
+        is_rare = np.where(tells_recent, ~is_frequent_now, was_rare)
+        whole_span = np.where(tenure > recent_days, np.ceil(tenure / _MONTH_DAYS) * _MONTH_DAYS, tenure)
+        span = np.where(tells_recent, recent_span, whole_span)
+        # Without a span, the count is of all days.
+        span[(n_ever < _MIN_REGULAR_DAYS) | (is_rare & (n_ever <= _FEW_DAYS) & (tenure <= recent_days))] = 0
+        return Facts(
+            partial(_frequency, recent_days),
+            np.where(tells_recent, n_recent, n_ever),
+            span,
+            may_raise=~is_rare & (n_recent > 0),
+            may_lower=is_rare,
+        )
 
     def _trend(self) -> Facts:
         visits = self.partition.visits
         this_week = totals_between(visits, visits.events, self.rows, -7, 0).round()
         week_before = totals_between(visits, visits.events, self.rows, -14, -7).round()
-        return Facts(_trend, this_week, week_before, this_week > week_before, this_week < week_before)
+        # An empty week would only repeat when the user was last seen.
+        has_both = (this_week > 0) & (week_before > 0)
+        return Facts(
+            _trend,
+            this_week,
+            week_before,
+            may_raise=has_both & (this_week >= _CLEAR_RATIO * week_before),
+            may_lower=has_both & (week_before >= _CLEAR_RATIO * this_week),
+        )
 
     def _volume(self) -> Facts:
         events_a_visit = (self._feature("total_events") / self._feature("active_days")).round()
-        usual = np.expm1(self.norms.means["log_events_mean"]).round()
-        return Facts(_volume, events_a_visit, may_raise=events_a_visit > usual, may_lower=events_a_visit < usual)
+        return self._against_usual(Facts(_volume, events_a_visit), "log_events_mean")
 
     def _spend(self) -> Facts:
-        log_largest = self._feature("log_amount_max").clip(0)
-        is_large = log_largest > self.norms.means["log_amount_max"]
-        return Facts(_spend, round_amounts(np.expm1(log_largest)), may_raise=is_large, may_lower=~is_large)
+        largest = round_amounts(np.expm1(self._feature("log_amount_max").clip(0)))
+        return self._against_usual(Facts(_spend, largest), "log_amount_max")
+
+    def _against_usual(self, facts: Facts, log_feature: str) -> Facts:
+        """Let a plainly high value speak for a return, and a plainly low one against it."""
+        usual = np.expm1(self.norms.means[log_feature])
+        is_low = _CLEAR_RATIO * facts.first < usual
+        return facts._replace(
+            second=is_low.astype(np.float64), may_raise=facts.first > _CLEAR_RATIO * usual, may_lower=is_low
+        )
 
     def _habit(self, group: str) -> Facts:
+        if group.startswith(groups.ACTION):
+            action = group.removeprefix(groups.ACTION)
+            share = self._feature(f"share:{action}")
+            return Facts(partial(_share, action), (100 * share).round().clip(min=np.where(share > 0, 1, 0)))
         if group == groups.WEEKDAYS:
             weekday = (self.rows.days - self._feature("recency")) % 7
             return Facts(lambda day, *_: f"last came on a {WEEKDAYS[int(day)].title()}", weekday)
@@ -130,9 +181,11 @@ class FactFinder:
         recency = self._feature(f"{group}_recency")
         facts = Facts(partial(_history, actions), days, recency * (days > 0))
         if group == groups.PASSIVE:
-            return facts
-        is_late = (days == 0) | (recency > self.norms.gap) | (self._feature("target_recency_over_mean_gap") > 1)
-        return facts._replace(may_raise=~is_late, may_lower=is_late)
+            return facts._replace(may_raise=False, may_lower=False)
+        is_overdue = (days >= _MIN_REGULAR_DAYS) & (self._feature("target_recency_over_mean_gap") >= _CLEAR_RATIO)
+        is_late = (days == 0) | (recency > self.norms.gap) | is_overdue
+        is_weak = is_late | (self.is_lapsing & (days <= _FEW_DAYS))
+        return facts._replace(may_raise=~is_weak, may_lower=is_weak)
 
     def _attribute(self, column: str) -> Facts:
         table = self.partition.snapshots.user_table
@@ -149,7 +202,7 @@ def stake_facts(usual_value: Floats, measure: str) -> Facts:
     """Return the facts of how much a lapse would cost."""
     if measure == "amount":
         return Facts(lambda amount, *_: f"{_money(amount)} of usual spend at stake", round_amounts(usual_value))
-    return Facts(lambda days, *_: f"{counted(days, 'usual visit')} at stake", usual_value.round().clip(1))
+    return Facts(lambda days, *_: f"about {counted(days, 'active day')} at stake", usual_value.round().clip(1))
 
 
 def round_amounts(amounts: Floats) -> Floats:
@@ -171,30 +224,36 @@ def _recency(days: float, missed_gap: float, _: bool) -> str:
     return f"last seen {_ago(days)}, usually every {'day' if missed_gap == 1 else counted(missed_gap, 'day')}"
 
 
-def _frequency(recent: float, ever: float, raises: bool) -> str:
-    if ever == 1:
-        return "came only once"
-    if raises or recent == ever:
-        return f"came on {ever:,.0f} days in all"
-    return f"came on {f'{recent:.0f}' if recent else 'none'} of the last {_RECENT_DAYS} days"
+def _frequency(recent_days: int, n_days: float, span: float, raises: bool) -> str:
+    if not span:
+        return {1: "came only once", 2: "came only twice"}.get(int(n_days), f"came on only {n_days:.0f} days in all")
+    count = f"only {n_days:.0f}" if n_days <= _FEW_DAYS and not raises else f"{n_days:,.0f}"
+    if span > recent_days:
+        return f"came on {count} days in {span / _MONTH_DAYS:.0f} months"
+    return f"came on {count} of the last {span:.0f} days"
 
 
 def _trend(this_week: float, week_before: float, _: bool) -> str:
     return f"{counted(this_week, 'event')} this week, {week_before:,.0f} the week before"
 
 
-def _volume(events_a_visit: float, *_: object) -> str:
-    return f"usually {counted(events_a_visit, 'event')} a visit"
+def _volume(events_a_visit: float, is_low: float, _: bool) -> str:
+    return f"{'only ' if is_low else ''}{counted(events_a_visit, 'event')} a visit"
 
 
-def _spend(largest: float, _: float, raises: bool) -> str:
+def _spend(largest: float, is_low: float, _: bool) -> str:
     if not largest:
         return "has spent nothing"
-    return f"has spent up to {_money(largest)} in a day" if raises else f"never spent over {_money(largest)} in a day"
+    return f"never spent over {_money(largest)} in a day" if is_low else f"has spent up to {_money(largest)} in a day"
 
 
-def _history(actions: str, days: float, recency: float, _: bool) -> str:
-    return f"last {actions} {_ago(recency)}, on {counted(days, 'day')} in all" if days else f"no {actions} yet"
+def _history(actions: str, days: float, recency: float, raises: bool) -> str:
+    if not days:
+        return f"no {actions} yet"
+    last = f"last {actions} {_ago(recency)}"
+    if raises:
+        return f"{actions} on {counted(days, 'day')}, most recently {_ago(recency)}"
+    return f"{last}, and on only {counted(days, 'day')} in all" if days <= _FEW_DAYS else last
 
 
 def _share(action: str, percent: float, *_: object) -> str:

@@ -59,13 +59,15 @@ def _headline(model: ActivityState, user: str, row: Mapping[str, Any]) -> str:
     lines = [
         f"User {user!r} has, as of {row['as_of']}, {result}.",
         f"Status: {row['status']}. Segment: {row['segment']}.",
-        f"The chance of a lapse, which is {window} away, is {row['lapse_probability']:.1%}. "
+        f"The chance of a lapse, which is no return in the next {window}, is {row['lapse_probability']:.1%}. "
         f"That puts {row['at_risk']:,.2f} {unit} at risk:",
         *(f"  {reason}" for name, reason in row.items() if name.startswith("reason_") and reason),
     ]
     if row["expected_value"] is not None:
-        next_visit = f"as likely as not by {row['next_visit']}" if row["next_visit"] else "less likely than not"
-        lines.append(f"Expect {row['expected_value']:,.2f} {unit} in those {window}. The next visit is {next_visit}.")
+        next_visit = "A return in that time is less likely than not."
+        if row["next_visit"]:
+            next_visit = f"A return by {row['next_visit']} is as likely as not."
+        lines.append(f"Expect {row['expected_value']:,.2f} {unit} in those {window}. {next_visit}")
     return "\n".join(lines)
 
 

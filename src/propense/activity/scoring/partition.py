@@ -6,12 +6,13 @@ import numpy as np
 import polars as pl
 
 from propense.activity.features import groups
+from propense.activity.features.lifecycle import GONE
 from propense.activity.features.reasons import FactFinder, Facts, Norms, stake_facts
 from propense.activity.features.snapshots import PartitionSnapshots
 from propense.activity.forecaster import Forecast
 from propense.activity.scoring.risk import DaySnapshots, risk_columns
 from propense.activity.state import ActivityState
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.executor import Executor
 from propense.learners.attributions import Attributions
 from propense.metrics.losses import probabilities
@@ -21,6 +22,10 @@ _DIRECTIONS = ("more at risk", "less at risk")
 """Of what lowers the chance of a return, and of what raises it."""
 _LAST_RESORT = 1e-9
 """The contribution of a reason that is given only for want of any other."""
+_PLAIN_FACT = 0.1
+"""The least that a plainly long or short absence counts for, in log-odds."""
+_PRECEDENCE = 100.0
+"""More than any contribution, so adding it moves a reason ahead of all that lack it."""
 
 
 class ScoredPartition:
@@ -67,7 +72,8 @@ class ScoredPartition:
         )
         if not n_reasons:
             return table
-        return table.hstack(top_reasons(self._reason_strengths(), n_reasons, self.describe, _DIRECTIONS))
+        strengths = self._reason_strengths(is_gone=risk["status"].to_numpy() == GONE)
+        return table.hstack(top_reasons(strengths, n_reasons, self.describe, _DIRECTIONS))
 
     def _future_columns(self, horizons: tuple[int, ...]) -> dict[str, pl.Series | pl.Expr]:
         lapse = self._model.lapse
@@ -91,30 +97,70 @@ class ScoredPartition:
         return {"expected": pl.Series(expected), **dict(zip(("expected_low", "expected_high"), ends, strict=True))}
 
     @cached_property
+    def _is_lapsing(self) -> Bools:
+        return self.forecast.log_odds(self._model.lapse.window) <= 0
+
+    @cached_property
     def _facts(self) -> list[Facts]:
         model = self._model
         window = model.lapse.window
         norms = Norms(
             gap=max(min(model.training.typical_gap or window, window / 2), 1),
+            window=window,
             means=dict(zip(model.segments.features, model.segments.means.tolist(), strict=True)),
         )
-        finder = FactFinder(partition=self._partition, rows=self.rows, columns=self._columns, norms=norms)
+        finder = FactFinder(
+            partition=self._partition, rows=self.rows, columns=self._columns, norms=norms, is_lapsing=self._is_lapsing
+        )
         return [*map(finder.of, self.grouping.names), stake_facts(self._usual_value, model.lapse.measure)]
 
-    def _reason_strengths(self) -> Floats:
-        """Return what each group adds to the log-odds of not lapsing, and then what a high value takes from them.
+    def _reason_strengths(self, is_gone: Bools) -> Floats:
+        """Return how strongly each group, and then the value at stake, speaks against a lapse: (rows, groups + 1)."""
+        names = self.grouping.names
+        strengths = self._group_strengths()
+        stake = np.zeros(len(is_gone))
+        if usual_value := self._model.usual_risk.value:
+            stake = -np.log(np.maximum(self._usual_value / usual_value, 1))
+        if groups.SPEND in names:
+            # A high spend is told once, as what is at stake.
+            strengths[names.index(groups.SPEND), stake < 0] = 0
+        strengths[:, is_gone] = strengths[:, is_gone].clip(max=0)
+
+        # Whoever is likely to lapse gets the main cause first, and then all else that adds to the risk.
+        lapsing = np.flatnonzero(self._is_lapsing)
+        absence = names.index(groups.TARGET if groups.TARGET in names else groups.RECENCY)
+        lapse = self._model.lapse
+        is_long_away = self._observed.pasts[lapse.measure].recency[lapsing] >= lapse.window
+        main_causes = np.where(is_long_away, absence, strengths[:, lapsing].argmin(axis=0))
+        strengths = np.vstack([strengths, stake])
+        strengths[self._is_lapsing & (strengths < -_PLAIN_FACT / 2)] -= _PRECEDENCE
+        has_cause = strengths[main_causes, lapsing] < 0
+        strengths[main_causes[has_cause], lapsing[has_cause]] -= 2 * _PRECEDENCE
+        return np.ascontiguousarray(strengths.T)
+
+    def _group_strengths(self) -> Floats:
+        """Return what each group adds to the log-odds of not lapsing: (groups, rows).
 
         Features stand in for each other, so a group may point against its own facts. That makes no reason, and is 0.
         """
         model = self._model
-        values = (
-            self.forecast.attributions(model.lapse.window, self.grouping).centred(model.usual_risk.attributions).values
-        )
-        strengths = np.zeros((len(self._facts), len(values)))
-        for strength, contribution, facts in zip(strengths, values.T, self._facts, strict=False):
-            strength[:] = contribution * np.where(contribution > 0, facts.may_raise, facts.may_lower)
-        if model.usual_risk.value:
-            strengths[-1] = -np.log(np.maximum(self._usual_value / model.usual_risk.value, 1))
-        recency = self.grouping.names.index(groups.RECENCY)
-        strengths[recency] += np.where(self._facts[recency].may_raise, _LAST_RESORT, -_LAST_RESORT)
-        return np.ascontiguousarray(strengths.T)
+        names = self.grouping.names
+        window = model.lapse.window
+        attributions = self.forecast.attributions(window, self.grouping).centred(model.usual_risk.attributions)
+        strengths = np.array(list(map(_if_plausible, attributions.values.T, self._facts)))
+        # In many logs the average user lapses, so being above that average does not explain a status. The groups that
+        # count returns therefore also share the log-odds against even chances.
+        of_returns = [groups.TARGET] if groups.TARGET in names else [groups.RECENCY, groups.FREQUENCY]
+        share = self.forecast.log_odds(window) / len(of_returns)
+        for name in of_returns:
+            group = names.index(name)
+            facts = self._facts[group]
+            strengths[group] += _if_plausible(share + np.where(self._is_lapsing, -_PLAIN_FACT, _PLAIN_FACT), facts)
+            least = _LAST_RESORT if name == groups.FREQUENCY else _PLAIN_FACT
+            strengths[group] += np.select([facts.may_lower, facts.may_raise], [-least, least])
+        return strengths
+
+
+def _if_plausible(contributions: Floats, facts: Facts) -> Floats:
+    """Return the contributions that point the same way as their facts, and 0 for the others."""
+    return np.where(np.where(contributions > 0, facts.may_raise, facts.may_lower), contributions, 0)
