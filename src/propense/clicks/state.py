@@ -150,6 +150,7 @@ def feature_structure(encoder: Encoder, config: LearnerConfig) -> Structure:
 def evaluate_clicks(
     y: Floats,
     log_odds: Floats,
+    weights: Floats,
     groups: Ints,
     users: Ints,
     training_clicks: float,
@@ -162,13 +163,14 @@ def evaluate_clicks(
     Args:
         y: The labels.
         log_odds: The predictions.
+        weights: How many impressions each row stands for.
         groups: Each row's group. The bootstrap of the intervals resamples whole groups.
         users: Each row's user, for the per-user AUC.
         training_clicks: The number of clicks in training.
-        training_rows: The number of rows in training.
+        training_rows: The number of impressions in training.
         seed: The seed of the bootstrap.
         executor: Runs the bootstrap.
     """
     rate = (training_clicks + 0.5) / (training_rows + 1)  # Smoothing keeps its log-odds finite.
     baseline = logit(np.full(len(y), rate))
-    return evaluate_probabilities(Outcomes(y, groups, users, rate), log_odds, baseline, seed, executor)
+    return evaluate_probabilities(Outcomes(y, groups, users, rate, weights), log_odds, baseline, seed, executor)

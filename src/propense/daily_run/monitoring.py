@@ -29,9 +29,9 @@ def record_drift(record: DayRecord, reference: pl.DataFrame | None, today: pl.Da
     record.drifted = features.drifted_features(psis, n_independent)
 
 
-def probability_metrics(y: Floats, probabilities: Floats) -> DayMetrics:
+def probability_metrics(y: Floats, probabilities: Floats, weights: Floats | None = None) -> DayMetrics:
     """Measure probabilities against their labels `y`, over every row and without intervals."""
     one_group = np.zeros(len(y), np.int64)
     with np.errstate(divide="ignore", invalid="ignore"):
-        values = Scorecard(y, logit(probabilities), one_group, 0.5, DecisionThreshold()).measure(np.ones(1))
+        values = Scorecard(y, logit(probabilities), one_group, 0.5, DecisionThreshold(), weights).measure(np.ones(1))
     return {name: float(values[name]) if np.isfinite(values[name]) else None for name in _MEASURES}

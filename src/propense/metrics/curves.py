@@ -3,29 +3,32 @@
 import numpy as np
 import polars as pl
 
-from propense.core.arrays import Floats, Ints
-from propense.metrics.scorecard import calibration_bins
+from propense.core.arrays import Bools, Floats, Ints
+from propense.metrics.scorecard import calibration_bins, lower_quantiles
 
 _N_THRESHOLDS = 200
 
 
-def threshold_table(y: Floats, p: Floats) -> pl.DataFrame:
+def threshold_table(y: Floats, p: Floats, weights: Floats | None = None) -> pl.DataFrame:
     """Return the confusion matrix at each threshold, from the highest down. Its rates are the ROC and PR curves.
 
     A row is predicted positive if its probability `p` is at or above the threshold. The thresholds are quantiles of
-    `p`: evenly spaced ones, and more among the top 2% of the rows.
+    `p`: evenly spaced ones, and more among the top 2% of the rows. A row counts as often as its weight says.
     """
+    row_weights = np.ones(len(y)) if weights is None else weights
     levels = np.unique(np.r_[np.linspace(0, 1, _N_THRESHOLDS + 1), 1 - np.geomspace(1e-3, 0.02, 12)])
-    thresholds = np.unique(np.append(np.quantile(p, levels, method="lower"), 1.0))[::-1]
+    thresholds = np.unique(np.append(lower_quantiles(p, levels, weights), 1.0))[::-1]
 
-    def count_at_or_above(scores: Floats) -> Ints:
-        return len(scores) - np.searchsorted(np.sort(scores), thresholds)
+    def count_at_or_above(among: Bools) -> Ints:
+        first_reached = np.searchsorted(-thresholds, -p[among])
+        return np.bincount(first_reached, row_weights[among], len(thresholds)).cumsum().round().astype(np.int64)
 
-    positives = int(y.sum())
-    negatives = len(y) - positives
-    table = pl.DataFrame(
-        {"threshold": thresholds, "tp": count_at_or_above(p[y > 0]), "fp": count_at_or_above(p[y == 0])}
-    )
+    true_positives = count_at_or_above(y > 0)
+    false_positives = count_at_or_above(y == 0)
+    # Every row reaches the lowest threshold.
+    positives = int(true_positives[-1])
+    negatives = int(false_positives[-1])
+    table = pl.DataFrame({"threshold": thresholds, "tp": true_positives, "fp": false_positives})
     return table.with_columns(
         fn=positives - pl.col("tp"),
         tn=negatives - pl.col("fp"),
@@ -47,12 +50,14 @@ def cost_table(thresholds: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame({"probability_cost": costs, "normalised_cost": lines.min(axis=1)})
 
 
-def calibration_table(y: Floats, p: Floats) -> pl.DataFrame:
+def calibration_table(y: Floats, p: Floats, weights: Floats | None = None) -> pl.DataFrame:
     """Return the predicted and the observed rate in each decile of the probabilities `p`."""
-    bins = calibration_bins(p)
-    counts = np.bincount(bins)
+    if weights is None:
+        weights = np.ones(len(y))
+    bins = calibration_bins(p, weights)
+    counts = np.bincount(bins, weights)
     is_filled = counts > 0
     rows = counts[is_filled]
-    predicted = np.bincount(bins, p)[is_filled] / rows
-    observed = np.bincount(bins, y)[is_filled] / rows
-    return pl.DataFrame({"rows": rows, "predicted": predicted, "observed": observed})
+    predicted = np.bincount(bins, weights * p)[is_filled] / rows
+    observed = np.bincount(bins, weights * y)[is_filled] / rows
+    return pl.DataFrame({"rows": rows.round().clip(1).astype(np.int64), "predicted": predicted, "observed": observed})

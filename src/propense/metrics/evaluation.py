@@ -26,7 +26,7 @@ class Metrics:
     A metric is None where it is undefined, as an AUC is on rows of one class.
 
     Attributes:
-        rows: The number of test rows.
+        rows: The number of test rows. Here and in every metric, a row with a weight counts so many times.
         users: The number of independent groups, such as users, that the bootstrap resamples.
         positives: The number of rows with the label 1.
         observed: The share of rows with the label 1.
@@ -120,8 +120,12 @@ def evaluate_probabilities(outcomes: Outcomes, z: Floats, rule_z: Floats, seed: 
     draws["rule_log_loss"] = rule_draws["log_loss"]
     draws["rule_auc"] = rule_draws["auc"]
     draws["gain"] = 1 - draws["log_loss"] / rule_draws["log_loss"]
+    weights = outcomes.row_weights
     return Metrics(
-        rows=len(z), users=len(np.unique(outcomes.groups)), positives=int(outcomes.y.sum()), **_estimates(draws)
+        rows=round(weights.sum()),
+        users=len(np.unique(outcomes.groups)),
+        positives=round(np.sum(weights * outcomes.y)),
+        **_estimates(draws),
     )
 
 

@@ -37,11 +37,29 @@ class Outcomes(NamedTuple):
     users: Ints
     """Each row's user, for the per-user AUC."""
     training_rate: float
+    weights: Floats | None = None
+    """How many observations each row stands for. By default, one."""
+
+    @property
+    def row_weights(self) -> Floats:
+        """The weights, or ones."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
 
 
-def calibration_bins(p: Floats) -> Ints:
+def lower_quantiles(values: Floats, levels: Floats, weights: Floats | None = None) -> Floats:
+    """Return the quantiles that are among `values`, as if each value were repeated by its weight."""
+    if weights is None or (weights == 1).all():
+        return np.quantile(values, levels, method="lower")
+    order = np.argsort(values)
+    ends = np.cumsum(weights[order])
+    places = np.searchsorted(ends, levels * (ends[-1] - min(weights.min(), 1)), side="right")
+    quantiles: Floats = values[order[places.clip(max=len(values) - 1)]]
+    return quantiles
+
+
+def calibration_bins(p: Floats, weights: Floats | None = None) -> Ints:
     """Return each row's decile by probability. Equal probabilities share a bin."""
-    return np.searchsorted(np.quantile(p, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS, method="lower"), p)
+    return np.searchsorted(lower_quantiles(p, np.arange(1, _CALIBRATION_BINS) / _CALIBRATION_BINS, weights), p)
 
 
 class Scorecard:
@@ -53,19 +71,30 @@ class Scorecard:
         groups: Each row's group, numbered from 0.
         training_rate: The positive rate in training, for the normalised entropy.
         decision: The threshold for accuracy, precision, recall and F-beta.
+        weights: How many observations each row stands for. By default, one.
     """
 
-    def __init__(self, y: Floats, z: Floats, groups: Ints, training_rate: float, decision: DecisionThreshold) -> None:
+    def __init__(
+        self,
+        y: Floats,
+        z: Floats,
+        groups: Ints,
+        training_rate: float,
+        decision: DecisionThreshold,
+        weights: Floats | None = None,
+    ) -> None:
+        if weights is None:
+            weights = np.ones(len(y))
         p = sigmoid(z)
         flagged = p >= decision.threshold
         terms = np.ones_like(p), y, p, log_losses(y, z), (p - y) ** 2, flagged, flagged * y
-        self._group_sums = np.array([np.bincount(groups, term) for term in terms])
-        self._bins = calibration_bins(p).astype(np.uint8)
+        self._group_sums = np.array([np.bincount(groups, weights * term) for term in terms])
+        self._bins = calibration_bins(p, weights).astype(np.uint8)
         self._groups = groups.astype(np.uint32)
-        self._residuals = (y - p).astype(np.float64)
+        self._residuals = (weights * (y - p)).astype(np.float64)
         self._rate = training_rate
         self._beta = decision.beta
-        self.ranking = Ranking(y, z, groups)
+        self.ranking = Ranking(y, z, groups, weights)
 
     def measure(self, group_weights: Floats) -> dict[str, float]:
         """Return the metrics by name, given a weight for each group. An undefined metric is not finite."""
@@ -95,7 +124,9 @@ def bootstrap_probability_metrics(
     All models are measured on the same draws, so their differences are paired.
     """
     ids, groups = np.unique(outcomes.groups, return_inverse=True)
-    cards = executor.map(lambda z: Scorecard(outcomes.y, z, groups, outcomes.training_rate, decision), predictions)
+    cards = executor.map(
+        lambda z: Scorecard(outcomes.y, z, groups, outcomes.training_rate, decision, outcomes.weights), predictions
+    )
     user_aucs = executor.map(lambda card: card.ranking.auc_by_user(outcomes.users), cards)
     user_rows = user_aucs[0][1]  # The users with both labels are the same for every model.
 

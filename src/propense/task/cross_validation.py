@@ -79,11 +79,11 @@ class _LearnerRuns:
         if not self.n_bytes:
             self.n_bytes = size_of(result.fitted)
 
-    def seed_spread(self, y: Floats, is_numeric: bool) -> float:
+    def seed_spread(self, outcomes: Outcomes, is_numeric: bool) -> float:
         """Return the standard deviation of the main metric over the seeds."""
         by_seed = np.array([np.concatenate(folds) for folds in self.predictions.values()])
-        losses = (by_seed - y) ** 2 if is_numeric else log_losses(y, by_seed)
-        return float(losses.mean(axis=1).std(ddof=1))
+        losses = (by_seed - outcomes.y) ** 2 if is_numeric else log_losses(outcomes.y, by_seed)
+        return float(np.average(losses, axis=1, weights=outcomes.weights).std(ddof=1))
 
 
 def require_both_labels(*labels: Floats) -> None:
@@ -140,13 +140,14 @@ def compare(
     for name, run in runs.items():
         rows[name] |= {"seconds": float(np.median(run.seconds)), "bytes": run.n_bytes}
         if plan.seeds > 1:
-            rows[name]["seed_spread"] = run.seed_spread(outcomes.y, experiment.is_numeric)
+            rows[name]["seed_spread"] = run.seed_spread(outcomes, experiment.is_numeric)
     if plan.bias_variance:
         for name, decomposition in _bias_and_variance(experiment, learners).items():
             rows[name] |= decomposition
     table = pl.DataFrame([{"learner": name, "is_rule": name in baselines, **row} for name, row in rows.items()])
+    n_rows = round(outcomes.row_weights.sum())
     return Comparison(
-        described=f"{experiment.description}: {counted(len(fold_outcomes), 'split')}, {len(outcomes.y):,} test rows.",
+        described=f"{experiment.description}: {counted(len(fold_outcomes), 'split')}, {n_rows:,} test rows.",
         main=main_metric,
         decision=decision,
         table=table.sort(main_metric, maintain_order=True),
@@ -159,6 +160,7 @@ def _pool(folds: Sequence[Outcomes]) -> Outcomes:
         groups=np.concatenate([fold.groups for fold in folds]),
         users=np.concatenate([fold.users for fold in folds]),
         training_rate=float(np.mean([fold.training_rate for fold in folds])),
+        weights=np.concatenate([fold.row_weights for fold in folds]),
     )
 
 
@@ -188,14 +190,14 @@ def _bias_and_variance(experiment: Experiment, learners: Sequence[LearnerConfig]
     """
     predictions: dict[str, list[Floats]] = defaultdict(list)
     for number, fold in enumerate(experiment.refits, start=1):
-        y = fold.outcomes.y  # Every refit has the same test rows.
+        outcomes = fold.outcomes  # Every refit has the same test rows.
         for learner in learners:
             step(f"Bootstrap refit {number}: {learner.model}")
             predicted = fold.fit_and_predict(learner).predictions
             predictions[learner.model].append(predicted if experiment.is_numeric else sigmoid(predicted))
     decompositions = {}
     for name, refits in predictions.items():
-        variance = float(np.var(refits, axis=0, ddof=1).mean())
-        squared_error = float(np.mean((refits - y) ** 2))
+        variance = float(np.average(np.var(refits, axis=0, ddof=1), weights=outcomes.weights))
+        squared_error = float(np.average(np.mean((refits - outcomes.y) ** 2, axis=0), weights=outcomes.weights))
         decompositions[name] = {"variance": variance, "bias_and_noise": squared_error - variance}
     return decompositions

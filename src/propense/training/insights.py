@@ -30,11 +30,11 @@ _CURVE_ROWS = 4000
 _CURVE_POINTS = 40
 
 
-def evaluation_tables(y: Floats, z: Floats) -> Tables:
+def evaluation_tables(y: Floats, z: Floats, weights: Floats | None = None) -> Tables:
     """Return the tables of thresholds, costs and calibration, from the test rows' labels and log-odds."""
     p = probabilities(z)
-    thresholds = threshold_table(y, p)
-    return {"thresholds": thresholds, "costs": cost_table(thresholds), "calibration": calibration_table(y, p)}
+    thresholds = threshold_table(y, p, weights)
+    return {"thresholds": thresholds, "costs": cost_table(thresholds), "calibration": calibration_table(y, p, weights)}
 
 
 def fit_tables(fit: EnsembleFit, train: Dataset, valid: Dataset) -> Tables:

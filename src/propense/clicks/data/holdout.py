@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from propense.clicks.data.reading import Impressions
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.errors import InputError
 from propense.core.hashing import Vocabulary, combine, hash_uniform
@@ -126,6 +126,14 @@ def _candidate_splits(
         for stratum in rows.y == 0, rows.y == 1:
             subsets[stratum] = subsets_by(rank[stratum])
         yield "row", subsets
+
+
+def is_test_row(held: Impressions, ranks: Floats) -> Bools:
+    """Return which of the rows that a `Reservoir` has held are for the test. The others are for validation."""
+    if held.is_validation.any() or not len(held):
+        return ~held.is_validation
+    is_test: Bools = ranks <= np.quantile(ranks, TEST_SHARE / HOLDOUT_SHARE, method="lower")
+    return is_test
 
 
 class Reservoir:

@@ -12,7 +12,7 @@ import polars as pl
 from propense.clicks.data.conversion import BatchConverter, convert_sides
 from propense.clicks.data.times import TimeColumns, find_time_columns
 from propense.clicks.schema import Schema
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import stable_hash
@@ -50,9 +50,21 @@ class Impressions:
     """Each row's time, or `NO_TIME`."""
     row_numbers: Ints
     """Each row's number among the table's labelled rows."""
+    is_validation: Bools
+    """Whether each row comes from the user's table of validation rows. Such rows come last."""
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def n_impressions(self) -> float:
+        """The number of impressions that the rows stand for."""
+        return float(self.weights.sum())
+
+    @property
+    def n_clicks(self) -> float:
+        """The number of clicks that the rows stand for."""
+        return float(np.sum(self.weights * self.y))
 
     @classmethod
     def concatenate(cls, chunks: Sequence["Impressions"]) -> "Impressions":
@@ -66,6 +78,7 @@ class Impressions:
             groups=np.concatenate([chunk.groups for chunk in chunks]),
             minutes=np.concatenate([chunk.minutes for chunk in chunks]),
             row_numbers=np.concatenate([chunk.row_numbers for chunk in chunks]),
+            is_validation=np.concatenate([chunk.is_validation for chunk in chunks]),
         )
 
     def take(self, rows: Ints) -> "Impressions":
@@ -77,6 +90,7 @@ class Impressions:
             groups=self.groups[rows],
             minutes=self.minutes[rows],
             row_numbers=self.row_numbers[rows],
+            is_validation=self.is_validation[rows],
         )
 
     def with_sides(self, sides: tuple[RawColumns, ...]) -> "Impressions":
@@ -188,7 +202,7 @@ class ImpressionReader(BatchConverter):
         sketch = self.new_sketch()
         yield from self.read_piece(batches, tally, sketch, executor)
         self.check_overlap(sketch)
-        self.report(tally)
+        self.report([tally])
 
     def new_tally(self) -> Tally:
         """Return a tally of no rows."""
@@ -254,9 +268,9 @@ class ImpressionReader(BatchConverter):
             overlap = Overlap(all_files=self.table, one_copy=without_copies(table), n_repeated=n_repeated)
             raise FilesOverlapError(overlap)
 
-    def report(self, tally: Iterable[int]) -> None:
-        """Keep the counts of the whole table, and say what it lacked. `tally` is a `Tally`, or the sum of several."""
-        self.n_labelled, self.n_unlabelled, *others = map(int, tally)
+    def report(self, tallies: Sequence[Tally]) -> None:
+        """Keep the counts of the whole table, and say what it lacked. Each of its pieces has a tally."""
+        self.n_labelled, self.n_unlabelled, *others = np.sum([list(tally) for tally in tallies], axis=0).tolist()
         if not self.n_labelled:
             raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
         n_unlisted, n_unreadable = np.split(np.array(others, np.int64), [len(self.sides)])
@@ -297,7 +311,13 @@ class ImpressionReader(BatchConverter):
         raw, n_unreadable = self.features(batch)
         labels = y.to_numpy().astype(np.float64)
         rows = Impressions(
-            raw=raw, y=labels, weights=np.ones(len(y)), groups=groups, minutes=self.minutes(batch), row_numbers=zeros
+            raw=raw,
+            y=labels,
+            weights=np.ones(len(y)),
+            groups=groups,
+            minutes=self.minutes(batch),
+            row_numbers=zeros,
+            is_validation=np.zeros(len(y), bool),
         )
         return rows, n_unreadable
 

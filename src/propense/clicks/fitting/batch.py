@@ -79,7 +79,9 @@ def train_in_memory(
     if not tree:
         return state
     # The misses are weighted up again, so that the rules state the table's click rates.
-    reweighted = replace(encoded.dataset, weights=np.where(encoded.dataset.y, 1, 1 / keep_negatives))
+    reweighted = replace(
+        encoded.dataset, weights=encoded.dataset.weights / np.where(encoded.dataset.y, 1, keep_negatives)
+    )
     rules = checked.rules(tree, replace(encoded, dataset=reweighted))
     return replace(state, tables={**state.tables, "rules": rules})
 
@@ -155,11 +157,15 @@ def _fit_on_holdout(
     step("Grading on the test rows")
     test = encoded.transform(test_rows)
     log_odds = ensemble_fit.ensemble.decision_function(test, executor) + float(np.log(keep_negatives))
-    y, log_odds, groups, users = test.allgather(test_rows.y, log_odds, test_rows.groups, test_rows.user_hashes(schema))
-    n_clicks, n_rows = communicator.allreduce(np.array([rows.y[holdout.train].sum(), len(holdout.train)]))
+    y, log_odds, weights, groups, users = test.allgather(
+        test_rows.y, log_odds, test_rows.weights, test_rows.groups, test_rows.user_hashes(schema)
+    )
+    n_clicks, n_rows = communicator.allreduce(np.array([rows.weights * rows.y, rows.weights])[:, holdout.train].sum(1))
     split_executor = SplitExecutor(executor.threads, communicator)
-    metrics = evaluate_clicks(y, log_odds, groups, users, n_clicks, n_rows, config.seed, split_executor)
-    tables = insights.evaluation_tables(y, log_odds) | insights.fit_tables(ensemble_fit, encoded.dataset, valid)
+    metrics = evaluate_clicks(y, log_odds, weights, groups, users, n_clicks, n_rows, config.seed, split_executor)
+    tables = insights.evaluation_tables(y, log_odds, weights) | insights.fit_tables(
+        ensemble_fit, encoded.dataset, valid
+    )
     return _HoldoutFit(crosses=crosses, ensemble_fit=ensemble_fit, metrics=metrics, tables=tables)
 
 
@@ -179,7 +185,7 @@ def build_state(
     inputs = encoder.encode(
         sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, leave_out_labels=sample.y
     )
-    dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=np.ones(len(sample)))
+    dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=sample.weights)
     n_collapsed = sum(
         mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))
         for mlr in with_regions(ensemble.members)

@@ -77,8 +77,8 @@ class DistributedRows:
         self._check_overlap(pieces, [file for file, tables in enumerate(tables_by_file) for _ in tables])
 
         counts = np.array(executor.map(_count, pieces))
-        clicks, sizes, tallies = counts[:, 0], counts[:, 1], counts[:, 1:]
-        reader.report(tallies.sum(axis=0))
+        clicks, sizes = counts.T
+        reader.report(executor.map(lambda piece: piece[_TALLY], pieces))
         self.n_rows = int(sizes.sum())
         self.n_clicks = int(clicks.sum())
         offsets = (sizes.cumsum() - sizes).tolist()
@@ -153,8 +153,8 @@ class DistributedRows:
 
 
 def _count(piece: Sequence[Any]) -> list[int]:
-    """Return a piece's number of clicks, and then its tally, which starts with the number of labelled rows."""
-    return [sum(int(chunk.y.sum()) for chunk in piece[_CHUNKS]), *piece[_TALLY]]
+    """Return a piece's numbers of clicks and of rows."""
+    return [sum(int(chunk.y.sum()) for chunk in piece[_CHUNKS]), sum(map(len, piece[_CHUNKS]))]
 
 
 def _renumbered(piece_and_offset: Sequence[Any]) -> Impressions:

@@ -28,6 +28,7 @@ from propense.clicks.data.times import TimeColumns
 from propense.clicks.data.totals import refuse_totals
 from propense.clicks.fitting.health import CheckedRows, check_rows
 from propense.clicks.schema import ColumnSpec, Schema
+from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import step
@@ -126,6 +127,11 @@ def retry_with_revisions(
             # The kinds are inferred anew too, since in two copies every value repeats.
             assert reopen is not None
             labelled = reopen(error.overlap.one_copy, overlap=error.overlap)
+
+
+def with_table_totals(state: ClickState, reader: ImpressionReader) -> ClickState:
+    """Return a model that has just been trained, with what is known of its table only once all of it has been read."""
+    return replace(state, schema=reader.final_schema())
 
 
 def _sample_for_kinds(table: Table, first: Batch, label: str) -> LabelledRows:

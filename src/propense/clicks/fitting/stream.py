@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from propense.clicks.data.holdout import HOLDOUT_SHARE, TEST_SHARE, Reservoir
+from propense.clicks.data.holdout import Reservoir, is_test_row
 from propense.clicks.data.reading import CHUNK_ROWS, Impressions
 from propense.clicks.fitting.batch import downsample_negatives
 from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodingParams
@@ -111,6 +111,7 @@ class _StreamStatistics:
         self._clicks: list[int] = []
         self.n_rows = 0
         self.n_clicks = 0
+        self.weighted_rows = self.weighted_clicks = 0.0
         self.n_old_rows = 0
         """The rows that lie before `trained_until`."""
         self.last_minute = trained_until
@@ -124,6 +125,8 @@ class _StreamStatistics:
         self._clicks.append(n_clicks)
         self.n_rows += len(chunk)
         self.n_clicks += n_clicks
+        self.weighted_rows += chunk.n_impressions
+        self.weighted_clicks += chunk.n_clicks
         self.n_old_rows += int(np.sum(chunk.minutes < self._trained_until))
         self.last_minute = max(latest_minute(chunk.minutes), self.last_minute)
         if self.n_rows <= _MAX_INTERCEPT_ROWS:
@@ -241,7 +244,7 @@ def train_online(
     if metrics:  # The intercept corrected an error that the learners have now seen, and would count it twice.
         rows = Impressions.concatenate(statistics.first_chunks) if statistics.n_rows <= _MAX_INTERCEPT_ROWS else holdout
         log_odds = ensemble.decision_function(trainer.encode(rows, dense=ensemble.reads_dense), executor)
-        ensemble = ensemble.shifted(fit_shift(rows.y, log_odds, np.ones(len(rows))))
+        ensemble = ensemble.shifted(fit_shift(rows.y, log_odds, rows.weights))
 
     random_split = "group" if start.schema.group else "row"
     training = ClickTrainingInfo(
@@ -294,9 +297,7 @@ def _learn_all_but_holdout(
 
 def _split_holdout(holdout: Impressions, ranks: Floats, trained_until: int) -> tuple[Impressions, Impressions]:
     """Return the validation and the test rows, without those that a resumed model may have seen."""
-    is_test = np.zeros(0, bool)
-    if len(holdout):
-        is_test = ranks <= np.quantile(ranks, TEST_SHARE / HOLDOUT_SHARE, method="lower")
+    is_test = is_test_row(holdout, ranks)
     is_new = (holdout.minutes >= trained_until) | (holdout.minutes == NO_TIME)
     return holdout.take(np.flatnonzero(is_new & ~is_test)), holdout.take(np.flatnonzero(is_new & is_test))
 
@@ -317,10 +318,11 @@ def _blend_and_evaluate(
     metrics = evaluate_clicks(
         test.y,
         log_odds,
+        weights=test.weights,
         groups=test.groups,
         users=test.user_hashes(start.schema),
-        training_clicks=statistics.n_clicks,
-        training_rows=statistics.n_rows,
+        training_clicks=statistics.weighted_clicks,
+        training_rows=statistics.weighted_rows,
         seed=start.learner.seed,
         executor=executor,
     )
@@ -331,4 +333,4 @@ def _blend_and_evaluate(
         shares=tuple(kept_shares.get(index, 0.0) for index in range(len(trainer.members))),
         calibration=blended.calibration,
     )
-    return ensemble, metrics, insights.evaluation_tables(test.y, log_odds)
+    return ensemble, metrics, insights.evaluation_tables(test.y, log_odds, test.weights)

@@ -28,6 +28,7 @@ from propense.clicks.fitting.infer_schema import (
     enforce_health,
     retry_with_revisions,
     sample_impressions,
+    with_table_totals,
 )
 from propense.clicks.fitting.stream import can_stream, initial_state, train_online
 from propense.clicks.state import ClickState
@@ -72,7 +73,7 @@ def train(
             state = _train_on_cluster(revised, config, keep_negatives, max_rows, checkpoints, executor)
         else:
             state = _train_locally(revised, config, keep_negatives, max_rows, executor)
-        return replace(state, schema=revised.reader.final_schema())
+        return with_table_totals(state, revised.reader)
 
     return retry_with_revisions(labelled, train_on, executor)
 
@@ -98,7 +99,7 @@ def resume(
         log_columns(reader)
         checked = enforce_health(labelled, first_chunk, state.learner.seed, _FIRST_ROWS)
         resumed = train_online(chain([first_chunk], rows), state, checked, executor)
-        return replace(resumed, schema=reader.final_schema(), accounts=_report_accounts(labelled))
+        return with_table_totals(replace(resumed, accounts=_report_accounts(labelled)), reader)
 
     return retry_without_overlap(table, resume_on)
 

@@ -99,5 +99,13 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
     log_odds = np.concatenate([chunk.log_odds for chunk in scored])[kept].astype(float)
     users = np.concatenate([chunk.users for chunk in scored])[kept]
     return evaluate_clicks(
-        y[kept].astype(float), log_odds, groups[kept], users, training.clicks, training.rows, seed, executor
+        y[kept].astype(float),
+        log_odds,
+        np.ones(len(users)),
+        groups[kept],
+        users,
+        training.clicks,
+        training.rows,
+        seed,
+        executor,
     )
