@@ -12,7 +12,7 @@ from propense.activity.events.columns import EventColumns
 from propense.activity.events.history import EventLog
 from propense.activity.events.reading import read_log
 from propense.activity.features.export import default_days, export_snapshots
-from propense.activity.features.selection import select_features
+from propense.activity.features.selection import note_leaks, select_features
 from propense.activity.features.snapshots import Snapshots
 from propense.activity.features.target import TargetSpec, action_mask, check_days
 from propense.activity.fitting import health
@@ -75,6 +75,7 @@ def train_activity(events: Source, options: ActivityTrainOptions) -> ActivityMod
     max_rows = checked_max_rows(options.max_rows)
     log, target_spec = _read_log(events, options, executor)
     labelled = _labelled_log(log, _learned_target(log, target_spec), options, max_rows, executor)
+    note_leaks(labelled.snapshots)
     if executor.is_cluster:
         inform(
             f"The workers draw up to {labelled.max_rows:,} snapshots (--max-rows), and this machine learns from those."
@@ -125,6 +126,7 @@ def compare_activity(events: Source, options: ActivityCompareOptions) -> Compari
     max_rows = checked_max_rows(options.max_rows)
     log, target_spec = _read_log(events, options, executor)
     labelled = _labelled_log(log, target_spec, options, max_rows, executor)
+    note_leaks(labelled.snapshots)
     note_outages(log.volume, log.first_day, log.last_day, labelled.all_days.first_day)
     if options.users is not None:
         training, _, test = labelled.split_and_sample(labelled.all_days.last_day, options.seed, executor)[1]
@@ -181,6 +183,7 @@ def snapshots_in_batches(events: Source, options: SnapshotOptions) -> Iterable[p
     if is_core:
         return export_snapshots(Snapshots(log, target_spec), days, executor)
     selected = select_features(log, target_spec, options.users, int(days[-1]), executor, column_names(options.trust))
+    note_leaks(selected)
     return export_snapshots(selected, days, executor)
 
 

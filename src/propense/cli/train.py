@@ -11,7 +11,7 @@ from propense.cli.flags import AsJson, CommandFunction, ModelOut, flags_of, inpu
 from propense.cli.report import check_report, report_beside
 from propense.cli.results import check_model_output
 from propense.cli.terminal import say
-from propense.core.progress import inform
+from propense.core.progress import inform, note
 from propense.task.protocol import Command, Task
 
 if TYPE_CHECKING:
@@ -66,6 +66,9 @@ def _save(model: "Model", model_file: Path, report_file: Path | None, *, as_json
     model.save(model_file)
     if as_json:
         say(json.dumps(model.test.to_dict() if model.test else None, indent=2))
+        # The summary, which would hold these, is not printed.
+        for alarm in model.health.alarms:
+            note(f"{alarm.text} {alarm.advice}")
     else:
         say(model.summary())
     if report_file:

@@ -51,13 +51,20 @@ def select_features(
     suspects = [attribute for attribute in attributes if normalise_name(attribute.column) not in trusted_names]
     leaks = leaking_columns(log, Snapshots(log, target_spec).is_passive, actions, table, suspects, executor)
     attributes = tuple(attribute for attribute in attributes if attribute.column not in leaks)
-    for column, reason in leaks.items():
-        note(f"Left out {column!r} of {table.name} as a leak: {reason}. {TRUST_ADVICE}")
     report_unknown(table, attributes, seen)
     feature_spec = replace(feature_spec, attributes=attributes, left_out=unused | leaks, leaks=tuple(leaks))
     snapshots = Snapshots(log, target_spec, feature_spec, table)
     accounts_of(snapshots)[-1].log()
     return snapshots
+
+
+def note_leaks(snapshots: Snapshots) -> None:
+    """Say which user attributes were left out as leaks. ``check`` has findings for that."""
+    spec = snapshots.feature_spec
+    if spec is None or snapshots.user_table is None:
+        return
+    for column in spec.leaks:
+        note(f"Left out {column!r} of {snapshots.user_table.name} as a leak: {spec.left_out[column]}. {TRUST_ADVICE}")
 
 
 def accounts_of(snapshots: Snapshots) -> tuple[InputAccount, ...]:
