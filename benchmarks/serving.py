@@ -1,4 +1,7 @@
-"""Single rows, ranking, HTTP, and a load run with model swaps. Usage: python benchmarks/serving.py SCRATCH_FOLDER."""
+"""Single rows, ranking, HTTP, and a load run with model swaps.
+
+Usage: python benchmarks/serving.py SCRATCH_FOLDER [TABLES_FOLDER]. With the click tables, a real row is timed too.
+"""
 
 import json
 import multiprocessing
@@ -69,6 +72,17 @@ def in_process(table, y, folder):
             f"{name:8} one row: p50 {one[0]:,.0f} us, p99 {one[1]:,.0f} us, {theirs[0] / one[0]:.0f} times as fast; "
             f"500 candidates: p50 {many[0]:,.0f} us, p99 {many[1]:,.0f} us, {500 * one[0] / many[0]:.0f} times"
         )
+
+
+def real_row(plain_rows, folder, tables):
+    """Time a KuaiRand row as JSON brings it, with a time, a list, nulls and IDs such as 9.0, beside a plain row."""
+    if not (path := folder / "serving-kuairand.propense").exists():
+        propense.train_clicks(tables / "kuairand_train.parquet").save(path)
+    real_rows = json.loads(pl.read_parquet(tables / "kuairand_test.parquet").drop("label").head(2000).write_json())
+    real_live, plain_live = propense.load(path).live(), propense.load(folder / "serving-auto.propense").live()
+    real = microseconds(lambda row: real_live.score([row]), real_rows)
+    plain = microseconds(lambda row: plain_live.score([row]), plain_rows)
+    print(f"kuairand one row: p50 {real[0]:,.0f} us, p99 {real[1]:,.0f} us, {real[0] / plain[0]:.1f} times a plain one")
 
 
 def serve(path, listener):
@@ -146,4 +160,6 @@ def over_http(rows, folder):
 if __name__ == "__main__":
     features, labels = simulate()
     in_process(features, labels, Path(sys.argv[1]))
+    if sys.argv[2:]:
+        real_row(features.head(2000).to_dicts(), Path(sys.argv[1]), Path(sys.argv[2]))
     over_http(features.head(2000).to_dicts(), Path(sys.argv[1]))

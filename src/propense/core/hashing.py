@@ -9,6 +9,7 @@
 Model files store these hashes, so they must never change.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,10 @@ _POINT_ZERO = np.uint64(0x302E)  # ".0", little-endian
 _POINT_ZEROS = np.uint64(0x30302E)  # ".00"
 _COMMA_TO_POINT = np.uint64(2)  # The one bit by which "," and "." differ.
 _SPACE = 32
+_TAB, _CARRIAGE_RETURN, _COMMA, _MINUS, _POINT, _ZERO, _NINE = b"\t\r,-.09"
+
+WHITESPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(_SPACE, 0x3001)])))
+"""What Polars strips from text. Python's `str.strip` would also take four control characters."""
 
 _INITIAL_SLOTS = 1 << 10
 _CACHED_SLOTS = 1 << 12
@@ -106,18 +111,32 @@ def combine_columns(ids: Ints, columns: Ints, out: Ints, first: int) -> None:
 
 
 def fingerprint_words(words: Sequence[str], salts: Array) -> Ints | None:
-    """Fingerprint a few rows of Python strings as `write_fingerprints` would, without the cost of an Arrow array.
+    """Fingerprint a few rows of Python strings as IDs, without the cost of an Arrow array.
+
+    The result is that of `write_fingerprints` on normalised text: without space around it, in Unicode's composed form,
+    and with ``17850`` for ``17850.0``.
 
     Args:
         words: The cells, row after row.
         salts: One salt for each column.
 
     Returns:
-        The fingerprints ``(n_rows, n_columns)``, or None if a value may need normalising first.
+        The fingerprints ``(n_rows, n_columns)``, or None if a word holds a zero byte, or a character that Python's
+        Unicode tables do not have.
     """
     out = np.empty((len(words) // max(len(salts), 1), len(salts)), np.int64)
-    text = ("\0".join(words) + "\0" * (1 + _INLINE_BYTES)).encode(errors="replace")
-    return out if _fingerprint_words(np.frombuffer(text, np.uint8), salts, out) else None
+    if not words:
+        return out
+    text = "\0".join(words)
+    if not text.isascii():
+        unusual = (character for word in words if not word.isprintable() for character in word)
+        if any(unicodedata.category(character) in ("Cn", "Cs") for character in unusual):
+            return None
+        text = "\0".join(
+            [word if word.isascii() else unicodedata.normalize("NFC", word.strip(WHITESPACE)) for word in words]
+        )
+    padded = (text + "\0" * (1 + _INLINE_BYTES)).encode()
+    return out if _fingerprint_words(np.frombuffer(padded, np.uint8), salts, out) else None
 
 
 def stable_hash(values: pl.Series) -> Array:
@@ -245,22 +264,48 @@ def _fingerprints(views: Array, addresses: Array, salt: np.uint64, out: Ints) ->
     return not untidy
 
 
+@inlined
+def _is_space(byte: int) -> bool:
+    return byte == _SPACE or _TAB <= byte <= _CARRIAGE_RETURN
+
+
+@bare_kernel
+def _normalised_span(text: Array, start: int, end: int) -> tuple[int, int]:
+    """Narrow ``text[start:end]`` to leave out ASCII space around it, and ``.0`` or ``,00`` after a whole number."""
+    while start < end and _is_space(text[start]):
+        start += 1
+    while start < end and _is_space(text[end - 1]):
+        end -= 1
+    if start == end or text[end - 1] != _ZERO:
+        return start, end
+    first_digit = start + 1 if text[start] == _MINUS else start
+    mark = first_digit
+    while mark < end and _ZERO <= text[mark] <= _NINE:
+        mark += 1
+    has_mark = mark > first_digit and (text[mark] == _POINT or text[mark] == _COMMA)
+    if has_mark and 1 <= end - mark - 1 <= 2 and text[mark + 1] == _ZERO:
+        return start, mark
+    return start, end
+
+
 @kernel
 def _fingerprint_words(text: Array, salts: Array, out: Ints) -> bool:
     """Write the fingerprints of the words in `text` to `out`, ``(n_rows, n_columns)``, by building each word's view.
 
-    A zero byte ends each word, and twelve more end the text. Return False if a word is untidy or holds a zero byte.
+    A zero byte ends each word, and twelve more end the text. Return False if a word holds a zero byte.
     """
     addresses = np.full(1, text.ctypes.data, np.uint64)
     view = np.empty(2, np.uint64)
     one = np.uint64(1)
-    start = 0
-    is_tidy = True
+    next_word = 0
     for row in range(len(out)):
         for column in range(len(salts)):
-            length = 0
-            while text[start + length]:
-                length += 1
+            zero_byte = next_word
+            while text[zero_byte]:
+                zero_byte += 1
+            start, end = _normalised_span(text, next_word, zero_byte)
+            next_word = zero_byte + 1
+            length = end - start
             address = addresses[0] + np.uint64(start)
             head = load_word(address) & ((one << np.uint64(8 * min(length, 4))) - one)
             second = np.uint64(start) << _HALF if length > _INLINE_BYTES else load_word(address + np.uint64(4))
@@ -268,9 +313,8 @@ def _fingerprint_words(text: Array, salts: Array, out: Ints) -> bool:
                 second &= (one << np.uint64(8 * max(length - 4, 0))) - one
             view[0] = np.uint64(length) | head << _HALF
             view[1] = second
-            start += length + 1
-            is_tidy &= _fingerprints(view, addresses, salts[column], out[row, column : column + 1])
-    return is_tidy and start + _INLINE_BYTES == len(text)
+            _fingerprints(view, addresses, salts[column], out[row, column : column + 1])
+    return next_word + _INLINE_BYTES == len(text)
 
 
 @inlined

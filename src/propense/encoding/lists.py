@@ -1,14 +1,19 @@
 """Multi-valued columns: how their cells are split into items, and how they are told from numbers and free text."""
 
+import re
+import unicodedata
+
 import polars as pl
 
+from propense.core.hashing import WHITESPACE
 from propense.io.values.ids import id_text
 
-COUNTED = r"^(.+):(-?\d+\.?\d*(?:[eE][-+]?\d+)?)$"
+COUNTED = r"^(.+):(-?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)$"
 """An item with its count, such as ``a:3``."""
 COMMAS = ",;"
 """As separators, commas and semicolons go together."""
 
+_BRACKETS_AND_QUOTES = re.compile(r"""[\[\]"']|^\{|\}$""")
 _MIN_BAR_SHARE = 0.02
 """Hardly anything but a list has a bar or JSON's brackets, so this share of the cells is the only evidence needed."""
 _MIN_SHARE = 0.002
@@ -29,14 +34,29 @@ def as_lists(values: pl.Series, separators: str = "") -> pl.Series:
     """Split cells into lists of text, at a bar and at any of `separators`. JSON's and Arrow's lists always count."""
     if isinstance(values.dtype, pl.List | pl.Array):
         return values.cast(pl.List(pl.String))
-    text = id_text(values)
+    if separators == COMMAS and values.dtype in (pl.String, pl.Categorical, pl.Enum):
+        text = values.cast(pl.String).str.strip_chars()  # As an ID, the two items 12,0 would be the number 12.
+    else:
+        text = id_text(values)
     is_json = text.str.starts_with("[") & text.str.ends_with("]")
     if separators == COMMAS or is_json.any():
-        parted = text.str.replace_all(r"""[\[\]"']|^\{|\}$""", "").str.replace_all("[,;]", "|")
+        parted = text.str.replace_all(_BRACKETS_AND_QUOTES.pattern, "").str.replace_all("[,;]", "|")
         text = parted if separators == COMMAS else parted.zip_with(is_json.fill_null(False), text)
     if separators not in ("", COMMAS):
         text = text.str.replace_all(separators, "|", literal=True)
     return text.str.split("|")
+
+
+def split_cell(text: str, separators: str) -> list[str]:
+    """Split one cell as `as_lists` does, and return its items without space around them and without empty ones."""
+    text = text.strip(WHITESPACE)
+    if separators != COMMAS and not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+    if separators == COMMAS or (text.startswith("[") and text.endswith("]")):
+        text = _BRACKETS_AND_QUOTES.sub("", text).replace(",", "|").replace(";", "|")
+    if separators not in ("", COMMAS):
+        text = text.replace(separators, "|")
+    return [item for part in text.split("|") if (item := part.strip(WHITESPACE))]
 
 
 def guess_separators(text: pl.Series) -> str | None:

@@ -15,6 +15,11 @@ from propense.encoding.lists import COUNTED
 from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.ids import id_text
 
+COUNTED_KINDS = ("counts", "sparse")
+"""The kinds of list whose items may carry counts."""
+MAX_COUNT = 1e30
+MIN_COUNT = 1e-15
+"""A smaller count is none: added to 1 for its logarithm, it would be rounded away."""
 _IDS_A_CACHE_LINE = 8
 
 
@@ -146,11 +151,11 @@ def _list_items(values: pl.Series, field: Field) -> CsrMatrix:
     """
     items = pl.DataFrame({"item": field.split(values)}).with_row_index("row").explode("item").drop_nulls()
     item, size = pl.col("item").str.strip_chars(), pl.lit(1.0)
-    if field.kind in ("counts", "sparse"):
+    if field.kind in COUNTED_KINDS:
         name_and_count = item.str.extract_groups(COUNTED)
         item = name_and_count.struct[0].fill_null(item)
-        size = name_and_count.struct[1].cast(pl.Float64).fill_null(1).clip(-1e30, 1e30)
-    items = items.select("row", item=item, size=size).filter(pl.col("item") != "", pl.col("size") != 0)
+        size = name_and_count.struct[1].cast(pl.Float64).fill_null(1).clip(-MAX_COUNT, MAX_COUNT)
+    items = items.select("row", item=item, size=size).filter(pl.col("item") != "", pl.col("size").abs() >= MIN_COUNT)
     rows, sizes = items["row"].to_numpy(), items["size"].to_numpy()
     sizes = np.copysign(np.log2(1 + np.abs(sizes)), sizes)
     if field.kind != "sparse":

@@ -3,37 +3,45 @@
 Plain values are converted directly. Any other goes through the readers of files, so the results are the same.
 """
 
-import datetime as dt
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Array, Floats, Ints
 from propense.core.hashing import fingerprint_words
 from propense.core.sparse import CsrMatrix
 from propense.encoding.fields import ID_KINDS, LIST_KINDS, Field
-from propense.encoding.raw import RawColumns, salt, to_cells
+from propense.encoding.lists import COUNTED, split_cell
+from propense.encoding.plain_values import (
+    MAX_MAGNITUDE,
+    NotPlainError,
+    plain_flag,
+    plain_milliseconds,
+    plain_numbers,
+    plain_text,
+)
+from propense.encoding.raw import COUNTED_KINDS, MAX_COUNT, MIN_COUNT, RawColumns, salt, to_cells
 from propense.encoding.tolerance import Tolerance
 from propense.io.readers.records import Record, Records
 from propense.io.table import Batch, Table
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
-from propense.io.values.days import EPOCH
+from propense.io.values.days import MILLISECONDS_PER_DAY, MILLISECONDS_PER_MINUTE
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
 
-_ISO = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
-_NOT_PLAIN = re.compile(r"""[\[\]{}"']""")
+_COUNTED = re.compile(COUNTED)
 _PLAIN_NUMBERS = {int, float, type(None)}
+_MILLISECONDS_PER_HOUR = 60 * MILLISECONDS_PER_MINUTE
 
 
 class RecordReader:
-    """Converts some fields of the main table. A ``_plain_*`` method returns None where it cannot do so directly."""
+    """Converts some fields of the main table. A ``_plain_*`` method raises `NotPlainError` where it cannot."""
 
     def __init__(self, fields: Sequence[Field], parse_options: ParseOptions, tolerance: Tolerance) -> None:
         self._parse_options = parse_options
@@ -44,63 +52,52 @@ class RecordReader:
         self._id_columns = [field.column for field in self.ids]
         self._number_columns = [field.column for field in self.numbers]
         self._salts = np.array(list(map(salt, self.ids)), np.uint64)
-        self._derived = [(column_number, field) for column_number, field in enumerate(self.ids) if field.kind != "id"]
+        self._salted_lists = [(field, np.array([salt(field)], np.uint64)) for field in self.lists]
+        self._flag_indices = [index for index, field in enumerate(self.ids) if field.kind == "flag"]
+        self._time_indices: dict[str, list[int]] = {}
+        for index, field in enumerate(self.ids):
+            if field.kind in ("hour", "weekday"):
+                self._time_indices.setdefault(field.column, []).append(index)
 
     def cells(self, rows: Sequence[Record]) -> RawColumns:
         """Convert some rows. It raises KeyError where a row lacks a column."""
-        ids, numbers = self._plain_ids(rows), self._plain_numbers(rows)
-        lists = tuple(filter(None, (_plain_list(rows, field) for field in self.lists))) if self.lists else ()
-        has_lists = len(lists) == len(self.lists)
-        if ids is not None and numbers is not None and has_lists:
-            return RawColumns(ids, numbers, lists)
-        others: list[Field] = []
-        if ids is None:
-            others += self.ids
-        if numbers is None:
-            others += self.numbers
-        if not has_lists:
-            others += self.lists
-        read = self._read(rows, others)
-        return RawColumns(
-            read.ids if ids is None else ids, read.numbers if numbers is None else numbers, read.lists or lists
-        )
+        try:
+            ids = self._plain_ids(rows)
+        except NotPlainError:
+            ids = self._read(rows, self.ids).ids
+        try:
+            numbers = self._plain_numbers(rows)
+        except NotPlainError:
+            numbers = self._read(rows, self.numbers).numbers
+        lists = []
+        for field, salts in self._salted_lists:
+            try:
+                lists.append(_plain_list(rows, field, salts))
+            except NotPlainError:
+                lists += self._read(rows, [field]).lists
+        return RawColumns(ids, numbers, tuple(lists))
 
-    def _plain_ids(self, rows: Sequence[Record]) -> Ints | None:
+    def _plain_ids(self, rows: Sequence[Record]) -> Ints:
+        n_ids = len(self.ids)
+        if not n_ids:
+            return np.empty((len(rows), 0), np.int64)
         words = [row[column] for row in rows for column in self._id_columns]
-        for column_number, field in self._derived:
-            words[column_number :: len(self.ids)] = [
-                self._derive(value, field) for value in words[column_number :: len(self.ids)]
-            ]
-        try:
-            return fingerprint_words(words, self._salts) if words else np.empty((len(rows), 0), np.int64)
-        except TypeError:
-            words = [str(word) if type(word) is int else "" if word is None else word for word in words]
-        return fingerprint_words(words, self._salts) if set(map(type, words)) == {str} else None
+        for index in self._flag_indices:
+            words[index::n_ids] = map(plain_flag, words[index::n_ids])
+        for column, indices in self._time_indices.items():
+            needs_clock = column in self._tolerance.with_hours
+            times = plain_milliseconds(words[indices[0] :: n_ids], self._parse_options, needs_clock=needs_clock)
+            for index in indices:
+                words[index::n_ids] = [_time_word(time, self.ids[index].kind) for time in times]
+        return plain_fingerprints(words, self._salts)
 
-    def _derive(self, value: Any, field: Field) -> Any:
-        """Return the word for a flag, an hour or a weekday; or NotImplemented, to leave it to the readers of files."""
-        if value is None:
-            return None
-        if field.kind == "flag":
-            return str(value).lower() if type(value) is bool else NotImplemented
-        if not (type(value) is str and _ISO.fullmatch(value)):
-            return NotImplemented
-        if ":" not in value and field.column in self._tolerance.with_hours:
-            return NotImplemented
-        try:
-            time = dt.datetime.fromisoformat(value)
-        except ValueError:
-            return NotImplemented
-        if time.tzinfo and self._parse_options.timezone != "UTC":
-            return NotImplemented
-        time = time.astimezone(dt.UTC) if time.tzinfo else time
-        return str(time.hour if field.kind == "hour" else (time.date() - EPOCH).days % 7)
-
-    def _plain_numbers(self, rows: Sequence[Record]) -> Floats | None:
+    def _plain_numbers(self, rows: Sequence[Record]) -> Floats:
+        n_numbers = len(self.numbers)
         values = [row[column] for row in rows for column in self._number_columns]
-        if not all(type(value) in _PLAIN_NUMBERS and abs(value or 0) < 1e30 for value in values):
-            return None
-        return np.array(values, np.float32).reshape(len(rows), len(self.numbers))
+        if not all(type(value) in _PLAIN_NUMBERS and abs(value or 0) < MAX_MAGNITUDE for value in values):
+            for index in range(n_numbers):
+                values[index::n_numbers] = plain_numbers(values[index::n_numbers], self._parse_options.decimal)
+        return np.array(values, np.float32).reshape(len(rows), n_numbers)
 
     def _read(self, rows: Sequence[Record], fields: Sequence[Field]) -> RawColumns:
         """Convert some fields by the readers of files."""
@@ -122,18 +119,56 @@ class RecordReader:
         return to_cells(batch.frame, fields, numbers, minutes)
 
 
-def _plain_list(rows: Sequence[Record], field: Field) -> CsrMatrix | None:
-    """Return the items of text such as ``a|b|c``, or None if any cell is less plain than that."""
-    values = [row[field.column] for row in rows]
-    if field.kind != "list" or not all(type(value) is str and not _NOT_PLAIN.search(value) for value in values):
-        return None
-    for separator in field.separators:
-        values = [value.replace(separator, "|") for value in values]
-    items = [list(filter(None, value.split("|"))) for value in values]
-    fingerprints = fingerprint_words(list(chain(*items)), np.array([salt(field)]))
-    lengths = np.array(list(map(len, items)))
+def plain_fingerprints(values: Sequence[Any], salts: Array) -> Ints:
+    """Return the fingerprints ``(n_rows, n_salts)`` of single values that are given row after row."""
+    try:
+        fingerprints = fingerprint_words(values, salts)
+    except TypeError:  # Mostly all are text, and finding that out beforehand would take as long as hashing them.
+        fingerprints = fingerprint_words(
+            [value if type(value) is str else plain_text(value) for value in values], salts
+        )
     if fingerprints is None:
-        return None
-    return CsrMatrix(
-        np.append(0, lengths.cumsum()), fingerprints.ravel(), (1 / np.sqrt(lengths.repeat(lengths))).astype(np.float32)
-    )
+        raise NotPlainError
+    return fingerprints
+
+
+def _time_word(milliseconds: int | None, kind: str) -> str:
+    """Return the hour or the weekday of a time, as the text of an ID."""
+    if milliseconds is None:
+        return ""
+    if kind == "hour":
+        return str(milliseconds // _MILLISECONDS_PER_HOUR % 24)
+    return str(milliseconds // MILLISECONDS_PER_DAY % 7)
+
+
+def _plain_list(rows: Sequence[Record], field: Field, salts: Array) -> CsrMatrix:
+    """Return the items of a list field, with the sizes that `to_cells` gives them."""
+    starts = [0]
+    all_items: list[str] = []
+    all_sizes: list[float] = []
+    for row in rows:
+        value = row[field.column]
+        text = "|".join(map(plain_text, value)) + "|" if isinstance(value, list | tuple) else plain_text(value)
+        items = split_cell(text, field.separators)
+        if field.kind in COUNTED_KINDS:
+            items, sizes = _without_counts(items)
+            norm = 1.0 if field.kind == "sparse" else math.hypot(*sizes)
+            all_sizes += [size / norm for size in sizes]
+        elif items:
+            all_sizes += [1 / math.sqrt(len(items))] * len(items)
+        all_items += items
+        starts.append(len(all_items))
+    return CsrMatrix(np.array(starts), plain_fingerprints(all_items, salts).ravel(), np.array(all_sizes, np.float32))
+
+
+def _without_counts(items: Sequence[str]) -> tuple[list[str], list[float]]:
+    """Return the names of items such as ``a:3``, and their counts on a log scale. A count of 0 drops its item."""
+    names = []
+    sizes = []
+    for item in items:
+        counted = _COUNTED.fullmatch(item)
+        name, count = (counted[1], float(counted[2])) if counted else (item, 1.0)
+        if abs(count) >= MIN_COUNT:
+            names.append(name)
+            sizes.append(math.copysign(math.log2(1 + min(abs(count), MAX_COUNT)), count))
+    return names, sizes

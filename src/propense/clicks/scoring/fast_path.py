@@ -14,12 +14,14 @@ from propense.clicks.data.conversion import BatchConverter, convert_sides
 from propense.clicks.data.reading import read_side_tables
 from propense.clicks.data.times import TimeColumns, find_time_columns
 from propense.clicks.scoring.score import is_known_position
+from propense.clicks.scoring.side_index import SideIndex
 from propense.clicks.state import ClickState
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.encoding.fields import MAIN, SIDES
 from propense.encoding.layout import NO_COLUMNS
+from propense.encoding.plain_values import NotPlainError, plain_milliseconds, plain_text
 from propense.encoding.raw import RawColumns, RawFeatures
 from propense.encoding.records import RecordReader
 from propense.io.readers.records import Record, Records, to_series
@@ -57,6 +59,7 @@ class LiveClickScorer:
         self._model = model
         self._sides = read_side_tables(schema, sources)
         self._side_cells = convert_sides(schema, self._sides, schema.tolerance, Counter())
+        self._side_indexes = {side: SideIndex(table) for side, table in self._sides.items()}
         self._fields = [field for field in schema.fields if field.table == MAIN]
         self._reader = RecordReader(self._fields, schema.parse_options, schema.tolerance)
         self._split_readers: dict[frozenset[str], _SplitReaders] = {}
@@ -173,7 +176,10 @@ class LiveClickScorer:
         """Refuse a position that training never had. An empty cell passes, as in any column."""
         if value is None:
             return
-        text = str(value) if type(value) in (int, str) else id_text(to_series([value]))[0]
+        try:
+            text = plain_text(value)
+        except NotPlainError:
+            text = id_text(to_series([value]))[0]
         if text and (len(text) > _MAX_POSITION_LENGTH or not self._is_known_position(column, text)):
             raise InputError(f"{text[:80]!r} is a value that {column!r} never had in training.")
 
@@ -185,8 +191,7 @@ class LiveClickScorer:
             key = getattr(schema, SIDES[side])
             needed = [key, schema.time] if table.is_dated else [key]
             rows = [user] if user.keys() >= set(needed) else [{**row, **user} for row in candidates]
-            converter = self._converter(rows)
-            links[:, index] = converter.entries(next(converter.table.batches(needed)), side) + 1
+            links[:, index] = self._side_links(rows, side)
         return links
 
     def _new_split_readers(self, shared: frozenset[str]) -> _SplitReaders:
@@ -212,10 +217,25 @@ class LiveClickScorer:
         return probabilities(self._model.ensemble.decision_function(self._model.encode(raw, shared), _ONE_THREAD))
 
     def _links(self, rows: Sequence[Record]) -> Ints:
-        if not self._sides:
-            return np.empty((len(rows), 0), np.int64)
-        converter = self._converter(rows)
-        return converter.links(next(converter.table.batches(converter.key_columns)))
+        links = np.empty((len(rows), len(self._sides)), np.int64)
+        for index, side in enumerate(self._sides):
+            links[:, index] = self._side_links(rows, side)
+        return links
+
+    def _side_links(self, rows: Sequence[Record], side: int) -> Ints:
+        """Return each row's place in the cells of a side table, where 0 stands for no entry."""
+        schema = self._model.schema
+        key = getattr(schema, SIDES[side])
+        is_dated = self._sides[side].is_dated
+        try:
+            times = None
+            if is_dated:
+                times = plain_milliseconds([row[schema.time] for row in rows], schema.parse_options, needs_clock=False)
+            return self._side_indexes[side].links([row[key] for row in rows], times)
+        except (KeyError, NotPlainError):
+            converter = self._converter(rows)
+            batch = next(converter.table.batches([key, schema.time] if is_dated else [key]))
+            return converter.entries(batch, side) + 1
 
     def _converter(self, rows: Sequence[Record]) -> BatchConverter:
         schema = self._model.schema
