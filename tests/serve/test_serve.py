@@ -21,6 +21,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from learners.quick import quick
 from polars.testing import assert_frame_equal
+from prometheus_client.parser import text_string_to_metric_families
 
 import propense
 from propense import InputError
@@ -122,6 +123,7 @@ def test_http_gives_the_scores_of_the_whole_log(server, log, target):
         ]
         got = answer(server, rows=rows, as_of="2026-09-01").cast(scores.schema)
         assert_frame_equal(got, scores.filter(pl.col("user_id").is_in(list(users))))
+        assert metric(server, "propense_score_sum")[None] >= got["probability"].sum() - 1e-6
     assert {"lapse_probability", "expected_value", "next_visit"} <= set(got.columns)
     assert 0 < got["next_visit"].null_count() < got.height
     assert got["next_visit"].str.to_date("%Y-%m-%d").min() > got["as_of"].str.to_date().max()
@@ -212,6 +214,59 @@ def test_the_token_and_fresh_side_tables(impressions, tmp_path, run):
             if table is people:
                 (tmp_path / "new.parquet").replace(tmp_path / "people.parquet")
         assert 'propense_request_seconds_count{path="/score",status="200"} 2.0' in client.get("/metrics").text
+
+
+def metric(server, name):
+    """Return a metric's values by their one label, or by None if they have none."""
+    families = text_string_to_metric_families(server.client.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples if sample.name == name]
+    return {next(iter(sample.labels.values()), None): sample.value for sample in samples}
+
+
+def test_metrics_have_unseen_values_and_scores_of_the_current_model(server, impressions, interactions, match_model):
+    odd_name = 'the "d\u00e9vice"\\\n2'
+    table = impressions.early.select("age", "timestamp", "click", pl.col("device").alias(odd_name))
+    server.swap(propense.train_clicks(table, model="lr"))
+    assert metric(server, "propense_unseen_share") == {"age": 0, odd_name: 0}
+    rows = as_sent(table[:4])
+    rows[0][odd_name] = "watch"
+    scores = answer(server, rows=rows)["probability"].to_list()
+    candidates = [{odd_name: row[odd_name]} for row in rows]
+    user = {"age": "ageless", "timestamp": rows[0]["timestamp"]}
+    scores += answer(server, "/rank", user=user, candidates=candidates, top=2)["probability"].to_list()
+    assert server.client.post("/score", json={"rows": [{"age": "ageless"}]}).status_code == 422
+    assert metric(server, "propense_unseen_share") == {"age": 4 / 8, odd_name: 2 / 8}
+    assert metric(server, "propense_unseen_rows_total") == {"age": 4, odd_name: 2}
+    assert metric(server, "propense_checked_rows_total") == {None: 8}
+    buckets = metric(server, "propense_score_bucket")
+    assert buckets == {bound: sum(score <= float(bound) for score in scores) for bound in buckets}
+    assert buckets["+Inf"] == 6
+    assert metric(server, "propense_score_sum") == {None: pytest.approx(sum(scores))}
+
+    server.swap(match_model)
+    scores = answer(server, rows=as_sent(interactions[:1]), top=3)["score"]
+    assert metric(server, "propense_score_count") == {None: 3}
+    assert metric(server, "propense_score_sum") == {None: pytest.approx(scores.sum())}
+    assert metric(server, "propense_unseen_share") == {}
+
+
+def test_a_monitor_loses_no_request_among_threads(impressions, click_model):
+    live = click_model.live()
+    monitor = live.start_monitoring()
+    rows = [
+        row | {"device": "watch"} if index % 3 else row for index, row in enumerate(as_sent(impressions.late[:900]))
+    ]
+
+    def score_and_count(index):
+        if index % 400 == 0:
+            monitor.counts()
+        return live.score([rows[index]])[0]["probability"]
+
+    with ThreadPoolExecutor(4) as pool:
+        scores = list(pool.map(score_and_count, range(900)))
+    counts = monitor.counts()
+    assert (counts.checked_rows, sum(counts.scores_by_bucket), counts.unseen["device"]) == (900, 900, 600)
+    assert counts.score_sum == pytest.approx(sum(scores))
 
 
 def test_swaps_and_a_damaged_file_drop_no_request(server, impressions, click_model):

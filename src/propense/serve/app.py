@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Pro
 import propense
 from propense.serve.bodies import RankRequest, ScoreRequest
 from propense.serve.middleware import AuthAndMetricsMiddleware
+from propense.serve.model_metrics import ModelCollector
 from propense.serve.reloader import ModelReloader
 from propense.serve.scoring import ScoringEndpoint
 from propense.task.live import Live, Rows
@@ -18,6 +19,7 @@ def create_app(reloader: ModelReloader, token: str | None = None) -> FastAPI:
     app = FastAPI(title="Propense", version=propense.__version__, docs_url=None, redoc_url=None)
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
+    registry.register(ModelCollector(reloader))
     Gauge("propense_model_loads", "Models loaded.", registry=registry).set_function(lambda: reloader.loads)
     Gauge("propense_model_failures", "Files refused.", registry=registry).set_function(lambda: reloader.failures)
     endpoints: dict[str, ScoringEndpoint[Any]] = {

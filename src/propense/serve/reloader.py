@@ -13,6 +13,7 @@ from propense.io.databases import is_address
 from propense.io.sources import list_files
 from propense.task.live import Live
 from propense.task.loading import load
+from propense.task.monitor import Monitor
 
 log = logging.getLogger("propense.serve")
 _POLL_SECONDS = 0.5
@@ -23,6 +24,7 @@ class LoadedModel:
     """A warm model. A request keeps the one that it started with."""
 
     live: Live
+    monitor: Monitor
     details: dict[str, Any]
     """What ``/model`` says of it."""
 
@@ -85,7 +87,7 @@ class ModelReloader:
             "summary": model.summary(),
             "test": model.test.to_dict() if model.test else None,
         }
-        return LoadedModel(live=live, details=details)
+        return LoadedModel(live=live, monitor=live.start_monitoring(), details=details)
 
     def _file_fingerprint(self) -> list[tuple[int, int, int]] | None:
         """Return what changes when one of the files does, or None if one is missing."""

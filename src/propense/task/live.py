@@ -9,6 +9,7 @@ from propense.core.executor import Executor
 from propense.core.forking import check_fork
 from propense.io.readers.records import Record
 from propense.task.arguments import Day
+from propense.task.monitor import Monitor
 
 Rows = list[dict[str, Any]]
 ONE_THREAD = Executor(1)
@@ -38,6 +39,9 @@ class Live(ABC):
     """The columns of a request's rows."""
     is_quick: ClassVar[bool] = False
     """Whether scoring a few rows takes less time than handing them to a thread."""
+    score_column: ClassVar[str] = ""
+    """The column of an answer whose values a monitor counts, if any."""
+    _monitor: Monitor | None = None
 
     def score(self, rows: Sequence[Record], *, as_of: Day | None = None, top: int | None = None) -> Rows:
         """Return the rows that the model's ``score`` would give, as dicts.
@@ -55,7 +59,7 @@ class Live(ABC):
             True
         """
         check_fork()
-        return self._score(rows, as_of, top)
+        return self._recorded(self._score(rows, as_of, top))
 
     def rank(
         self, user: Record, candidates: Sequence[Record], *, rows: Sequence[Record] = (), top: int | None = None
@@ -76,7 +80,31 @@ class Live(ABC):
             [1, 2]
         """
         check_fork()
-        return self._rank(user, candidates, rows, top)
+        return self._recorded(self._rank(user, candidates, rows, top))
+
+    def start_monitoring(self) -> Monitor:
+        """Count scores and unseen values from now on, as the server does for ``/metrics``, and return the monitor.
+
+        Example:
+            >>> import propense
+            >>> table = propense.simulate_clicks(2000)
+            >>> live = propense.train_clicks(table, model="lr").live()
+            >>> monitor = live.start_monitoring()
+            >>> answer = live.score([table.row(0, named=True) | {"device": "watch"}])
+            >>> monitor.counts().unseen["device"]
+            1
+        """
+        self._monitor = self._new_monitor()
+        return self._monitor
+
+    def _new_monitor(self) -> Monitor:
+        """Return a monitor that is ready for requests. A task that can tell unseen values has it count them."""
+        return Monitor()
+
+    def _recorded(self, answer: Rows) -> Rows:
+        if self._monitor and self.score_column:
+            self._monitor.add_scores([row[self.score_column] for row in answer])
+        return answer
 
     @abstractmethod
     def _score(self, rows: Sequence[Record], as_of: Day | None, top: int | None) -> Rows:

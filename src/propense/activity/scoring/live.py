@@ -21,6 +21,8 @@ from propense.task.live import ONE_THREAD, Live, Rows, checked_top
 class ActivityLive(Live):
     """Takes every event of one user or several, and gives a row for each user."""
 
+    score_column = "probability"
+
     def __init__(self, state: ActivityState, users: Source) -> None:
         require_users(state, users)
         attributes = state.feature_spec.attributes

@@ -31,6 +31,7 @@ from propense.io.values.dates import join_date_and_clock
 from propense.io.values.ids import id_text
 from propense.io.values.parse_options import ParseOptions
 from propense.metrics.losses import probabilities
+from propense.task.monitor import Monitor
 
 _ONE_THREAD = Executor(1)
 _MAX_POSITION_LENGTH = 1000
@@ -75,6 +76,8 @@ class LiveClickScorer:
             *(field.column for field in self._fields if field.kind in ("number", "hour")),
         }
         """The columns that hold numbers or times."""
+        self.monitor: Monitor | None = None
+        """If there is one, it is given the IDs of every row that is scored."""
 
     def probabilities(self, rows: Sequence[Record]) -> Floats:
         """Return the chance of a click on each row."""
@@ -214,6 +217,8 @@ class LiveClickScorer:
         return readers
 
     def _predict(self, raw: RawFeatures, shared: frozenset[str]) -> Floats:
+        if self.monitor:
+            self.monitor.add_ids(raw.main.ids)
         return probabilities(self._model.ensemble.decision_function(self._model.encode(raw, shared), _ONE_THREAD))
 
     def _links(self, rows: Sequence[Record]) -> Ints:

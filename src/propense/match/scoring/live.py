@@ -19,6 +19,8 @@ from propense.task.live import ONE_THREAD, Live, Rows
 class MatchLive(Live):
     """Takes users' histories, and gives their best items. A row with only a user stands for one with no history."""
 
+    score_column = "score"
+
     def __init__(self, state: MatchState, users: Source, items: Source) -> None:
         self._recommender = Recommender(state, users, items)
         self._trained_columns = state.columns
