@@ -484,16 +484,3 @@ def test_libsvm_files_in_key_value_folders_are_libsvm(tmp_path):
         (folder / "part.svm").write_text("".join(f"{click:d} {x}:1 20:0.5\n" for click, _, x in rows.rows()))
     model = propense.train_clicks(tmp_path, **QUICK)
     assert (kinds(model, "features"), kinds(model, "site")) == (["sparse"], ["id"])
-
-
-@pytest.mark.parametrize("name", ["count", "sample_weight"])
-def test_a_table_of_totals_is_refused_and_the_advice_works(name):
-    rows = clicks(log_odds=-1.0, ad=np.arange(ROWS) % 40)
-    totals = rows.group_by(pl.all(), maintain_order=True).len(name)
-    with pytest.raises(InputError, match=f"seems to hold totals, with '{name}'"):
-        propense.train_clicks(totals, **QUICK)
-    repeated = totals.select(pl.exclude(name).repeat_by(name)).explode(pl.all(), empty_as_null=False)
-    predicted = probabilities(propense.train_clicks(repeated, **QUICK), rows)
-    assert predicted.mean() == pytest.approx(rows["click"].mean(), abs=0.03)
-    as_feature = propense.train_clicks(rows.with_columns((ROW % 7).alias(name)), **QUICK)
-    assert kinds(as_feature, name)

@@ -101,7 +101,7 @@ def test_what_one_class_leaves_undefined_is_none():
 
 
 def test_errors_of_numbers():
-    result = evaluate_values(Z, ROWS // 3, P, Y, 0, ONE_THREAD)
+    result = evaluate_values(Z, ROWS // 3, P, {"rule": Y}, 0, ONE_THREAD)
     assert result.mse.value == pytest.approx(metrics.mean_squared_error(Z, P))
     assert result.rule_mae.value == pytest.approx(metrics.mean_absolute_error(Z, Y))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from propense.clicks.data.accounts import input_accounts, log_accounts
+from propense.clicks.data.later_tables import retry_without_unripe_end
 from propense.clicks.data.reading import Impressions, read_chunks
 from propense.clicks.fitting import train as training
 from propense.clicks.fitting.cross_validation import make_experiment
@@ -20,13 +21,13 @@ from propense.clicks.fitting.infer_schema import (
     retry_with_revisions,
     sample_impressions,
 )
-from propense.clicks.model import ClickModel, parse_options, side_tables
+from propense.clicks.model import ClickModel, later_schema, parse_options, side_tables, weighting_spec
 from propense.clicks.options import ClickCheckOptions, ClickCompareOptions, ClickTrainOptions, LabelledTableOptions
-from propense.clicks.schema import ColumnSpec
+from propense.clicks.schema import ColumnSpec, Schema
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.progress import inform
+from propense.core.progress import inform, without_repeats
 from propense.encoding.fields import LIST_KINDS, POSITION, USER, Field
 from propense.health.findings import Health
 from propense.io.sources import Source, open_table
@@ -68,11 +69,15 @@ def train_clicks(table: Source, options: ClickTrainOptions) -> ClickModel:
     if not 0 < options.keep_negatives <= 1:
         raise InputError(f"--keep-negatives takes a share above 0 and up to 1, not {options.keep_negatives}.")
     max_rows = checked_max_rows(options.max_rows) or MAX_ROWS
+    if options.valid is not None and (options.resume is not None or options.cluster is not None):
+        raise InputError(
+            "--valid is for a new model on one machine. Leave it out, or leave out --resume and --cluster."
+        )
     if options.resume is not None:
         return _resume(table, options, learner)
     executor = to_executor(options.threads, options.cluster)
     checkpoints = Path(options.checkpoints).absolute() if options.checkpoints else None
-    labelled = _open_labelled(table, options, executor)
+    labelled = _open_labelled(table, options, executor, options.valid)
     learner = resolve_structure_prior(learner, _column_spec(options), labelled.schema)
     return ClickModel(training.train(labelled, learner, float(options.keep_negatives), max_rows, executor, checkpoints))
 
@@ -127,10 +132,13 @@ def compare_clicks(table: Source, options: ClickCompareOptions) -> Comparison:
     return compare(experiment, learners, validation, decision, executor)
 
 
-def _open_labelled(table: Source, options: LabelledTableOptions, executor: Executor) -> LabelledTable:
+def _open_labelled(
+    table: Source, options: LabelledTableOptions, executor: Executor, valid: Source = None
+) -> LabelledTable:
     parsing = parse_options(options)
     opened = open_table(table, parsing.encoding, executor)
-    return infer_schema(opened, side_tables(options), _column_spec(options), parsing, executor)
+    validation = None if valid is None else open_table(valid, parsing.encoding, executor)
+    return infer_schema(opened, side_tables(options), _column_spec(options), parsing, executor, validation=validation)
 
 
 def _sample(
@@ -147,7 +155,8 @@ def _sample(
 
 
 def _column_spec(options: LabelledTableOptions) -> ColumnSpec:
-    return ColumnSpec(
+    return replace(
+        weighting_spec(options),
         label=options.label,
         time=options.time,
         clock=options.clock,
@@ -185,7 +194,12 @@ def _resume(table: Source, options: ClickTrainOptions, learner: LearnerConfig) -
     trusted = tuple(sorted({*state.schema.trusted, *spec.trust}))
     state = replace(state, schema=replace(state.schema, trusted=trusted))
     opened = open_table(table, parsing.encoding or state.schema.parse_options.encoding)
-    return ClickModel(training.resume(state, opened, side_tables(options), parsing, executor))
+
+    def resume_under(schema: Schema) -> ClickState:
+        return training.resume(replace(state, schema=schema), opened, side_tables(options), parsing, executor)
+
+    with without_repeats():
+        return ClickModel(retry_without_unripe_end(later_schema(state, opened, options), resume_under))
 
 
 def _changed_settings(learner: LearnerConfig, keep_negatives: float, state: ClickState) -> Iterator[str]:

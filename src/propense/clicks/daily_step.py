@@ -10,13 +10,16 @@ import polars as pl
 
 from propense.clicks.api import train_clicks
 from propense.clicks.daily_table import ImpressionsByDay
+from propense.clicks.data.labels import Labels
+from propense.clicks.data.ripeness import describe_unripe
 from propense.clicks.fitting.encoded import CLICK_LEARNERS
 from propense.clicks.model import ClickModel
 from propense.clicks.options import ClickFitOptions
+from propense.clicks.schema import ColumnSpec
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.progress import counted, inform
+from propense.core.progress import counted, inform, note
 from propense.daily_run.folder import Folder
 from propense.daily_run.guards import MAX_DELETED
 from propense.daily_run.journal import Baseline, DayMetrics, DayRecord, Journal, day_name, day_number
@@ -27,7 +30,7 @@ from propense.health.guards import BrokenExportError
 from propense.io.roles import RoleResolver
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table, normalise_name
-from propense.io.values.labels import LabelColumn
+from propense.io.values.days import MINUTES_PER_DAY
 from propense.io.values.parse_options import ParseOptions
 from propense.task.arguments import column_names
 from propense.task.loading import load
@@ -51,7 +54,7 @@ class ClickDailyStep(DailyStep):
         training=remembered_names(ClickFitOptions),
         daily=("window",),
         fixed={"label": None, "timezone": "UTC"},
-        reading=("encoding", "decimal", "date_order", "trust"),
+        reading=("encoding", "decimal", "date_order", "trust", "label_delay"),
         side_tables=("users", "items"),
         day_counts=("window",),
     )
@@ -68,11 +71,23 @@ class ClickDailyStep(DailyStep):
         table = open_table(data, parse_options.encoding)
         clock = self._find_clock(table, options)
         self.training_options["clock"] = clock
+        self._label_delay = options.get("label_delay")
+        spec = ColumnSpec(
+            ignore=self._ignored,
+            ids=column_names(options.get("ids")),
+            numbers=column_names(options.get("numbers")),
+            lists=column_names(options.get("lists")),
+            weight=options.get("weight"),
+            impressions=options.get("impressions"),
+            negatives_kept=options.get("negatives_kept"),
+            label_delay=self._label_delay,
+        )
         self._impressions = ImpressionsByDay(
             table,
             time=options["time"],
             clock=clock,
             label=options["label"],
+            spec=spec,
             parse_options=parse_options,
             executor=executor,
         )
@@ -80,6 +95,14 @@ class ClickDailyStep(DailyStep):
             "date_order": self._impressions.date_order,
             "decimal": parse_options.decimal,
             "threads": executor.threads,
+        }
+        weighting = self._impressions.weighting
+        # Only ripe days are learned, so training has no unripe end to look for.
+        self._label_options: dict[str, Any] = {
+            "weight": weighting.weight,
+            "impressions": weighting.impressions,
+            "negatives_kept": weighting.negatives_kept,
+            "label_delay": 0,
         }
         self.volume = self._impressions.volume
         self.first_day = self._impressions.first_day
@@ -111,6 +134,20 @@ class ClickDailyStep(DailyStep):
             raise InputError("A daily click model needs --time as well as --label.")
         super().check_options(options)
 
+    def run(self, as_of: int | None, *, force: bool) -> list[DayRecord]:
+        """Leave the days with unripe hours to a later run, which does them as missed days."""
+        ripe_until = self._impressions.ripe_until
+        last_day = self.last_complete_day if as_of is None else as_of
+        if ripe_until is None or last_day < ripe_until // MINUTES_PER_DAY:
+            return super().run(as_of, force=force)
+        last_ripe_day = ripe_until // MINUTES_PER_DAY - 1
+        unripe = describe_unripe(ripe_until, self._label_delay)
+        first_day = day_number(self.journal.days[0].day) if self.journal.days else self.first_day + 1
+        if last_ripe_day < first_day and not self.journal.days:
+            raise InputError(f"The table needs two days before its rows {unripe}.")
+        note(f"The days after {day_name(last_ripe_day)} wait for a later run, because of the rows {unripe}.")
+        return super().run(max(last_ripe_day, first_day), force=force)
+
     def run_day(self, day: int, *, force: bool) -> DayRecord:
         """Score and evaluate the day with a model that has learned up to the day before, and then learn it."""
         self.evaluate_days(day - 1)
@@ -122,12 +159,12 @@ class ClickDailyStep(DailyStep):
         if not rows:
             return DayRecord(day=day_name(day), model=self.journal.model, rows=0)
 
-        probabilities, y = self._score_or_retrain(day)
+        probabilities, labels = self._score_or_retrain(day)
         record = DayRecord(
-            day=day_name(day), model=self.journal.model, rows=rows, predicted=float(probabilities.mean())
+            day=day_name(day), model=self.journal.model, rows=rows, predicted=self._mean(probabilities, labels)
         )
         self._record_drift(record, probabilities)
-        self.set_metrics(record, self._impressions.label_counts[day], _metrics(probabilities, y))
+        self.set_metrics(record, self._impressions.label_counts[day], self._metrics(probabilities, labels))
         try:
             self._learn(day, record)
         except InputError as error:
@@ -144,10 +181,10 @@ class ClickDailyStep(DailyStep):
             model_file = self.folder.model_file(record.model)
             if self.labels_have_changed(record, label_count, scored_day) and model_file.exists():
                 with suppress(InputError):  # That model may read a column that has since gone.
-                    probabilities, y = self._score(load(model_file), scored_day, publish=True)
-                    record.rows = len(y)
-                    record.predicted = float(probabilities.mean())
-                    self.set_metrics(record, label_count, _metrics(probabilities, y))
+                    probabilities, labels = self._score(load(model_file), scored_day, publish=True)
+                    record.rows = len(probabilities)
+                    record.predicted = self._mean(probabilities, labels)
+                    self.set_metrics(record, label_count, self._metrics(probabilities, labels))
 
     def check_against(self, baseline: Baseline, day: int) -> None:
         """Also refuse a table that has lost rows of the day that the earlier run scored."""
@@ -163,7 +200,7 @@ class ClickDailyStep(DailyStep):
                     "run."
                 )
 
-    def _score_or_retrain(self, day: int) -> tuple[Floats, pl.Series]:
+    def _score_or_retrain(self, day: int) -> tuple[Floats, Labels]:
         """Score and publish a day. A model that cannot read it under new options is replaced without a trial."""
         try:
             return self._score(self.model, day, publish=True)
@@ -195,7 +232,9 @@ class ClickDailyStep(DailyStep):
         model = replacement or self.model
         if model.fitted.has_optimiser_state:
             trust = self.training_options.get("trust")
-            model = train_clicks(self._rows(day, day), resume=model, trust=trust, **self._reading_options)
+            model = train_clicks(
+                self._rows(day, day), resume=model, trust=trust, **self._reading_options | self._label_options
+            )
         if model is not self.model:
             self.adopt(model, day, is_fresh=replacement is not None)
         self._delete_old_models(record)
@@ -203,9 +242,9 @@ class ClickDailyStep(DailyStep):
     def _run_trial(self, day: int, champion_loss: float) -> Trial:
         """Train a challenger up to the day before, so that `day` is new to both models, and score it on that day."""
         challenger = self._train(day - 1)
-        probabilities, y = self._score(challenger, day, publish=False)
+        probabilities, labels = self._score(challenger, day, publish=False)
         return Trial(
-            challenger_loss=_metrics(probabilities, y)["log_loss"] or 0.0,
+            challenger_loss=self._metrics(probabilities, labels)["log_loss"] or 0.0,
             champion_loss=champion_loss,
             days=day_name(day),
             # A model that cannot be resumed learns the day only by being trained again.
@@ -228,17 +267,17 @@ class ClickDailyStep(DailyStep):
             raise InputError(
                 f"Training needs rows from the {self._window} days up to {day_name(last_day)}, and there are none."
             )
-        return train_clicks(self._rows(first_day, last_day), **self.training_options | self._reading_options)
+        options = self.training_options | self._reading_options | self._label_options
+        return train_clicks(self._rows(first_day, last_day), **options)
 
-    def _score(self, model: ClickModel, day: int, *, publish: bool) -> tuple[Floats, pl.Series]:
+    def _score(self, model: ClickModel, day: int, *, publish: bool) -> tuple[Floats, Labels]:
         """Return the probability and the label of each of a day's rows. Only those two are held in memory."""
-        label_column = LabelColumn(self._impressions.label)
         results = []
 
         def scored_frames() -> Iterator[pl.DataFrame]:
             for frame in model.score_in_batches(self._rows(day, day), **self._reading_options):
-                y = label_column.read(Batch(frame, lambda _: f"A row of {day_name(day)}"))
-                results.append(frame.select("probability", y=y))
+                labels = self._impressions.labels.read(Batch(frame, lambda _: f"A row of {day_name(day)}"))
+                results.append(frame.select("probability", y=labels.y, weight=labels.weights))
                 yield frame
 
         if publish:
@@ -248,12 +287,18 @@ class ClickDailyStep(DailyStep):
             for _ in scored_frames():
                 pass
         table = pl.concat(results)
-        return table["probability"].to_numpy(), table["y"]
+        return table["probability"].to_numpy(), Labels(y=table["y"].to_numpy(), weights=table["weight"].to_numpy())
 
+    def _mean(self, probabilities: Floats, labels: Labels) -> float:
+        """Return the mean probability of the impressions that the rows stand for, with or without a label."""
+        clicks, misses = labels.clicks_and_misses(self._impressions.weighting.negatives_kept)
+        weights = np.where(np.isnan(labels.y), labels.weights, clicks + misses)
+        return float(np.average(probabilities, weights=weights if weights.any() else None))
 
-def _metrics(probabilities: Floats, y: pl.Series) -> DayMetrics:
-    """Measure the rows that have a label. If none has, there are no metrics."""
-    is_labelled = y.is_not_null().to_numpy()
-    if not is_labelled.any():
-        return {}
-    return probability_metrics(y.drop_nulls().to_numpy().astype(np.float64), probabilities[is_labelled])
+    def _metrics(self, probabilities: Floats, labels: Labels) -> DayMetrics:
+        """Measure the rows that have a label. If none has, there are no metrics."""
+        if not labels.is_usable.any():
+            return {}
+        counts = np.column_stack(labels.usable().clicks_and_misses(self._impressions.weighting.negatives_kept))
+        rows, is_miss = np.nonzero(counts)
+        return probability_metrics(1.0 - is_miss, probabilities[labels.is_usable][rows], counts[rows, is_miss])

@@ -6,9 +6,11 @@ from typing import Self
 
 import polars as pl
 
+from propense.clicks.data.later_tables import schema_for_table
 from propense.clicks.migrations import migrated
-from propense.clicks.options import ClickExplainOptions, ClickScoreOptions, ImpressionOptions
+from propense.clicks.options import ClickEvaluateOptions, ClickExplainOptions, ClickScoreOptions, ImpressionOptions
 from propense.clicks.report import report_content
+from propense.clicks.schema import ColumnSpec, Schema
 from propense.clicks.scoring.evaluate import evaluate
 from propense.clicks.scoring.live import ClickLive
 from propense.clicks.scoring.reranker import ClickReranker
@@ -113,13 +115,13 @@ class ClickModel(Model):
         row_number = int(id) if str(id).isdecimal() else 0  # The scorer refuses row 0, and says what it takes.
         return self._scorer(table, options, to_executor(options.threads)).explain(row_number)
 
-    @with_options(ImpressionOptions)
-    def evaluate(self, table: Source, options: ImpressionOptions) -> ClickEvaluation:
+    @with_options(ClickEvaluateOptions)
+    def evaluate(self, table: Source, options: ClickEvaluateOptions) -> ClickEvaluation:
         """Evaluate the model on labelled rows. If they have times, only those after its training count.
 
         Args:
             table: Labelled impressions: a path, glob or folder, or a Polars, pandas or Arrow table.
-            options: The fields of `ImpressionOptions`, as keywords.
+            options: The fields of `ClickEvaluateOptions`, as keywords.
 
         Example:
             >>> import propense
@@ -129,7 +131,10 @@ class ClickModel(Model):
         """
         executor = to_executor(options.threads)
         opened, parsing = self._open(table, options, executor)
-        return ClickEvaluation(**vars(evaluate(self.fitted, opened, side_tables(options), parsing, executor)))
+        schema = later_schema(self.fitted, opened, options)
+        return ClickEvaluation(
+            **vars(evaluate(replace(self.fitted, schema=schema), opened, side_tables(options), parsing, executor))
+        )
 
     def without_state(self) -> Self:
         """Return the same model without its optimiser's state: smaller, and not to be resumed.
@@ -169,6 +174,23 @@ class ClickModel(Model):
 def parse_options(options: ImpressionOptions) -> ParseOptions:
     """Return how the caller says that a table is written."""
     return ParseOptions().with_overrides(options.values_of(FormatOptions))
+
+
+def weighting_spec(options: ClickEvaluateOptions) -> ColumnSpec:
+    """Return what the caller says of a table's weights and late labels."""
+    return ColumnSpec(
+        weight=options.weight,
+        impressions=options.impressions,
+        negatives_kept=options.negatives_kept,
+        label_delay=options.label_delay,
+    )
+
+
+def later_schema(state: ClickState, table: Table, options: ClickEvaluateOptions) -> Schema:
+    """Return the schema under which a model reads the labelled rows of a later table."""
+    rate = (state.training.clicks + 0.5) / (state.training.rows + 1)
+    known = state.accounts[0].columns if state.accounts else ()
+    return schema_for_table(state.schema, table, weighting_spec(options), options.decimal, rate=rate, known=known)
 
 
 def side_tables(options: ImpressionOptions) -> dict[int, Source]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import os
 
     from propense.clicks.model import ClickModel
+    from propense.io.sources import Source
     from propense.task.arguments import Names
 
 
@@ -32,7 +33,26 @@ class ImpressionOptions(SideTableOptions, FormatOptions, ThreadOptions):
     """How a table of impressions is read, once the roles of its columns are known."""
 
 
-class LabelledTableOptions(TimeColumnOptions, TrustOptions, ImpressionOptions):
+class ClickEvaluateOptions(ImpressionOptions):
+    """The options of `ClickModel.evaluate`: also how much a table's rows count, and how late its labels come."""
+
+    weight: Annotated[str | None, column("The column that says how much each row counts.")] = None
+    impressions: Annotated[
+        str | None, column("In a table of totals, the number of impressions. The label is then the number of clicks.")
+    ] = None
+    negatives_kept: Annotated[
+        float | None, Option("The share of the misses that the table has kept, if it was sampled.", "SHARE")
+    ] = None
+    label_delay: Annotated[
+        float | None,
+        Option(
+            "Leave out so many of the last hours, whose clicks may be still to come. By default, they are looked for.",
+            "HOURS",
+        ),
+    ] = None
+
+
+class LabelledTableOptions(TimeColumnOptions, TrustOptions, ClickEvaluateOptions):
     """The roles of a labelled table's columns. The label, time, group and position are found by their usual names."""
 
     label: Annotated[str | None, column("The column that says whether the row was clicked.")] = None
@@ -62,6 +82,10 @@ class ClickFitOptions(LabelledTableOptions, LearnerOptions):
 class ClickTrainOptions(ClickFitOptions, ClusterOptions):
     """The options of `propense.train_clicks`."""
 
+    valid: Annotated[
+        "Source",
+        Option("A table of validation rows, which make the choices and the calibration.", "TABLE", is_input=True),
+    ] = None
     resume: Annotated[
         "ClickModel | str | os.PathLike[str] | None",
         Option("Go on from this model, with its columns and settings.", "MODEL"),

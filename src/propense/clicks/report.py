@@ -11,7 +11,8 @@ def report_content(state: ClickState) -> Content:
     training = state.training
     metrics = training.test
     tables = dict(state.tables)
-    figures = [Figure(f"{training.rows:,}", "rows"), Figure(f"{training.clicks / training.rows:.2%}", "are clicks")]
+    noun = "impressions, by weight" if state.schema.weighting.is_weighted else "rows"
+    figures = [Figure(f"{training.rows:,}", noun), Figure(f"{training.clicks / training.rows:.2%}", "are clicks")]
     verdict = untested_verdict("rows")
     if metrics:
         baseline = "giving every row the average rate"

@@ -27,6 +27,45 @@ class ColumnSpec:
     numbers: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
     trust: tuple[str, ...] = ()
+    weight: str | None = None
+    impressions: str | None = None
+    negatives_kept: float | None = None
+    label_delay: float | None = None
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """How many impressions the rows of a table stand for. By default, one each."""
+
+    weight: str = ""
+    """The column of weights, beside a label that says yes or no."""
+    impressions: str = ""
+    """The column of impressions, beside a label that is the number of clicks among them."""
+    is_totals: bool = False
+    """Whether a row sums up independent impressions. Otherwise it is one observation, whatever it weighs."""
+    unit: float = 1.0
+    """The value in `weight` that counts as one impression."""
+    negatives_kept: float = 1.0
+    """The share of its misses that the log had kept before it was read."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The column of weights or of impressions, if there is one."""
+        return [name for name in (self.weight, self.impressions) if name]
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether a row may count as more or less than one impression."""
+        return bool(self.columns) or self.negatives_kept < 1
+
+
+@dataclass(frozen=True)
+class HourlyCounts:
+    """The impressions and the clicks of some hours, which are counted from 1970 and stand in order."""
+
+    hours: tuple[int, ...] = ()
+    impressions: tuple[float, ...] = ()
+    clicks: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +91,13 @@ class Schema:
     """For each position column, the value at which candidates are ranked."""
     clock: str = ""
     """The column with the times of day, if `time` held only dates."""
+    weighting: Weighting = field(default_factory=Weighting)
+    label_delay: float | None = None
+    """The hours that a click may take to come in. If None, an unripe end is looked for."""
+    ripe_until: int | None = None
+    """The minute from which the table's rows are left out as unripe, if any are."""
+    recent_hours: HourlyCounts = field(default_factory=HourlyCounts)
+    """The last weeks that were learned, by which a short later table's unripe end is known."""
 
     @property
     def position_columns(self) -> list[str]:

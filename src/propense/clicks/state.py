@@ -38,6 +38,7 @@ class ClickTrainingInfo:
     """What was read, and how the model did on the test rows before it learned from them."""
 
     rows: int
+    """The impressions that the rows stand for. `clicks` and `rows_used` are weighted too."""
     clicks: int
     rows_used: int
     """The rows that were learned from, after any sampling and down-sampling."""
@@ -49,6 +50,8 @@ class ClickTrainingInfo:
     collapsed_regions: int
     test: Metrics | None
     """None if a stream had too few rows to test on."""
+    validation_rows: int = 0
+    """The rows of the user's validation table, if there was one. `split` is then that of the test rows alone."""
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,16 @@ class ClickEvaluation(Metrics):
 def summarise(state: ClickState) -> str:
     """Say what was read, how the model did in its test, and what it is."""
     training = state.training
-    lines = [f"Read {counted(training.rows, 'row')}, of which {training.clicks / training.rows:.2%} are clicks."]
+    read = counted(training.rows, "row")
+    if state.schema.weighting.is_weighted:
+        read = f"rows that weigh as much as {counted(training.rows, 'impression')}"
+    lines = [f"Read {read}, of which {training.clicks / training.rows:.2%} are clicks."]
     if training.test:
+        held_out = "Validation and test were"
+        if training.validation_rows:
+            held_out = f"Validation was the {counted(training.validation_rows, 'row')} of --valid, and the test was"
         lines += [
-            f"Validation and test were {SPLIT_DESCRIPTIONS[training.split]}.",
+            f"{held_out} {SPLIT_DESCRIPTIONS[training.split]}.",
             "",
             ClickEvaluation(**vars(training.test)).summary(),
         ]

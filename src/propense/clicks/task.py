@@ -6,11 +6,11 @@ from propense.clicks.options import (
     ClickCheckOptions,
     ClickCompareOptions,
     ClickDailyOptions,
+    ClickEvaluateOptions,
     ClickExplainOptions,
     ClickScoreOptions,
     ClickSimulationOptions,
     ClickTrainOptions,
-    ImpressionOptions,
 )
 from propense.task.protocol import Argument, Command, Simulator, Task, imported
 
@@ -32,7 +32,7 @@ class ClickTask(Task):
         run=imported("propense.clicks.api:train_clicks"),
     )
     score_options = ClickScoreOptions
-    evaluate_options = ImpressionOptions
+    evaluate_options = ClickEvaluateOptions
     explain_options = ClickExplainOptions
     daily_options = ClickDailyOptions
     check = Command(

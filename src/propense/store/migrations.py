@@ -35,6 +35,13 @@ def _activity_from_1(model: Json) -> None:
 def _clicks_from_1(model: Json) -> None:
     tolerance: Json = {"strict": [], "unreadable": {}, "with_hours": []}
     model["schema"] |= {"clock": "", "tolerance": tolerance, "default_positions": {}}
+    model["schema"] |= {
+        "weighting": {"weight": "", "impressions": "", "is_totals": False, "unit": 1.0, "negatives_kept": 1.0},
+        "label_delay": None,
+        "ripe_until": None,
+        "recent_hours": {"hours": [], "impressions": [], "clicks": []},
+    }
+    model["training"]["validation_rows"] = 0
     _add_separators(model["schema"]["fields"] + model["encoder"]["fields"])
     if model["training"]["test"]:
         model["training"]["test"]["same_day_z"] = None

@@ -42,8 +42,13 @@ STORED_NAMES: Mapping[str, str] = {
     "ClickState": (
         "schema learner keep_negatives encoder predictor has_state usual_parts training health tables accounts"
     ),
-    "ClickTrainingInfo": "rows clicks rows_used last_minute split is_online collapsed_regions test",
-    "Schema": "label time group user item users_time fields notation viewer trusted tolerance default_positions clock",
+    "ClickTrainingInfo": "rows clicks rows_used last_minute split is_online collapsed_regions test validation_rows",
+    "HourlyCounts": "hours impressions clicks",
+    "Schema": (
+        "label time group user item users_time fields notation viewer trusted tolerance default_positions clock "
+        "weighting label_delay ripe_until recent_hours"
+    ),
+    "Weighting": "weight impressions is_totals unit negatives_kept",
     # core
     "CsrMatrix": "starts columns values",
     # encoding

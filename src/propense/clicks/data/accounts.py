@@ -18,7 +18,7 @@ def input_accounts(
     unused_rows: Mapping[str, int] | None = None,
     scored_rows: int | None = None,
 ) -> tuple[InputAccount, ...]:
-    """Return the account of the main table, as far as `reader` has read it, and then that of each side table.
+    """Return the account of the main table, as far as `reader` has read it, and then those of the other tables.
 
     Args:
         reader: The table's reader.
@@ -26,7 +26,10 @@ def input_accounts(
         unused_rows: The number of labelled rows that were read and then not used, by reason.
         scored_rows: The number of rows, if they were scored and so needed no label.
     """
-    unused_rows = unused_rows or {}
+    tally = reader.tally
+    # A row of totals is read as several pieces, and the account counts the table's rows.
+    rows_a_piece = tally.n_labelled / max(tally.n_pieces, 1)
+    unused_rows = {reason: round(count * rows_a_piece) for reason, count in (unused_rows or {}).items()}
     reasons = kinds.unused_reasons(MAIN) if kinds else {}
     uses = _feature_kinds(reader, MAIN)
     passed_over = kinds.passed_over if kinds else {}
@@ -41,10 +44,12 @@ def input_accounts(
     respelled = {normalise_name(name): use for name, use in uses.items() if name not in reader.table.columns}
     main = InputAccount.of(
         reader.overlap.all_files if reader.overlap else reader.table,
-        rows_used=reader.n_labelled - sum(unused_rows.values()) if scored_rows is None else scored_rows,
+        rows_used=tally.n_labelled - sum(unused_rows.values()) if scored_rows is None else scored_rows,
         left_out={
             OVERLAP_REASON: reader.overlap.n_repeated if reader.overlap else 0,
-            "with no label": reader.n_unlabelled,
+            "with no label": tally.n_unlabelled,
+            "with no impressions" if reader.schema.weighting.impressions else "with a weight of 0": tally.n_weightless,
+            reader.unripe_reason: tally.n_unripe,
             **unused_rows,
         },
         roles={name: uses.get(name) or respelled.get(normalise_name(name), "") for name in reader.table.columns},
@@ -53,6 +58,8 @@ def input_accounts(
     accounts = [main]
     for side, table in (kinds.sides if kinds else reader.sides).items():
         accounts.append(table.account(_feature_kinds(reader, side), kinds.unused_reasons(side) if kinds else {}))
+    if reader.validation:
+        accounts.append(input_accounts(reader.validation)[0])
     return tuple(accounts)
 
 
@@ -78,4 +85,5 @@ def _roles(reader: ImpressionReader) -> dict[str, str]:
     schema = reader.schema
     time, clock = reader.time_columns
     roles = {schema.user: "user", schema.item: "item", schema.group: "group", schema.label: "label"}
+    roles |= {schema.weighting.weight: "weight", schema.weighting.impressions: "impressions"}
     return roles | dict.fromkeys(schema.position_columns, "position") | {time: "time", clock: "clock"}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from propense.clicks.data.labels import LabelReader
 from propense.clicks.data.roles import Roles
 from propense.core.arrays import Floats
 from propense.core.errors import InputError
@@ -34,7 +35,6 @@ from propense.io.table import Batch, Table, TablePart, find_column, normalise_na
 from propense.io.values.date_formats import find_date_order
 from propense.io.values.dates import to_minutes
 from propense.io.values.ids import id_text
-from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
 
@@ -167,7 +167,8 @@ class ColumnKinds:
         names = [name for name, marks in self.watched_marks.items() if name in suspects or marks == (_ANY_VALUE,)]
         step(f"Reading all of {quote_names(names)}")
         revised: list[Field] = []
-        for name, (values, y) in _filled_samples(self.table, names, self.schema.label).items():
+        labels = LabelReader(self.table, self.schema.label, self.schema.weighting, self.parse_options.decimal)
+        for name, (values, y) in _filled_samples(self.table, names, labels).items():
             del self.watched_marks[name]
             if values.is_empty():
                 continue
@@ -300,13 +301,12 @@ def find_misfit_columns(frame: pl.DataFrame, watched_marks: Mapping[str, tuple[s
     return suspects
 
 
-def _filled_samples(table: Table, columns: list[str], label: str) -> dict[str, tuple[pl.Series, Floats]]:
+def _filled_samples(table: Table, columns: list[str], labels: LabelReader) -> dict[str, tuple[pl.Series, Floats]]:
     """Read whole columns, and return for each an even sample of its filled cells, as text, with their labels."""
-    labels = LabelColumn(label)
     rng = np.random.default_rng(0)
     kept: dict[str, pl.DataFrame] = {}
-    for batch in table.batches([label, *columns]):
-        y = labels.read(batch)
+    for batch in table.batches([*labels.columns, *columns]):
+        y = pl.Series(labels.read(batch).y, nan_to_null=True)
         sort_keys = rng.random(batch.frame.height)
         for name in columns:
             cells = pl.DataFrame({"value": _as_text(batch.frame[name]), "y": y, "key": sort_keys}).drop_nulls()

@@ -64,12 +64,12 @@ class BatchConverter:
         """The columns of numbers and of times, in which a cell may be unreadable."""
 
     def columns(self, *, labelled: bool, positions: bool = True) -> list[str]:
-        """Return the columns to read from the table. With `labelled`, they include the label, time and group."""
+        """Return the columns to read from the table. With `labelled`, also the label, time, group and weight."""
         schema = self.schema
         names = [field.column for field in self._fields if positions or field.role != POSITION]
         names += self.key_columns
         if labelled:
-            names += [schema.time, schema.label, schema.group]
+            names += [schema.time, schema.label, schema.group, *schema.weighting.columns]
         in_table = (column for name in names for column in (self.time_columns if name == schema.time else [name]))
         return [column for column in dict.fromkeys(in_table) if column]
 

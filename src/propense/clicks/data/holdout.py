@@ -1,6 +1,6 @@
 """Holds out validation and test rows: the latest if there are times, else a random share. Groups stay whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from propense.clicks.data.reading import Impressions
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.errors import InputError
-from propense.core.hashing import Vocabulary, combine, hash_uniform
+from propense.core.hashing import Vocabulary, hash_uniform
 from propense.core.progress import counted
 from propense.io.values.days import NO_TIME
 
@@ -50,10 +50,7 @@ def group_duplicates(rows: Impressions) -> Impressions:
     has_groups = not np.array_equal(rows.groups, rows.row_numbers)
     if has_groups:
         return rows
-    main = rows.raw.main
-    row_hashes: Ints = rows.minutes.astype(np.int64)
-    for column in [*main.ids.T, *main.numbers.view(np.int32).T, *rows.list_checksums(), *rows.raw.links.T]:
-        row_hashes = combine(column, row_hashes)
+    row_hashes = rows.feature_hashes()
     codes = Vocabulary().add(row_hashes)[0]
     sizes = np.bincount(codes)
     clicks = np.bincount(codes, rows.y)
@@ -89,12 +86,19 @@ class HoldoutSplit:
 def holdout_split(
     rows: Impressions, seed: int, *, grouped: bool, communicator: Communicator = SINGLE_PROCESS
 ) -> HoldoutSplit:
-    """Split by time if that leaves half the rows to train on and both labels in each subset, and else at random."""
+    """Split by time if that leaves half the rows to train on and both labels in each subset, and else at random.
+
+    Where the user has given the validation rows, only the test rows are held out from the others.
+    """
+    given = rows.y[rows.is_validation]
+    if len(given) and given.min() == given.max():
+        raise InputError("The rows of --valid all have the same label. Validation needs both clicks and misses.")
     for method, subsets in _candidate_splits(rows, seed, communicator, grouped=grouped):
         # The rows are counted by subset and label.
         counts = communicator.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
         min_per_label = _MIN_PER_LABEL_BY_TIME if method == "time" else 1
-        if 2 * counts[_TRAIN].sum() >= counts.sum() and counts.min() >= min_per_label:
+        drawn = counts[[_TEST, _TRAIN]] if len(given) else counts
+        if 2 * counts[_TRAIN].sum() >= drawn.sum() and drawn.min() >= min_per_label:
             return HoldoutSplit(
                 method=method,
                 train=np.flatnonzero(subsets == _TRAIN),
@@ -112,20 +116,31 @@ def _candidate_splits(
     rows: Impressions, seed: int, communicator: Communicator, *, grouped: bool
 ) -> Iterator[tuple[str, Ints]]:
     """Yield each method's name, the best first, with `_TEST`, `_VALID` or `_TRAIN` for each row."""
+    is_drawn = ~rows.is_validation
+    shares = [TEST_SHARE, HOLDOUT_SHARE if is_drawn.all() else TEST_SHARE]
 
-    def subsets_by(rank: Floats) -> Ints:
-        return np.searchsorted(communicator.quantiles(rank, [TEST_SHARE, HOLDOUT_SHARE]), rank)
+    def subsets_by(rank: Floats, strata: Sequence[Bools]) -> Ints:
+        subsets = np.full(len(rows), _VALID)
+        for stratum in strata:
+            subsets[stratum] = np.searchsorted(communicator.quantiles(rank[stratum], shares), rank[stratum])
+        return subsets
 
     if communicator.allreduce(np.count_nonzero(rows.minutes != NO_TIME)):
-        yield "time", subsets_by(holdout_ranks(rows, seed, by_time=True))
+        yield "time", subsets_by(holdout_ranks(rows, seed, by_time=True), [is_drawn])
     rank = holdout_ranks(rows, seed, by_time=False)
-    if grouped:
-        yield "group", subsets_by(rank)
+    # Strata by label give each subset the table's click rate only if the rows of a label all weigh the same.
+    if grouped or _have_unequal_weights(rows, communicator):
+        yield "group", subsets_by(rank, [is_drawn])
     else:
-        subsets = np.zeros(len(rows), np.int64)
-        for stratum in rows.y == 0, rows.y == 1:
-            subsets[stratum] = subsets_by(rank[stratum])
-        yield "row", subsets
+        yield "row", subsets_by(rank, [is_drawn & (rows.y == 0), is_drawn & (rows.y == 1)])
+
+
+def _have_unequal_weights(rows: Impressions, communicator: Communicator) -> bool:
+    """Return whether two rows with the same label differ in weight."""
+    by_label = [rows.weights[rows.y == label] for label in (0, 1)]
+    extremes = [(weights.min(initial=np.inf), weights.max(initial=0)) for weights in by_label]
+    of_all_workers = np.array(communicator.allgather(extremes))
+    return bool((of_all_workers[..., 0].min(axis=0) < of_all_workers[..., 1].max(axis=0)).any())
 
 
 def is_test_row(held: Impressions, ranks: Floats) -> Bools:
@@ -139,7 +154,8 @@ def is_test_row(held: Impressions, ranks: Floats) -> Bools:
 class Reservoir:
     """Holds back the rows of lowest rank from a stream, at most about twice `size`, and passes on the others.
 
-    Rows are passed on as a chunk and indices into it, which spares a copy.
+    Rows are passed on as a chunk and indices into it, which spares a copy. The user's validation rows are all held,
+    and the others that are held are then for the test alone.
     """
 
     def __init__(self, size: int, seed: int, *, by_time: bool) -> None:
@@ -147,11 +163,15 @@ class Reservoir:
         self._seed = seed
         self._by_time = by_time
         self._held: list[Impressions] = []
+        self._validation: list[Impressions] = []
         self._max_rank = np.inf if by_time else HOLDOUT_SHARE
         self.n_seen = 0
 
     def add(self, chunk: Impressions) -> Iterator[tuple[Impressions, Ints]]:
         """Take in a chunk, and yield the rows that are not held back, of this chunk or of earlier ones."""
+        if chunk.is_validation.any():
+            self._validation.append(chunk.take(np.flatnonzero(chunk.is_validation)))
+            chunk = chunk.take(np.flatnonzero(~chunk.is_validation))
         self.n_seen += len(chunk)
         is_held = self._ranks(chunk) <= self._max_rank
         self._held.append(chunk.take(np.flatnonzero(is_held)))
@@ -161,8 +181,9 @@ class Reservoir:
 
     def close(self) -> tuple[tuple[Impressions, Ints], Impressions, Floats]:
         """Return the last rows to pass on, the rows that stay held, and the ranks of those."""
-        released = self._shrink(min(self._size, int(HOLDOUT_SHARE * self.n_seen)))
-        (held,) = self._held
+        share = TEST_SHARE if self._validation else HOLDOUT_SHARE
+        released = self._shrink(min(self._size, int(share * self.n_seen)))
+        held = Impressions.concatenate([*self._held, *self._validation])
         return released, held, self._ranks(held)
 
     def _ranks(self, rows: Impressions) -> Floats:

@@ -34,7 +34,7 @@ class ClickCounts:
             if field.table in sides and not sides[field.table].is_dated and normalise_name(field.column) not in trusted
         ]
         self._counts = {
-            side: np.zeros((len(table.keys) + 1, 2, 2), np.int64)
+            side: np.zeros((len(table.keys) + 1, 2, 2))
             for side, table in sides.items()
             if any(field.table == side for field in self._suspects)
         }
@@ -50,7 +50,7 @@ class ClickCounts:
         if self.has_suspects:
             self.add_cell_counts(count_cells(rows))
 
-    def add_cell_counts(self, tables: list[tuple[Ints, Ints]]) -> None:
+    def add_cell_counts(self, tables: list[tuple[Ints, Floats]]) -> None:
         """Count the rows that `count_cells` has summed up."""
         for side, (cells, sizes) in zip(self._sides, tables, strict=True):
             if side in self._counts:
@@ -61,7 +61,7 @@ class ClickCounts:
         found = []
         for side, counts in self._counts.items():
             table = self._sides[side]
-            by_label = counts[1:].astype(np.float64)  # Link 0 stands for the IDs without an entry.
+            by_label = counts[1:]  # Link 0 stands for the IDs without an entry.
             rows = by_label.sum(axis=2)
             clicks = by_label[:, :, 1]
             entries = np.flatnonzero(rows.all(axis=1))  # An entry needs rows in both halves.
@@ -72,10 +72,11 @@ class ClickCounts:
         return found
 
 
-def count_cells(rows: Impressions) -> list[tuple[Ints, Ints]]:
-    """Return, for each side table, the flat indices by link, half and label that occur, and the rows of each."""
+def count_cells(rows: Impressions) -> list[tuple[Ints, Floats]]:
+    """Return, for each side table, the flat indices by link, half and label that occur, and the weight of each."""
     halves = hash_uniform(rows.groups.view(np.uint64), _HALVES_SALT) < 0.5
-    return [np.unique(4 * links + 2 * halves + (rows.y > 0), return_counts=True) for links in rows.raw.links.T]
+    tables = (np.unique(4 * links + 2 * halves + (rows.y > 0), return_inverse=True) for links in rows.raw.links.T)
+    return [(cells, np.bincount(cell_of_row, rows.weights).astype(np.float64)) for cells, cell_of_row in tables]
 
 
 def _as_numbers(table: SideTable, cells: pl.Series) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -10,12 +10,15 @@ import numpy as np
 import polars as pl
 
 from propense.clicks.data.conversion import BatchConverter, convert_sides
+from propense.clicks.data.labels import LabelReader, Labels
+from propense.clicks.data.ripeness import HourTally, UnripeEndError, describe_unripe, find_ripe_until
 from propense.clicks.data.times import TimeColumns, find_time_columns
+from propense.clicks.data.totals import N_PIECES, deal
 from propense.clicks.schema import Schema
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
-from propense.core.hashing import stable_hash
+from propense.core.hashing import combine, stable_hash
 from propense.core.progress import note, step
 from propense.encoding.fields import ID_KINDS, MAIN, SIDES
 from propense.encoding.raw import RawColumns, RawFeatures
@@ -26,10 +29,11 @@ from propense.io.sources import Source
 from propense.io.table import Batch, Table, rebatch
 from propense.io.values.days import NO_TIME
 from propense.io.values.ids import id_text
-from propense.io.values.labels import LabelColumn
 from propense.io.values.parse_options import ParseOptions
 
 CHUNK_ROWS = 65_536
+_MAX_WRITTEN_OUT_ROWS = 4 * CHUNK_ROWS
+"""A chunk of totals is written out to about so many rows at most, which bounds its time and memory."""
 _MIN_ROWS_FOR_FAILED_JOIN = 100
 """If no row of so many has an entry in a side table, the join is wrong. Fewer rows may all be of new users or items."""
 
@@ -93,6 +97,16 @@ class Impressions:
             is_validation=self.is_validation[rows],
         )
 
+    def written_out(self, seed: int) -> "Impressions":
+        """Return pieces of totals as many lighter rows, in a random order.
+
+        The online solver takes one bounded step a row, so it would learn too little from a few heavy ones.
+        """
+        max_weight = max(self.n_impressions / _MAX_WRITTEN_OUT_ROWS, 1)
+        repeats = np.ceil(self.weights / max_weight).astype(np.int64)
+        rows = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(self)), repeats))
+        return replace(self, weights=self.weights / repeats).take(rows)
+
     def with_sides(self, sides: tuple[RawColumns, ...]) -> "Impressions":
         """Return the rows with other side tables. Between machines, rows travel with none."""
         return replace(self, raw=replace(self.raw, sides=sides))
@@ -108,11 +122,19 @@ class Impressions:
         """Return, for each list column of the main table, the sum of the fingerprints in each row's list."""
         return [np.diff(np.append(0, matrix.columns.cumsum())[matrix.starts]) for matrix in self.raw.main.lists]
 
+    def feature_hashes(self) -> Ints:
+        """Return a hash of each row's time and features."""
+        main = self.raw.main
+        hashes: Ints = self.minutes.astype(np.int64)
+        for column in [*main.ids.T, *main.numbers.view(np.int32).T, *self.list_checksums(), *self.raw.links.T]:
+            hashes = combine(column, hashes)
+        return hashes
+
     def identities(self) -> tuple[pl.Series, pl.Series]:
         """Return each row's minute, or null, and a fingerprint of the rest, whatever way its file writes them."""
         main = self.raw.main
         # IDs are salted hashes already, so their sum will do, at next to no cost.
-        sums = [main.ids.sum(axis=1), main.numbers.view(np.int32).sum(axis=1), self.groups, self.y]
+        sums = [main.ids.sum(axis=1), main.numbers.view(np.int32).sum(axis=1), self.groups, self.y, self.weights]
         sums += [*self.raw.links.T, *self.list_checksums()]
         fingerprints = pl.DataFrame({str(index): values for index, values in enumerate(sums)}).hash_rows()
         minutes = pl.Series(self.minutes)
@@ -123,16 +145,27 @@ class Impressions:
 class Tally:
     """Running counts of what a table, or one worker's piece of it, has held and lacked."""
 
-    n_labelled: int
-    n_unlabelled: int
     n_unlisted: Ints
     """For each side table, the labelled rows that have no entry in it."""
     n_unreadable: Ints
     """For each of the reader's `parsed_columns`, the cells that were taken as missing."""
+    n_labelled: int = 0
+    """The rows that are used. They have a label and a weight, and are ripe."""
+    n_unlabelled: int = 0
+    n_weightless: int = 0
+    n_unripe: int = 0
+    n_pieces: int = 0
+    """The rows of `Impressions` that were made of those used. A row of totals makes several."""
+    impressions: float = 0.0
+    clicks: float = 0.0
+    hours: HourTally = field(default_factory=HourTally)
 
-    def __iter__(self) -> Iterator[int]:
-        """Yield the counts in the order of the fields, so that the tallies of several workers add up as vectors."""
-        return iter([self.n_labelled, self.n_unlabelled, *self.n_unlisted, *self.n_unreadable])
+    def add(self, other: "Tally") -> None:
+        """Add the counts of other rows."""
+        for name, count in vars(other).items():
+            if name != "hours":
+                setattr(self, name, getattr(self, name) + count)
+        self.hours = HourTally.merged([self.hours, other.hours])
 
 
 class Overlap(NamedTuple):
@@ -165,6 +198,7 @@ class ImpressionReader(BatchConverter):
         is_training: Whether the kinds were guessed from this very table. No cell is then refused for not fitting one.
         overlap: Given if `table` is what is left of overlapping files, which are then not compared again.
         time_columns: Where the table keeps its time. By default, that is looked for.
+        validation: The reader of the user's table of validation rows, if there is one.
     """
 
     def __init__(
@@ -177,10 +211,10 @@ class ImpressionReader(BatchConverter):
         is_training: bool = False,
         overlap: Overlap | None = None,
         time_columns: TimeColumns | None = None,
+        validation: "ImpressionReader | None" = None,
     ) -> None:
         self.overlap = overlap
-        self.n_labelled = self.n_unlabelled = 0
-        """The table's rows with and without a label, once it has been reported."""
+        self.validation = validation
         self.unreadable: Counter[str] = Counter()
         """For each column, the cells that were taken as missing. It is complete once the table has been reported."""
         tolerance = schema.tolerance
@@ -195,22 +229,36 @@ class ImpressionReader(BatchConverter):
             side_cells=convert_sides(schema, sides, tolerance, self.unreadable),
             tolerance=tolerance,
         )
+        self.tally = self.new_tally()
+        """The counts of the whole table, once it has been reported."""
+
+    @property
+    def unripe_reason(self) -> str:
+        """The words, to follow "rows", for those that are left out as unripe."""
+        ripe_until = self.schema.ripe_until
+        return "" if ripe_until is None else describe_unripe(ripe_until, self.schema.label_delay)
 
     def read_labelled(self, batches: Iterable[Batch], executor: Executor) -> Iterator[Impressions]:
-        """Yield the rows that have a label. After the last, raise `FilesOverlapError` if some stood in two files."""
+        """Yield the rows that have a label, and then those of the validation table.
+
+        After the last, raise `FilesOverlapError` if some stood in two files, or `UnripeEndError` if some are unripe.
+        """
         tally = self.new_tally()
         sketch = self.new_sketch()
         yield from self.read_piece(batches, tally, sketch, executor)
         self.check_overlap(sketch)
+        if other := self.validation:
+            other_batches = read_chunks(other.table, other.columns(labelled=True))
+            other_tally = other.new_tally()
+            for chunk in other.read_piece(other_batches, other_tally, None, executor, first_number=tally.n_pieces):
+                yield replace(chunk, is_validation=np.ones(len(chunk), bool))
+            other.keep_tally(other_tally)
         self.report([tally])
 
     def new_tally(self) -> Tally:
         """Return a tally of no rows."""
         return Tally(
-            n_labelled=0,
-            n_unlabelled=0,
-            n_unlisted=np.zeros(len(self.sides), np.int64),
-            n_unreadable=np.zeros(len(self.parsed_columns), np.int64),
+            n_unlisted=np.zeros(len(self.sides), np.int64), n_unreadable=np.zeros(len(self.parsed_columns), np.int64)
         )
 
     def new_sketch(self) -> OverlapSketch | None:
@@ -218,49 +266,84 @@ class ImpressionReader(BatchConverter):
         return OverlapSketch() if len(self.table.parts) > 1 and not self.overlap else None
 
     def read_piece(
-        self, batches: Iterable[Batch], tally: Tally, sketch: OverlapSketch | None, executor: Executor
+        self,
+        batches: Iterable[Batch],
+        tally: Tally,
+        sketch: OverlapSketch | None,
+        executor: Executor,
+        first_number: int = 0,
     ) -> Iterator[Impressions]:
         """Yield the labelled rows of a piece of the table, and add them to `tally` and `sketch`."""
-        label = LabelColumn(self.schema.label)
+        label_reader = self._label_reader()
 
-        def labelled_batches() -> Iterator[tuple[Batch, pl.Series]]:
+        def labelled_batches() -> Iterator[tuple[Batch, Labels]]:
             for batch in batches:
-                y = label.read(batch)
-                tally.n_unlabelled += y.null_count()
-                if y.count():
-                    yield batch.filter(y.is_not_null()), y.drop_nulls()
+                labels = label_reader.read(batch)
+                is_usable = labels.is_usable
+                n_unlabelled = int(np.isnan(labels.y).sum())
+                tally.n_unlabelled += n_unlabelled
+                tally.n_weightless += int((~is_usable).sum()) - n_unlabelled
+                if is_usable.any():
+                    yield batch.filter(pl.Series(is_usable)), labels.usable()
 
-        def convert(labelled_batch: tuple[Batch, pl.Series]) -> tuple[Impressions, Ints, tuple[int, ...]]:
-            batch, y = labelled_batch
-            chunk, n_unreadable = self._impressions(batch, y)
-            return chunk, n_unreadable, batch.file_starts
+        def convert(labelled_batch: tuple[Batch, Labels]) -> tuple[Impressions, Impressions, Tally, tuple[int, ...]]:
+            batch, labels = labelled_batch
+            as_read, n_unreadable = self._impressions(batch, labels)
+            return as_read, *self._ripe_pieces(as_read, n_unreadable), batch.file_starts
 
-        for chunk, n_unreadable, file_starts in executor.stream(convert, labelled_batches()):
+        for as_read, chunk, counts, file_starts in executor.stream(convert, labelled_batches()):
             if sketch:
-                sketch.add(*chunk.identities(), file_starts)
-            numbers = tally.n_labelled + np.arange(len(chunk))
+                sketch.add(*as_read.identities(), file_starts)
+            numbers = first_number + tally.n_pieces + np.arange(len(chunk))
             # A row without a group is a group by itself.
-            yield replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), row_numbers=numbers)
-            tally.n_labelled += len(chunk)
-            tally.n_unlisted += (chunk.raw.links == 0).sum(axis=0)
-            tally.n_unreadable += n_unreadable
+            numbered = replace(chunk, groups=np.where(chunk.groups == 0, numbers, chunk.groups), row_numbers=numbers)
+            if len(chunk) > CHUNK_ROWS:
+                yield from map(numbered.take, np.array_split(np.arange(len(chunk)), -(-len(chunk) // CHUNK_ROWS)))
+            elif len(chunk):
+                yield numbered
+            tally.add(counts)
             step(f"Reading impressions: {tally.n_labelled:,} so far")
+
+    def _ripe_pieces(self, rows: Impressions, n_unreadable: Ints) -> tuple[Impressions, Tally]:
+        """Return the rows to learn from, each a click or a miss with its final weight, and their tally."""
+        weighting = self.schema.weighting
+        n_read = len(rows)
+        if self.schema.ripe_until is not None:
+            rows = rows.take(np.flatnonzero((rows.minutes < self.schema.ripe_until) | (rows.minutes == NO_TIME)))
+        pieces = _split_totals(rows) if weighting.is_totals and len(rows) else rows
+        if weighting.negatives_kept < 1:
+            pieces = replace(pieces, weights=pieces.weights / np.where(pieces.y, 1, weighting.negatives_kept))
+        clicks, misses = Labels(y=rows.y, weights=rows.weights).clicks_and_misses(weighting.negatives_kept)
+        return pieces, Tally(
+            n_unlisted=(rows.raw.links == 0).sum(axis=0),
+            n_unreadable=n_unreadable,
+            n_labelled=len(rows),
+            n_unripe=n_read - len(rows),
+            n_pieces=len(pieces),
+            impressions=pieces.n_impressions,
+            clicks=pieces.n_clicks,
+            hours=HourTally.of(rows.minutes, clicks, misses),
+        )
+
+    def _label_reader(self) -> LabelReader:
+        return LabelReader(self.table, self.schema.label, self.schema.weighting, self._overrides.decimal)
 
     def check_overlap(self, sketch: OverlapSketch | None) -> None:
         """Compare the files if the sketch calls for it, and raise `FilesOverlapError` if they do overlap."""
         if not (sketch and sketch.shows_overlap()):
             return
         step("Comparing the files")
-        label = LabelColumn(self.schema.label)
+        label_reader = self._label_reader()
 
         def identify(batch: Batch) -> tuple[pl.Series, pl.Series]:
-            y = label.read(batch)
-            times = pl.repeat(None, len(y), dtype=pl.Int32, eager=True)
-            fingerprints = pl.repeat(None, len(y), dtype=pl.UInt64, eager=True)
-            if y.count():
-                rows, _ = self._impressions(batch.filter(y.is_not_null()), y.drop_nulls())
+            labels = label_reader.read(batch)
+            is_usable = pl.Series(labels.is_usable)
+            times = pl.repeat(None, len(is_usable), dtype=pl.Int32, eager=True)
+            fingerprints = pl.repeat(None, len(is_usable), dtype=pl.UInt64, eager=True)
+            if is_usable.any():
+                rows, _ = self._impressions(batch.filter(is_usable), labels.usable())
                 for column, values in zip((times, fingerprints), rows.identities(), strict=True):
-                    column.scatter(y.is_not_null().arg_true(), values)
+                    column.scatter(is_usable.arg_true(), values)
             return times, fingerprints
 
         table, n_repeated = without_overlaps(self.table, self.columns(labelled=True), identify)
@@ -269,13 +352,32 @@ class ImpressionReader(BatchConverter):
             raise FilesOverlapError(overlap)
 
     def report(self, tallies: Sequence[Tally]) -> None:
-        """Keep the counts of the whole table, and say what it lacked. Each of its pieces has a tally."""
-        self.n_labelled, self.n_unlabelled, *others = np.sum([list(tally) for tally in tallies], axis=0).tolist()
-        if not self.n_labelled:
-            raise InputError(f"{self.table.name} has no rows with a label. It needs both clicks and misses.")
-        n_unlisted, n_unreadable = np.split(np.array(others, np.int64), [len(self.sides)])
-        self.report_unlisted(n_unlisted, self.n_labelled)
-        self.report_unreadable(n_unreadable)
+        """Keep the counts of all pieces of the table and say what it lacked, or raise `UnripeEndError`."""
+        total = self.new_tally()
+        for tally in tallies:
+            total.add(tally)
+        self.keep_tally(total)
+        schema = self.schema
+        if schema.ripe_until is None:
+            ripe_until = find_ripe_until(self._hours(), schema.label_delay, schema.recent_hours)
+            if ripe_until is not None:
+                raise UnripeEndError(ripe_until)
+        self.report_unlisted(total.n_unlisted, total.n_labelled)
+        self.report_unreadable(total.n_unreadable)
+
+    def keep_tally(self, tally: Tally) -> None:
+        """Keep the counts of the whole table, and stop if none of its rows can be used."""
+        self.tally = tally
+        if tally.n_labelled:
+            return
+        if tally.n_unripe:
+            raise InputError(f"{self.table.name} has only rows {self.unripe_reason}. Give a shorter --label-delay.")
+        weighed = " and a weight above 0" if tally.n_weightless else ""
+        raise InputError(f"{self.table.name} has no rows with a label{weighed}. It needs both clicks and misses.")
+
+    def _hours(self) -> HourTally:
+        """Return the hours of the table and of the validation table, which are taken for parts of one log."""
+        return HourTally.merged([reader.tally.hours for reader in (self, self.validation) if reader])
 
     def report_unlisted(self, n_unlisted: Ints, n_rows: int) -> None:
         """Say how many of the rows found no entry in each side table, and stop if none found one."""
@@ -296,30 +398,51 @@ class ImpressionReader(BatchConverter):
             note(f"Cells that are no number or time, and count as missing: {cells}.")
 
     def final_schema(self) -> Schema:
-        """Return the schema with the unreadable cells that this table had, so that scoring accepts their like."""
+        """Return the schema with this table's last hours, and its unreadable cells, whose like scoring then accepts."""
         tolerance = self.schema.tolerance
         unreadable = dict(sorted((Counter(tolerance.unreadable) + self.unreadable).items()))
-        return replace(self.schema, tolerance=replace(tolerance, unreadable=unreadable))
+        recent_hours = self._hours().recent(self.schema.recent_hours)
+        return replace(self.schema, tolerance=replace(tolerance, unreadable=unreadable), recent_hours=recent_hours)
 
-    def _impressions(self, batch: Batch, y: pl.Series) -> tuple[Impressions, Ints]:
+    def _impressions(self, batch: Batch, labels: Labels) -> tuple[Impressions, Ints]:
         """Return labelled rows, not yet numbered, and the number of unreadable cells in each of `parsed_columns`."""
         batch = self.with_time(batch)
-        groups = zeros = np.zeros(len(y), np.int64)
+        groups = zeros = np.zeros(len(labels.y), np.int64)
         if self.schema.group:
             names = id_text(batch.frame[self.schema.group])
             groups = np.where(names.is_null().to_numpy(), 0, stable_hash(names.fill_null("")).view(np.int64))
         raw, n_unreadable = self.features(batch)
-        labels = y.to_numpy().astype(np.float64)
         rows = Impressions(
             raw=raw,
-            y=labels,
-            weights=np.ones(len(y)),
+            y=labels.y,
+            weights=labels.weights,
             groups=groups,
             minutes=self.minutes(batch),
             row_numbers=zeros,
-            is_validation=np.zeros(len(y), bool),
+            is_validation=np.zeros(len(zeros), bool),
         )
         return rows, n_unreadable
+
+
+def _split_totals(rows: Impressions) -> Impressions:
+    """Return the pieces of rows of totals, whose `y` is the share of clicks. Clicks and misses get a row each.
+
+    The clicks and the misses of one piece share a group, even where they come from two rows of the table.
+    """
+    cells = rows.feature_hashes()
+    # Rounding undoes the division by the impressions.
+    clicks = np.round(rows.y * rows.weights, 6)
+    by_label = [np.maximum(rows.weights - clicks, 0), clicks]
+    counts = np.zeros((len(rows), N_PIECES, 2))
+    for label, totals in enumerate(by_label):
+        filled = np.flatnonzero(totals)
+        counts[filled, :, label] = deal(totals[filled], combine(np.full(len(filled), label), cells[filled]))
+    is_grouped = rows.groups != 0
+    counts[is_grouped, 0] = counts[is_grouped].sum(axis=1)  # A group that the user has named stays whole.
+    counts[is_grouped, 1:] = 0
+    row, piece, labels = np.nonzero(counts)
+    groups = np.where(is_grouped[row], rows.groups[row], combine(piece, cells[row]))
+    return replace(rows.take(row), y=labels.astype(np.float64), weights=counts[row, piece, labels], groups=groups)
 
 
 def retry_without_overlap(table: Table, work: Callable[[Table, Overlap | None], Result]) -> Result:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from propense.clicks.schema import ColumnSpec, Schema
+from propense.clicks.data.ripeness import checked_label_delay
+from propense.clicks.data.weighting import columns_kept_from_features, find_totals, find_weighting, with_negatives_kept
+from propense.clicks.schema import ColumnSpec, Schema, Weighting
 from propense.core.errors import InputError
 from propense.io.roles import RoleResolver, proposed_by_name
 from propense.io.roles.names import NameMatch, tiers_of
@@ -50,9 +52,18 @@ def resolve_roles(
         keys: Those of ``"user"`` and ``"item"`` that a side table is given for.
     """
     with_stated_kind = _among(table.columns, (*spec.ids, *spec.numbers, *spec.lists))
+    totals = find_totals(table, head, spec, parse_options.decimal)
+    if totals:
+        spec = replace(spec, label=totals[0], impressions=totals[1])
     resolver = _resolver(table, head, spec, keys, with_stated_kind)
     label = resolver.require("label")
+    if totals:
+        weighting = Weighting(impressions=totals[1], is_totals=True)
+    else:
+        weighting = find_weighting(table, head, label, spec, parse_options.decimal)
     time = resolver.find("time")
+    if spec.label_delay and not time:
+        raise InputError(f"--label-delay needs a column of times, and {table.name} has none. Name it with --time.")
     clock = resolver.find_clock()
     if clock and not time:
         raise InputError(f"--clock needs a column of dates, and {table.name} has none. Name it with --time.")
@@ -66,8 +77,8 @@ def resolve_roles(
         positions = [find_column(name, table.columns, table.name) for name in spec.position]
 
     groups = [find_column(spec.group, table.columns, table.name)] if spec.group else []
-    if spec.group != "":
-        taken = [label, time, clock, user, item, *positions, *with_stated_kind]
+    if spec.group != "" and not weighting.is_totals:  # Totals have each position once for any ad, and no pages.
+        taken = [*weighting.columns, label, time, clock, user, item, *positions, *with_stated_kind]
         groups += _group_columns(table, head, [name for name in table.columns if name not in taken], positions)
 
     schema = Schema(
@@ -82,10 +93,13 @@ def resolve_roles(
         parse_options=parse_options,
         user_id_column=user or next(iter(proposed_by_name(table.columns, "user")), ""),
         trusted=spec.trust,
+        weighting=with_negatives_kept(weighting, spec.negatives_kept),
+        label_delay=checked_label_delay(spec.label_delay),
     )
     user_features = (*spec.user_features, user) if user else spec.user_features
     spec = replace(spec, position=tuple(positions), user_features=user_features)
     not_features = dict.fromkeys(groups, "names a page, request or session")
+    not_features |= columns_kept_from_features(table, spec, weighting)
     not_features |= {label: "is the label", clock: "is part of the time"}
     return Roles(schema=schema, spec=spec, not_features=not_features, passed_over=resolver.rejected)
 
@@ -102,7 +116,7 @@ def _resolver(
         "clock": spec.clock,
         "position": None if spec.position is None else "",
     }
-    reserved = _among(table.columns, spec.ignore)
+    reserved = _among(table.columns, (*spec.ignore, *filter(None, (spec.weight, spec.impressions))))
     reserved += [name for name in with_stated_kind if not _has_known_name(name)]
     if spec.time is None:
         reserved += _without_dates(head)

@@ -1,35 +1,49 @@
-"""Recognises a table of totals, whose rows each stand for many impressions.
+"""Deals the impressions of a row of totals into a few pieces, which are then held out and folded as rows are.
 
-If each row were taken for one impression, the click rate would be near 50%, since most combinations of values have one
-row for their clicks and one for the rest.
+Held out whole, a row of totals would take every impression of its combination of values with it, and validation would
+measure only unseen combinations. With pieces it sees a random share of each, as in the table written out.
 """
 
+import numpy as np
 import polars as pl
 
-from propense.clicks.schema import ColumnSpec
-from propense.core.errors import InputError
-from propense.io.roles.names import proposed_by_name, words_of
-from propense.io.table import normalise_name
+from propense.core.arrays import Floats, Ints
+from propense.core.hashing import combine, hash_uniform
 
-_WEIGHT_WORDS = frozenset({"impressions", "weight"})
-_MIN_PAIRS = 20
-"""A pair is two rows that differ only in their label and count. A table of single impressions that had this many would
-also have rows with equal features and equal labels, which a table of totals never has."""
+_HALVINGS = 3
+N_PIECES = 2**_HALVINGS
+"""With eight pieces, nearly every large row has some in training, and most have some in validation."""
+_MAX_EXACT_COUNT = 48
+"""Up to so many impressions each toss a coin, which is one bit of a hash. More take the normal approximation."""
+_COINS_SALT, _RADIUS_SALT, _ANGLE_SALT, _FRACTION_SALT = range(1 << 43, (1 << 43) + 4)
 
 
-def refuse_totals(head: pl.DataFrame, label: str, spec: ColumnSpec) -> None:
-    """Raise an `InputError` if a column of the table's first rows says how many impressions each row stands for."""
-    stated = {normalise_name(name) for name in (*spec.ids, *spec.numbers, *spec.ignore)}
-    weights = [name for name in head.columns if _WEIGHT_WORDS.intersection(words_of(name))]
-    for column in (*proposed_by_name(head.columns, "count"), *weights):
-        if column == label or normalise_name(column) in stated or head.width <= 2:
-            continue
-        others = head.drop(column)
-        n_distinct = others.hash_rows().n_unique()
-        n_pairs = n_distinct - others.drop(label).hash_rows().n_unique()
-        if n_distinct == head.height and n_pairs >= _MIN_PAIRS:
-            raise InputError(
-                f"The table seems to hold totals, with {column!r} saying how many impressions each row stands for. "
-                f"Training needs a row an impression: repeat each row {column!r} times, and drop that column. "
-                "If it is a feature, name it with --numbers."
-            )
+def deal(counts: Floats, keys: Ints) -> Floats:
+    """Return ``(n_rows, N_PIECES)`` multinomial shares of `counts`, which are whole where those are.
+
+    The draw depends only on a row's key, and on how many rows before it have the same key.
+    """
+    repeats = pl.DataFrame({"key": keys}).select(pl.int_range(pl.len()).over("key")).to_series().to_numpy()
+    keys = combine(repeats, keys)
+    pieces = [counts]
+    for _ in range(_HALVINGS):
+        halves = []
+        for index, piece in enumerate(pieces, start=len(pieces)):
+            half = _binomial_half(piece, combine(np.full(len(keys), index), keys))
+            halves += [half, piece - half]
+        pieces = halves
+    return np.column_stack(pieces)
+
+
+def _binomial_half(counts: Floats, keys: Ints) -> Floats:
+    """Draw from ``Binomial(count, 1/2)`` for each row. The fraction of a count goes to one side as a whole."""
+    hashes = keys.view(np.uint64)
+    whole = np.floor(counts)
+    coins = (hash_uniform(hashes, _COINS_SALT) * 2 ** whole.clip(max=_MAX_EXACT_COUNT)).astype(np.uint64)
+    heads = pl.Series(coins).bitwise_count_ones().to_numpy()
+    # This is the transform of Box and Muller.
+    radius = np.sqrt(-2 * np.log1p(-hash_uniform(hashes, _RADIUS_SALT)))
+    normal = radius * np.cos(2 * np.pi * hash_uniform(hashes, _ANGLE_SALT))
+    approximate = np.round((whole + normal * np.sqrt(whole)) / 2).clip(0, whole)
+    fraction = np.where(hash_uniform(hashes, _FRACTION_SALT) < 0.5, counts - whole, 0)
+    return np.where(whole <= _MAX_EXACT_COUNT, heads, approximate) + fraction

@@ -62,10 +62,12 @@ def make_experiment(
             ensemble = fit(context, CLICK_LEARNERS.learner_names(config), encoded.dataset, valid).ensemble
             return FoldResult(ensemble.decision_function(test, executor), (encoded.encoder, ensemble))
 
-        rate = float(train_rows.y.mean())
+        rate = train_rows.n_clicks / train_rows.n_impressions
         baselines = _baselines(FeatureNames(encoded.encoder), rate, valid, test)
         return Fold(
-            Outcomes(test_rows.y, test_rows.groups, test_rows.user_hashes(schema), rate), baselines, fit_and_predict
+            Outcomes(test_rows.y, test_rows.groups, test_rows.user_hashes(schema), rate, test_rows.weights),
+            baselines,
+            fit_and_predict,
         )
 
     def bootstrap_refits() -> Iterator[Fold]:

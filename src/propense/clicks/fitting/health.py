@@ -29,6 +29,8 @@ from propense.training.config import LearnerConfig
 _SAMPLE_CELLS = 240_000
 """The features are checked on a sample of about so many cells, which bounds the cost of a wide table."""
 _MIN_SAMPLE_ROWS = 4000
+_MAX_MEAN_REPEATS = 10
+"""For the test of leaks, weighted rows are repeated at most so often on average."""
 _COMMON_ID_ROWS = 30
 """For drift, all IDs with fewer training rows count as equally rare."""
 _TIMED_ROWS = 50_000
@@ -74,10 +76,10 @@ def check_rows(
     step("Checking the data")
     y = impressions.y
     minutes = impressions.minutes[impressions.minutes != NO_TIME]
-    described = f"{scope}{counted(len(y), 'row')}, with {counted(y.sum(), 'click')}"
-    findings = rows.check_size_and_balance(described, float(y.mean()), "clicks", min(y.sum(), len(y) - y.sum()))
+    findings = _check_size_and_balance(impressions, scope, schema)
     if schema.user_id_column:
-        findings.append(rows.check_dominance(np.unique(impressions.user_hashes(schema), return_counts=True)[1], "rows"))
+        users = np.unique(impressions.user_hashes(schema), return_inverse=True)[1]
+        findings.append(rows.check_dominance(np.bincount(users, impressions.weights), "rows"))
     if len(minutes):
         findings += _check_days(minutes)
     has_fine_times = _MAX_ROWS_A_MINUTE * len(np.unique(minutes[:_TIMED_ROWS])) > min(len(y), _TIMED_ROWS)
@@ -99,6 +101,21 @@ def check_rows(
         ]
         on_features = [finding for finding in on_features if (finding.check, finding.level) != ("leaks", OK)]
     return CheckedRows(health=Health.of(findings + on_features, table), encoded=encoded, head=head)
+
+
+def _check_size_and_balance(impressions: Impressions, scope: str, schema: Schema) -> list[Finding]:
+    """Check the weighted click rate, and the number of independent cases: rows, or the impressions of totals."""
+    if schema.weighting.is_totals:
+        noun = "impression"
+        n_clicks = round(impressions.n_clicks)
+        n_misses = round((impressions.n_impressions - n_clicks) * schema.weighting.negatives_kept)
+    else:
+        noun = "row"
+        n_clicks = int(impressions.y.sum())
+        n_misses = len(impressions) - n_clicks
+    described = f"{scope}{counted(n_clicks + n_misses, noun)}, with {counted(n_clicks, 'click')}"
+    rate = impressions.n_clicks / impressions.n_impressions
+    return rows.check_size_and_balance(described, rate, "clicks", min(n_clicks, n_misses))
 
 
 def _check_days(minutes: Ints) -> list[Finding]:
@@ -130,6 +147,8 @@ def _check_features(
     """
     names = FeatureNames(encoded.encoder)
     sample = encoded.dataset
+    if schema.weighting.is_weighted:
+        sample = sample.take(_written_out(sample.weights))
     splits: dict[str, BestSplit] = {}
     for index, split in enumerate(best_splits(sample.x, sample.y)):
         column = names.field(index).column
@@ -138,8 +157,8 @@ def _check_features(
     trusted = [*schema.trusted, *(field.column for field in schema.fields if field.kind == "sparse")]
     # Both sides are encoded alike, as rows that were not counted.
     if len(test):
-        x_train = encoded.transform(train).x
-        x_test = encoded.transform(test).x
+        x_train = encoded.transform(train).resampled_evenly(len(train)).x
+        x_test = encoded.transform(test).resampled_evenly(len(test)).x
     else:
         x_train = x_test = sample.x[:, :0]
     before, after = {}, {}
@@ -153,6 +172,14 @@ def _check_features(
     psis = features.feature_psis(before, after)
     findings = features.check_leaks(splits, sample.y, 0.0, trusted, "leave it out with --ignore")
     return [*findings, features.check_drift(psis, len(np.unique(test.groups)))], features.feature_table(splits, psis)
+
+
+def _written_out(weights: Floats) -> Ints:
+    """Return indices in which each row stands about as often as its weight says, but only so many in all."""
+    ends = np.cumsum(weights)
+    size = int(np.clip(ends[-1], len(weights), _MAX_MEAN_REPEATS * len(weights)))
+    indices: Ints = np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size)
+    return indices
 
 
 def _commonness(log_rows: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 
 from propense.clicks.data.accounts import input_accounts, log_accounts
 from propense.clicks.data.holdout import SAMPLE_STREAM, group_uniforms
+from propense.clicks.data.later_tables import retry_without_unripe_end
 from propense.clicks.data.reading import (
     ImpressionReader,
     Impressions,
@@ -16,6 +17,7 @@ from propense.clicks.data.reading import (
     read_side_tables,
     retry_without_overlap,
 )
+from propense.clicks.schema import Schema
 from propense.clicks.state import ClickState, evaluate_clicks
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
@@ -36,6 +38,7 @@ class _ScoredChunk(NamedTuple):
 
     y: Floats
     log_odds: Floats
+    weights: Floats
     groups: Ints
     users: Ints
     n_too_early: int
@@ -50,12 +53,14 @@ def evaluate(
         schema = replace(schema, group="")
     side_tables = read_side_tables(schema, sides)
 
-    def evaluate_table(table: Table, overlap: Overlap | None) -> Metrics:
-        return _evaluate_rows(
-            model, ImpressionReader(table, schema, side_tables, parse_options, overlap=overlap), executor
-        )
+    def evaluate_under(schema: Schema) -> Metrics:
+        def evaluate_table(table: Table, overlap: Overlap | None) -> Metrics:
+            reader = ImpressionReader(table, schema, side_tables, parse_options, overlap=overlap)
+            return _evaluate_rows(model, reader, executor)
 
-    return retry_without_overlap(table, evaluate_table)
+        return retry_without_overlap(table, evaluate_table)
+
+    return retry_without_unripe_end(schema, evaluate_under)
 
 
 def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Executor) -> Metrics:
@@ -71,6 +76,7 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
         return _ScoredChunk(
             y=later.y.astype(np.float32),
             log_odds=log_odds.astype(np.float32),
+            weights=later.weights.astype(np.float32),
             groups=later.groups,
             users=later.user_hashes(reader.schema),
             n_too_early=len(chunk) - len(later),
@@ -81,7 +87,7 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
     )
     y = np.concatenate([chunk.y for chunk in scored])
     if training.last_minute is None:
-        if len(y) == training.rows and y.sum(dtype=np.int64) == training.clicks:
+        if (round(reader.tally.impressions), round(reader.tally.clicks)) == (training.rows, training.clicks):
             raise InputError(
                 f"{table.name} has as many rows and clicks as the table of training, and grades on that would be too "
                 "good. Give new rows. The model's summary has its figures on held-out ones."
@@ -89,7 +95,8 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
     until = to_date((training.last_minute or 0) // MINUTES_PER_DAY)
     if not len(y):
-        raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those.")
+        but = f", but for those {reader.unripe_reason}" if reader.tally.n_unripe else ""
+        raise InputError(f"The model was trained on rows up to {until}, and {table.name} has none after those{but}.")
     n_too_early = sum(chunk.n_too_early for chunk in scored)
     unused_rows = {f"from the time that the model was trained on, up to {until}": n_too_early}
     log_accounts(input_accounts(reader, unused_rows=unused_rows))
@@ -97,11 +104,12 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
     groups = np.concatenate([chunk.groups for chunk in scored])
     kept = group_uniforms(groups, seed, SAMPLE_STREAM) < _MAX_EVALUATED_ROWS / len(y)
     log_odds = np.concatenate([chunk.log_odds for chunk in scored])[kept].astype(float)
+    weights = np.concatenate([chunk.weights for chunk in scored])[kept].astype(float)
     users = np.concatenate([chunk.users for chunk in scored])[kept]
     return evaluate_clicks(
         y[kept].astype(float),
         log_odds,
-        np.ones(len(users)),
+        weights,
         groups[kept],
         users,
         training.clicks,

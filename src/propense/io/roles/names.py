@@ -147,6 +147,28 @@ _NAMES = {
         usual="label click clicked is_click is_clicked 点击 是否点击 标签",
         rarer="target y converted conversion clk is_clk",
     ),
+    "clicks": _Names(
+        usual="clicks n_clicks num_clicks total_clicks click_count 点击量 点击数 点击次数",
+        rarer="link_clicks conversions successes",
+    ),
+    "impressions": _Names(
+        usual="impressions n_impressions num_impressions total_impressions impression_count imps impr impr. "
+        "展示量 展现量 曝光量 曝光数 展示次数",
+        rarer="views shows displays trials",
+    ),
+    # In a table of totals, these are sums over the very impressions that are to be predicted.
+    "outcome": _Names(usual="ctr click_rate click_through_rate cvr cpc avg_cpc cpm cost spend revenue reach 点击率"),
+    "weight": _Names(
+        usual="sample_weight sample_weights sampling_weight instance_weight example_weight row_weight case_weight "
+        "importance_weight observation_weight frequency_weight survey_weight ips_weight ipw 样本权重"
+    ),
+    # These two are as often features, so their values must speak for them too.
+    "row count": _Names(
+        usual="count cnt n len freq frequency rows n_rows row_count event_count n_events impressions n_impressions "
+        "num_impressions impression_count imps 次数",
+        may_be_nested=False,
+    ),
+    "bare weight": _Names(usual="weight weights wt wgt 权重", may_be_nested=False),
     "position": _Names(usual="position pos 位置", rarer="slot"),
     "group": _Names(
         usual="serp_id request_id req_id session_id sess_id pv_id page_view_id page_id search_id srch_id auction_id "
