@@ -84,13 +84,15 @@ class _OnlineTrainer:
 
     def _update(self, chunk: Impressions, indices: Ints) -> None:
         batch = chunk.take(indices)
+        if self.start.schema.weighting.is_totals:
+            batch = batch.written_out(self.start.learner.seed)
         self.encoder = self.encoder.with_ids(batch.raw)
         if self.encoder.n_features != self._capacity:
             self._capacity = self.encoder.n_features
             self._roles = self._feature_roles()
             self.members = online.reopened(self.members, self._capacity)
         self.members = online.partial_fit(self.context, self.members, self._roles, self.encode(batch))
-        self.n_rows_used += len(batch)
+        self.n_rows_used += len(indices)
 
     def _feature_roles(self) -> list[Ints | None]:
         structure = feature_structure(self.encoder, self.start.learner)
