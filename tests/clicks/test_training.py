@@ -118,7 +118,7 @@ def test_a_page_id_is_no_feature_and_its_rows_stay_together(name, options):
 def test_with_times_the_test_rows_are_the_latest(impressions):
     row = pl.int_range(pl.len())
     table = impressions.early.with_columns(click=pl.when(row < 18_000).then("click").otherwise(row >= 19_900))
-    test = propense.train_clicks(table.sample(fraction=1, shuffle=True, seed=0), model="lr").test
+    test = propense.train_clicks(table.sample(fraction=1, shuffle=True, seed=0), model="lr", label_delay=0).test
     assert test.positives == pytest.approx(100, abs=3)
 
 
