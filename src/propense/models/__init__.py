@@ -1,4 +1,4 @@
-"""Four scikit-learn estimators, which wrap the LR, FM, MLR and GBDT+LR of `propense.learners`.
+"""Estimators for scikit-learn: the click task for raw columns, and its LR, FM, MLR and GBDT+LR for matrices.
 
 They are imported on first use, since scikit-learn takes a second to load.
 """
@@ -7,14 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from propense.models.clicks import ClickClassifier
     from propense.models.fm import FMClassifier
     from propense.models.gbdt_lr import GBDTLRClassifier
     from propense.models.lr import LRClassifier
     from propense.models.mlr import MLRClassifier
 
-__all__ = ["FMClassifier", "GBDTLRClassifier", "LRClassifier", "MLRClassifier"]
+__all__ = ["ClickClassifier", "FMClassifier", "GBDTLRClassifier", "LRClassifier", "MLRClassifier"]
 
-_HOMES = {"FMClassifier": "fm", "GBDTLRClassifier": "gbdt_lr", "LRClassifier": "lr", "MLRClassifier": "mlr"}
+_HOMES = {
+    "ClickClassifier": "clicks",
+    "FMClassifier": "fm",
+    "GBDTLRClassifier": "gbdt_lr",
+    "LRClassifier": "lr",
+    "MLRClassifier": "mlr",
+}
 
 
 def __getattr__(name: str) -> Any:

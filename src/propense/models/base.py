@@ -1,4 +1,4 @@
-"""What the four estimators share: checking input, the two solvers' loops, and predicting."""
+"""What the four estimators of matrices share: checking input, the two solvers' loops, and predicting."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

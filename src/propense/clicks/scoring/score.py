@@ -80,6 +80,16 @@ class Scorer:
             return self._score_on_cluster(n_reasons, executor)
         return self._score_locally(n_reasons, executor)
 
+    def log_odds(self, executor: Executor) -> Floats:
+        """Return each row's calibrated log-odds, in order."""
+
+        def of_batch(batch: Batch) -> Floats:
+            _, raw, _ = self._convert(batch)
+            return self._model.log_odds(raw, Executor(1))
+
+        batches = read_chunks(self._table, list(dict.fromkeys(self._names_in_table.values())))
+        return np.concatenate([np.empty(0), *executor.stream(of_batch, batches)])
+
     def explain(self, row: int) -> Explanation:
         """Return what each column adds to the score of one row, counted from 1."""
         model = self._model
