@@ -336,7 +336,7 @@ def test_a_table_that_was_exported_twice_is_not_learned_by_heart(impressions):
     once, twice = (propense.train_clicks(own, model="gbdt") for own in (table, pl.concat([table, table])))
     assert twice.test.auc.value < once.test.auc.high + 0.03
     assert twice.evaluate(impressions.late).log_loss.value < 1.03 * once.evaluate(impressions.late).log_loss.value
-    with pytest.raises(InputError, match="as many rows and clicks as the table of training"):
+    with pytest.raises(InputError, match="as many rows of each label as the table of training"):
         once.evaluate(table)
 
 

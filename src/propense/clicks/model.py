@@ -60,7 +60,7 @@ class ClickModel(Model):
     def test(self) -> ClickEvaluation | None:
         """The figures of the test rows, from before the model learned them. None if they were too few."""
         metrics = self.fitted.training.test
-        return ClickEvaluation(**vars(metrics)) if metrics else None
+        return ClickEvaluation(**vars(metrics), label=self.fitted.schema.label) if metrics else None
 
     @with_options(ClickScoreOptions)
     def score(self, table: Source, options: ClickScoreOptions) -> pl.DataFrame:
@@ -132,9 +132,8 @@ class ClickModel(Model):
         executor = to_executor(options.threads)
         opened, parsing = self._open(table, options, executor)
         schema = later_schema(self.fitted, opened, options)
-        return ClickEvaluation(
-            **vars(evaluate(replace(self.fitted, schema=schema), opened, side_tables(options), parsing, executor))
-        )
+        metrics = evaluate(replace(self.fitted, schema=schema), opened, side_tables(options), parsing, executor)
+        return ClickEvaluation(**vars(metrics), label=schema.label)
 
     def without_state(self) -> Self:
         """Return the same model without its optimiser's state: smaller, and not to be resumed.

@@ -92,7 +92,7 @@ def holdout_split(
     """
     given = rows.y[rows.is_validation]
     if len(given) and given.min() == given.max():
-        raise InputError("The rows of --valid all have the same label. Validation needs both clicks and misses.")
+        raise InputError("The rows of --valid all have the same label. Validation needs rows of both labels.")
     for method, subsets in _candidate_splits(rows, seed, communicator, grouped=grouped):
         # The rows are counted by subset and label.
         counts = communicator.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
@@ -107,7 +107,7 @@ def holdout_split(
             )
     in_groups = ", in as many groups" if grouped else ""
     raise InputError(
-        f"The table has {counted(counts[:, 1].sum(), 'click')} in {counted(counts.sum(), 'row')}. Training, "
+        f"The table has {counted(counts[:, 1].sum(), 'positive label')} in {counted(counts.sum(), 'row')}. Training, "
         f"validating and testing need about 20 rows of each label or more{in_groups}."
     )
 

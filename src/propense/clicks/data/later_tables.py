@@ -48,7 +48,7 @@ def schema_for_table(
             inform(f"{table.name} is taken to be sampled as in training (--negatives-kept {trained.negatives_kept:g}).")
         else:
             weighting = replace(weighting, negatives_kept=1.0)
-            inform(f"By its click rate, {table.name} has all its misses (--negatives-kept 1).")
+            inform(f"By its rate of positive labels, {table.name} has all its misses (--negatives-kept 1).")
     if spec.label_delay and not schema.time:
         raise InputError("--label-delay needs times, and the model was trained without.")
     return replace(

@@ -373,7 +373,7 @@ class ImpressionReader(BatchConverter):
         if tally.n_unripe:
             raise InputError(f"{self.table.name} has only rows {self.unripe_reason}. Give a shorter --label-delay.")
         weighed = " and a weight above 0" if tally.n_weightless else ""
-        raise InputError(f"{self.table.name} has no rows with a label{weighed}. It needs both clicks and misses.")
+        raise InputError(f"{self.table.name} has no rows with a label{weighed}. It needs rows of both labels.")
 
     def _hours(self) -> HourTally:
         """Return the hours of the table and of the validation table, which are taken for parts of one log."""

@@ -128,10 +128,10 @@ def describe_unripe(ripe_until: int, label_delay: float | None) -> str:
     """Return the words, to follow "rows", for those from the minute `ripe_until` on."""
     start = f"from {datetime(1970, 1, 1) + timedelta(minutes=ripe_until):%Y-%m-%d %H:%M} on"
     if label_delay:
-        return f"{start}, whose clicks may be still to come (--label-delay {label_delay:g})"
+        return f"{start}, whose positive labels may be still to come (--label-delay {label_delay:g})"
     return (
-        f"{start}, which have far fewer clicks than the same hours of earlier days, as if some were still to come "
-        "(--label-delay 0 keeps them)"
+        f"{start}, which have far fewer positive labels than the same hours of earlier days, as if some were still to "
+        "come (--label-delay 0 keeps them)"
     )
 
 

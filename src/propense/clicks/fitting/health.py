@@ -12,6 +12,7 @@ from propense.clicks.data.holdout import HEALTH_STREAM, TEST_SHARE, group_unifor
 from propense.clicks.data.reading import Impressions
 from propense.clicks.fitting.encoded import EncodedRows
 from propense.clicks.schema import Schema
+from propense.clicks.wording import LabelWords
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.progress import counted, step
 from propense.encoding.feature_names import NUMBER, ROWS, FeatureNames
@@ -113,9 +114,10 @@ def _check_size_and_balance(impressions: Impressions, scope: str, schema: Schema
         noun = "row"
         n_clicks = int(impressions.y.sum())
         n_misses = len(impressions) - n_clicks
-    described = f"{scope}{counted(n_clicks + n_misses, noun)}, with {counted(n_clicks, 'click')}"
+    positive = LabelWords.of(schema.label).positive
+    described = f"{scope}{counted(n_clicks + n_misses, noun)}, with {counted(n_clicks, positive)}"
     rate = impressions.n_clicks / impressions.n_impressions
-    return rows.check_size_and_balance(described, rate, "clicks", min(n_clicks, n_misses))
+    return rows.check_size_and_balance(described, rate, f"{positive}s", min(n_clicks, n_misses))
 
 
 def _check_days(minutes: Ints) -> list[Finding]:

@@ -139,7 +139,7 @@ class _StreamStatistics:
         rate = self.n_clicks / self.n_rows
         if rate in (0, 1) and not (is_resumed and self.n_rows < _MIN_ROWS_FOR_BOTH_LABELS):
             raise InputError(
-                f"All {counted(self.n_rows, 'row')} have the same label. Training needs both clicks and misses."
+                f"All {counted(self.n_rows, 'row')} have the same label. Training needs rows of both labels."
             )
         sizes = np.array(self._sizes)
         clicks = np.array(self._clicks)

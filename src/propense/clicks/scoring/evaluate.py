@@ -89,8 +89,8 @@ def _evaluate_rows(model: ClickState, reader: ImpressionReader, executor: Execut
     if training.last_minute is None:
         if (round(reader.tally.impressions), round(reader.tally.clicks)) == (training.rows, training.clicks):
             raise InputError(
-                f"{table.name} has as many rows and clicks as the table of training, and grades on that would be too "
-                "good. Give new rows. The model's summary has its figures on held-out ones."
+                f"{table.name} has as many rows of each label as the table of training, and grades on that would be "
+                "too good. Give new rows. The model's summary has its figures on held-out ones."
             )
         inform("Without times, rows that the model was trained on cannot be told apart. Give it only new ones.")
     until = to_date((training.last_minute or 0) // MINUTES_PER_DAY)

@@ -11,6 +11,7 @@ import polars as pl
 from propense.clicks.data.accounts import input_accounts, log_accounts
 from propense.clicks.data.reading import CHUNK_ROWS, ImpressionReader, read_chunks, read_side_tables
 from propense.clicks.state import ClickState
+from propense.clicks.wording import LabelWords
 from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -96,7 +97,7 @@ class Scorer:
         batch, raw, _ = self._convert(self._find_row(row))
         probability = float(probabilities(model.log_odds(raw, Executor(1)))[0])
         return Explanation.from_attributions(
-            f"Row {row:,} has a chance of {probability:.2%} of being clicked.",
+            f"Row {row:,} has a chance of {probability:.2%} of being {LabelWords.of(model.schema.label).outcome}.",
             {"row": row, "probability": probability},
             [name for _, name in model.feature_names.columns],
             partial(self._reason_texts, batch),
