@@ -60,6 +60,9 @@ def test_sample_weights_move_the_probabilities(colours):
     # With positives weighing four times as much, blue rows are even: 4 * 20% against 80%.
     classifier = ClickClassifier(**QUICK).fit(frame, y, sample_weight=np.where(y, 4, 1))
     assert classifier.predict_proba(frame[frame["colour"] == "blue"])[:, 1].mean() == pytest.approx(0.5, abs=0.06)
+    frame = frame.assign(sample_weight=np.where(y, 4, 1))
+    unweighted = ClickClassifier(**QUICK).fit(frame, y)
+    assert unweighted.predict_proba(frame[frame["colour"] == "blue"])[:, 1].mean() == pytest.approx(0.2, abs=0.04)
 
 
 def test_pipelines_and_searches(colours):

@@ -28,6 +28,7 @@ from propense.task.arguments import Names
 _SET_BY_THE_ESTIMATOR = {
     "label": "y",
     "weight": "sample_weight",
+    "impressions": "sample_weight",
     "seed": "random_state",
     "threads": "n_jobs",
 }
@@ -123,11 +124,14 @@ class ClickClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         name = getattr(y, "name", None)
         label = _unused_name(name if name and isinstance(name, str) else "label", frame.columns)
         added = {label: is_positive}
+        weight = ""  # No column of X is taken for weights or totals by its name.
         if sample_weight is not None:
-            keywords["weight"] = _unused_name("sample_weight", [*frame.columns, label])
-            added[keywords["weight"]] = column_or_1d(sample_weight, dtype=np.float64)
+            weight = _unused_name("sample_weight", [*frame.columns, label])
+            added[weight] = column_or_1d(sample_weight, dtype=np.float64)
         with self._logging():
-            self.model_ = train_clicks(_with_columns(frame, added), label=label, **keywords)
+            self.model_ = train_clicks(
+                _with_columns(frame, added), label=label, weight=weight, impressions="", **keywords
+            )
         self.classes_ = classes
         return self
 
