@@ -246,7 +246,7 @@ def test_labels(impressions, yes, no):
     [
         (pl.col("click").shift(-1, fill_value=2), {}, "row 2000, column 'click': '2' is a third label"),
         (pl.col("click").shift(-1, fill_value=-1), {}, "'-1' is a third label"),
-        (pl.col("click") * 0, {}, "0 clicks in 2,000 rows.*about 20"),
+        (pl.col("click") * 0, {}, "0 positive labels in 2,000 rows.*about 20"),
         (pl.col("click") * 0, {"set": ONLINE}, "same label"),
         (
             pl.col("price").cast(pl.String).shift(-1, fill_value="cheap"),
