@@ -6,13 +6,8 @@ import pytest
 
 import propense
 from propense import InputError
-from propense.core.executor import Executor
-from propense.encoding.crosses import choose_crosses
-from propense.encoding.encoder import Encoder
 from propense.encoding.fields import Field
 from propense.encoding.raw import RawFeatures, to_cells
-from propense.encoding.statistics import LabelFolds
-from propense.encoding.target_encoding import FOLDS
 from propense.io.sources import open_table
 
 
@@ -47,35 +42,6 @@ def test_lists_in_any_form_give_the_same_items():
     starts, items, sizes = block(["a:3 | b:1", "a", "a:0"], "counts")
     assert (starts, items[0] == items[2]) == ([0, 2, 3, 3], True)
     assert sizes == pytest.approx([2 / 5**0.5, 1 / 5**0.5, 1])
-
-
-@pytest.mark.parametrize("row", [0, 17, 399])
-def test_no_input_of_a_row_depends_on_its_own_label(row):
-    rng = np.random.default_rng(0)
-    table = pl.DataFrame(
-        {"a": rng.integers(30, size=400), "b": rng.choice(["x|y", "y|z", "z"], 400), "c": rng.random(400)}
-    )
-    fields = Field("a", "id"), Field("b", "list"), Field("c", "number")
-    raw, y, folds = raw_of(table, *fields), rng.integers(2, size=400).astype(float), rng.integers(FOLDS, size=400)
-
-    def inputs(labels):
-        training = LabelFolds(labels, folds, np.arange(400))
-        encoder = Encoder.fit(fields, raw, training, ((0, 1),), sparse_target_encoding=True)
-        both = encoder.encode(raw, dense=True, sparse=True, training=training)
-        return np.vstack([both.x, both.design.dense_columns(np.arange(encoder.n_features))])
-
-    before, after = inputs(y), inputs(np.where(np.arange(400) == row, 1 - y, y))
-    assert np.array_equal(before[:, folds == folds[row]], after[:, folds == folds[row]])
-    assert not np.array_equal(before, after)
-
-
-def test_a_planted_combination_is_found_and_noise_is_not():
-    rng = np.random.default_rng(0)
-    ids = rng.integers(12, size=(20_000, 5))
-    y = (rng.logistic(rng.normal(0, 1, (12, 12))[ids[:, 1], ids[:, 3]]) > 0).astype(float)
-    folds, ids = rng.integers(FOLDS, size=20_000), np.array([fingerprints(column) for column in ids.T]).T
-    assert choose_crosses(ids, [0, 1, 2, 3, 4], y, folds, 1, Executor(1)) == ((1, 3),)
-    assert choose_crosses(ids, [0, 2, 4], y, folds, 24, Executor(1)) == ()
 
 
 def rows_of(path):

@@ -149,13 +149,12 @@ def test_l1_reaches_the_lr_of_a_blend_and_is_tuned_there(table):
     assert tuned.tables["tuning"].filter(learner="lr")["validation_loss"].n_unique() == 3
 
 
-def test_a_large_table_is_sampled_if_streaming_would_ignore_a_parameter(table):
-    def is_streamed(**parameters):
-        model = propense.train_clicks(table, model="lr", max_rows=2000, set={"hash_bits": 10, **parameters})
-        return model.fitted.training.is_streamed
+def test_a_large_table_is_sampled_if_the_online_solver_would_ignore_a_parameter(table):
+    def rows_used(**parameters):
+        return propense.train_clicks(table, model="lr", max_rows=2000, set=parameters).fitted.training.rows_used
 
-    assert is_streamed(crosses=0)
-    assert not is_streamed(crosses=0, l2=3)
+    assert rows_used(crosses=0) == len(table)
+    assert rows_used(crosses=0, l2=3) <= 2000
 
 
 def test_a_stored_parameter_that_nothing_reads_still_loads_and_resumes(table, tmp_path):

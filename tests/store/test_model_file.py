@@ -229,7 +229,10 @@ def test_the_version_of_a_file_is_told(folder):
 
 
 def test_a_list_with_commas_of_format_1_gets_its_separators():
-    model = json.loads(zipfile.ZipFile(FIXTURES / "format-1" / "match.propense").read("manifest.json"))["model"]
+    archive = np.load(FIXTURES / "format-1" / "match.propense")
+    with archive:
+        arrays = dict(archive)
+    model = json.loads(arrays.pop("manifest.json"))["model"]
     model["item_attributes"]["encoder"]["fields"][0]["kind"] = "commas"
-    field = migrations.migrated(model, "match", 1)["item_attributes"]["encoder"]["fields"][0]
+    field = migrations.migrated(model, arrays, "match", 1)["item_attributes"]["encoder"]["fields"][0]
     assert (field["kind"], field["separators"]) == ("commas", ",;")

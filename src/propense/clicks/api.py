@@ -49,7 +49,7 @@ _CHECKED_ROWS = 20_000_000
 def train_clicks(table: Source, options: ClickTrainOptions) -> ClickModel:
     """Learn the chance that an impression is clicked, from a label and raw columns.
 
-    A table of more than `max_rows` is streamed. On a cluster, ``lr`` and ``mlr`` learn from all rows on the workers.
+    A table of more than `max_rows` waits on disk. On a cluster, ``lr`` and ``mlr`` learn from all rows.
 
     Args:
         table: A path, glob or folder, or a Polars, pandas or Arrow table. Usual column names are found.
@@ -236,8 +236,9 @@ def _changed_columns(spec: ColumnSpec, state: ClickState) -> Iterator[str]:
 
 def _options_met_by(fields: Sequence[Field]) -> set[str]:
     """Return the options that may name a column which a model has encoded as `fields`."""
+    if not fields:  # Training may have found the column useless.
+        return {"ignore", "ids", "numbers"}
     is_met = {
-        "ignore": not fields,
         "ids": any(field.kind == "id" for field in fields),
         "numbers": any(field.kind == "number" for field in fields),
         "lists": any(field.kind in LIST_KINDS for field in fields),

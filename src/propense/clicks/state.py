@@ -117,7 +117,7 @@ class ClickState:
     def _is_learned(self) -> Bools | None:
         """Which sparse features a streamed model has met. None for other models, whose encoder knows that."""
         member = self.ensemble.members[0]
-        if isinstance(member, OnlineModel) and not self.encoder.target_encoder:
+        if isinstance(member, OnlineModel) and not self.encoder.counters:
             return member.learned_features()
         return None
 

@@ -1,119 +1,167 @@
 """Feature crosses: combinations of ID columns, such as site and app together, that say more than each does alone."""
 
+from collections.abc import Iterable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from propense.core.arrays import Floats, Ints
-from propense.core.compilation import kernel
 from propense.core.executor import Executor
-from propense.core.hashing import Vocabulary, combine
-from propense.encoding.target_encoding import FOLDS, TargetEncoder
+from propense.core.hashing import combine
+from propense.encoding.counters import Occurrences
+from propense.encoding.counting import Counting, Labels
+from propense.encoding.evidence import Evidence, ResidualTest
 from propense.learners.dataset import Dataset
 from propense.learners.linear import fit_linear
-from propense.metrics.losses import sigmoid
 
 Cross = tuple[int, ...]
 """The numbers of the columns that are combined."""
 
-_MAX_ROWS, _MAX_COLUMNS = 100_000, 40
+_MAX_COLUMNS = 40
 """The search looks at no more than these, since the pairs grow with the square of the columns."""
-_MIN_Z_SCORE = 2.5
+_MIN_RATE_Z = 2.5
+_MIN_COUNT_Z = 4.0
 _EXTENDED_PAIRS = 8
 """Triples are made from so many of the best pairs."""
 _RETESTED_A_PLACE = 3
 """For each cross that may be kept, so many of the best candidates are tested again, given those kept before them."""
-_ABSORBED_SHARE = 0.25
-"""Of the Newton step along a kept cross's prediction, which is taken so that its near copies are not kept too."""
-_SHRINKAGE = 1.0
+_MIN_COVERAGE_IN_TIME = 0.5
+"""With times, a cross gets weights only if earlier periods had the combination of this share of the rows.
+
+A combination that repeats mostly within one day is known to training and new to every later row, so its weights would
+shift all later predictions.
+"""
 _SINGLE_COLUMN_L2 = 10.0
+_MIN_VALUES_A_USER = 1.02
+"""A column with fewer values a user, on average, is an attribute of the user."""
 
 
-def crossed(ids: Ints, columns: Cross) -> Ints:
-    """Return one fingerprint a row for the combination of some columns of `ids`."""
-    result = ids[:, columns[0]]
-    for column in columns[1:]:
-        result = combine(result, ids[:, column])
-    return result
+class Crosses(NamedTuple):
+    """All have counters for the trees. The first `n_sparse` are also IDs with weights of their own."""
+
+    columns: tuple[Cross, ...] = ()
+    n_sparse: int = 0
+
+
+NO_CROSSES = Crosses()
 
 
 def choose_crosses(
-    ids: Ints, usable: list[int], y: Floats, folds: Ints, max_crosses: int, executor: Executor
-) -> tuple[Cross, ...]:
-    """Choose, greedily, the crosses within which the residuals of a model of single columns agree beyond chance.
+    ids: Ints,
+    usable: Sequence[int],
+    labels: Labels,
+    period: int | None,
+    max_crosses: int,
+    executor: Executor,
+    *,
+    for_trees: bool,
+) -> Crosses:
+    """Choose, greedily, the crosses by which other rows predict the residuals of a model of single columns.
 
-    Two thirds of the places go to pairs, and the rest to triples that extend the best pairs.
+    Up to `max_crosses` are chosen by their click rates: two thirds pairs, and then triples that extend the best pairs.
 
     Args:
         ids: Fingerprints, ``(n_rows, n_columns)``.
         usable: The columns that may be combined.
-        y: The labels.
-        folds: Each row's fold, for the target encoding of the single columns.
-        max_crosses: The most to choose.
+        labels: The rows' labels and parts.
+        period: The minutes of a period, if only earlier periods are to predict a row.
+        max_crosses: The most to choose by their rates.
         executor: Where to run.
+        for_trees: Whether to choose two thirds as many again by their counts or rates, which only trees read. All
+            columns but one are tried too, whose count tells how often a context was met.
     """
     usable = usable[:_MAX_COLUMNS]
     if len(usable) < 2 or not max_crosses:
-        return ()
-    rows = slice(None, None, len(y) // _MAX_ROWS + 1)
-    ids, y = np.asfortranarray(ids[rows]), y[rows]
-    log_odds = _single_column_log_odds(ids[:, usable], y, folds[rows] % FOLDS, executor)
-    counts = np.zeros((1 << int(np.log2(len(y)) + 5), 3), np.float32)  # Some 16 slots a row, so that few collide.
-    chosen: list[Cross] = []
+        return NO_CROSSES
+    log_odds = _single_column_log_odds(ids.take(usable, axis=1), labels, period, executor)
+    search = _Search(np.asfortranarray(ids), ResidualTest(labels, log_odds, in_time=bool(period)), executor)
+    pairs = list(combinations(usable, 2))
+    search.add_best(pairs, (2 * max_crosses + 2) // 3, by_counts=False)
+    search.add_best(_extensions(search.chosen, usable), max_crosses, by_counts=False)
+    sparse = [
+        cross for cross in search.chosen if not period or search.evidence[cross].coverage >= _MIN_COVERAGE_IN_TIME
+    ]
+    if not for_trees:
+        return Crosses(tuple(sparse), len(sparse))
 
-    def add_best(candidates: list[Cross], n_places: int) -> None:
-        p, predictions = sigmoid(log_odds), np.empty((2, len(y)))
-        z_scores = [_residual_z_score(crossed(ids, cross), y, p, counts, predictions) for cross in candidates]
-        for index in np.argsort(z_scores)[::-1][: _RETESTED_A_PLACE * n_places]:
-            if len(chosen) >= n_places:
-                break
-            if _residual_z_score(crossed(ids, candidates[index]), y, p, counts, predictions) > _MIN_Z_SCORE:
-                chosen.append(candidates[index])
-                for prediction in predictions:
-                    gain = _ABSORBED_SHARE * np.sum((y - p) * prediction)
-                    log_odds[:] += np.clip(gain / (np.sum(p * (1 - p) * prediction**2) + 1), 0, 1) * prediction
-                    p = sigmoid(log_odds)
-
-    add_best(list(combinations(usable, 2)), (2 * max_crosses + 2) // 3)
-    best_pairs = chosen[:_EXTENDED_PAIRS]
-    triples = {tuple(sorted({*pair, column})) for pair in best_pairs for column in usable if column not in pair}
-    add_best(sorted(triples), max_crosses)
-    return tuple(chosen)
+    n_places = len(search.chosen) + max_crosses // 3
+    search.add_best(pairs, n_places, by_counts=True)
+    by_count = sorted(search.chosen, key=lambda cross: -search.evidence[cross].count_z)
+    contexts = list(combinations(usable, len(usable) - 1)) if len(usable) > 3 else []
+    search.add_best([*_extensions(by_count, usable), *contexts], n_places + max_crosses // 3, by_counts=True)
+    return Crosses((*sparse, *(cross for cross in search.chosen if cross not in sparse)), len(sparse))
 
 
-def _single_column_log_odds(fingerprints: Ints, y: Floats, folds: Ints, executor: Executor) -> Floats:
-    """Return the log-odds of a logistic regression on each column's out-of-fold target encoding."""
-    ids, first_occurrences = Vocabulary().add(fingerprints.T.ravel())
-    rows = np.tile(np.arange(len(y)), fingerprints.shape[1])
-    encoder = TargetEncoder.count(ids, rows, y, len(first_occurrences))
-    encoded = encoder.encode_out_of_fold(ids, rows, y, folds).reshape(-1, len(y))
-    return fit_linear(Dataset(encoded, y=y, weights=np.ones(len(y))), _SINGLE_COLUMN_L2, executor).log_odds(encoded)
+def with_user_crosses(crosses: Crosses, ids: Ints, user: int, usable: Sequence[int], max_crosses: int) -> Crosses:
+    """Add, for the trees, the user crossed with up to `max_crosses` columns that vary among a user's rows.
 
-
-@kernel
-def _residual_z_score(fingerprints: Ints, y: Floats, p: Floats, counts: Floats, predictions: Floats) -> float:
-    """Return how far beyond chance the other rows with a row's fingerprint predict its residual ``y - p``.
-
-    There are two predictions, each a shrunk Newton step: from the other rows' residuals, which tell most where a
-    combination is common, and from their labels, where it is rare. Both are written to `predictions`, ``(2, n_rows)``,
-    and the larger z-score is returned. `counts` is a hash table of zeros, ``(a power of 2, 3)``, and is left so.
+    A user's past with one kind of item says little after a few days, too little for the search to find, and more with
+    every day that the counters are brought up to date. The columns with the fewest combinations come first.
     """
-    slots = (fingerprints >> 2) & (len(counts) - 1)
-    for row, slot in enumerate(slots):
-        counts[slot, 0] += 1
-        counts[slot, 1] += y[row]
-        counts[slot, 2] += p[row]
-    gains, variances = np.zeros(2), np.full(2, 1e-3)
-    for row, slot in enumerate(slots):
-        others = counts[slot, 0] - 1
-        clicks = counts[slot, 1] - y[row]
-        expected = counts[slot, 2] - p[row]
-        curvature = p[row] * (1 - p[row])
-        for kind, surplus in enumerate((clicks - expected, clicks - others * p[row])):
-            prediction = surplus / (others * curvature + _SHRINKAGE)
-            predictions[kind, row] = prediction
-            gains[kind] += (y[row] - p[row]) * prediction
-            variances[kind] += 2 * curvature * prediction**2
-    for slot in slots:
-        counts[slot, 0] = counts[slot, 1] = counts[slot, 2] = 0
-    return (gains / np.sqrt(variances)).max()  # type: ignore[no-any-return]
+    n_users = len(np.unique(ids[:, user]))
+    n_pairs = {column: len(np.unique(combine(ids[:, user], ids[:, column]))) for column in usable[:_MAX_COLUMNS]}
+    varying = sorted(
+        (column for column, n in n_pairs.items() if n > _MIN_VALUES_A_USER * n_users), key=n_pairs.__getitem__
+    )
+    pairs = [(min(user, column), max(user, column)) for column in varying[:max_crosses]]
+    return crosses._replace(columns=tuple(dict.fromkeys([*crosses.columns, *pairs])))
+
+
+class _Search:
+    """The crosses that have been chosen so far, and the latest evidence for each candidate."""
+
+    def __init__(self, ids: Ints, test: ResidualTest, executor: Executor) -> None:
+        self._ids = ids
+        self._test = test
+        self._executor = executor
+        self.chosen: list[Cross] = []
+        self.evidence: dict[Cross, Evidence] = {}
+
+    def add_best(self, candidates: Sequence[Cross], n_places: int, *, by_counts: bool) -> None:
+        """Choose among the `candidates` until `n_places` are taken in all."""
+
+        def strength(evidence: Evidence) -> float:
+            return max(evidence.rate_z / _MIN_RATE_Z, evidence.count_z / _MIN_COUNT_Z if by_counts else 0)
+
+        candidates = [cross for cross in dict.fromkeys(candidates) if cross not in self.chosen]
+        new = [cross for cross in candidates if cross not in self.evidence]
+        self.evidence.update(zip(new, self._test.screen(self._crossed, new, self._executor), strict=True))
+        ranked = sorted(candidates, key=lambda cross: -strength(self.evidence[cross]))
+        for cross in ranked[: _RETESTED_A_PLACE * n_places]:
+            if len(self.chosen) >= n_places or strength(self.evidence[cross]) <= 1 / 2:
+                break
+            # A column of noise makes a blurred copy of a chosen cross, which still says what that left unsaid.
+            parents = [parent for parent in self.chosen if set(parent) < set(cross)]
+            bar = max([1, *(strength(self._test.test(self._crossed(parent))) for parent in parents)])
+            evidence = self._test.test(self._crossed(cross))
+            if strength(evidence) > bar:
+                self.chosen.append(cross)
+                self._test.absorb(counts=by_counts)
+            else:
+                self.evidence[cross] = evidence
+
+    def _crossed(self, cross: Cross) -> Ints:
+        result = self._ids[:, cross[0]]
+        for column in cross[1:]:
+            result = combine(result, self._ids[:, column])
+        return result
+
+
+def _extensions(crosses: Iterable[Cross], usable: Sequence[int]) -> list[Cross]:
+    """Return the triples that extend the first few pairs among `crosses`."""
+    pairs = [cross for cross in crosses if len(cross) == 2][:_EXTENDED_PAIRS]
+    return sorted({tuple(sorted({*pair, column})) for pair in pairs for column in usable if column not in pair})
+
+
+def _single_column_log_odds(fingerprints: Ints, labels: Labels, period: int | None, executor: Executor) -> Floats:
+    """Return the log-odds of a logistic regression on each column's statistics."""
+    counting = Counting()
+    numbers = counting.numbered(Occurrences(fingerprints))
+    if period:
+        counting.restart_in_time(period)
+    else:
+        counting.add(numbers, labels.y, labels.weights)
+        counting.commit()
+    x = counting.training_statistics(numbers, labels).of_ids[:2].reshape(-1, len(labels.y))
+    return fit_linear(Dataset(x, y=labels.y, weights=labels.weights), _SINGLE_COLUMN_L2, executor).log_odds(x)

@@ -5,32 +5,26 @@ are, in order: one for each ID column's rare and unseen values; each ID column's
 each ID column's target encoding; and then one for every ID, bin and list item. `FeatureNames` lists the dense ones.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from propense.core.arrays import Bools, Floats, Ints
-from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.design_matrix import DesignMatrix
-from propense.core.executor import Executor
 from propense.core.hashing import combine_columns
 from propense.core.sparse import CsrMatrix, concatenate_entries
-from propense.encoding.crosses import choose_crosses
-from propense.encoding.fields import ID_KINDS, LIST_KINDS, MAIN, OTHER, POSITION, Field
-from propense.encoding.index import FeatureIndex, commonest
+from propense.encoding.counters import Counters, Occurrences, Statistics
+from propense.encoding.fields import ID_KINDS, LIST_KINDS, MAIN, OTHER, Field
+from propense.encoding.index import FeatureIndex
 from propense.encoding.layout import NO_COLUMNS, FeatureOffsets, TableLayout
 from propense.encoding.numbers import NumberColumns, NumberScale
 from propense.encoding.raw import RawFeatures, salt
-from propense.encoding.statistics import LabelFolds, log_counts, target_encodings
-from propense.encoding.tables import IdTable, all_ids, joined_ids, occurrences
-from propense.encoding.target_encoding import TargetEncoder
+from propense.encoding.tables import IdTable, all_ids, joined_ids, write_items
 from propense.learners.dataset import ModelInputs
 
-MAX_IDS = 500_000
-_DENSE_ITEMS = 128
-"""Trees get so many of the commonest list items as columns."""
+_MIN_SIDE_LOG_COUNT = np.log1p(np.float32(50))
+"""A side table's row serves many groups and cannot leave one out, so small counts, which would leak, are hidden."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +36,23 @@ class Encoder:
     """One for each number field."""
     crosses: tuple[tuple[int, ...], ...]
     index: FeatureIndex
-    target_encoder: TargetEncoder | None
+    counters: Counters | None
     dense_items: Ints
     """The numbers of the commonest list items, which trees get as columns."""
     sparse_target_encoding: bool
     """Whether the sparse input has the target encodings too, as a cascade needs."""
     first_sources: Ints
     """For each number that the index had when it was fitted, its place in `sources`."""
+    n_sparse_crosses: int = 0
+    """So many of the first crosses are sparse features. The others have only counters."""
 
     def __post_init__(self) -> None:
         if len(self.scales) != sum(field.kind == "number" for field in self.fields):
             raise ValueError("the number fields and their scales differ in number")
         if self.dense_items.ndim != 1 or self.first_sources.ndim != 1:
             raise ValueError("the encoder's lists of IDs are not flat")
+        if not 0 <= self.n_sparse_crosses <= len(self.crosses) or (self.dense_items >= len(self.index)).any():
+            raise ValueError("the encoder refers to a combination or an item that does not exist")
         if (self.first_sources >= len(self.sources)).any():
             raise ValueError("an ID comes from a column that does not exist")
 
@@ -69,116 +67,89 @@ class Encoder:
             scales=tuple(map(NumberScale.fit, numbers)),
             crosses=(),
             index=FeatureIndex(fingerprints=empty, hash_bits=hash_bits, hashed_roles=roles),
-            target_encoder=None,
+            counters=None,
             dense_items=empty,
             sparse_target_encoding=False,
             first_sources=empty,
         )
 
-    @classmethod
-    def fit(
-        cls,
-        fields: tuple[Field, ...],
-        raw: RawFeatures,
-        training: LabelFolds,
-        crosses: tuple[tuple[int, ...], ...],
-        hash_bits: int = 0,
-        *,
-        sparse_target_encoding: bool = False,
-        max_ids: int = MAX_IDS,
-        scaled_by: RawFeatures | None = None,
-        communicator: Communicator = SINGLE_PROCESS,
-        held_out: Sequence[RawFeatures] = (),
-    ) -> "Encoder":
-        """Fit the scales, the vocabulary and the target encoding.
+    def single_ids(self, raw: RawFeatures) -> tuple[Ints, list[Field]]:
+        """Return the fingerprints of the columns that crosses refer to, ``(n_rows, n_columns)``, and their fields."""
+        return joined_ids(self._without_crosses(self.fingerprinted(raw))), self._id_fields
 
-        Args:
-            fields: How each column is read.
-            raw: The training rows.
-            training: Their labels, folds and groups.
-            crosses: The combinations of ID columns, from `useful_crosses`.
-            hash_bits: If not 0, IDs are hashed into 2 to this power of features, and there is no vocabulary.
-            sparse_target_encoding: Put the target encodings in the sparse input too.
-            max_ids: The size of the vocabulary. The rarest IDs are left out.
-            scaled_by: The rows that the numbers' scales are fitted to, if not `raw`.
-            communicator: The workers over whose rows everything is counted. Each keeps only the IDs that it needs.
-            held_out: Other rows that this worker will encode, and whose IDs it therefore needs too.
-        """
-        encoder = cls.hashing(fields, raw if scaled_by is None else scaled_by, hash_bits)
-        encoder = replace(encoder, crosses=crosses, sparse_target_encoding=sparse_target_encoding)
-        tables = encoder._fingerprinted(raw)
-        other_readings = [encoder._fingerprinted(rows) for rows in held_out] if communicator.size > 1 else []
-        if not hash_bits:
-            needed = [ids for reading in other_readings for ids in encoder._plain_and_crossed(reading)]
-            vocabulary = commonest(encoder._plain_and_crossed(tables), needed, max_ids, communicator)
-            encoder = replace(encoder, index=FeatureIndex(vocabulary))
-        tables = encoder._numbered(tables)
-        target_encoder = TargetEncoder.allreduced(occurrences(tables), training.y, encoder.index, communicator)
-        items = np.unique(np.concatenate([[-1], *(items.columns for table in tables for items in table.lists)]))[1:]
-        common_items = items[np.argsort(-target_encoder.shown[items], kind="stable")[:_DENSE_ITEMS]]
-        return replace(
-            encoder,
-            target_encoder=target_encoder,
-            dense_items=common_items.astype(np.int64),
-            first_sources=encoder._sources_in(tables, *map(encoder._numbered, other_readings)),
-        )
+    def occurrences(self, raw: RawFeatures) -> Occurrences:
+        """Return the fingerprints of each row's `sources`."""
+        return self.occurrences_in(self.fingerprinted(raw))
 
-    @classmethod
-    def useful_crosses(
-        cls, fields: tuple[Field, ...], raw: RawFeatures, training: LabelFolds, max_crosses: int, executor: Executor
-    ) -> tuple[tuple[int, ...], ...]:
-        """Choose up to `max_crosses` crosses. Positions take no part, so that they can be held fixed."""
-        encoder = cls.hashing(fields, raw, 0)
-        usable = [column for column, field in enumerate(encoder._id_fields) if field.role != POSITION]
-        ids = joined_ids(encoder._fingerprinted(raw))
-        return choose_crosses(ids, usable, training.y, training.folds, max_crosses, executor)
+    @staticmethod
+    def occurrences_in(tables: list[IdTable]) -> Occurrences:
+        """Return `occurrences` from `fingerprinted` tables."""
+        lists = (items if table.rows is None else items.take(table.rows) for table in tables for items in table.lists)
+        return Occurrences(joined_ids(tables), tuple(lists))
+
+    @property
+    def cross_columns(self) -> slice:
+        """The crosses' place in `id_columns`."""
+        first = self._layouts[0].n_singles
+        return slice(first, first + len(self.crosses))
 
     def with_ids(self, raw: RawFeatures) -> "Encoder":
         """Return the encoder with the new IDs of `raw` in its vocabulary. New combinations stay rare ones."""
         if self.index.hash_bits:
             return self
-        without_crosses = replace(self, crosses=(), first_sources=self.first_sources[:0])
-        return replace(self, index=self.index.with_ids(all_ids(without_crosses._fingerprinted(raw))))
+        without_crosses = replace(self, crosses=(), n_sparse_crosses=0, first_sources=self.first_sources[:0])
+        return replace(self, index=self.index.with_ids(all_ids(without_crosses.fingerprinted(raw))))
 
     def encode(
-        self,
-        raw: RawFeatures,
-        *,
-        dense: bool,
-        sparse: bool,
-        training: LabelFolds | None = None,
-        common: frozenset[str] = NO_COLUMNS,
-        leave_out_labels: Floats | None = None,
+        self, raw: RawFeatures, *, dense: bool, sparse: bool, common: frozenset[str] = NO_COLUMNS
     ) -> ModelInputs:
-        """Return the model inputs of some rows.
+        """Return the model inputs of rows that the counters have not seen.
 
         Args:
             raw: The rows.
             dense: Whether to make the dense form.
             sparse: Whether to make the sparse form.
-            training: Given if the rows are those of `fit`, whose statistics then leave out their own fold and group.
             common: Columns that are equal in all rows, and so are stored and multiplied once. A list among them may
                 come as one row.
-            leave_out_labels: Given if the rows are only some of those of `fit`. Each then leaves out its own label.
         """
-        tables = self._numbered(self._fingerprinted(raw))
-        encodings = []
-        if dense or self.sparse_target_encoding:
-            assert self.target_encoder is not None
-            encodings = target_encodings(tables, self.target_encoder, training, leave_out_labels)
-        counts = log_counts(tables, self.target_encoder, training)
+        tables = self.fingerprinted(raw)
+        counters = self.counters
+        if counters is None:
+            return self.inputs(tables, None, dense=dense, sparse=sparse, common=common)
+        # A list that many rows share is averaged only once.
+        lists = [(table, items) for table in tables for items in table.lists] if dense else []
+        statistics = counters.statistics(
+            counters.numbered(Occurrences(joined_ids(tables), tuple(items for _, items in lists)))
+        )
+        if lists:
+            means = zip(lists, statistics.of_lists, strict=True)
+            by_impression = tuple(table.list_by_impression(items, mean) for (table, items), mean in means)
+            statistics = Statistics(statistics.of_ids, by_impression)
+        return self.inputs(tables, statistics, dense=dense, sparse=sparse, common=common)
+
+    def inputs(
+        self,
+        tables: list[IdTable],
+        statistics: Statistics | None,
+        *,
+        dense: bool,
+        sparse: bool,
+        common: frozenset[str] = NO_COLUMNS,
+    ) -> ModelInputs:
+        """Return the model inputs of `fingerprinted` tables, with the `statistics` of each impression."""
+        numbered = [table.numbered(self.index, ids=sparse) for table in tables]
         return ModelInputs(
-            self._dense(tables, encodings, counts) if dense else None,
-            self._sparse(tables, encodings, counts, common) if sparse else None,
+            self._dense(numbered, statistics) if dense and statistics else None,
+            self._sparse(numbered, statistics, common) if sparse else None,
         )
 
     def is_unseen(self, fingerprints: Ints, is_learned: Bools | None = None) -> Bools:
         """Return which IDs training never had. A stream knows that by which sparse features `is_learned`."""
         ids = self.index.find(fingerprints)
-        if self.target_encoder is None and is_learned is not None:
+        if self.counters is None and is_learned is not None:
             return ~is_learned[ids + len(self.fixed_sources)]
-        if self.target_encoder and self.index.hash_bits:
-            return self.target_encoder.shown[ids] == 0  # type: ignore[no-any-return]
+        if self.counters and self.index.hash_bits:
+            return self.counters.shown(fingerprints) == 0  # type: ignore[no-any-return]
         return ids < 0
 
     # What each sparse feature is.
@@ -238,7 +209,7 @@ class Encoder:
         sources: list[int] = []
         if not self.index.hash_bits:
             sources += id_sources  # Rare and unseen values.
-        if self.target_encoder is not None:
+        if self.counters is not None:
             sources += id_sources  # Log counts.
         sources += self.number_sources
         if self.sparse_target_encoding:
@@ -249,14 +220,13 @@ class Encoder:
         """Return, for each number of the index that training or `raw` has, its place in `sources`."""
         if len(self.first_sources) == len(self.index):
             return self.first_sources
-        return self._sources_in(self._numbered(self._fingerprinted(raw)))
+        return self._sources_in([table.numbered(self.index) for table in self.fingerprinted(raw)])
 
-    def _sources_in(self, *readings: list[IdTable]) -> Ints:
+    def _sources_in(self, tables: list[IdTable]) -> Ints:
         sources = np.zeros(len(self.index) + 1, np.int32)  # The last takes the number -1.
-        for tables in readings:
-            id_columns = [column for table in tables for column in table.ids.T]
-            for source, ids in enumerate(id_columns + [items.columns for table in tables for items in table.lists]):
-                sources[ids] = source
+        id_columns = [column for table in tables for column in table.ids.T]
+        for source, ids in enumerate(id_columns + [items.columns for table in tables for items in table.lists]):
+            sources[ids] = source
         sources[: len(self.first_sources)] = self.first_sources
         return sources[:-1]
 
@@ -278,7 +248,7 @@ class Encoder:
         """One for the main table, and one for each side table."""
         scales = dict(zip([field for field in self.fields if field.kind == "number"], self.scales, strict=True))
         n_unseen = 0 if self.index.hash_bits else len(self.id_columns)
-        n_counts = 0 if self.target_encoder is None else len(self.id_columns)
+        n_counts = 0 if self.counters is None else len(self.id_columns)
         first_column, first_number, layouts = 0, n_unseen + n_counts, []
         for table in sorted({MAIN, *(field.table for field in self.fields)}):
             number_fields = [field for field in scales if field.table == table]
@@ -288,12 +258,13 @@ class Encoder:
                 TableLayout(
                     columns=self.id_columns[first_column : first_column + n_columns],
                     n_singles=n_singles,
+                    n_sparse=n_singles + self.n_sparse_crosses if table == MAIN else n_singles,
                     numbers=NumberColumns([scales[field] for field in number_fields], list(map(salt, number_fields))),
                     offsets=FeatureOffsets(
                         ids=len(self.fixed_sources),
                         unseen=first_column,
                         numbers=first_number,
-                        counts=n_unseen + first_column if self.target_encoder else None,
+                        counts=n_unseen + first_column if self.counters else None,
                     ),
                 )
             )
@@ -312,7 +283,7 @@ class Encoder:
             [[*cross, *[-1] * (width - len(cross)), role] for cross, role in zip(self.crosses, roles, strict=False)]
         )
 
-    def _fingerprinted(self, raw: RawFeatures) -> list[IdTable]:
+    def fingerprinted(self, raw: RawFeatures) -> list[IdTable]:
         """Return the tables with their numbers scaled, and with fingerprints for bins and crosses too."""
         tables = []
         for (columns, rows), layout in zip(raw.tables(), self._layouts, strict=True):
@@ -331,45 +302,79 @@ class Encoder:
         main, *sides = tables
         return [main._replace(ids=main.ids[:, : self._layouts[0].n_singles]), *sides]
 
-    def _plain_and_crossed(self, tables: list[IdTable]) -> tuple[Ints, Ints]:
-        return all_ids(self._without_crosses(tables)), tables[0].ids[:, self._layouts[0].n_singles :].ravel()
-
-    def _numbered(self, tables: list[IdTable]) -> list[IdTable]:
-        return [table.numbered(self.index) for table in tables]
-
-    def _dense(self, tables: list[IdTable], encodings: list[Floats], counts: list[Floats]) -> Floats:
-        columns = list(encodings)
-        for table, table_counts in zip(tables, counts, strict=True):
-            columns += map(table.by_impression, [*table.numbers.T, *table_counts.T])
-            columns += [table.list_by_impression(items, np.log1p(np.diff(items.starts))) for items in table.lists]
+    def _dense(self, tables: list[IdTable], statistics: Statistics) -> Floats:
+        """Return the features in the order of `FeatureNames.dense`."""
+        n_rows = len(tables[0].ids)
+        blocks = [statistics.rates, *(means[None] for means in statistics.of_lists)]
+        for table, columns in zip(tables, self._table_columns, strict=True):
+            counts = statistics.counts[columns]
+            blocks.append(table.by_impression(table.numbers).T)
+            blocks.append(counts if table.rows is None or self._is_in_time else np.maximum(counts, _MIN_SIDE_LOG_COUNT))
+            for items in table.lists:
+                blocks.append(table.list_by_impression(items, np.log1p(items.starts[1:] - items.starts[:-1]))[None])
         if len(self.dense_items):
-            item_columns = np.zeros((len(self.dense_items), len(tables[0].ids)), np.float32)
+            item_columns = np.zeros((len(self.dense_items), n_rows), np.float32)
             for table in tables:
                 for items in table.lists:
-                    values = DesignMatrix(_known(items, 0), len(self.index)).dense_columns(self.dense_items)
-                    item_columns += table.list_by_impression(items, values.T).T
-            has_values = any(field.kind == "sparse" for field in self.fields)
-            columns += list(item_columns if has_values else np.sign(item_columns))
-        return np.array(columns, np.float32)
+                    rows = table.list_by_impression(items, np.arange(items.n_rows))
+                    write_items(items, rows, self._dense_item_places, item_columns)
+            blocks.append(item_columns if self._has_item_values else np.sign(item_columns))
+        if self._is_in_time:
+            blocks.append(statistics.of_ids[2:].reshape(2 * len(self.id_columns), n_rows))
+        return np.concatenate(blocks, out=np.empty((sum(map(len, blocks)), n_rows), np.float32))
 
-    def _sparse(
-        self, tables: list[IdTable], encodings: list[Floats], counts: list[Floats], common: frozenset[str]
-    ) -> DesignMatrix:
+    @cached_property
+    def _is_in_time(self) -> bool:
+        return bool(self.counters and self.counters.period)
+
+    @cached_property
+    def _has_item_values(self) -> bool:
+        return any(field.kind == "sparse" for field in self.fields)
+
+    @cached_property
+    def _dense_item_places(self) -> Ints:
+        """Each number's place among `dense_items`, or -1. The last entry serves the number -1."""
+        places = np.full(len(self.index) + 1, -1, np.int16)
+        places[self.dense_items] = np.arange(len(self.dense_items))
+        return places
+
+    @cached_property
+    def _table_columns(self) -> list[slice]:
+        """Each table's place in `id_columns`."""
+        ends = np.cumsum([len(layout.columns) for layout in self._layouts]).tolist()
+        return [slice(first, end) for first, end in zip([0, *ends], ends, strict=False)]
+
+    def _sparse_counts(self, table: IdTable, columns: slice, statistics: Statistics | None) -> Floats:
+        """Return the log counts of a table's own rows, ``(n_columns, n_rows)``."""
+        if statistics is None:
+            return np.empty((0, len(table.ids)), np.float32)
+        if table.rows is None:
+            return statistics.counts[columns]
+        # With times, the impressions of one row of a side table differ in their counts, so it has none.
+        counts = np.zeros(table.ids.T.shape, np.float32)
+        if not self._is_in_time:
+            counts[:, table.rows] = np.maximum(statistics.counts[columns], _MIN_SIDE_LOG_COUNT)
+        return counts
+
+    def _sparse(self, tables: list[IdTable], statistics: Statistics | None, common: frozenset[str]) -> DesignMatrix:
         """Return the main table's rows, linked to those of the side tables and to one row of the `common` columns."""
         n_columns, n_fixed, matrices = len(self.id_columns), len(self.fixed_sources), []
+        counts = [self._sparse_counts(*table, statistics) for table in zip(tables, self._table_columns, strict=True)]
         for table, table_counts, layout in zip(tables, counts, self._layouts, strict=True):
             is_main = table.rows is None
             blocks = [layout.rows(table.ids, table.numbers, table_counts, common if is_main else NO_COLUMNS)]
             blocks += [_known(items, n_fixed) for items in table.lists if items.n_rows == len(table.ids)]
-            if self.sparse_target_encoding and is_main:
-                values = np.column_stack(encodings[:n_columns]).astype(np.float32)
+            if self.sparse_target_encoding and statistics and is_main:
+                values = np.ascontiguousarray(statistics.rates.T)
                 features = np.broadcast_to(np.arange(n_fixed - n_columns, n_fixed), values.shape)
                 blocks.append(CsrMatrix.from_fields(features, values))
             matrices.append(concatenate_entries(blocks))
         shared = [(rows, table.rows) for rows, table in zip(matrices, tables, strict=True) if table.rows is not None]
         if common:
             main = tables[0]
-            first_row = self._layouts[0].rows(main.ids[:1], main.numbers[:1], counts[0][:1], common, only_common=True)
+            first_row = self._layouts[0].rows(
+                main.ids[:1], main.numbers[:1], counts[0][:, :1].copy(), common, only_common=True
+            )
             lists = [_known(items, n_fixed) for items in main.lists if items.n_rows != len(main.ids)]
             shared.append((concatenate_entries([first_row, *lists]), np.zeros(len(main.ids), np.int64)))
         return DesignMatrix.with_shared_rows(matrices[0], self.n_features, shared)
@@ -377,4 +382,6 @@ class Encoder:
 
 def _known(items: CsrMatrix, offset: int) -> CsrMatrix:
     """Return lists without the items that the vocabulary lacks, and with `offset` added to the others' numbers."""
-    return items.select_entries(items.columns >= 0).shift_columns(offset)
+    if items.columns.min(initial=0) < 0:
+        items = items.select_entries(items.columns >= 0)
+    return items.shift_columns(offset)

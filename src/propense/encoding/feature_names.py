@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from propense.core.arrays import Floats, Ints
+from propense.encoding.counters import Occurrences
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import LIST_KINDS, MAIN, Field
 from propense.encoding.raw import RawFeatures, to_cells
@@ -14,14 +15,17 @@ from propense.io.values.ids import id_text
 from propense.learners.attributions import FeatureGroups
 from propense.metrics.losses import logit, sigmoid
 
-RATE, NUMBER, ROWS, LENGTH, ITEM = range(5)
-"""The kinds of dense feature: a target encoding, a number, an ID's count, a list's length, and one item of a list."""
+RATE, NUMBER, ROWS, LENGTH, ITEM, RECENT_RATE, RECENT_ROWS = range(7)
+"""The kinds of dense feature: a target encoding, a number, an ID's count, a list's length, one item of a list, and the
+encoding and the count at the short half-life."""
 _NAME_FORMS = {
     RATE: "past click rate of {}",
     NUMBER: "{}",
     ROWS: "rows with the same {}",
     LENGTH: "number of {}",
     ITEM: "one of {}",
+    RECENT_RATE: "recent click rate of {}",
+    RECENT_ROWS: "recent rows with {}",
 }
 _MAX_NAMED = 6
 """A rule names a column's values only if so few stand on one side of it."""
@@ -57,7 +61,12 @@ class FeatureNames:
             sources = [source for source in range(len(self.sources)) if table_of_source[source] == table]
             features += [DenseFeature(NUMBER, source) for source in self._number_sources if source in sources]
             features += [DenseFeature(ROWS if source < n_id_columns else LENGTH, source) for source in sources]
-        return features + [DenseFeature(ITEM, int(source)) for source in encoder.first_sources[encoder.dense_items]]
+        features += [DenseFeature(ITEM, int(source)) for source in encoder.first_sources[encoder.dense_items]]
+        if encoder.counters and encoder.counters.period:
+            features += [
+                DenseFeature(kind, source) for kind in (RECENT_RATE, RECENT_ROWS) for source in range(n_id_columns)
+            ]
+        return features
 
     def groups(self, raw: RawFeatures) -> FeatureGroups:
         """Group the features by their source, for the attributions of the rows `raw`."""
@@ -83,7 +92,7 @@ class FeatureNames:
 
         def is_readable(feature: int) -> bool:
             kind, source = self.dense[feature]
-            if len(self.sources[source]) > 1 or kind == ITEM:
+            if len(self.sources[source]) > 1 or kind in (ITEM, RECENT_RATE, RECENT_ROWS):
                 return False
             return (kind == NUMBER) == (self.field(feature).column in number_columns)
 
@@ -102,27 +111,28 @@ class FeatureNames:
     def conditions(self, head: pl.DataFrame, feature: int, threshold: float) -> tuple[str, str]:
         """Describe the rows at or below a threshold, and the others. `head` is some rows as they were read."""
         kind, source = self.dense[feature]
-        target_encoder = self._encoder.target_encoder
+        counters = self._encoder.counters
         if kind == RATE and (by_value := self._by_value(head, self.field(feature), threshold)):
             return by_value
         if kind == NUMBER:
             shown = f"{self._encoder.scales[self._number_sources.index(source)].unscaled(threshold):,.5g}"
-        elif kind == RATE and target_encoder:
-            shown = f"{sigmoid(threshold + logit(np.array(target_encoder.rate))):.1%}"
+        elif kind == RATE and counters:
+            shown = f"{sigmoid(threshold + logit(np.array(counters.rate))):.1%}"
         else:
             shown = f"{int(np.expm1(threshold)):,}"
         return f"{self.name(feature)} at most {shown}", f"{self.name(feature)} over {shown}"
 
     def _by_value(self, head: pl.DataFrame, field: Field, threshold: float) -> tuple[str, str] | None:
         """Describe a split of a column of a few common values, by naming those on the side that has fewer."""
-        if field.table != MAIN or field.kind not in ("id", "flag") or not self._encoder.target_encoder:
+        if field.table != MAIN or field.kind not in ("id", "flag") or not self._encoder.counters:
             return None
         counts = id_text(head[field.column]).fill_null("").alias("value").value_counts()
         common = counts.filter(pl.col("count") >= max(head.height / _ROWS_A_COMMON_ROW, _MIN_COMMON_ROWS)).sort("value")
         if common["count"].sum() < _MIN_COVERED * head.height:
             return None
         cells = to_cells(common.select(pl.col("value").alias(field.column)), [field], head.get_column, head.get_column)
-        is_low = self._encoder.target_encoder.encode(self._encoder.index.find(cells.ids[:, 0])) <= threshold
+        counters = self._encoder.counters
+        is_low = counters.statistics(counters.numbered(Occurrences(cells.ids))).rates[0] <= threshold
         names_low = 2 * is_low.sum() <= len(is_low)
         values = [value[:40] or "empty" for value in common["value"].filter(is_low == names_low)]
         if not 0 < len(values) <= _MAX_NAMED:

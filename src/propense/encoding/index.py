@@ -1,13 +1,11 @@
 """From fingerprints to feature numbers: by a vocabulary, or by their own bits where that would not fit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from propense.core.arrays import Ints
-from propense.core.communicator import Communicator, ShardRouter
 from propense.core.compilation import kernel
 from propense.core.hashing import Vocabulary
 
@@ -78,28 +76,6 @@ class FeatureIndex:
         larger = replace(self, fingerprints=np.concatenate([self.fingerprints, new]))
         vars(larger)["_vocabulary"] = vars(self).pop("_vocabulary")  # Handed on, since building it anew is slow.
         return larger
-
-
-def commonest(counted: Sequence[Ints], others: Sequence[Ints], max_ids: int, communicator: Communicator) -> Ints:
-    """Return those of the `max_ids` commonest fingerprints, over all workers, that this worker has.
-
-    Args:
-        counted: This worker's training fingerprints: the plain ones, and then those of crosses, which must occur twice.
-        others: Pairs like that of other rows that this worker will encode. They are not counted.
-        max_ids: The size of the whole vocabulary.
-        communicator: The workers.
-    """
-    fingerprints = np.concatenate([*counted, *others])
-    codes, first_occurrences = Vocabulary().add(fingerprints)
-    ends = np.cumsum([len(group) for group in (*counted, *others)])
-    router = ShardRouter(communicator, fingerprints[first_occurrences])
-    owned_counts = router.push(np.bincount(codes[: ends[1]], minlength=len(first_occurrences)))
-    n_ids, min_count = communicator.allreduce(len(owned_counts)), 1
-    if n_ids > max_ids:
-        min_count = int(communicator.order_statistics(owned_counts, [n_ids - max_ids - 1])[0]) + 1
-    is_cross = np.searchsorted(ends, first_occurrences, "right") % 2 == 1
-    is_kept = router.pull(owned_counts) >= np.maximum(min_count, np.where(is_cross, 2, 1))
-    return fingerprints[first_occurrences[is_kept]]
 
 
 @kernel

@@ -35,15 +35,22 @@ class TableLayout:
     Args:
         columns: The fields of each column of IDs: first the single ones, which end in the bins, and then the crosses.
         n_singles: How many columns are no crosses.
+        n_sparse: How many columns are written. The crosses after those have only counters.
         numbers: The scales of the number fields.
         offsets: Where the table's features start.
     """
 
     def __init__(
-        self, columns: Sequence[tuple[Field, ...]], n_singles: int, numbers: NumberColumns, offsets: FeatureOffsets
+        self,
+        columns: Sequence[tuple[Field, ...]],
+        n_singles: int,
+        n_sparse: int,
+        numbers: NumberColumns,
+        offsets: FeatureOffsets,
     ) -> None:
         self.columns = columns
         self.n_singles = n_singles
+        self._n_sparse = n_sparse
         self.numbers = numbers
         self._offsets = offsets
         self._plans: dict[tuple[frozenset[str], bool], Ints] = {}
@@ -51,7 +58,10 @@ class TableLayout:
     def rows(
         self, ids: Ints, numbers: Floats, counts: Floats, common: frozenset[str], *, only_common: bool = False
     ) -> CsrMatrix:
-        """Return the rows without the entries that come from the `common` columns alone, or with only those."""
+        """Return the rows without the entries that come from the `common` columns alone, or with only those.
+
+        `counts` is ``(n_columns, n_rows)``, unlike `ids` and `numbers`.
+        """
         plan = self._plans.get((common, only_common))
         if plan is None:
             plan = self._plan(common, only_common)
@@ -63,7 +73,7 @@ class TableLayout:
         """Return for each entry of a row its kind, the column that it reads, and its feature if no ID gives that."""
         offsets, first_bin = self._offsets, self.n_singles - len(self.numbers)
         is_common = [all(field.column in common for field in fields) for fields in self.columns]
-        chosen = [column for column in range(len(self.columns)) if is_common[column] == only_common]
+        chosen = [column for column in range(self._n_sparse) if is_common[column] == only_common]
         singles = [column for column in chosen if column < self.n_singles]
         numbers = [column - first_bin for column in singles if column >= first_bin]
         entries = [(_ID if column < self.n_singles else _CROSS, column, offsets.unseen + column) for column in chosen]
@@ -89,5 +99,5 @@ def _write_rows(ids: Ints, numbers: Floats, counts: Floats, plan: Ints, first_id
             elif kind == _NUMBER:
                 values[entry] = numbers[row, source]
             elif kind == _COUNT:
-                values[entry] = counts[row, source] * np.float32(_COUNT_SCALE)
+                values[entry] = counts[source, row] * np.float32(_COUNT_SCALE)
     return np.arange(n_rows + 1) * width, columns, values

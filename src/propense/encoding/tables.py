@@ -1,11 +1,11 @@
 """The main table and its side tables while they are encoded, with every kind of ID as a fingerprint or a number."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from propense.core.arrays import Array, Floats, Ints
+from propense.core.compilation import kernel
 from propense.core.sparse import CsrMatrix
 from propense.encoding.index import FeatureIndex
 
@@ -20,10 +20,10 @@ class IdTable(NamedTuple):
     rows: Ints | None
     """For a side table, which of its rows each impression has."""
 
-    def numbered(self, index: FeatureIndex) -> "IdTable":
-        """Return the table with numbers in place of its fingerprints."""
+    def numbered(self, index: FeatureIndex, *, ids: bool = True) -> "IdTable":
+        """Return the table with numbers in place of the fingerprints of its lists, and with `ids` of those too."""
         lists = self.lists and tuple(items._replace(columns=index.find(items.columns)) for items in self.lists)
-        return IdTable(index.find(self.ids), self.numbers, lists, self.rows)
+        return IdTable(index.find(self.ids) if ids else self.ids, self.numbers, lists, self.rows)
 
     def by_impression(self, values: Array) -> Array:
         """Return each impression's value, from those of this table's rows."""
@@ -38,6 +38,8 @@ class IdTable(NamedTuple):
 
 def joined_ids(tables: list[IdTable]) -> Ints:
     """Return the ID columns of all tables side by side, with a row for each impression."""
+    if len(tables) == 1:
+        return tables[0].ids
     return np.hstack([table.by_impression(table.ids) for table in tables])
 
 
@@ -48,13 +50,11 @@ def all_ids(tables: list[IdTable]) -> Ints:
     )
 
 
-def occurrences(tables: list[IdTable]) -> Iterator[tuple[Ints, Ints]]:
-    """Yield, for each ID column and then for each list, the ID and the impression of every occurrence."""
-    impressions = np.arange(len(tables[0].ids), dtype=np.int32)
-    for table in tables:
-        for column in table.ids.T:
-            yield table.by_impression(column), impressions
-    for table in tables:
-        for items in table.lists:
-            joined = items if table.rows is None else items.take(table.rows)
-            yield joined.columns, np.repeat(impressions, np.diff(joined.starts))
+@kernel
+def write_items(items: CsrMatrix, rows: Ints, places: Ints, out: Floats) -> None:
+    """Add the items of each impression's row of a list to `out`, ``(n_places, n_impressions)``, at their places."""
+    for impression, row in enumerate(rows):
+        for entry in range(items.starts[row], items.starts[row + 1]):
+            place = places[items.columns[entry]]
+            if place >= 0:
+                out[place, impression] += items.values[entry]

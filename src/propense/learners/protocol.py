@@ -64,6 +64,10 @@ class OnlineModel(FittedModel, Protocol):
     def partial_fit(self, data: Dataset, roles: Ints, seed: int) -> Self:
         """Take one pass over the rows in their order. This model's arrays are changed, so use only the result."""
 
+    def decayed(self, share: float) -> Self:
+        """Return the model after a `share` of one pass's weight decay, if it needs any to bear several passes."""
+        return self
+
     def learned_features(self) -> Bools:
         """Return for each feature whether training has met it."""
 

@@ -21,5 +21,7 @@ class Runtime:
     """The dense features that rules may use, if not all."""
     crossed: Bools | None = None
     """The sparse features that stand for combinations of columns."""
+    row_length: float | None = None
+    """The mean number of sparse features in a row, where the online solver has had a pass to count them."""
     cache: dict[Hashable, Any] = field(default_factory=dict)
     """Fits to this training set that several learners start from."""

@@ -1,19 +1,40 @@
 """Brings the manifest of an older model file up to the current format, one step at a time.
 
-A step changes the stored JSON in place, so it speaks in the names of `propense.store.names` and imports no record.
+A step changes the stored JSON and arrays in place, so it speaks in the names of `propense.store.names` and imports no
+record.
 """
 
 from typing import Any
 
+import numpy as np
+
+from propense.core.arrays import Array
+
 FORMAT_VERSION = 2
 
 Json = dict[str, Any]
+Arrays = dict[str, Array]
 
 
-def _from_1_to_2(model: Json, task: str) -> None:
+def _from_1_to_2(model: Json, arrays: Arrays, task: str) -> None:
     """Add the fields of format 2, with the values under which a model reads its input as it was trained to."""
     model["accounts"] = []
     {"activity": _activity_from_1, "clicks": _clicks_from_1, "match": _match_from_1}[task](model)
+    for holder in model, model.get("item_attributes", {}), model.get("user_attributes", {}):
+        if holder.get("encoder"):
+            _encoder_from_1(holder["encoder"], arrays)
+
+
+def _encoder_from_1(encoder: Json, arrays: Arrays) -> None:
+    """Turn the target encoding, which shared the encoder's index, into counters with an index of their own."""
+    encoder["n_sparse_crosses"] = len(encoder["crosses"])
+    if old := encoder["feedback"]:
+        sums = np.column_stack([arrays[old["shown"]], arrays[old["clicked"]]])
+        # IDs that joined the index when the model was resumed were never counted.
+        n_ids = len(arrays[encoder["index"]["fingerprints"]])
+        arrays[old["shown"]] = np.pad(sums, ((0, max(n_ids + 1 - len(sums), 0)), (0, 0)))
+        counters = {"index": encoder["index"], "sums": old["shown"], "rate": old["rate"]}
+        encoder["feedback"] = counters | {"period": None, "minute": None}
 
 
 def _activity_from_1(model: Json) -> None:
@@ -71,8 +92,8 @@ _STEPS = {1: _from_1_to_2}
 """The step from each format to the next."""
 
 
-def migrated(model: Json, task: str, version: int) -> Json:
+def migrated(model: Json, arrays: Arrays, task: str, version: int) -> Json:
     """Return the stored fields of a model of format `version`, as the current format has them."""
     for step in range(version, FORMAT_VERSION):
-        _STEPS[step](model, task)
+        _STEPS[step](model, arrays, task)
     return model

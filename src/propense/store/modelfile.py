@@ -95,7 +95,7 @@ def load_versioned(path: Path, kinds: Mapping[str, type]) -> tuple[Any, int]:
             raise InputError(f"{path} is a model for {task!r}, and this takes one for {quote_names(list(kinds))}.")
         names = [name for name in archive.namelist() if name != _MANIFEST]
         arrays = _with_zeros({name.removesuffix(".npy"): _array(_member(archive, name)) for name in names})
-        return decode(kinds[task], migrated(manifest["model"], task, version), arrays), version
+        return decode(kinds[task], migrated(manifest["model"], arrays, task, version), arrays), version
     except (InputError, ImportError):  # A task that cannot be imported is no fault of the file.
         raise
     except Exception as error:  # Damage can surface as nearly any error of the zip, JSON and array readers.

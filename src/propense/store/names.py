@@ -52,11 +52,11 @@ STORED_NAMES: Mapping[str, str] = {
     # core
     "CsrMatrix": "starts columns values",
     # encoding
-    "Encoder": "fields scales crosses index feedback dense_items sparse_feedback first_sources",
+    "Counters": "index sums rate period minute",
+    "Encoder": "fields scales crosses index feedback dense_items sparse_feedback first_sources n_sparse_crosses",
     "FeatureIndex": "fingerprints hash_bits hashed_roles",
     "Field": "column kind table role separators",
     "NumberScale": "unit centre spread edges",
-    "TargetEncoder": "shown clicked rate",
     "Tolerance": "strict unreadable with_hours",
     # health
     "Finding": "check level text advice",

@@ -91,8 +91,7 @@ def holdout_split(
     Where the user has given the validation rows, only the test rows are held out from the others.
     """
     given = rows.y[rows.is_validation]
-    if len(given) and given.min() == given.max():
-        raise InputError("The rows of --valid all have the same label. Validation needs rows of both labels.")
+    check_validation_labels(given)
     for method, subsets in _candidate_splits(rows, seed, communicator, grouped=grouped):
         # The rows are counted by subset and label.
         counts = communicator.allreduce(np.bincount(2 * subsets + rows.y.astype(np.int64), minlength=6)).reshape(3, 2)
@@ -105,9 +104,20 @@ def holdout_split(
                 valid=np.flatnonzero(subsets == _VALID),
                 test=np.flatnonzero(subsets == _TEST),
             )
+    raise too_few_labels(counts[:, 1].sum(), counts.sum(), grouped=grouped)
+
+
+def check_validation_labels(y: Floats) -> None:
+    """Refuse the user's validation rows, if there are any, unless they have both labels."""
+    if len(y) and y.min() == y.max():
+        raise InputError("The rows of --valid all have the same label. Validation needs rows of both labels.")
+
+
+def too_few_labels(n_clicks: float, n_rows: float, *, grouped: bool) -> InputError:
+    """Return the error for a table that cannot be split."""
     in_groups = ", in as many groups" if grouped else ""
-    raise InputError(
-        f"The table has {counted(counts[:, 1].sum(), 'positive label')} in {counted(counts.sum(), 'row')}. Training, "
+    return InputError(
+        f"The table has {counted(n_clicks, 'positive label')} in {counted(n_rows, 'row')}. Training, "
         f"validating and testing need about 20 rows of each label or more{in_groups}."
     )
 

@@ -32,8 +32,6 @@ from propense.io.values.ids import id_text
 from propense.io.values.parse_options import ParseOptions
 
 CHUNK_ROWS = 65_536
-_MAX_WRITTEN_OUT_ROWS = 4 * CHUNK_ROWS
-"""A chunk of totals is written out to about so many rows at most, which bounds its time and memory."""
 _MIN_ROWS_FOR_FAILED_JOIN = 100
 """If no row of so many has an entry in a side table, the join is wrong. Fewer rows may all be of new users or items."""
 
@@ -96,16 +94,6 @@ class Impressions:
             row_numbers=self.row_numbers[rows],
             is_validation=self.is_validation[rows],
         )
-
-    def written_out(self, seed: int) -> "Impressions":
-        """Return pieces of totals as many lighter rows, in a random order.
-
-        The online solver takes one bounded step a row, so it would learn too little from a few heavy ones.
-        """
-        max_weight = max(self.n_impressions / _MAX_WRITTEN_OUT_ROWS, 1)
-        repeats = np.ceil(self.weights / max_weight).astype(np.int64)
-        rows = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(self)), repeats))
-        return replace(self, weights=self.weights / repeats).take(rows)
 
     def with_sides(self, sides: tuple[RawColumns, ...]) -> "Impressions":
         """Return the rows with other side tables. Between machines, rows travel with none."""

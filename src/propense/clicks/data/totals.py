@@ -4,17 +4,23 @@ Held out whole, a row of totals would take every impression of its combination o
 measure only unseen combinations. With pieces it sees a random share of each, as in the table written out.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.core.hashing import combine, hash_uniform
+from propense.learners.dataset import Dataset
 
 _HALVINGS = 3
 N_PIECES = 2**_HALVINGS
 """With eight pieces, nearly every large row has some in training, and most have some in validation."""
 _MAX_EXACT_COUNT = 48
 """Up to so many impressions each toss a coin, which is one bit of a hash. More take the normal approximation."""
+_WRITTEN_OUT_ROWS = 262_144
+_WRITTEN_OUT_ROWS_A_PIECE = 4
+"""Pieces are written out to about the larger of these two limits at most, which bounds the time and the memory."""
 _COINS_SALT, _RADIUS_SALT, _ANGLE_SALT, _FRACTION_SALT = range(1 << 43, (1 << 43) + 4)
 
 
@@ -33,6 +39,17 @@ def deal(counts: Floats, keys: Ints) -> Floats:
             halves += [half, piece - half]
         pieces = halves
     return np.column_stack(pieces)
+
+
+def written_out(pieces: Dataset, seed: int) -> Dataset:
+    """Return pieces of totals as many lighter rows, in a random order.
+
+    The online solver takes one bounded step a row, so it would learn too little from a few heavy ones.
+    """
+    max_rows = max(_WRITTEN_OUT_ROWS, _WRITTEN_OUT_ROWS_A_PIECE * len(pieces))
+    repeats = np.ceil(pieces.weights / max(pieces.weights.sum() / max_rows, 1)).astype(np.int64)
+    rows = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(pieces)), repeats))
+    return replace(pieces, weights=pieces.weights / repeats).take(rows)
 
 
 def _binomial_half(counts: Floats, keys: Ints) -> Floats:

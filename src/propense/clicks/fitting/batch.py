@@ -7,15 +7,18 @@ import numpy as np
 
 from propense.clicks.data.holdout import HoldoutSplit, group_uniforms, holdout_split
 from propense.clicks.data.reading import Impressions
-from propense.clicks.fitting.encoded import CLICK_LEARNERS, Crosses, EncodedRows, select_crosses
+from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodedRows, select_crosses
+from propense.clicks.fitting.feature_search import ColumnChoice, choose_columns, shared_sample, timeline_of
 from propense.clicks.fitting.health import CheckedRows
 from propense.clicks.fitting.profile import profile_model
 from propense.clicks.schema import Schema
 from propense.clicks.state import ClickState, ClickTrainingInfo, evaluate_clicks
-from propense.core.arrays import Ints
+from propense.core.arrays import Floats, Ints
 from propense.core.communicator import SINGLE_PROCESS, Communicator
 from propense.core.executor import Executor, SplitExecutor
 from propense.core.progress import step
+from propense.encoding.counting import Timeline
+from propense.encoding.crosses import Crosses
 from propense.encoding.encoder import Encoder
 from propense.encoding.feature_names import FeatureNames
 from propense.health.period import latest_minute
@@ -28,8 +31,8 @@ from propense.training.config import LearnerConfig
 from propense.training.ensemble import CalibratedEnsemble
 from propense.training.ensemble_fit import EnsembleFit, fit, refit
 
-_PROFILED_ROWS = 20_000
-"""At most so many rows are encoded again for the model's profile, which bounds its cost."""
+PROFILED_ROWS = 20_000
+"""At most so many rows make the model's profile, which bounds its cost."""
 _DOWNSAMPLING_STREAM = 5
 """The stream of `group_uniforms` that decides which misses are kept."""
 
@@ -44,12 +47,23 @@ class BatchFit(NamedTuple):
     ensemble: CalibratedEnsemble
     training: ClickTrainingInfo
     tables: insights.Tables
+    schema: Schema
+    """The table's schema, less any useless columns."""
+
+
+class Profiled(NamedTuple):
+    """Some training rows, and the same as they were encoded for the learners."""
+
+    rows: Impressions
+    dataset: Dataset
 
 
 class _HoldoutFit(NamedTuple):
     """The fit to the training rows alone, and how it did on the test rows."""
 
+    columns: ColumnChoice
     crosses: Crosses
+    timeline: Timeline | None
     ensemble_fit: EnsembleFit
     metrics: Metrics
     tables: insights.Tables
@@ -73,8 +87,10 @@ def train_in_memory(
     executor: Executor,
 ) -> ClickState:
     """Train a model on one machine. `rows` and `checked` come from `check_and_group`."""
-    fitted, encoded = fit_batch(rows, schema, config, keep_negatives, executor, SINGLE_PROCESS)
-    state = build_state(fitted, rows, schema, checked, config, keep_negatives, executor)
+    fitted, encoded, kept_rows = fit_batch(rows, schema, config, keep_negatives, executor, SINGLE_PROCESS)
+    some = np.arange(0, len(kept_rows), len(kept_rows) // PROFILED_ROWS + 1)
+    profiled = Profiled(kept_rows.take(some), encoded.dataset.take(some))
+    state = build_state(fitted, profiled, checked, config, keep_negatives, executor)
     tree = insights.lone_tree(config, state.ensemble)
     if not tree:
         return state
@@ -93,8 +109,8 @@ def fit_batch(
     keep_negatives: float,
     executor: Executor,
     communicator: Communicator,
-) -> tuple[BatchFit, EncodedRows]:
-    """Fit and test a model on a holdout split, refit it on all rows, and return it with those rows encoded.
+) -> tuple[BatchFit, EncodedRows, Impressions]:
+    """Fit and test a model on a holdout split, refit it on all rows, and return it with those rows encoded and raw.
 
     On a cluster, every worker calls this with its shard of the rows.
     """
@@ -102,14 +118,11 @@ def fit_batch(
     first = _fit_on_holdout(rows, holdout, schema, config, keep_negatives, executor, communicator)
 
     kept = downsample_negatives(rows, np.arange(len(rows)), keep_negatives, config.seed)
-    encoded = EncodedRows.fit(
-        rows.take(kept) if len(kept) < len(rows) else rows,
-        schema,
-        config,
-        CLICK_LEARNERS.learner_names(config),
-        crosses=first.crosses,
-        communicator=communicator,
-    )
+    kept_rows = first.columns.apply(rows.take(kept) if len(kept) < len(rows) else rows)
+    schema = first.columns.schema
+    timeline = first.timeline and (timeline_of(kept_rows.minutes, communicator) or first.timeline)
+    names = CLICK_LEARNERS.learner_names(config)
+    encoded = EncodedRows.fit(kept_rows, schema, config, names, first.crosses, timeline, communicator)
     ensemble, _ = refit(encoded.fit_context(config, executor), first.ensemble_fit, encoded.dataset)
     # A stratified holdout has exactly the table's click rate, so it calibrates better than rows that were fitted.
     # The rate of held-out groups is off by chance, and that of the latest rows by drift which the refit has absorbed.
@@ -129,7 +142,8 @@ def fit_batch(
         collapsed_regions=0,
         test=first.metrics,
     )
-    return BatchFit(encoder=encoded.encoder, ensemble=ensemble, training=training, tables=first.tables), encoded
+    fitted = BatchFit(encoder=encoded.encoder, ensemble=ensemble, training=training, tables=first.tables, schema=schema)
+    return fitted, encoded, kept_rows
 
 
 def _fit_on_holdout(
@@ -144,55 +158,81 @@ def _fit_on_holdout(
     """Fit to the training rows, make every choice on the validation rows, and read the test rows once."""
     names = CLICK_LEARNERS.learner_names(config)
     train_rows = rows.take(downsample_negatives(rows, holdout.train, keep_negatives, config.seed))
-    valid_rows = rows.take(holdout.valid)
-    test_rows = rows.take(holdout.test)
-    crosses = select_crosses(train_rows, schema, config, executor, communicator)
+    sample = shared_sample(train_rows, schema, config.seed, communicator)
+    columns = choose_columns(sample, schema, config.seed, executor)
+    schema = columns.schema
+    train_rows = columns.apply(train_rows)
+    valid_rows = columns.apply(rows.take(holdout.valid))
+    test_rows = columns.apply(rows.take(holdout.test))
+    timeline = timeline_of(train_rows.minutes, communicator) if holdout.method == "time" else None
+    crosses = select_crosses(columns.apply(sample), schema, config, names, timeline, executor)
     encoded = EncodedRows.fit(
-        train_rows, schema, config, names, crosses=crosses, communicator=communicator, held_out=[valid_rows, test_rows]
+        train_rows, schema, config, names, crosses, timeline, communicator, [valid_rows, test_rows]
     )
-    del train_rows  # This frees their memory for the fit.
+    del train_rows, sample  # This frees their memory for the fit.
     valid = encoded.transform(valid_rows, keep_negatives)
     ensemble_fit = fit(encoded.fit_context(config, executor), names, encoded.dataset, valid)
 
+    clicks_and_misses = communicator.allreduce(np.bincount(rows.y[holdout.train] == 0, rows.weights[holdout.train], 2))
+    split_executor = SplitExecutor(executor.threads, communicator)
+    metrics, tables = evaluate_holdout(
+        ensemble_fit.ensemble,
+        encoded,
+        test_rows,
+        schema,
+        clicks_and_misses,
+        keep_negatives,
+        config.seed,
+        split_executor,
+    )
+    tables |= insights.fit_tables(ensemble_fit, encoded.dataset, valid)
+    return _HoldoutFit(
+        columns=columns, crosses=crosses, timeline=timeline, ensemble_fit=ensemble_fit, metrics=metrics, tables=tables
+    )
+
+
+def evaluate_holdout(
+    ensemble: CalibratedEnsemble,
+    encoded: EncodedRows,
+    test_rows: Impressions,
+    schema: Schema,
+    clicks_and_misses: Floats,
+    keep_negatives: float,
+    seed: int,
+    executor: Executor,
+) -> tuple[Metrics, insights.Tables]:
+    """Return the metrics and the tables of the test rows. The baseline is the rate of `clicks_and_misses`."""
     step("Grading on the test rows")
     test = encoded.transform(test_rows)
-    log_odds = ensemble_fit.ensemble.decision_function(test, executor) + float(np.log(keep_negatives))
+    log_odds = ensemble.decision_function(test, Executor(executor.threads)) + float(np.log(keep_negatives))
     y, log_odds, weights, groups, users = test.allgather(
         test_rows.y, log_odds, test_rows.weights, test_rows.groups, test_rows.user_hashes(schema)
     )
-    n_clicks, n_rows = communicator.allreduce(np.array([rows.weights * rows.y, rows.weights])[:, holdout.train].sum(1))
-    split_executor = SplitExecutor(executor.threads, communicator)
-    metrics = evaluate_clicks(y, log_odds, weights, groups, users, n_clicks, n_rows, config.seed, split_executor)
-    tables = insights.evaluation_tables(y, log_odds, weights) | insights.fit_tables(
-        ensemble_fit, encoded.dataset, valid
+    metrics = evaluate_clicks(
+        y, log_odds, weights, groups, users, clicks_and_misses[0], clicks_and_misses.sum(), seed, executor
     )
-    return _HoldoutFit(crosses=crosses, ensemble_fit=ensemble_fit, metrics=metrics, tables=tables)
+    return metrics, insights.evaluation_tables(y, log_odds, weights)
 
 
 def build_state(
     fitted: BatchFit,
-    rows: Impressions,
-    schema: Schema,
+    profiled: Profiled,
     checked: CheckedRows,
     config: LearnerConfig,
     keep_negatives: float,
     executor: Executor,
 ) -> ClickState:
-    """Return the finished model, with the profile that its report shows. `rows` are some or all that it learned."""
+    """Return the finished model, with the profile that its report shows."""
     encoder = fitted.encoder
     ensemble = fitted.ensemble
-    sample = rows.take(np.arange(0, len(rows), len(rows) // _PROFILED_ROWS + 1))
-    inputs = encoder.encode(
-        sample.raw, dense=ensemble.reads_dense, sparse=ensemble.reads_sparse, leave_out_labels=sample.y
-    )
-    dataset = Dataset(inputs.dense, inputs.sparse, y=sample.y, weights=sample.weights)
+    sample, dataset = profiled
     n_collapsed = sum(
         mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))
         for mlr in with_regions(ensemble.members)
     )
     mean_attributions, profile_tables = profile_model(ensemble, FeatureNames(encoder), dataset, sample.raw, executor)
     return ClickState(
-        schema=schema,
+        schema=fitted.schema,
         learner=config,
         keep_negatives=keep_negatives,
         encoder=encoder,

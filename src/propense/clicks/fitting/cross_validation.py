@@ -7,9 +7,11 @@ import numpy as np
 from propense.clicks.data.holdout import holdout_ranks, holdout_split
 from propense.clicks.data.reading import Impressions
 from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodedRows, select_crosses
+from propense.clicks.fitting.feature_search import shared_sample, timeline_of
 from propense.clicks.schema import Schema
 from propense.clicks.summary import SPLIT_DESCRIPTIONS
 from propense.core.arrays import Floats
+from propense.core.communicator import SINGLE_PROCESS
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.encoding.feature_names import RATE, FeatureNames
@@ -23,6 +25,8 @@ from propense.task.cross_validation import Experiment, Fold, FoldResult, require
 from propense.training.calibration import Calibration
 from propense.training.config import LearnerConfig
 from propense.training.ensemble_fit import fit
+
+_LATE_QUANTILE = 0.99
 
 
 def make_experiment(
@@ -52,8 +56,12 @@ def make_experiment(
         require_both_labels(rows.y[indices.train], rows.y[indices.valid])
         train_rows = rows.take(indices.train)
         test_rows = rows.take(indices.test)
-        crosses = select_crosses(train_rows, schema, encoding_config, executor)
-        encoded = EncodedRows.fit(train_rows, schema, encoding_config, names, crosses=crosses)
+        # Counters are point-in-time where the test rows come later, as in training.
+        is_later = np.median(test_rows.minutes) > np.quantile(train_rows.minutes, _LATE_QUANTILE)
+        timeline = timeline_of(train_rows.minutes) if is_later else None
+        sample = shared_sample(train_rows, schema, seed, SINGLE_PROCESS)
+        crosses = select_crosses(sample, schema, encoding_config, names, timeline, executor)
+        encoded = EncodedRows.fit(train_rows, schema, encoding_config, names, crosses, timeline)
         valid = encoded.transform(rows.take(indices.valid))
         test = encoded.transform(test_rows)
 

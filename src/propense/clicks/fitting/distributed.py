@@ -16,7 +16,8 @@ from propense.clicks.data.columns import ColumnKinds, find_misfit_columns
 from propense.clicks.data.holdout import sample_groups
 from propense.clicks.data.leakage import ClickCounts, count_cells
 from propense.clicks.data.reading import ImpressionReader, Impressions, Tally, read_chunks
-from propense.clicks.fitting.batch import BatchFit, build_state, fit_batch
+from propense.clicks.fitting.batch import PROFILED_ROWS, BatchFit, Profiled, build_state, fit_batch
+from propense.clicks.fitting.feature_search import ColumnChoice
 from propense.clicks.fitting.health import CheckedRows
 from propense.clicks.state import ClickState
 from propense.core.arrays import Array, Floats, Ints
@@ -27,10 +28,10 @@ from propense.core.hashing import hash_uniform
 from propense.core.progress import counted, inform, step
 from propense.encoding.fields import USERS
 from propense.encoding.index import FeatureIndex
-from propense.encoding.target_encoding import TargetEncoder
 from propense.io.overlaps import OverlapSketch
 from propense.io.shards import split_table
 from propense.io.table import Batch, Table
+from propense.learners.dataset import Dataset
 from propense.learners.mlr.model import MLRModel
 from propense.learners.registry import LEARNERS
 from propense.training.config import LearnerConfig
@@ -172,8 +173,11 @@ class _ModelShard(NamedTuple):
     """It has the shard's weights, and an encoder without any IDs."""
     keys: Ints
     """The keys of the shard's features."""
-    statistics: Array
-    """For each key, the ID's impressions, its clicks and its source."""
+    sources: Array
+    """For each key, the ID's source."""
+    counted: Ints
+    sums: Floats
+    """The fingerprints of the shard's counters, and their sums."""
 
 
 def train_distributed(
@@ -192,60 +196,69 @@ def train_distributed(
 
     def fit_on_worker(shard: Impressions, communicator: Communicator, local_executor: Executor) -> _ModelShard:
         shard = shard.with_sides(sides)
-        fitted, encoded = fit_batch(shard, schema, config, keep_negatives, local_executor, communicator)
+        fitted, encoded, _ = fit_batch(shard, schema, config, keep_negatives, local_executor, communicator)
         return _model_shard(fitted, encoded.router)
 
     job = f"{version('propense')} {rows.n_rows} {rows.n_clicks} {schema} {config} {keep_negatives} {_stamps(reader)}"
     with _job_folder(checkpoints, job, executor.workers) as (folder, n_shards):
         inform(f"Learning from all {counted(rows.n_rows, 'row')}, in {counted(n_shards, 'share')} on the cluster.")
         shards = executor.run_collective(fit_on_worker, rows.shuffle(n_shards), folder)
-    return build_state(_merge_shards(shards), sample, schema, checked, config, keep_negatives, executor)
+    fitted = _merge_shards(shards)
+    sample = ColumnChoice.between(schema, fitted.schema)(
+        sample.take(np.arange(0, len(sample), len(sample) // PROFILED_ROWS + 1))
+    )
+    inputs = fitted.encoder.encode(sample.raw, dense=False, sparse=True)
+    profiled = Profiled(sample, Dataset(None, inputs.sparse, y=sample.y, weights=sample.weights))
+    return build_state(fitted, profiled, checked, config, keep_negatives, executor)
 
 
 def _model_shard(fitted: BatchFit, router: ShardRouter) -> _ModelShard:
-    """Send each ID's statistics to the worker that has its weights, so that the client receives them only once."""
+    """Send what is known of each ID to the worker that owns it, so that the client receives it only once."""
     encoder = fitted.encoder
-    target_encoder = encoder.target_encoder
-    assert target_encoder
-    n_ids = len(encoder.index)
-    n_fixed = encoder.n_features - n_ids
-    # All workers that use an ID have the same statistics for it. The router sums them, so a column of ones counts them.
-    columns = np.ones(n_ids), target_encoder.shown[:-1], target_encoder.clicked[:-1], encoder.first_sources
-    sums = router.push(np.pad(np.column_stack(columns), ((n_fixed, 0), (0, 0))))
+    counters = encoder.counters
+    assert counters
+    n_fixed = encoder.n_features - len(encoder.index)
+    counter_router = ShardRouter(router.communicator, counters.index.fingerprints)
     empty = np.empty(0, np.int64)
     without_ids = replace(
         encoder,
         index=FeatureIndex(empty),
-        target_encoder=replace(target_encoder, shown=target_encoder.shown[-1:], clicked=target_encoder.clicked[-1:]),
+        counters=replace(counters, index=FeatureIndex(empty), sums=counters.sums[-1:]),
         dense_items=empty,
         first_sources=empty,
     )
     return _ModelShard(
-        fitted=fitted._replace(encoder=without_ids), keys=router.owned, statistics=sums[:, 1:] / sums[:, :1].clip(1)
+        fitted=fitted._replace(encoder=without_ids),
+        keys=router.owned,
+        sources=_owned(router, np.pad(encoder.first_sources, (n_fixed, 0))[:, None])[:, 0],
+        counted=counter_router.owned,
+        sums=_owned(counter_router, counters.sums[:-1]),
     )
 
 
+def _owned(router: ShardRouter, values: Array) -> Floats:
+    """Return the row of each owned key. All workers that use a key have the same, so the router's sum is averaged."""
+    sums = router.push(np.column_stack([np.ones(len(values)), values]))
+    return sums[:, 1:] / sums[:, :1]
+
+
 def _merge_shards(shards: Sequence[_ModelShard]) -> BatchFit:
-    """Return the whole model, with the vocabulary, the target encoding and the weights of all shards."""
+    """Return the whole model, with the vocabulary, the counters and the weights of all shards."""
     fitted = shards[0].fitted
     encoder = fitted.encoder
-    assert encoder.target_encoder
+    assert encoder.counters
     n_fixed = encoder.n_features  # This encoder has no IDs.
     keys = np.concatenate([shard.keys for shard in shards])
     # A fixed feature's key is its place. The IDs follow those, in the order of the shards.
     order = np.argsort(keys.view(np.uint64).clip(max=n_fixed), kind="stable")
     id_order = order[n_fixed:]
-    shown, clicked, sources = np.concatenate([shard.statistics for shard in shards])[id_order].T
-
-    def as_counts(values: Floats) -> Floats:
-        return np.append(values, 0).round().astype(np.float32)  # The last entry serves unknown IDs.
-
-    encoder = replace(
-        encoder,
-        index=FeatureIndex(keys[id_order]),
-        target_encoder=TargetEncoder(as_counts(shown), as_counts(clicked), encoder.target_encoder.rate),
-        first_sources=sources.round().astype(np.int32),
+    counters = replace(
+        encoder.counters,
+        index=FeatureIndex(np.concatenate([shard.counted for shard in shards])),
+        sums=np.concatenate([*(shard.sums for shard in shards), encoder.counters.sums], dtype=np.float32),
     )
+    sources = np.concatenate([shard.sources for shard in shards])[id_order].round().astype(np.int32)
+    encoder = replace(encoder, index=FeatureIndex(keys[id_order]), counters=counters, first_sources=sources)
     table = np.concatenate([_only_member(shard.fitted).table for shard in shards])[order]
     member = replace(_only_member(fitted), table=table)
     return fitted._replace(encoder=encoder, ensemble=replace(fitted.ensemble, members=(member,)))

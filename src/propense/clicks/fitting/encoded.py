@@ -1,13 +1,12 @@
 """Encodes impressions as datasets for the learners, and says which learners and parameters the click task has."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from propense.clicks.data.holdout import group_uniforms
 from propense.clicks.data.reading import Impressions
+from propense.clicks.fitting.feature_search import find_crosses, labels_of, shared_sample
 from propense.clicks.schema import Schema
 from propense.clicks.state import feature_structure
 from propense.core.arrays import Bools, Floats
@@ -15,10 +14,11 @@ from propense.core.communicator import SINGLE_PROCESS, Communicator, ShardRouter
 from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.core.sharded_matrix import ShardedDesignMatrix
-from propense.encoding.encoder import MAX_IDS, Encoder
+from propense.encoding.counting import Timeline
+from propense.encoding.crosses import NO_CROSSES, Crosses
+from propense.encoding.encoder import Encoder
 from propense.encoding.feature_names import FeatureNames
-from propense.encoding.statistics import LabelFolds
-from propense.encoding.target_encoding import FOLDS
+from propense.encoding.fitting import MAX_IDS, EncoderFit
 from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.mlr.fit import Structure
 from propense.learners.params import ParameterSpec, Params, parameter
@@ -27,14 +27,6 @@ from propense.learners.registry import get_learner
 from propense.training.config import LearnerConfig, TaskLearners
 from propense.training.context import FitContext
 
-Crosses: TypeAlias = tuple[tuple[int, ...], ...]
-"""Feature crosses, each as the indices of the ID columns that it combines."""
-
-_SHARED_SAMPLE_ROWS = 98_000
-"""The crosses are chosen, and the numbers' scales fitted, on about so many rows. That bounds the cost of both."""
-_FOLD_STREAM = 1
-_SHARED_SAMPLE_STREAM = 6
-"""The streams of `group_uniforms` for the folds of the target encoding, and for that sample."""
 _LEARNER_DEFAULTS = {
     "learning_rate": 0.06,
     "max_bin": 255,
@@ -58,7 +50,7 @@ class EncodingParams(Params):
     max_ids: int = parameter(MAX_IDS, minimum=1, solver="lbfgs")
     """The most IDs in the vocabulary."""
     crosses: int = parameter(24, maximum=200, solver="lbfgs")
-    """The most combinations of columns."""
+    """The most combinations of columns by their click rates. Trees get two thirds as many again."""
     cascade: bool = False
     """Whether target encodings are sparse features too. MLR passes them through a first LR."""
 
@@ -91,6 +83,52 @@ CLICK_LEARNERS = _ClickLearners(
 
 
 @dataclass(frozen=True)
+class EncodingPlan:
+    """What is settled before an encoder is fitted."""
+
+    start: Encoder
+    """It has the numbers' scales and the crosses."""
+    forms: frozenset[str]
+    """Those of ``dense`` and ``sparse`` that the learners read."""
+    max_ids: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls, sample: Impressions, schema: Schema, config: LearnerConfig, learner_names: Sequence[str], crosses: Crosses
+    ) -> "EncodingPlan":
+        """Fit the scales to a `sample` of the training rows."""
+        params = EncodingParams.of(config.parameters)
+        start = replace(
+            Encoder.hashing(schema.fields, sample.raw, params.hash_bits or 0),
+            crosses=crosses.columns,
+            n_sparse_crosses=crosses.n_sparse,
+            sparse_target_encoding=bool(params.cascade),
+        )
+        forms = frozenset(get_learner(name).INPUTS for name in learner_names)
+        return cls(start=start, forms=forms, max_ids=params.max_ids, seed=config.seed)
+
+    def first_pass(
+        self,
+        blocks: Iterable[Impressions],
+        timeline: Timeline | None,
+        communicator: Communicator = SINGLE_PROCESS,
+        held_out: Sequence[Impressions] = (),
+    ) -> EncoderFit:
+        """Count the training rows, and settle the vocabulary. See `EncoderFit`."""
+        return EncoderFit(
+            self.start,
+            ((rows.raw, rows.y, rows.weights) for rows in blocks),
+            period=timeline.period if timeline else None,
+            dense="dense" in self.forms,
+            sparse="sparse" in self.forms,
+            max_ids=self.max_ids,
+            communicator=communicator,
+            held_out=[rows.raw for rows in held_out],
+        )
+
+
+@dataclass(frozen=True)
 class EncodedRows:
     """An encoder, and the training rows that it was fitted to."""
 
@@ -98,6 +136,8 @@ class EncodedRows:
     dataset: Dataset
     router: ShardRouter
     """Carries values between the features that this worker uses and the workers that hold their weights."""
+    forms: frozenset[str]
+    """Those of ``dense`` and ``sparse`` that the learners read."""
 
     @classmethod
     def fit(
@@ -106,11 +146,12 @@ class EncodedRows:
         schema: Schema,
         config: LearnerConfig,
         learner_names: tuple[str, ...],
-        crosses: Crosses = (),
+        crosses: Crosses = NO_CROSSES,
+        timeline: Timeline | None = None,
         communicator: Communicator = SINGLE_PROCESS,
         held_out: Sequence[Impressions] = (),
     ) -> "EncodedRows":
-        """Fit an encoder to training rows, and encode them with out-of-fold statistics.
+        """Fit an encoder to training rows, and encode each without its own label.
 
         Args:
             rows: The training rows, or this worker's shard of them.
@@ -118,37 +159,27 @@ class EncodedRows:
             config: The source of the seed and of the `EncodingParams`.
             learner_names: The learners that will read the rows. They decide between the dense form, the sparse or both.
             crosses: The combinations of columns, from `select_crosses`.
+            timeline: Given if the statistics are to come from earlier periods, and not from other folds.
             communicator: The workers over whose rows the statistics are counted.
             held_out: The rows that this worker will encode later. On a cluster, it needs their IDs too.
         """
         step(f"Encoding {len(rows):,} rows")
-        params = EncodingParams.of(config.parameters)
-        label_folds = _label_folds(rows, config.seed)
-        encoder = Encoder.fit(
-            schema.fields,
-            rows.raw,
-            training=label_folds,
-            crosses=crosses,
-            hash_bits=params.hash_bits or 0,
-            sparse_target_encoding=bool(params.cascade),
-            max_ids=params.max_ids,
-            scaled_by=_shared_sample(rows, config.seed, communicator).raw,
-            communicator=communicator,
-            held_out=[subset.raw for subset in held_out],
-        )
+        sample = shared_sample(rows, schema, config.seed, communicator)
+        plan = EncodingPlan.of(sample, schema, config, learner_names, crosses)
+        fit = plan.first_pass([rows], timeline, communicator, held_out)
+        inputs = fit.encode(rows.raw, labels_of(rows, timeline, config.seed))
+        encoder = fit.finished()
         router = ShardRouter(communicator, encoder.keys)
-        forms = {get_learner(name).INPUTS for name in learner_names}
-        inputs = encoder.encode(rows.raw, dense="dense" in forms, sparse="sparse" in forms, training=label_folds)
-        return cls(encoder=encoder, dataset=_dataset(inputs, rows, rows.weights, router), router=router)
+        return cls(
+            encoder=encoder, dataset=_dataset(inputs, rows, rows.weights, router), router=router, forms=plan.forms
+        )
 
     def transform(self, rows: Impressions, keep_negatives: float = 1.0) -> Dataset:
-        """Encode rows that the encoder was not fitted to, in the forms that `dataset` has.
+        """Encode rows that the encoder was not fitted to, in the forms that the learners read.
 
         Misses get the weight `keep_negatives`, so that the click rate is that of the down-sampled training rows.
         """
-        inputs = self.encoder.encode(
-            rows.raw, dense=self.dataset.dense is not None, sparse=self.dataset.sparse is not None
-        )
+        inputs = self.encoder.encode(rows.raw, dense="dense" in self.forms, sparse="sparse" in self.forms)
         return _dataset(inputs, rows, rows.weights * np.where(rows.y, 1.0, keep_negatives), self.router)
 
     def fit_context(self, config: LearnerConfig, executor: Executor) -> FitContext:
@@ -177,36 +208,19 @@ class EncodedRows:
 
 
 def select_crosses(
-    rows: Impressions,
+    sample: Impressions,
     schema: Schema,
     config: LearnerConfig,
+    learner_names: Sequence[str],
+    timeline: Timeline | None,
     executor: Executor,
-    communicator: Communicator = SINGLE_PROCESS,
 ) -> Crosses:
     """Choose feature crosses on a sample of the training rows. A lone tree gets none, since people read its rules."""
-    sample = _shared_sample(rows, config.seed, communicator)
-    step("Looking for combinations of columns")
     max_crosses = 0 if config.gives_rules else int(EncodingParams.of(config.parameters).crosses)
-    return Encoder.useful_crosses(schema.fields, sample.raw, _label_folds(sample, config.seed), max_crosses, executor)
+    for_trees = any(get_learner(name).INPUTS == "dense" for name in learner_names)
+    return find_crosses(sample, schema, timeline, max_crosses, config.seed, executor, for_trees=for_trees)
 
 
 def _dataset(inputs: ModelInputs, rows: Impressions, weights: Floats, router: ShardRouter) -> Dataset:
     sparse = None if inputs.sparse is None else ShardedDesignMatrix.of(inputs.sparse, router)
     return Dataset(inputs.dense, sparse, y=rows.y, weights=weights, keys=rows.row_numbers)
-
-
-def _shared_sample(rows: Impressions, seed: int, communicator: Communicator) -> Impressions:
-    """Return a sample of all workers' rows, in the table's order. It is the same however the rows are sharded."""
-    n_rows = communicator.allreduce(len(rows))
-    if n_rows <= _SHARED_SAMPLE_ROWS and communicator.size == 1:
-        return rows
-    uniforms = group_uniforms(rows.row_numbers, seed, _SHARED_SAMPLE_STREAM)
-    local = rows.take(np.flatnonzero(uniforms < _SHARED_SAMPLE_ROWS / n_rows))
-    sample = Impressions.concatenate(communicator.allgather(local.with_sides(()))).with_sides(rows.raw.sides)
-    return sample.take(np.argsort(sample.row_numbers, kind="stable"))
-
-
-def _label_folds(rows: Impressions, seed: int) -> LabelFolds:
-    """Return the labels, with a random fold of the target encoding for each group."""
-    folds = (group_uniforms(rows.groups, seed, _FOLD_STREAM) * FOLDS).astype(np.int8)
-    return LabelFolds(y=rows.y, folds=folds, groups=rows.groups)

@@ -158,7 +158,8 @@ def with_table_totals(state: ClickState, reader: ImpressionReader) -> ClickState
         training = replace(
             training, rows=max(round(impressions), 1), clicks=round(clicks), rows_used=round(share_used * impressions)
         )
-    return replace(state, schema=reader.final_schema(), training=training)
+    # Training may have left useless columns out.
+    return replace(state, schema=replace(reader.final_schema(), fields=state.schema.fields), training=training)
 
 
 def _files_of(table: Table) -> set[Path]:

@@ -1,6 +1,6 @@
 """Trains with the online solver, in one pass over a table of any size, from nothing or from an earlier model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from propense.clicks.data.holdout import Reservoir, is_test_row
 from propense.clicks.data.reading import CHUNK_ROWS, Impressions
+from propense.clicks.data.totals import written_out
 from propense.clicks.fitting.batch import downsample_negatives
 from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodingParams
 from propense.clicks.fitting.health import CheckedRows
@@ -18,17 +19,18 @@ from propense.core.arrays import Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.progress import counted, note, step
+from propense.encoding.counting import Counting
 from propense.encoding.encoder import Encoder
 from propense.encoding.feature_names import FeatureNames
 from propense.encoding.fields import Field
 from propense.encoding.numbers import NumberScale
-from propense.health.period import latest_minute
+from propense.health.period import find_stray_times, latest_minute
 from propense.io.values.days import NO_TIME
 from propense.learners.dataset import Dataset
 from propense.learners.mlr.learner import MLRParams
 from propense.learners.params import Params
 from propense.learners.platt import fit_shift
-from propense.learners.protocol import OnlineLearner
+from propense.learners.protocol import FittedModel, OnlineLearner
 from propense.learners.registry import LEARNERS, get_learner
 from propense.metrics.evaluation import Metrics
 from propense.training import insights, online
@@ -50,20 +52,51 @@ _MAX_EXPECTED_OF_ABSENT_LABEL = 100
 """A chunk that lacks a label, of which it should have more rows than this, shows that the table is sorted."""
 
 
-class _OnlineTrainer:
-    """The members of an ensemble and their encoder, as far as they have learned from the stream."""
+class OnlineTrainer:
+    """The members of an ensemble and their encoder, as far as they have learned from a stream.
 
-    def __init__(self, start: ClickState, executor: Executor) -> None:
-        self.start = start
-        self.is_resumed = start.training.rows > 0
-        self.encoder = start.encoder
-        self.members = list(start.ensemble.members)
-        self.context = FitContext(start.learner, executor)
+    Point-in-time counters count the rows too, but show them only in `finished_encoder`. So each row is encoded as it
+    would have been served.
+
+    Args:
+        encoder: The encoder to start from.
+        members: The models to start from.
+        config: Their parameters and the seed.
+        keep_negatives: The share of the misses to learn from.
+        executor: Where to run.
+        is_fresh: Whether the rows belong to the model's first training. Its members are then changed in place, its
+            vocabulary stays, and counters of any kind go on.
+        is_totals: Whether the rows are pieces of totals.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        members: Sequence[FittedModel],
+        config: LearnerConfig,
+        keep_negatives: float,
+        executor: Executor,
+        *,
+        is_fresh: bool,
+        is_totals: bool,
+    ) -> None:
+        self._is_totals = is_totals
+        self.is_resumed = not is_fresh
+        self.encoder = encoder
+        self.members = list(members)
+        self.context = FitContext(config, executor)
         self.n_rows_used = 0
-        self._rng = np.random.default_rng(start.learner.seed)
-        self._capacity = None if self.is_resumed else start.encoder.n_features
+        self._keep_negatives = keep_negatives
+        self._rng = np.random.default_rng(config.seed)
+        self._capacity = encoder.n_features if is_fresh else None
         """The number of features that the members have room for. None until a trained model's have been copied."""
-        self._roles = self._feature_roles()
+        self._roles = online_roles(self.members, encoder, config, is_resumed=self.is_resumed)
+        counters = encoder.counters
+        self._counting = Counting.resuming(counters) if counters and (counters.period or is_fresh) else None
+
+    def finished_encoder(self) -> Encoder:
+        """Return the encoder with the counters brought up to date."""
+        return replace(self.encoder, counters=self._counting.finished()) if self._counting else self.encoder
 
     def encode(self, rows: Impressions, miss_weight: float = 1.0, *, dense: bool = False) -> Dataset:
         """Return the rows in the sparse form, and in the dense form too if `dense`."""
@@ -78,30 +111,50 @@ class _OnlineTrainer:
     def _shuffled_batches(self, selections: Iterable[tuple[Impressions, Ints]]) -> Iterator[tuple[Impressions, Ints]]:
         """Yield the rows that down-sampling keeps, at most `CHUNK_ROWS` at a time, each batch in a random order."""
         for chunk, indices in selections:
-            kept = downsample_negatives(chunk, indices, self.start.keep_negatives, self.start.learner.seed)
+            kept = downsample_negatives(chunk, indices, self._keep_negatives, self.context.config.seed)
             for first in range(0, len(kept), CHUNK_ROWS):
                 yield chunk, self._rng.permutation(kept[first : first + CHUNK_ROWS])
 
     def _update(self, chunk: Impressions, indices: Ints) -> None:
         batch = chunk.take(indices)
-        if self.start.schema.weighting.is_totals:
-            batch = batch.written_out(self.start.learner.seed)
-        self.encoder = self.encoder.with_ids(batch.raw)
+        if self._counting:
+            self._count(self._counting, batch)
+        if self.is_resumed:
+            self.encoder = self.encoder.with_ids(batch.raw)
         if self.encoder.n_features != self._capacity:
             self._capacity = self.encoder.n_features
-            self._roles = self._feature_roles()
+            self._roles = online_roles(self.members, self.encoder, self.context.config, is_resumed=self.is_resumed)
             self.members = online.reopened(self.members, self._capacity)
-        self.members = online.partial_fit(self.context, self.members, self._roles, self.encode(batch))
-        self.n_rows_used += len(indices)
+        if any(roles is not None for roles in self._roles):
+            dataset = self.encode(batch)
+            if self._is_totals:
+                dataset = written_out(dataset, self.context.config.seed)
+            self.members = online.partial_fit(self.context, self.members, self._roles, dataset)
+        self.n_rows_used += len(batch)
 
-    def _feature_roles(self) -> list[Ints | None]:
-        structure = feature_structure(self.encoder, self.start.learner)
-        params = MLRParams.of(self.start.learner.parameters)
-        if params.pretrain and self.is_resumed:  # The structure prior held only for pre-training.
-            structure = replace(structure, gates=None)
-        if params.is_shared(has_prior=bool(params.structure)):
-            structure = replace(structure, cascade=np.ones(self.encoder.n_features, bool))
-        return online.feature_roles(self.members, structure)
+    def _count(self, counting: Counting, batch: Impressions) -> None:
+        counters = self.encoder.counters
+        assert counters
+        minute = None
+        if counters.minute is not None:
+            if self.is_resumed:  # Rows from the time that has been counted would count twice.
+                batch = batch.take(np.flatnonzero(batch.minutes >= counters.minute))
+            minute = max(find_stray_times(batch.minutes).latest, counters.minute)
+        occurrences = self.encoder.occurrences(batch.raw)
+        counting.add(counting.numbered(occurrences, self.encoder.cross_columns), batch.y, batch.weights, minute)
+
+
+def online_roles(
+    members: Sequence[FittedModel], encoder: Encoder, config: LearnerConfig, *, is_resumed: bool
+) -> list[Ints | None]:
+    """Return the features' roles in each member, or None for one that cannot learn online."""
+    structure = feature_structure(encoder, config)
+    params = MLRParams.of(config.parameters)
+    if params.pretrain and is_resumed:  # The structure prior held only for pre-training.
+        structure = replace(structure, gates=None)
+    if params.is_shared(has_prior=bool(params.structure)):
+        structure = replace(structure, cascade=np.ones(encoder.n_features, bool))
+    return online.feature_roles(members, structure)
 
 
 class _StreamStatistics:
@@ -234,11 +287,19 @@ def train_online(
     """
     first_chunk = next(chunks)
     by_time = bool((first_chunk.minutes != NO_TIME).any())
-    trainer = _OnlineTrainer(start, executor)
+    trainer = OnlineTrainer(
+        start.encoder,
+        start.ensemble.members,
+        start.learner,
+        start.keep_negatives,
+        executor,
+        is_fresh=not start.training.rows,
+        is_totals=start.schema.weighting.is_totals,
+    )
     statistics = _StreamStatistics(trained_until=start.training.last_minute or NO_TIME)
     holdout, ranks = _learn_all_but_holdout(trainer, chain([first_chunk], chunks), statistics, by_time=by_time)
     valid, test = _split_holdout(holdout, ranks, trained_until=start.training.last_minute or NO_TIME)
-    ensemble, metrics, tables = _blend_and_evaluate(trainer, valid, test, statistics)
+    ensemble, metrics, tables = _blend_and_evaluate(trainer, start, valid, test, statistics)
 
     step("Learning from the held-out rows")
     trainer.learn([(holdout, np.argsort(-ranks, kind="stable"))])
@@ -265,7 +326,7 @@ def train_online(
     mean_attributions, profile_tables = profile_model(ensemble, feature_names, dataset, sample.raw, executor)
     return replace(
         start,
-        encoder=trainer.encoder,
+        encoder=trainer.finished_encoder(),
         ensemble=ensemble,
         mean_attributions=mean_attributions,
         training=training,
@@ -275,10 +336,10 @@ def train_online(
 
 
 def _learn_all_but_holdout(
-    trainer: _OnlineTrainer, chunks: Iterable[Impressions], statistics: _StreamStatistics, *, by_time: bool
+    trainer: OnlineTrainer, chunks: Iterable[Impressions], statistics: _StreamStatistics, *, by_time: bool
 ) -> tuple[Impressions, Floats]:
     """Take the pass over `chunks`, add them to `statistics`, and return the rows that were held out and their ranks."""
-    reservoir = Reservoir(_MAX_HOLDOUT_ROWS, trainer.start.learner.seed, by_time=by_time)
+    reservoir = Reservoir(_MAX_HOLDOUT_ROWS, trainer.context.config.seed, by_time=by_time)
 
     def training_rows() -> Iterator[tuple[Impressions, Ints]]:
         for chunk in chunks:
@@ -305,10 +366,9 @@ def _split_holdout(holdout: Impressions, ranks: Floats, trained_until: int) -> t
 
 
 def _blend_and_evaluate(
-    trainer: _OnlineTrainer, valid: Impressions, test: Impressions, statistics: _StreamStatistics
+    trainer: OnlineTrainer, start: ClickState, valid: Impressions, test: Impressions, statistics: _StreamStatistics
 ) -> tuple[CalibratedEnsemble, Metrics | None, insights.Tables]:
     """Blend and calibrate on `valid`, and evaluate on `test`. With too few rows, the earlier ensemble is returned."""
-    start = trainer.start
     executor = trainer.context.executor
     if min(min(rows.y.sum(), len(rows) - rows.y.sum()) for rows in (valid, test)) < _MIN_HOLDOUT_PER_LABEL:
         return start.ensemble, None, {}

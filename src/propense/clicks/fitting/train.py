@@ -1,4 +1,4 @@
-"""Chooses how to train a click model: in memory, on a sample, in one pass, or on a cluster."""
+"""Chooses how to train a click model: in memory, in blocks, on a sample, in one pass, or on a cluster."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,7 +15,9 @@ from propense.clicks.data.reading import (
     read_side_tables,
     retry_without_overlap,
 )
+from propense.clicks.data.sorted_rows import SortedRows, shelf
 from propense.clicks.fitting.batch import train_in_memory
+from propense.clicks.fitting.blocks import can_train_in_blocks, train_in_blocks
 from propense.clicks.fitting.distributed import (
     DistributedRows,
     can_train_distributed,
@@ -30,7 +32,7 @@ from propense.clicks.fitting.infer_schema import (
     sample_impressions,
     with_table_totals,
 )
-from propense.clicks.fitting.stream import can_stream, initial_state, train_online
+from propense.clicks.fitting.stream import initial_state, train_online
 from propense.clicks.state import ClickState
 from propense.core.errors import InputError
 from propense.core.executor import Executor
@@ -41,6 +43,8 @@ from propense.io.table import Table
 from propense.io.values.parse_options import ParseOptions
 from propense.training.config import LearnerConfig
 
+_MAX_BATCH_ROWS = 150_000
+"""Past so many rows, the online solver gives the blend of ``auto`` as low a loss as the batch solver, much sooner."""
 _CLUSTER_SAMPLE_ROWS = 100_000
 """When a cluster learns from all rows, the client takes about so many for the health check and the profile."""
 _FIRST_ROWS = "The first "
@@ -63,7 +67,7 @@ def train(
         labelled: The table, from `infer_schema`.
         config: The learner and its parameters.
         keep_negatives: The share of the misses to learn from. The model's probabilities are corrected for it.
-        max_rows: The most rows to learn from in memory. A longer table is streamed or, failing that, sampled.
+        max_rows: The most rows to learn from in memory. A longer table waits on disk or, failing that, is sampled.
         executor: This machine's threads, or a cluster.
         checkpoints: A folder that a cluster's workers reach, from which a lost job goes on.
     """
@@ -107,27 +111,47 @@ def resume(
 def _train_locally(
     labelled: LabelledTable, config: LearnerConfig, keep_negatives: float, max_rows: int, executor: Executor
 ) -> ClickState:
-    is_online = config.solver == "online"
-    buffered, is_whole_table = _read_ahead(labelled.rows, 0 if is_online else max_rows)
+    if config.solver == "online":
+        return _train_in_one_pass(labelled, config, keep_negatives, executor)
+    run, is_whole_table = _read_ahead(labelled.rows, max_rows)
+    in_blocks = can_train_in_blocks(config)
     if is_whole_table:
-        rows = Impressions.concatenate(list(_drain(buffered)))
+        rows = Impressions.concatenate(list(_drain(run)))
         accounts = _report_accounts(labelled)
-        rows, checked = check_and_group(labelled, rows, config.seed)
-        state = train_in_memory(rows, labelled.schema, checked, config, keep_negatives, executor)
-        return replace(state, accounts=accounts)
+        if not (in_blocks and config.model == "auto" and len(rows) > _MAX_BATCH_ROWS):
+            rows, checked = check_and_group(labelled, rows, config.seed)
+            state = train_in_memory(rows, labelled.schema, checked, config, keep_negatives, executor)
+            return replace(state, accounts=accounts)
+        run = [rows]
+        del rows
+    else:
+        log_columns(labelled.reader, labelled.kinds)
+    if not in_blocks:
+        sample, n_rows, n_clicks = sample_impressions(chain(_drain(run), labelled.rows), max_rows, config.seed)
+        return _train_on_sample(labelled, sample, n_rows, n_clicks, config, keep_negatives, executor)
 
+    if not is_whole_table:
+        inform(f"The table has more than {max_rows:,} rows (--max-rows), so they wait on disk.")
+    with shelf(on_disk=not is_whole_table) as store:
+        rows_in_order = SortedRows(_runs(run, labelled.rows, max_rows), store, config.seed)
+        accounts = _report_accounts(labelled)
+        checked = enforce_health(
+            labelled, rows_in_order.sample, config.seed, _scope(rows_in_order.sample, rows_in_order.n_rows)
+        )
+        state = train_in_blocks(rows_in_order, labelled.schema, checked, config, keep_negatives, max_rows, executor)
+    return replace(state, accounts=accounts)
+
+
+def _train_in_one_pass(
+    labelled: LabelledTable, config: LearnerConfig, keep_negatives: float, executor: Executor
+) -> ClickState:
+    first_chunk = next(labelled.rows)
     log_columns(labelled.reader, labelled.kinds)
-    all_chunks = chain(_drain(buffered), labelled.rows)
-    if is_online or (config.solver == "auto" and can_stream(config)):
-        if not is_online:
-            inform(f"The table has more than {max_rows:,} rows (--max-rows), so it is learned in one pass.")
-        checked = enforce_health(labelled, buffered[0], config.seed, _FIRST_ROWS)
-        sampled_numbers = labelled.kinds.sampled_numbers() if labelled.kinds else {}
-        start = initial_state(buffered[0], sampled_numbers, labelled.schema, checked, config, keep_negatives, executor)
-        state = train_online(all_chunks, start, checked, executor)
-        return replace(state, accounts=_report_accounts(labelled))
-    sample, n_rows, n_clicks = sample_impressions(all_chunks, max_rows, config.seed)
-    return _train_on_sample(labelled, sample, n_rows, n_clicks, config, keep_negatives, executor)
+    checked = enforce_health(labelled, first_chunk, config.seed, _FIRST_ROWS)
+    sampled_numbers = labelled.kinds.sampled_numbers() if labelled.kinds else {}
+    start = initial_state(first_chunk, sampled_numbers, labelled.schema, checked, config, keep_negatives, executor)
+    state = train_online(chain([first_chunk], labelled.rows), start, checked, executor)
+    return replace(state, accounts=_report_accounts(labelled))
 
 
 def _train_on_cluster(
@@ -193,6 +217,14 @@ def _read_ahead(rows: Iterator[Impressions], max_rows: int) -> tuple[list[Impres
         if n_rows > max_rows:
             return buffered, False
     return buffered, True
+
+
+def _runs(first: list[Impressions], rows: Iterator[Impressions], max_rows: int) -> Iterator[Impressions]:
+    """Yield the `first` chunks as one, and then the other rows in runs of just over `max_rows`."""
+    run = first
+    while run:
+        yield Impressions.concatenate(list(_drain(run)))
+        run, _ = _read_ahead(rows, max_rows)
 
 
 def _drain(buffered: list[Impressions]) -> Iterator[Impressions]:

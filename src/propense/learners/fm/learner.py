@@ -14,6 +14,11 @@ from propense.learners.params import Grid, Params, parameter
 from propense.learners.protocol import FitResult, FittedModel, OnlineLearner
 from propense.learners.runtime import Runtime
 
+_ONLINE_RATE = 0.05
+_RATE_TIMES_ROW_LENGTH = 2.5
+_MAX_ONLINE_RATE = 0.4
+"""Each feature of a row moves its score, so short rows bear, and need, a higher rate."""
+
 
 @dataclass(frozen=True)
 class FMParams(Params):
@@ -27,7 +32,7 @@ class FMParams(Params):
     """The ridge on the factors. By default, validation chooses it."""
     max_iter: int = parameter(100, solver="lbfgs")
     """Where early stopping ends at the latest."""
-    online_rate: float = parameter(0.05, minimum=1e-9)
+    online_rate: float | None = parameter(None, minimum=1e-9)
     """The online solver's learning rate, which a resumed model uses too."""
 
 
@@ -49,7 +54,7 @@ class FMLearner(OnlineLearner):
                 l2=lr.l2,
                 factor_l2=factor_l2,
                 max_iter=params.max_iter,
-                learning_rate=params.online_rate,
+                learning_rate=params.online_rate or _ONLINE_RATE,
             )
             model, result = fit_fm(narrowed.train, settings, runtime.seed, runtime.executor, narrowed.valid, start)
             choices = {"l2": lr.l2, "factor_l2": factor_l2, "iterations": result.iterations}
@@ -68,5 +73,8 @@ class FMLearner(OnlineLearner):
         return self.fit(data, None, params, runtime).model
 
     def untrained(self, n_features: int, params: FMParams, runtime: Runtime) -> FMModel:
-        """Return a model with all weights and factors at zero."""
-        return FMModel.untrained(params.n_factors, n_features, params.online_rate)
+        """Return a model with all weights and factors at zero. As in the batch solver, crosses get no factors."""
+        rate = _ONLINE_RATE
+        if runtime.row_length:
+            rate = min(_RATE_TIMES_ROW_LENGTH / runtime.row_length, _MAX_ONLINE_RATE)
+        return FMModel.untrained(params.n_factors, n_features, params.online_rate or rate, runtime.crossed)

@@ -22,10 +22,16 @@ from propense.learners.mlr.fit import Structure
 from propense.learners.mlr.model import NO_ROLES
 from propense.learners.protocol import InputForm, OnlineModel
 
-_NOISE_SPREAD = 0.01
+_NOISE_A_RATE = 0.2
 _NOISE_ROWS = 1024
-"""Factors of zero have no gradient, so a feature starts from one of so many random rows when it is first met."""
+"""Factors of zero have no gradient, so a feature starts from one of so many random rows when it is first met. Their
+spread is that multiple of the learning rate."""
+_WEIGHT_L2 = 3.0
+_FACTOR_L2 = 6.0
+"""The ridges of a fit in several passes."""
 _ADAGRAD_FLOOR = np.float32(1.0)
+_NO_FACTORS = np.float32(-1.0)
+"""In place of the factors' summed squared gradients, it marks a feature that has only a weight."""
 _PREFETCH_ENTRIES = 40
 
 
@@ -77,9 +83,12 @@ class FMModel(OnlineModel):
             raise ValueError("the factors' arrays do not fit together")
 
     @classmethod
-    def untrained(cls, n_factors: int, n_features: int, rate: float) -> "FMModel":
-        """Return the model that the online solver starts from. Its rows are padded to a multiple of four."""
-        return cls(n_factors, aligned_zeros(n_features, (n_factors + 6) // 4 * 4), np.zeros(2), rate)
+    def untrained(cls, n_factors: int, n_features: int, rate: float, linear_only: Bools | None = None) -> "FMModel":
+        """Return the model that the online solver starts from. The features of `linear_only` never get factors."""
+        table = aligned_zeros(n_features, (n_factors + 6) // 4 * 4)  # Rows are padded to a multiple of four.
+        if linear_only is not None:
+            table[linear_only, n_factors + 2] = _NO_FACTORS
+        return cls(n_factors, table, np.zeros(2), rate)
 
     @cached_property
     def _lengths(self) -> Floats:
@@ -120,11 +129,20 @@ class FMModel(OnlineModel):
         """Take one pass of AdaGrad over the rows in their order. It changes this model's arrays, so use the result."""
         if data.design.n_features != len(self.table) or not self.is_open:
             raise ValueError("the model must be reopened for these features")
-        noise = np.random.default_rng(seed).normal(0, _NOISE_SPREAD, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
+        spread = _NOISE_A_RATE * self.rate
+        noise = np.random.default_rng(seed).normal(0, spread, (_NOISE_ROWS, self.n_factors)).astype(np.float32)
         matrix = data.design.to_csr()
         rate = np.float32(self.rate)
         _adagrad(matrix, data.y, data.weights, self.table, self.intercept_state, lanes(self.n_factors), rate, noise)
         return replace(self)  # The copy has no cached lengths.
+
+    def decayed(self, share: float) -> "FMModel":
+        """Take a `share` of one pass's steps on the ridges, at each feature's own rates."""
+        k = self.n_factors
+        steps = share * self.rate / (_ADAGRAD_FLOOR + np.sqrt(np.abs(self.table[:, k + 1 : k + 3])))
+        self.table[:, k] *= np.exp(-_WEIGHT_L2 * steps[:, 0])
+        self.table[:, :k] *= np.exp(-_FACTOR_L2 * steps[:, 1:])
+        return replace(self)
 
     def learned_features(self) -> Bools:
         """Return for each feature whether training has met it."""
@@ -179,14 +197,17 @@ def _adagrad(
         for entry in range(first, end):
             feature = np.uint32(columns[entry])
             x = np.float32(values[entry]) if len(values) else np.float32(1)
-            factors = load(table, feature, 0, width)
             gradient = g * x
-            if table[feature, k + 1] == 0:  # The feature is met for the first time.
-                factors = factors + load(noise, feature % _NOISE_ROWS, 0, width)
+            is_new = table[feature, k + 1] == 0
             weight_squares = table[feature, k + 1] + gradient * gradient + np.float32(1e-20)
-            factor_squares = table[feature, k + 2] + gradient * gradient * length
             table[feature, k] -= rate * gradient / (_ADAGRAD_FLOOR + np.sqrt(weight_squares))
             table[feature, k + 1] = weight_squares
+            if table[feature, k + 2] == _NO_FACTORS:
+                continue
+            factors = load(table, feature, 0, width)
+            if is_new:
+                factors = factors + load(noise, feature % _NOISE_ROWS, 0, width)
+            factor_squares = table[feature, k + 2] + gradient * gradient * length
             table[feature, k + 2] = factor_squares
             step = rate * gradient / (_ADAGRAD_FLOOR + np.sqrt(factor_squares))
             store(table, feature, 0, factors - (sums - factors * x) * step)
