@@ -97,13 +97,14 @@ def test_chinese_displays_and_hostile_text_stays_text(opened, log, impressions, 
         page.locator("img").count(),
     ) == (True, True, 0)
     table = impressions.early.rename({"price": HOSTILE, "category": "类别"})
-    page = opened(propense.train_clicks(table, model="mlr"), width)
+    mlr = propense.train_clicks(table, model="mlr")
+    page = opened(mlr, width)
     assert (
         HOSTILE in page.inner_text("#drivers"),
         "类别" in page.inner_text("#drivers"),
         page.locator("img").count(),
     ) == (True, True, 0)
-    assert page.locator("#regions tr").count() == 13
+    assert page.locator("#regions tr").count() == 13 - mlr.fitted.training.collapsed_regions
 
 
 def test_reports_of_odd_models_open(opened, log, impressions):

@@ -9,7 +9,7 @@ from propense.core.progress import counted
 from propense.learners.mlr.model import MLRModel, with_regions
 from propense.metrics.evaluation import Metrics
 from propense.metrics.intervals import format_estimate
-from propense.training.insights import rules_in_words, tuning_in_words
+from propense.training.insights import regions_in_words, rules_in_words, tuning_in_words
 
 SPLIT_DESCRIPTIONS = {
     "time": "the latest rows",
@@ -74,6 +74,8 @@ def summarise(state: ClickState) -> str:
     if not training.is_streamed:
         for member in with_regions(state.ensemble.members):
             lines.append(_describe_sparsity(member, training.collapsed_regions))
+    if state.learner.model == "mlr":
+        lines += regions_in_words(state.tables, words.outcome)
     if state.learner.gives_rules:
         lines.append(rules_in_words(state.tables["rules"], words.outcome))
     return "\n".join([*lines, *tuning_in_words(state.tables), state.health.brief()])

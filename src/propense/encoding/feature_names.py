@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from propense.core.arrays import Floats, Ints
+from propense.encoding.conditions import Conditions, field_conditions
 from propense.encoding.counters import Occurrences
 from propense.encoding.encoder import Encoder
 from propense.encoding.fields import LIST_KINDS, MAIN, Field
-from propense.encoding.raw import RawFeatures, to_cells
+from propense.encoding.raw import RawColumns, RawFeatures, to_cells
 from propense.io.values.ids import id_text
 from propense.learners.attributions import FeatureGroups
 from propense.metrics.losses import logit, sigmoid
@@ -121,6 +122,12 @@ class FeatureNames:
         else:
             shown = f"{int(np.expm1(threshold)):,}"
         return f"{self.name(feature)} at most {shown}", f"{self.name(feature)} over {shown}"
+
+    def value_conditions(self, column: int, rows: RawColumns, head: pl.DataFrame) -> list[Conditions]:
+        """Return `field_conditions` for each reading of one of `columns`. A side table's column has none."""
+        table, name = self.columns[column]
+        fields = [field for field in self._encoder.fields if field.table == table == MAIN and field.column == name]
+        return [field_conditions(self._encoder, field, rows, head) for field in fields]
 
     def _by_value(self, head: pl.DataFrame, field: Field, threshold: float) -> tuple[str, str] | None:
         """Describe a split of a column of a few common values, by naming those on the side that has fewer."""

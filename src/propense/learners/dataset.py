@@ -116,9 +116,13 @@ class Dataset(ModelInputs):
         """Return at most `max_rows` rows that stand for all and weigh the same. Heavy rows may repeat."""
         if not len(self):
             return self
+        taken = self.take(self.even_rows(max_rows))
+        return replace(taken, weights=np.full(len(taken), min(np.cumsum(self.weights)[-1] / len(taken), 1.0)))
+
+    def even_rows(self, max_rows: int) -> Ints:
+        """Return the rows that `resampled_evenly` takes."""
         size, ends = min(max_rows, len(self)), np.cumsum(self.weights)
-        taken = self.take(np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1] / size))
-        return replace(taken, weights=np.full(size, min(ends[-1] / size, 1.0)))
+        return np.searchsorted(ends, (np.arange(size) + 0.5) * ends[-1:] / size)
 
 
 def sampling_rates(importance: Floats, rows: Floats | float, max_rows: int) -> Floats:

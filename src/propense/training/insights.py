@@ -8,7 +8,7 @@ import polars as pl
 
 from propense.core.arrays import Floats, Ints
 from propense.core.executor import Executor
-from propense.learners.dataset import Dataset, ModelInputs
+from propense.learners.dataset import Dataset
 from propense.learners.forest import DecisionTreeParams, grow_tree
 from propense.learners.gbdt import GBDTModel
 from propense.learners.mlr.model import MLRModel, with_regions
@@ -23,11 +23,14 @@ from propense.training.ensemble_fit import EnsembleFit
 Tables: TypeAlias = dict[str, pl.DataFrame]
 SplitWording: TypeAlias = Callable[[int, float], tuple[str, str]]
 """Puts a dense feature and a threshold in words: for the rows at or below it, and for the others."""
+RegionWording: TypeAlias = Callable[[MLRModel, list[int], Floats], dict[str, list[str]]]
+"""Gives columns of words for some of a model's regions, from the rows' shares in those, ``(n_rows, n_regions)``."""
 
 REPORT_ROWS = 20_000
 """The most rows that a table for the report is computed from."""
 _CURVE_ROWS = 4000
 _CURVE_POINTS = 40
+_REGIONS_IN_WORDS = 3
 
 
 def evaluation_tables(y: Floats, z: Floats, weights: Floats | None = None) -> Tables:
@@ -128,23 +131,38 @@ def tuning_in_words(tables: Mapping[str, pl.DataFrame]) -> list[str]:
     return lines
 
 
-def regions(
-    ensemble: CalibratedEnsemble,
-    inputs: ModelInputs,
-    y: Floats,
-    describe: Callable[[MLRModel, Floats], list[str]],
-    executor: Executor,
-) -> Tables:
-    """Return MLR's regions, largest first. `describe` says what sets each apart, from the rows' shares in them."""
+def regions(ensemble: CalibratedEnsemble, data: Dataset, describe: RegionWording, executor: Executor) -> Tables:
+    """Return MLR's regions, largest first, with their weighted shares and rates and the words of `describe`.
+
+    Collapsed regions are only counted, in the column ``collapsed``. The rows of a region that repeats an earlier
+    expert count for the earlier region, since one model scores them all.
+    """
     for model in with_regions(member for member, _ in ensemble.active):
         if model.head.regions > 1:
-            shares = model.region_shares(inputs.design, executor).astype(np.float64) + 1e-12
-            sizes = shares.sum(axis=0)
+            all_shares = model.region_shares(data.design, executor)
+            groups = model.distinct_regions(all_shares.mean(axis=0))
+            shares = np.column_stack([all_shares[:, group].sum(axis=1, dtype=np.float64) for group in groups]) + 1e-12
+            sizes = np.einsum("nk,n->k", shares, data.weights)
+            largest = [group[int(all_shares[:, group].sum(axis=0).argmax())] for group in groups]
             columns = {
-                "region": np.arange(1, len(sizes) + 1),
-                "share": sizes / len(y),
-                "rate": np.einsum("nk,n->k", shares, y) / sizes,
-                "typical": describe(model, shares),
+                "share": sizes / data.weights.sum(dtype=np.float64),
+                "rate": np.einsum("nk,n->k", shares, data.weights * data.y) / sizes,
+                **describe(model, largest, shares),
+                "collapsed": [model.head.regions - len(groups)] * len(groups),
             }
-            return {"regions": pl.DataFrame(columns).sort("share", descending=True, maintain_order=True)}
+            table = pl.DataFrame(columns).sort("share", descending=True, maintain_order=True)
+            return {"regions": table.select(pl.int_range(1, pl.len() + 1).alias("region"), pl.all())}
     return {}
+
+
+def regions_in_words(tables: Mapping[str, pl.DataFrame], outcome: str) -> list[str]:
+    """Return lines on the largest regions, if there are any. `outcome` is what a positive row did."""
+    if "regions" not in tables or tables["regions"].height < 2:
+        return []
+    lines = ["MLR's largest regions, with how common a value is there against all rows:"]
+    for region in tables["regions"].head(_REGIONS_IN_WORDS).iter_rows(named=True):
+        typical = region["typical"] or "no value stands out"
+        lines.append(f"  {region['share']:.1%} of the rows, {region['rate']:.1%} {outcome}: {typical}")
+        if region.get("effects"):
+            lines.append(f"    The chance there: {region['effects']}")
+    return lines

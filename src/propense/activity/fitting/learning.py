@@ -180,9 +180,9 @@ def describe_regions(forecaster: Forecaster, sample: SnapshotSample, executor: E
             if abs(deviations[index]) > _NOTABLE_DEVIATION
         )
 
-    def describe(_: MLRModel, region_shares: Floats) -> list[str]:
+    def describe(_model: MLRModel, _regions: list[int], region_shares: Floats) -> dict[str, list[str]]:
         centred = x - x.mean(axis=1, keepdims=True)
         region_means = np.einsum("fn,nk->kf", centred, region_shares) / region_shares.sum(axis=0)[:, None]
-        return [in_words(deviations) for deviations in region_means]
+        return {"typical": [in_words(deviations) for deviations in region_means]}
 
-    return insights.regions(forecaster.ensemble, rows, rows.y, describe, executor)
+    return insights.regions(forecaster.ensemble, rows, describe, executor)

@@ -230,7 +230,9 @@ def build_state(
         mlr.collapsed_regions(mlr.region_shares(dataset.design, executor).mean(axis=0))
         for mlr in with_regions(ensemble.members)
     )
-    mean_attributions, profile_tables = profile_model(ensemble, FeatureNames(encoder), dataset, sample.raw, executor)
+    mean_attributions, profile_tables = profile_model(
+        ensemble, FeatureNames(encoder), dataset, sample.raw, checked.head, executor
+    )
     return ClickState(
         schema=fitted.schema,
         learner=config,

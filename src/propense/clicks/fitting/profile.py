@@ -1,7 +1,9 @@
-"""Profiles a click model for its report: the importance of its columns, and what sets MLR's regions apart."""
+"""Profiles a click model for its report: the importance of its columns, and MLR's regions."""
 
 import numpy as np
+import polars as pl
 
+from propense.clicks.fitting.regions import RegionWriter
 from propense.core.arrays import Floats
 from propense.core.executor import Executor
 from propense.encoding.feature_names import FeatureNames
@@ -13,37 +15,34 @@ from propense.training.ensemble import CalibratedEnsemble
 
 ATTRIBUTED_ROWS = 2000
 """Attributions are averaged over so many rows, which bounds their cost."""
-_COLUMNS_A_REGION = 2
-_MIN_SHARE_OF_TOP_LIFT = 0.2
-_MIN_LIFT = 1e-3
-"""A column is named for a region only if its lift is noticeable, both beside the top column's and in itself."""
 
 
 def profile_model(
-    ensemble: CalibratedEnsemble, feature_names: FeatureNames, dataset: Dataset, raw: RawFeatures, executor: Executor
+    ensemble: CalibratedEnsemble,
+    feature_names: FeatureNames,
+    dataset: Dataset,
+    raw: RawFeatures,
+    head: pl.DataFrame,
+    executor: Executor,
 ) -> tuple[tuple[float, ...], insights.Tables]:
-    """Return each column's mean attribution, and the tables of importance and regions. `dataset` is `raw`, encoded."""
-    dataset = dataset.resampled_evenly(ATTRIBUTED_ROWS)
+    """Return each column's mean attribution, and the tables of importance and regions.
+
+    `dataset` is `raw`, encoded. `head` is any rows as they were read, which give the texts of common values.
+    """
+    rows = dataset.even_rows(ATTRIBUTED_ROWS)
+    sample = dataset.resampled_evenly(ATTRIBUTED_ROWS)
     groups = feature_names.groups(raw)
     columns = [name for _, name in feature_names.columns]
-    attributions = feature_names.by_column(ensemble.attributions(dataset, groups).values)
+    attributions = feature_names.by_column(ensemble.attributions(sample, groups).values)
 
-    def describe_regions(mlr: MLRModel, region_shares: Floats) -> list[str]:
-        descriptions = []
-        for region, row_weights in enumerate(region_shares.T):
-            gate_attributions = feature_names.by_column(mlr.gate_attributions(region, dataset.design, groups))
-            lifts = np.average(gate_attributions, axis=0, weights=row_weights) - gate_attributions.mean(axis=0)
-            descriptions.append(_describe_region(columns, lifts))
-        return descriptions
+    def describe_regions(mlr: MLRModel, regions: list[int], shares: Floats) -> dict[str, list[str]]:
+        writer = RegionWriter(feature_names, sample.design, raw.main.take(rows), groups, head)
+        with_shares = list(zip(regions, np.ascontiguousarray(shares[rows].T), strict=True))
+        return {
+            "typical": [writer.typical(mlr, *region) for region in with_shares],
+            "effects": [writer.effects(mlr, *region) for region in with_shares],
+        }
 
-    tables = insights.regions(ensemble, dataset, dataset.y, describe_regions, executor)
+    tables = insights.regions(ensemble, dataset, describe_regions, executor)
     importance = insights.importance(columns, attributions)
     return tuple(attributions.mean(axis=0).tolist()), tables | {"importance": importance}
-
-
-def _describe_region(columns: list[str], lifts: Floats) -> str:
-    """Name the columns of greatest lift: what a column adds to the gate in the region's rows, above its mean."""
-    threshold = max(_MIN_SHARE_OF_TOP_LIFT * lifts.max(), _MIN_LIFT)
-    top = np.argsort(-lifts)[:_COLUMNS_A_REGION]
-    names = " and ".join(columns[index] for index in top if lifts[index] > threshold)
-    return f"set apart by {names}" if names else ""

@@ -323,7 +323,9 @@ def train_online(
     sample = first_chunk.take(np.arange(0, len(first_chunk), len(first_chunk) // ATTRIBUTED_ROWS + 1))
     dataset = trainer.encode(sample, dense=ensemble.reads_dense)
     feature_names = FeatureNames(trainer.encoder)
-    mean_attributions, profile_tables = profile_model(ensemble, feature_names, dataset, sample.raw, executor)
+    mean_attributions, profile_tables = profile_model(
+        ensemble, feature_names, dataset, sample.raw, checked.head, executor
+    )
     return replace(
         start,
         encoder=trainer.finished_encoder(),

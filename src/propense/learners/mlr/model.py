@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import IntFlag
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
@@ -41,6 +42,8 @@ _EMPTY_REGION = 0.01
 """A region has collapsed if it holds less than this part of an equal share of the rows."""
 _SAME_EXPERT = 0.01
 """Two experts are the same if none of their weights differ by this much."""
+_COMPARED_FEATURES = 4096
+"""Experts are compared so many weights at a time, since most differ early and a hashed table has millions."""
 
 
 class Role(IntFlag):
@@ -188,18 +191,39 @@ class MLRModel(OnlineModel):
         n_regions = self.head.regions
         slopes = np.zeros((len(design), self.head.width))
         slopes[:, :n_regions] = (np.arange(n_regions) == region) - 1 / n_regions
+        if self.head.cascade:
+            slopes[:, 2 * n_regions] = self.intercepts[1, region] - self.intercepts[1, :n_regions].mean()
         return sparse_contributions(design, self.weights, slopes, groups)
+
+    def expert_attributions(self, region: int, design: DesignMatrix, groups: FeatureGroups) -> Floats:
+        """Return what each group of features adds to an expert's log-odds, with the cascade: ``(n_rows, n_groups)``."""
+        n_regions = self.head.regions
+        slopes = np.zeros((len(design), self.head.width))
+        slopes[:, n_regions + region] = 1
+        if self.head.cascade:
+            slopes[:, 2 * n_regions] = 1 + self.intercepts[1, n_regions + region]
+        return sparse_contributions(design, self.weights, slopes, groups)
+
+    def distinct_regions(self, mean_shares: Floats) -> list[list[int]]:
+        """Group the regions that have the same expert, and leave out the groups that hold next to no rows."""
+        groups: list[list[int]] = []
+        for region in range(self.head.regions):
+            group = next((group for group in groups if self._have_same_expert(group[0], region)), None)
+            if group is None:
+                groups.append([region])
+            else:
+                group.append(region)
+        return [group for group in groups if mean_shares[group].sum() >= _EMPTY_REGION / self.head.regions]
 
     def collapsed_regions(self, mean_shares: Floats) -> int:
         """Count the regions that hold next to no rows, or have an expert that an earlier region has too."""
-        n_regions = self.head.regions
-        columns = slice(n_regions, 2 * n_regions)
-        experts = np.vstack([self.intercepts[:, columns], self.weights[:, columns]]).T
-        is_repeat = [
-            any(np.abs(expert - earlier).max() < _SAME_EXPERT for earlier in experts[:region])
-            for region, expert in enumerate(experts)
-        ]
-        return int(np.count_nonzero((mean_shares < _EMPTY_REGION / n_regions) | is_repeat))
+        return self.head.regions - len(self.distinct_regions(mean_shares))
+
+    def _have_same_expert(self, region: int, other: int) -> bool:
+        first, second = self.head.regions + region, self.head.regions + other
+        starts = range(0, len(self.weights), _COMPARED_FEATURES)
+        blocks = chain([self.intercepts], (self.weights[start : start + _COMPARED_FEATURES] for start in starts))
+        return all(np.abs(block[:, first] - block[:, second]).max() < _SAME_EXPERT for block in blocks)
 
     @property
     def is_open(self) -> bool:
