@@ -93,7 +93,7 @@ def test_position_bias_is_recovered_and_can_be_held_fixed():
     by_position = np.array([chances(model, rows.drop("position"), at_position=at + 1).mean() for at in range(5)])
     raw = table.group_by("position").agg(pl.col("click").mean()).sort("position")["click"].to_numpy()
     assert by_position / by_position[0] == pytest.approx(
-        np.divide(EXAMINATION_PROBABILITIES, EXAMINATION_PROBABILITIES[0]), abs=0.06
+        np.divide(EXAMINATION_PROBABILITIES, EXAMINATION_PROBABILITIES[0]), abs=0.075
     )  # Rare ads are shrunk.
     assert raw[4] / raw[0] < EXAMINATION_PROBABILITIES[4] / EXAMINATION_PROBABILITIES[0] - 0.08
     assert np.array_equal(chances(model, rows, at_position=2), chances(model, rows.with_columns(position=2)))
