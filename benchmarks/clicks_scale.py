@@ -1,4 +1,4 @@
-"""The online solver on 5M and 50M rows of 24 fields. Usage: python benchmarks/clicks_scale.py SCRATCH_FOLDER."""
+"""Training on 5M and 50M rows of 24 fields. Usage: python benchmarks/clicks_scale.py SCRATCH_FOLDER."""
 
 import sys
 from pathlib import Path
@@ -8,31 +8,29 @@ from peer_sparse import simulate
 from scale import in_another_process, measure
 
 PART_ROWS = 2_500_000
+N_PARTS = 20
 
 
 def write_parts(folder):
-    """Two different parts. Links to them make the long log, whose memory and time do not depend on novelty."""
+    """Twenty files. The first two are simulated, and the others repeat those with the IDs of one field shuffled."""
     ids, y = simulate(2 * PART_ROWS)
     table = pl.DataFrame(ids, schema=[f"c{field}" for field in range(24)]).with_columns(label=y)
-    for at, part in enumerate(table.iter_slices(PART_ROWS)):
-        part.write_csv(folder / f"part-{at}.csv")
+    for at in range(N_PARTS):
+        part = table.slice(at % 2 * PART_ROWS, PART_ROWS)
+        (part.with_columns(pl.col("c23").shuffle(at)) if at > 1 else part).write_csv(folder / f"part-{at:02}.csv")
 
 
 def main(folder):
-    if not (folder / "part-1.csv").exists():
+    if not (folder / f"part-{N_PARTS - 1}.csv").exists():
         in_another_process(write_parts, folder)
-    print("| Model | Rows | Seconds | Peak memory |\n|---|---|---|---|")
-    for model in "mlr", "auto":
-        for parts in 1, 2, 20:  # The first round compiles, and is not reported.
-            log = folder / f"log-{parts}"
-            log.mkdir(exist_ok=True)
-            for at in range(parts):
-                if not (link := log / f"{at:02}.csv").exists():
-                    link.hardlink_to(folder / f"part-{at % 2}.csv")
-            options = "--model", model, "--set", "solver=online", "--out", folder / "scale.propense"
-            seconds, gigabytes = measure("train", "clicks", log, *options)
-            if parts > 1:
-                print(f"| {model} | {parts * PART_ROWS // 10**6}M | {seconds:.1f} | {gigabytes:.1f} GB |", flush=True)
+    print("| Model | Solver | Rows | Seconds | Peak memory |\n|---|---|---|---|---|")
+    for model, solver in ("auto", "auto"), ("mlr", "online"), ("auto", "online"):
+        options = "--model", model, "--set", f"solver={solver}", "--out", folder / "scale.propense"
+        # The first round compiles, and is not reported.
+        for millions, files in (0, "part-00.csv"), (5, "part-0[01].csv"), (50, "part-*.csv"):
+            seconds, gigabytes = measure("train", "clicks", folder / files, *options)
+            if millions:
+                print(f"| {model} | {solver} | {millions}M | {seconds:.1f} | {gigabytes:.1f} GB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,8 @@ _INITIAL_SLOTS = 1 << 10
 _CACHED_SLOTS = 1 << 12
 """A larger table outgrows the processor's cache, so its slots are prefetched."""
 _PREFETCH_DISTANCE = 16
+_CACHED_KEYS = 4096
+"""Integers are turned into keys so many at a time, which then stay in the cache."""
 _LARGE_TABLE_SLOTS = 1 << 20
 """A smaller table grows fourfold, to be rehashed less often, and a larger one twofold, to save memory."""
 
@@ -371,11 +373,14 @@ def _find_or_insert(keys: Array, start: int, slots: Array, size: int, codes: Int
 
 @kernel
 def _find_integers(values: Ints, slots: Array) -> Ints:
-    keys = np.full((values.size, 2), _INTEGER, np.uint64)
-    codes = np.empty(values.size, np.int32)
-    for index, value in enumerate(values.ravel()):
-        keys[index, 1] = value
-    _find_or_insert(keys, 0, slots, -1, codes, codes)
+    flat = values.ravel()
+    keys = np.full((min(len(flat), _CACHED_KEYS), 2), _INTEGER, np.uint64)
+    codes = np.empty(len(flat), np.int32)
+    for first in range(0, len(flat), _CACHED_KEYS):
+        some = flat[first : first + _CACHED_KEYS]
+        for index, value in enumerate(some):
+            keys[index, 1] = value
+        _find_or_insert(keys[: len(some)], 0, slots, -1, codes[first:], codes)
     return codes.reshape(values.shape)
 
 

@@ -170,19 +170,21 @@ class Counting:
         self._totals = np.zeros(2)
         self._period = period
 
-    def training_statistics(self, numbers: Occurrences, labels: Labels, *, needs_rates: bool = True) -> Statistics:
+    def without_own_group(self, numbers: Occurrences, labels: Labels) -> Statistics:
+        """Return the counts of committed rows without times. The rates still hold the rows' own labels."""
+        return self._view().statistics(numbers, _weight_in_own_group(numbers.ids, labels))
+
+    def training_statistics(self, numbers: Occurrences, labels: Labels) -> Statistics:
         """Return the statistics of training rows.
 
         Without times, the rows must have been committed. With times, they are counted here: give each row once, and
-        give periods in their order. Without `needs_rates`, only the counts mean anything.
+        give periods in their order.
         """
-        if not self._period:
-            left_out = _weight_in_own_group(numbers.ids, labels)
-            with_counts = self._view().statistics(numbers, left_out)
-            if not needs_rates:
-                return with_counts
         n_rows, n_columns = numbers.ids.shape
-        of_ids = np.empty((self._sums.shape[1], n_columns, n_rows), np.float32) if self._period else with_counts.of_ids
+        if self._period:
+            of_ids = np.empty((self._sums.shape[1], n_columns, n_rows), np.float32)
+        else:
+            of_ids = self.without_own_group(numbers, labels).of_ids
         of_lists = tuple(np.empty(n_rows, np.float32) for _ in numbers.lists)
         parts = np.unique(labels.parts)
         if self._period:

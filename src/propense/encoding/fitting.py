@@ -1,12 +1,14 @@
 """Fits an encoder to training rows, a block at a time, and encodes those rows without their own labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from propense.core.arrays import Floats
 from propense.core.communicator import SINGLE_PROCESS, Communicator
+from propense.encoding.counters import Occurrences, Statistics
 from propense.encoding.counting import Counting, Labels
 from propense.encoding.encoder import Encoder
 from propense.encoding.index import FeatureIndex
@@ -48,6 +50,7 @@ class EncoderFit:
     ) -> None:
         self._needs_rates = dense or start.sparse_target_encoding
         self._dense = dense
+        self._is_in_time = bool(period)
         self._sparse = sparse
         self._counting = counting = Counting(communicator)
         self.n_rows = 0
@@ -88,18 +91,29 @@ class EncoderFit:
         )
         """It has all of its features, but no sums in its counters: see `finished`."""
 
-    def encode(self, raw: RawFeatures, labels: Labels, *, dense: bool = True) -> ModelInputs:
-        """Encode a block of the training rows. With times, each must come once and in the order of time.
+    def encode(self, raw: RawFeatures, labels: Labels) -> ModelInputs:
+        """Encode training rows. With times, each must come once and in the order of time."""
+        return self.prepared(raw, labels, dense=True)()
 
-        Without `dense`, that form is not made for this block.
+    def prepared(self, raw: RawFeatures, labels: Labels, *, dense: bool) -> Callable[[], ModelInputs]:
+        """Do the part of `encode` that uses the counters, and return the rest, which any thread may do later.
+
+        Without `dense`, that form is not made for these rows.
         """
         dense = dense and self._dense
         encoder = self.encoder
         tables = encoder.fingerprinted(raw)
-        numbers = self._counting.numbered(encoder.occurrences_in(tables), encoder.cross_columns)
-        needs_rates = dense or encoder.sparse_target_encoding
-        statistics = self._counting.training_statistics(numbers, labels, needs_rates=needs_rates)
-        return encoder.inputs(tables, statistics, dense=dense, sparse=self._sparse)
+        fingerprints = encoder.occurrences_in(tables)
+        if dense or encoder.sparse_target_encoding or self._is_in_time:
+            numbers = self._counting.numbered(fingerprints, encoder.cross_columns)
+            statistics = self._counting.training_statistics(numbers, labels)
+        else:  # The sparse form reads only the counts of single columns.
+            n_rows, n_columns = fingerprints.ids.shape
+            singles = np.delete(np.arange(n_columns), encoder.cross_columns)
+            numbers = self._counting.numbered(Occurrences(fingerprints.ids.take(singles, axis=1)))
+            statistics = Statistics(np.zeros((2, n_columns, n_rows), np.float32), ())
+            statistics.counts[singles] = self._counting.without_own_group(numbers, labels).counts
+        return partial(encoder.inputs, tables, statistics, dense=dense, sparse=self._sparse)
 
     def finished(self) -> Encoder:
         """Return the encoder for other rows, once all training rows have been encoded."""

@@ -1,7 +1,8 @@
 """Passes over a sorted table, a block at a time: counting, encoding, and the online solver's updates."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from propense.core.communicator import SINGLE_PROCESS, ShardRouter
 from propense.core.executor import Executor
 from propense.core.progress import step
 from propense.encoding.counting import FOLDS
-from propense.learners.dataset import Dataset
+from propense.learners.dataset import Dataset, ModelInputs
 from propense.learners.platt import fit_shift
 from propense.learners.protocol import FitResult, FittedModel, OnlineLearner, OnlineModel
 from propense.learners.registry import get_learner
@@ -51,6 +52,13 @@ class BlockSource:
             kept = downsample_negatives(block, np.arange(len(block)), self.keep_negatives, self.plan.seed)
             if len(kept):
                 yield self.columns.apply(block if len(kept) == len(block) else block.take(kept))
+
+
+class _PreparedBlock(NamedTuple):
+    rows: Impressions
+    encode: Callable[[], ModelInputs]
+    n_dense: int
+    """How many of the rows are for the trees, if it is positive."""
 
 
 class Passes:
@@ -101,10 +109,9 @@ class Passes:
         self._roles = dict(zip(self._members, roles, strict=True))
 
         self.kept: list[Profiled] = []
-        dense_blocks: list[Dataset] = []
-        # The updates run on another thread, so that encoding goes on meanwhile.
-        blocks = self._encoded_blocks(source.until(end), dense_blocks)
-        list(Executor(1).stream(lambda block: self._learn(block, list(self._members)), blocks))
+        # The updates run on another thread, so that counting goes on meanwhile.
+        learned = Executor(1).stream(self._learn_first_time, self._prepared_blocks(source.until(end)))
+        dense_blocks = [block for block in learned if block is not None]
         dense = Dataset(
             np.hstack([block.x for block in dense_blocks]) if "dense" in source.plan.forms else None,
             y=np.concatenate([block.y for block in dense_blocks]),
@@ -141,10 +148,9 @@ class Passes:
             self._take_pass([name for name in self._members if previous[name].choices["passes"] >= n_passes])
         return self._members
 
-    def _encoded_blocks(self, blocks: Iterator[Impressions], dense_blocks: list[Dataset]) -> Iterator[Dataset]:
-        """Yield each block's sparse form, and add the dense form of the last rows to `dense_blocks`."""
+    def _prepared_blocks(self, blocks: Iterator[Impressions]) -> Iterator[_PreparedBlock]:
+        """Yield each block with its statistics. With times, its rows are shuffled for the online solver."""
         n_later = self.n_rows
-        stride = -(-min(self.n_rows, _DENSE_ROWS) // _KEPT_ROWS)
         for ordered in blocks:
             n_later -= len(ordered)
             step(f"Learning from {self.n_rows - n_later:,} of {self.n_rows:,} rows")
@@ -152,20 +158,26 @@ class Passes:
             n_folds = -(-FOLDS * len(block) // self.n_rows)
             n_dense = min(len(block), _DENSE_ROWS - n_later)
             labels = labels_of(block, self._timeline, self._context.config.seed, n_folds)
-            inputs = self._fit.encode(block.raw, labels, dense=n_dense > 0)
-            dataset = Dataset(inputs.dense, inputs.sparse, y=block.y, weights=block.weights)
-            if n_dense > 0:
-                dense = replace(dataset, sparse=None)
-                dense_blocks.append(dense if n_dense == len(block) else dense.take(np.arange(n_dense)))
-                some = np.arange(0, n_dense, stride)
-                self.kept.append(Profiled(block.take(some), dataset.take(some)))
-            if self._members:
-                sparse = replace(dataset, dense=None)
-                if self._is_totals:
-                    sparse = written_out(sparse, self._context.config.seed)
-                if self._max_passes > 1:
-                    self._sparse_blocks.append(sparse)
-                yield sparse
+            yield _PreparedBlock(block, self._fit.prepared(block.raw, labels, dense=n_dense > 0), n_dense)
+
+    def _learn_first_time(self, block: _PreparedBlock) -> Dataset | None:
+        """Encode a block and learn from it. Return the dense form of those of its rows that trees are to get."""
+        rows = block.rows
+        inputs = block.encode()
+        dataset = Dataset(inputs.dense, inputs.sparse, y=rows.y, weights=rows.weights)
+        if self._members:
+            sparse = replace(dataset, dense=None)
+            if self._is_totals:
+                sparse = written_out(sparse, self._context.config.seed)
+            if self._max_passes > 1:
+                self._sparse_blocks.append(sparse)
+            self._learn(sparse, list(self._members))
+        if block.n_dense <= 0:
+            return None
+        some = np.arange(0, block.n_dense, -(-min(self.n_rows, _DENSE_ROWS) // _KEPT_ROWS))
+        self.kept.append(Profiled(rows.take(some), dataset.take(some)))
+        dense = replace(dataset, sparse=None)
+        return dense if block.n_dense == len(rows) else dense.take(np.arange(block.n_dense))
 
     def _take_pass(self, names: list[str]) -> None:
         """Go over the blocks again: in the order of time, or else in a new one."""
