@@ -68,13 +68,15 @@ def _sigmoid_and_complement(log_odds: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: Lanes) -> None:
-    """Add the intercepts and the cascade to ``sums[row]``, and replace its gates and experts by their exponentials.
+def _n_regions(head: Head, regions: Lanes) -> int:
+    """Return the number of regions, as a constant of the compiled code unless one lane leaves it open."""
+    return len(regions) if len(regions) > 1 else head.regions
 
-    The probability itself comes from `_backward`, which prediction therefore calls too. `regions` carries the number
-    of regions as a vector length that is known at compile time.
-    """
-    m = head.regions
+
+@inlined
+def _exponentiate(sums: Floats, row: int, intercepts: Floats, head: Head, regions: Lanes) -> None:
+    """Add the intercepts and the cascade to ``sums[row]``, and replace its gates and experts by their exponentials."""
+    m = _n_regions(head, regions)
     for column in range(2 * m, 2 * m + head.cascade + head.bias):
         sums[row, column] += intercepts[0, column]
     if m:
@@ -86,6 +88,25 @@ def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: La
             experts = experts + load(intercepts, 1, m, regions) * cascade + cascade
         store(sums, row, 0, exp(maximum(gates - reduce_max(gates), -_MAX_LOG_ODDS)))
         store(sums, row, m, exp(minimum(maximum(experts, -_MAX_LOG_ODDS), _MAX_LOG_ODDS)))
+
+
+@inlined
+def _normalise(sums: Floats, row: int, head: Head, regions: Lanes) -> None:
+    """Finish the softmax: replace the exponentials of the gates in ``sums[row]`` by the regions' shares."""
+    if _n_regions(head, regions):
+        exp_gates = load(sums, row, 0, regions)
+        store(sums, row, 0, exp_gates * (np.float32(1) / reduce_sum(exp_gates)))
+
+
+@inlined
+def _forward(sums: Floats, row: int, intercepts: Floats, head: Head, regions: Lanes) -> None:
+    """Replace the gates in ``sums[row]`` by the regions' shares, and the experts by their odds.
+
+    The probability itself comes from `_backward`, which prediction therefore calls too. `regions` carries the number
+    of regions as a vector length that is known at compile time.
+    """
+    _exponentiate(sums, row, intercepts, head, regions)
+    _normalise(sums, row, head, regions)
 
 
 @inlined
@@ -105,13 +126,12 @@ def _backward(
     ``a`` and ``b`` are the gates' and the experts' weights on the cascade, in ``intercepts[1]``. The label is 0 or 1,
     so the slope's divisor is ``q`` or ``-p``. The gradient of a feature's weights is this one times its value.
     """
-    m = head.regions
+    m = _n_regions(head, regions)
     bias_column = 2 * m + head.cascade
     p_seen, q_seen = _sigmoid_and_complement(sums[row, bias_column]) if head.bias else (1.0, 0.0)
     if m:
-        exp_gates = load(sums, row, 0, regions)
+        share = load(sums, row, 0, regions)
         expert_odds = load(sums, row, m, regions)
-        share = exp_gates * (1 / reduce_sum(exp_gates))
         q_expert = 1 / (expert_odds + 1)
         p_expert = expert_odds * q_expert
         p_mixture = np.float64(reduce_sum(share * p_expert))
@@ -160,7 +180,9 @@ def finish_rows(
     for first in range(0, len(sums), _BLOCK_ROWS):
         rows = range(first, min(first + _BLOCK_ROWS, len(sums)))
         for row in rows:  # Short loops let the processor work on several rows at once.
-            _forward(sums, row, intercepts, head, regions)
+            _exponentiate(sums, row, intercepts, head, regions)
+        for row in rows:
+            _normalise(sums, row, head, regions)
         for row in rows:
             cascade = sums[row, 2 * head.regions] if head.cascade else 0.0
             p, q = _backward(sums, row, y[row], weights[row], intercepts, head, regions)
