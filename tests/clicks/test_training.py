@@ -357,5 +357,7 @@ def test_columns_that_differ_only_in_case_are_refused(impressions):
 
 def test_mlr_finds_the_planted_groups_among_rare_ids():
     table = propense.simulate_clicks(70_000, seed=3)
-    lr, mlr = (propense.train_clicks(table, model=name).test.log_loss.value for name in ("lr", "mlr"))
-    assert mlr < 0.995 * lr
+    lr, mlr = (
+        propense.train_clicks(table, model=name, set={"crosses": 0}).test.log_loss.value for name in ("lr", "mlr")
+    )
+    assert mlr < 0.98 * lr

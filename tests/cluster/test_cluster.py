@@ -26,6 +26,7 @@ from propense.cluster.executor import DaskExecutor
 from propense.core.communicator import SINGLE_PROCESS
 from propense.core.executor import Executor
 from propense.core.hashing import hash_uniform
+from propense.encoding.crosses import Crosses
 from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import open_table
 from propense.io.values.parse_options import ParseOptions
@@ -155,7 +156,7 @@ def test_mlr_agrees_with_one_machine(dask, workers, ads, impressions, local_loss
     schema = opened.schema
 
     def loss_and_gradient(rows, communicator, threads):
-        encoded = EncodedRows.fit(rows, schema, LearnerConfig(), ("mlr",), ((0, 1),), communicator)
+        encoded = EncodedRows.fit(rows, schema, LearnerConfig(), ("mlr",), Crosses(((0, 1),), 1), None, communicator)
         keys = np.r_[-2, -1, encoded.router.owned]
         weights = np.column_stack([hash_uniform(keys.view(np.uint64), lane) - 0.5 for lane in range(head.width)])
         if communicator.rank > 0:

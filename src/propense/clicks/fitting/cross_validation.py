@@ -7,7 +7,7 @@ import numpy as np
 from propense.clicks.data.holdout import holdout_ranks, holdout_split
 from propense.clicks.data.reading import Impressions
 from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodedRows, select_crosses
-from propense.clicks.fitting.feature_search import shared_sample, timeline_of
+from propense.clicks.fitting.feature_search import choose_columns, shared_sample, timeline_of
 from propense.clicks.schema import Schema
 from propense.clicks.summary import SPLIT_DESCRIPTIONS
 from propense.core.arrays import Floats
@@ -54,15 +54,17 @@ def make_experiment(
 
     def make_fold(indices: FoldIndices) -> Fold:
         require_both_labels(rows.y[indices.train], rows.y[indices.valid])
-        train_rows = rows.take(indices.train)
-        test_rows = rows.take(indices.test)
+        sample = shared_sample(rows.take(indices.train), schema, seed, SINGLE_PROCESS)
+        columns = choose_columns(sample, schema, seed, executor)
+        train_rows, valid_rows, test_rows = (
+            columns.apply(rows.take(subset)) for subset in (indices.train, indices.valid, indices.test)
+        )
         # Counters are point-in-time where the test rows come later, as in training.
         is_later = np.median(test_rows.minutes) > np.quantile(train_rows.minutes, _LATE_QUANTILE)
         timeline = timeline_of(train_rows.minutes) if is_later else None
-        sample = shared_sample(train_rows, schema, seed, SINGLE_PROCESS)
-        crosses = select_crosses(sample, schema, encoding_config, names, timeline, executor)
-        encoded = EncodedRows.fit(train_rows, schema, encoding_config, names, crosses, timeline)
-        valid = encoded.transform(rows.take(indices.valid))
+        crosses = select_crosses(columns.apply(sample), columns.schema, encoding_config, names, timeline, executor)
+        encoded = EncodedRows.fit(train_rows, columns.schema, encoding_config, names, crosses, timeline)
+        valid = encoded.transform(valid_rows)
         test = encoded.transform(test_rows)
 
         def fit_and_predict(config: LearnerConfig) -> FoldResult:
@@ -73,7 +75,7 @@ def make_experiment(
         rate = train_rows.n_clicks / train_rows.n_impressions
         baselines = _baselines(FeatureNames(encoded.encoder), rate, valid, test)
         return Fold(
-            Outcomes(test_rows.y, test_rows.groups, test_rows.user_hashes(schema), rate, test_rows.weights),
+            Outcomes(test_rows.y, test_rows.groups, test_rows.user_hashes(columns.schema), rate, test_rows.weights),
             baselines,
             fit_and_predict,
         )

@@ -204,9 +204,8 @@ def train_distributed(
         inform(f"Learning from all {counted(rows.n_rows, 'row')}, in {counted(n_shards, 'share')} on the cluster.")
         shards = executor.run_collective(fit_on_worker, rows.shuffle(n_shards), folder)
     fitted = _merge_shards(shards)
-    sample = ColumnChoice.between(schema, fitted.schema)(
-        sample.take(np.arange(0, len(sample), len(sample) // PROFILED_ROWS + 1))
-    )
+    sample = sample.take(np.arange(0, len(sample), len(sample) // PROFILED_ROWS + 1))
+    sample = ColumnChoice.between(schema, fitted.schema).apply(sample)
     inputs = fitted.encoder.encode(sample.raw, dense=False, sparse=True)
     profiled = Profiled(sample, Dataset(None, inputs.sparse, y=sample.y, weights=sample.weights))
     return build_state(fitted, profiled, checked, config, keep_negatives, executor)
