@@ -9,7 +9,6 @@ import polars as pl
 from peer_match import K, peers, recall, split, split_each_user
 
 import propense
-from propense.match.sources.registry import SOURCES
 
 
 def compare(name, train, test):
@@ -20,7 +19,7 @@ def compare(name, train, test):
     ours = recall(model.score(train, top=K), test)
     print(f"{name}: {ours:.4f}, {ours / baselines[best] - 1:+.1%} on {best}, in {time.perf_counter() - started:.1f} s")
     print("  peers:", *(f"{peer} {value:.4f}" for peer, value in baselines.items()))
-    alone = {source: model.score(train, top=K, source=source) for source in SOURCES}
+    alone = {source: model.score(train, top=K, source=source) for source in model.fitted.sources.names}
     print("  sources:", *(f"{source} {recall(lists, test):.4f}" for source, lists in alone.items()))
 
 

@@ -17,7 +17,6 @@ from scipy.sparse import csr_matrix
 import propense
 from propense.core.executor import Executor
 from propense.core.sparse import CsrMatrix
-from propense.match.sources.registry import SOURCES
 from propense.match.sources.top_k import TopKIndex
 
 SIZE, WIDTH, K = 100_000, 64, 50
@@ -66,14 +65,14 @@ def simulate(path):
 def commands(path, model):
     print("Commands")
     score = "score", model, path, "--out", path.with_name("top.parquet")
-    for words in ("train", "match", path, "--out", model), (*score, "--source", "mlr"), score:
+    for words in ("train", "match", path, "--out", model), score:
         print("  {} {}: {:.1f} s, {:.2f} GB".format(words[0], " ".join(words[5:]), *measure(*words)), flush=True)
 
 
 def on_a_log(path, model):
     log = pl.read_parquet(path)
     print(f"A log of {log.height:,} rows")
-    for source in *SOURCES, "fused":
+    for source in *model.fitted.sources.names, "fused":
         model.score(log.head(9), source=source)
         timed(f"score, from the file: {source}", lambda source=source: model.score(path, top=K, source=source))
     codes = log.select(pl.col("user_id", "item_id").rank("dense") - 1).unique().to_numpy()

@@ -143,7 +143,7 @@ def test_evaluate_equals_a_count_over_the_lists(interactions, shop):
             recall(shop.model.score(shop.early, users=shop.people, top=20, source=source), later), abs=1e-3
         )
     assert recalls["fused"] == max(recalls.values())
-    assert min(recalls["mlr"], recalls["als"], recalls["neighbours"]) > 1.15 * recalls["popular"]
+    assert all(recalls[name] > 1.15 * recalls["popular"] for name in recalls.keys() - {"popular"})
 
 
 @pytest.mark.parametrize("name", ["auto", *SOURCES])
@@ -228,7 +228,6 @@ def test_a_click_model_reorders_the_candidates(run, impressions):
     clicks.save("ctr.propense")
     assert run("train", "match", "ads.csv", "--out", "match.propense").code == 0
     score = "score", "match.propense", "ads.csv", "--top", 6
-    assert "'age'" in run(*score, "--rank-with", "ctr.propense").err
     assert "this takes one for 'clicks'" in run(*score, "--rank-with", "match.propense").err
 
     plain = pl.read_csv(run(*score).out.encode())

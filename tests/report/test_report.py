@@ -62,7 +62,7 @@ def test_the_daily_report(opened, log, tmp_path):
 def test_a_match_report_has_every_source(opened, interactions):
     model = propense.train_match(interactions)
     page = opened(model, 390)
-    assert page.locator("#sources tr:has(.bar)").count() == 5
+    assert page.locator("#sources tr:has(.bar)").count() == 1 + len(model.fitted.sources.names)
     assert f"{model.test.recall.value:.1%}" in page.inner_text("#verdict")
 
 

@@ -138,7 +138,7 @@ def test_http_gives_a_match_models_lists(server, interactions, match_model):
     ranked = answer(
         server, "/rank", user={"user_id": "u0007"}, rows=rows, candidates=[{"item_id": item} for item in allowed]
     )
-    assert_frame_equal(ranked, match_model.score(history, allow=allowed))
+    assert_frame_equal(ranked, match_model.score(history, allow=allowed, keep_seen=True))
     assert answer(server, rows=[{"user_id": "new"}], top=3).height == 3
 
 

@@ -25,6 +25,7 @@ def build_app() -> typer.Typer:
     model_commands.add_score(app, tasks)
     model_commands.add_evaluate(app, tasks)
     model_commands.add_explain(app, tasks)
+    model_commands.add_similar(app, tasks)
     app.command()(report.report)
     data_commands.add_task_commands(app, tasks)
     app.command()(export.export)

@@ -1,4 +1,4 @@
-"""``propense score``, ``evaluate`` and ``explain``, whose task is that of the model file."""
+"""``propense score``, ``evaluate``, ``explain`` and ``similar``, whose task is that of the model file."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
@@ -64,6 +64,25 @@ def add_evaluate(app: typer.Typer, tasks: Sequence[Task]) -> None:
         loaded = propense.load(model)
         flags.check(options, loaded.task)
         print_result(get_task(loaded.task).evaluate(loaded, data, options), as_json=as_json)
+
+
+def add_similar(app: typer.Typer, tasks: Sequence[Task]) -> None:
+    """Add ``propense similar``."""
+    configs = {task.name: task.similar_options for task in tasks if task.similar_options}
+    flags = _TaskFlags(configs)
+
+    @app.command()
+    @with_flags(flags.merged)
+    def similar(model: ModelFile, out: TableOut = None, **options: Any) -> None:
+        """List each item's most similar items, from a match model."""
+
+        def batches() -> Any:
+            loaded = propense.load(model)
+            if loaded.task not in configs:
+                raise InputError(f"similar takes a model for {' or '.join(configs)}, and {model} is for {loaded.task}.")
+            return [loaded.similar(**options)]
+
+        write_table(batches, out, model)
 
 
 def add_explain(app: typer.Typer, tasks: Sequence[Task]) -> None:

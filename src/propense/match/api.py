@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from propense.core.errors import InputError
 from propense.io.sources import Source, open_table
-from propense.match.data.holdout import SPLITS
+from propense.match.data.holdout import EACH_USER, SPLITS, ListTarget
 from propense.match.data.interactions import InteractionColumns, read_interactions
 from propense.match.distributed import read_user_sample
 from propense.match.fusion import FUSED
@@ -12,7 +12,7 @@ from propense.match.model import MatchModel
 from propense.match.options import InteractionColumnOptions, MatchTrainOptions
 from propense.match.sources.registry import SOURCES
 from propense.match.train import train
-from propense.task.arguments import last_millisecond, to_learner_config
+from propense.task.arguments import last_millisecond, plain, to_learner_config
 from propense.task.executing import to_executor
 from propense.task.options import with_options
 from propense.training.config import MODELS
@@ -42,6 +42,9 @@ def train_match(log: Source, options: MatchTrainOptions) -> MatchModel:
     _check_choice("--ranker", options.ranker, MODELS)
     if options.split:
         _check_choice("--split", options.split, SPLITS)
+    if options.next is not None and options.next < 1:
+        raise InputError(f"--next must be 1 or more, not {options.next}.")
+    target = ListTarget(n_next=plain(options.next), keep_seen=bool(options.keep_seen))
     ranker = to_learner_config(options.ranker, "platt", options.set, options.seed, options.members)
     executor = to_executor(options.threads, options.cluster)
     columns = InteractionColumns().with_overrides(options.values_of(InteractionColumnOptions))
@@ -53,7 +56,8 @@ def train_match(log: Source, options: MatchTrainOptions) -> MatchModel:
         interactions = read_interactions(table, columns, until)
     interactions.account.log()
     source = FUSED if options.model == "auto" else options.model
-    return MatchModel(train(interactions, options.users, options.items, source, options.split, ranker, executor))
+    split = options.split or (EACH_USER if interactions.columns.order else None)  # Users share no clock.
+    return MatchModel(train(interactions, options.users, options.items, source, split, target, ranker, executor))
 
 
 def _check_choice(flag: str, value: str, choices: Collection[str]) -> None:

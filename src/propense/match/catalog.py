@@ -1,7 +1,7 @@
 """A model's fitted sources, and the catalogue of items that they retrieve from."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,10 +28,14 @@ class Sources:
     """The ranker's features follow this order."""
     at_last_interaction: bool
     """Whether a list is made for the moment of its user's last interaction, rather than for the end of the log."""
+    scorers: tuple[str, ...] = ()
+    """The sources that, in fusion, only score the candidates of the others."""
 
     def __post_init__(self) -> None:
         if PopularSource.KIND not in self.names or len(set(self.names)) < len(self.names):
             raise ValueError("a source is missing or repeated")
+        if not self.retrievers:
+            raise ValueError("no source retrieves")
         if any(source.n_items != self.n_items for source in self):
             raise ValueError("the sources differ in their number of items")
 
@@ -45,15 +49,29 @@ class Sources:
         at_last_interaction: bool,
         seed: int,
         executor: Executor,
+        previous: "Sources | None" = None,
     ) -> "Sources":
-        """Fit, side by side, the sources that `params` has parameters for."""
-        n_single_threaded = sum(SOURCES[name].FITS_ON_ONE_THREAD for name in params)
+        """Fit, side by side, the sources that `params` has parameters for. Each goes on from the `previous` one."""
+
+        def fit_source(name: str, threads: Executor) -> CandidateSource:
+            fit = previous[name].refit if previous else SOURCES[name].fit
+            return fit(users, items, params[name], seed, threads)
+
+        together = [name for name in params if not SOURCES[name].FITS_ON_ALL_THREADS]
+        n_single_threaded = sum(SOURCES[name].FITS_ON_ONE_THREAD for name in together)
         other_threads = Executor(max(executor.threads - n_single_threaded, 1))
         with one_blas_thread():
-            members = executor.map(
-                lambda name: SOURCES[name].fit(users, items, params[name], seed, other_threads), params
+            fitted = dict(
+                zip(together, executor.map(lambda name: fit_source(name, other_threads), together), strict=True)
             )
-        return cls(members=tuple(members), at_last_interaction=at_last_interaction)
+            members = [fitted.get(name) or fit_source(name, executor) for name in params]
+        scorers = previous.scorers if previous else ()
+        return cls(members=tuple(members), at_last_interaction=at_last_interaction, scorers=scorers)
+
+    def only(self, names: Sequence[str], retrievers: Sequence[str]) -> "Sources":
+        """Return the named sources, of which only the `retrievers` offer candidates for fusion."""
+        scorers = tuple(name for name in names if name not in retrievers)
+        return replace(self, members=tuple(self[name] for name in names), scorers=scorers)
 
     def __iter__(self) -> Iterator[CandidateSource]:
         return iter(self.members)
@@ -65,6 +83,11 @@ class Sources:
     def names(self) -> tuple[str, ...]:
         """The name of each source."""
         return tuple(source.KIND for source in self)
+
+    @cached_property
+    def retrievers(self) -> tuple[str, ...]:
+        """The names of the sources that offer candidates for fusion."""
+        return tuple(name for name in self.names if name not in self.scorers)
 
     @property
     def popular(self) -> PopularSource:

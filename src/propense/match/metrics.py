@@ -1,6 +1,6 @@
 """Recall, NDCG and coverage of a model's lists, and of each source's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from propense.training.dense import DenseModel
 
 _CUTOFFS = (1, 5, 10, 20, 50, 100)
 _DEFAULT_K = 50
+RERANKED = "reranked"
 _MEASURES = ("recall", "ndcg")
 
 
@@ -39,6 +40,7 @@ class MatchEvaluation:
         coverage: The share of the catalogue that is in anybody's list.
         gain: The recall less that of listing what is popular.
         table: These measures for every source at every K.
+        keep_seen: Whether items that a user had touched before were listed and counted too.
 
     Example:
         >>> import propense
@@ -55,11 +57,17 @@ class MatchEvaluation:
     coverage: float
     gain: Estimate
     table: pl.DataFrame
+    keep_seen: bool
+
+    @property
+    def graded_items(self) -> str:
+        """The words for the items that count."""
+        return "next items, repeats included," if self.keep_seen else "next new items"
 
     def summary(self) -> str:
         """Return the figures in plain words."""
         lines = [
-            f"Tested on the next new items of {counted(self.users, 'user')}, with 95% intervals:",
+            f"Tested on the {self.graded_items} of {counted(self.users, 'user')}, with 95% intervals:",
             f"  {'':<12}{f'recall@{self.k}':<25}{f'NDCG@{self.k}':<25}coverage",
         ]
         for row in self.table.filter(k=self.k).iter_rows(named=True):
@@ -85,12 +93,15 @@ def evaluate_lists(
     source: str,
     ranker: DenseModel | None,
     k: int | None,
+    keep_seen: bool,
     seed: int,
     executor: Executor,
+    rerank: Callable[[CsrMatrix, int], CsrMatrix] | None = None,
 ) -> MatchEvaluation:
     """List items for the users of `truth`, by `source` and by each source alone, and measure the lists.
 
-    By default `k` is 50. No default cutoff is more than half the catalogue.
+    By default `k` is 50. No default cutoff is more than half the catalogue. `rerank` takes the lists of `source`
+    and `k`, and reorders the first `k` items of each. Its lists are measured as `RERANKED`.
     """
     cutoffs = [cutoff for cutoff in _CUTOFFS if cutoff <= max(catalog.allowed.sum() // 2, 1)]
     k = k or min(cutoffs[-1], _DEFAULT_K)
@@ -99,11 +110,18 @@ def evaluate_lists(
     n_candidates = max(cutoffs[-1], MIN_CANDIDATES)
 
     def lists_of(rows: Ints) -> dict[str, CsrMatrix]:
-        pool = CandidatePool(catalog, users.take(truth.users[rows]), catalog.sources.names, n_candidates)
-        return {name: pool.best(final_scores(pool, name, ranker), cutoffs[-1]) for name in names}
+        batch = users.take(truth.users[rows])
+        sources = catalog.sources
+        pool = own_pool = CandidatePool(catalog, batch, sources.names, n_candidates, keep_seen=keep_seen)
+        if sources.scorers:
+            own_pool = CandidatePool(catalog, batch, sources.retrievers, n_candidates, keep_seen=keep_seen)
+        pools = dict.fromkeys(names, pool) | {source: own_pool}
+        return {name: pools[name].best(final_scores(pools[name], name, ranker), cutoffs[-1]) for name in names}
 
     batches = list(map_batches(lists_of, len(truth.users), n_candidates, executor))
     lists = {name: CsrMatrix.vstack([batch[name] for batch in batches]) for name in names}
+    if rerank:
+        lists = {RERANKED: rerank(lists[source], k), **lists}
     by_user, coverages = _measure(lists, truth.relevant, catalog, cutoffs)
     by_user["gain"] = by_user[f"{source} {k} recall"] - by_user[f"{PopularSource.KIND} {k} recall"]
     means = _bootstrap_means(by_user, seed)
@@ -116,6 +134,7 @@ def evaluate_lists(
         coverage=coverages[source, k],
         gain=means["gain"],
         table=_table(means, coverages),
+        keep_seen=keep_seen,
     )
 
 

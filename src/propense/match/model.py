@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from propense.core.errors import InputError
 from propense.core.progress import note
-from propense.encoding.fields import ITEMS, USERS
 from propense.io.sources import Source, open_table
 from propense.match.data.holdout import last_time
 from propense.match.data.interactions import InteractionColumns, Interactions, read_interactions
@@ -18,20 +18,25 @@ from propense.match.options import (
     InteractionLogOptions,
     MatchEvaluateOptions,
     MatchScoreOptions,
+    SimilarOptions,
 )
 from propense.match.report import report_content
-from propense.match.scoring.evaluate import evaluate
+from propense.match.scoring.context import read_context
+from propense.match.scoring.evaluate import Reranking, evaluate
+from propense.match.scoring.exclusions import read_exclusions
 from propense.match.scoring.live import MatchLive
-from propense.match.scoring.reranking import find_reranker, reranked
+from propense.match.scoring.reranking import SecondStage
 from propense.match.scoring.score import ListConfig, Recommender
+from propense.match.scoring.similar import similar_items
 from propense.match.state import MatchState
 from propense.match.summary import describe_model, summarise
 from propense.report.content import Content
 from propense.task.arguments import last_millisecond, plain
 from propense.task.executing import to_executor
-from propense.task.live import Live
+from propense.task.live import Live, checked_top
 from propense.task.model import Model
 from propense.task.options import with_options
+from propense.task.shared_options import LiveOptions
 
 
 class MatchModel(Model):
@@ -92,15 +97,17 @@ class MatchModel(Model):
         """
         config = ListConfig(top=plain(options.top), source=options.source, keep_seen=options.keep_seen)
         executor = to_executor(options.threads, options.cluster)
-        reranker = find_reranker(options)
+        second_stage = SecondStage.of(options, options.users, options.items, options.at_position)
         until = last_millisecond(options.as_of)
-        if options.items is not None and not (self.fitted.item_attributes.encoder or reranker):
+        if options.items is not None and not (self.fitted.item_attributes.encoder or second_stage):
             note("The model reads no attributes of items, so --items is not used.")
         recommender = Recommender(self.fitted, options.users, options.items, until)
         if options.allow is not None:
             recommender = recommender.restricted_to(options.allow)
+        if options.exclude is not None:
+            recommender = recommender.excluding(read_exclusions(options.exclude, self._columns(options)))
         if executor.is_cluster:
-            if reranker:
+            if second_stage:
                 raise InputError(
                     "--rank-with runs on one machine. On a cluster, score the candidates with the click model."
                 )
@@ -109,19 +116,13 @@ class MatchModel(Model):
             return recommend_on_workers(recommender, table, columns, until, config, executor)
         interactions = self._read(log, options)
         lists = recommender.recommend(interactions, config, executor, recommender.side_user_ids)
-        if not reranker:
+        if not second_stage:
             return lists
-        if reranker.timezone == interactions.columns.timezone:
-            now = last_time(interactions)
-        else:
-            now = last_time(self._read(log, replace(options, timezone=reranker.timezone)))
-        reordered = reranked(
+        reordered = second_stage.reranked(
             pl.concat(lists),
-            reranker,
             columns=interactions.columns,
-            now=now,
-            side_tables={USERS: options.users, ITEMS: options.items},
-            position=None if options.at_position is None else str(options.at_position),
+            now=self._last_time_for(second_stage, log, interactions, options),
+            read_context=partial(read_context, log, interactions.columns, until),
             executor=executor,
         )
         return iter([reordered])
@@ -129,6 +130,8 @@ class MatchModel(Model):
     @with_options(MatchEvaluateOptions)
     def evaluate(self, log: Source, options: MatchEvaluateOptions) -> MatchEvaluation:
         """Evaluate the lists of the model and of each of its sources, on the interactions after its training.
+
+        With `rank_with`, the ``table`` also has ``reranked``: the model's lists in the click model's order.
 
         Args:
             log: The users' histories, and what they did after the model's training.
@@ -143,7 +146,39 @@ class MatchModel(Model):
         k = None if options.top is None else ListConfig(plain(options.top)).top
         executor = to_executor(options.threads)
         recommender = Recommender(self.fitted, options.users, options.items, self.fitted.training.last_time)
-        return evaluate(recommender, self._read(log, options), k, executor)
+        second_stage = SecondStage.of(options, options.users, options.items, options.at_position)
+        interactions = self._read(log, options)
+        reranking = None
+        if second_stage:
+            now = self.fitted.training.last_time
+            if now is not None:  # The end of training moves to the reranker's clock as the end of the log does.
+                now += (self._last_time_for(second_stage, log, interactions, options) or 0) - (
+                    last_time(interactions) or 0
+                )
+            reranking = Reranking(stage=second_stage, log=log, now=now)
+        return evaluate(recommender, interactions, k, executor, reranking)
+
+    @with_options(SimilarOptions)
+    def similar(self, options: SimilarOptions) -> pl.DataFrame:
+        """Return each item's most similar items: the item, ``similar_item``, ``rank`` and ``score``.
+
+        They are what one source lists for a user who has touched only that item: ``neighbours`` if the model has it,
+        else ``graph``, else its first personal source.
+
+        Args:
+            options: The fields of `SimilarOptions`, as keywords.
+
+        Raises:
+            InputError: No source of the model relates one item to another.
+
+        Example:
+            >>> import propense
+            >>> log = propense.simulate_interactions(users=300, items=100)
+            >>> propense.train_match(log, model="neighbours").similar(top=2).columns
+            ['item_id', 'similar_item', 'rank', 'score']
+        """
+        executor = to_executor(options.threads)
+        return pl.concat(similar_items(self.fitted, checked_top(plain(options.top)), executor))
 
     def _summary(self) -> str:
         return summarise(self.fitted)
@@ -153,6 +188,19 @@ class MatchModel(Model):
 
     def _live(self, users: Source, items: Source) -> Live:
         return MatchLive(self.fitted, users, items)
+
+    def _reranking_live(self, options: LiveOptions) -> Live:
+        return MatchLive(
+            self.fitted, options.users, options.items, SecondStage.of(options, options.users, options.items)
+        )
+
+    def _last_time_for(
+        self, stage: SecondStage, log: Source, interactions: Interactions, options: InteractionLogOptions
+    ) -> int | None:
+        """Return the log's last time in the reranker's time zone."""
+        if stage.reranker.timezone != interactions.columns.timezone:
+            interactions = self._read(log, replace(options, timezone=stage.reranker.timezone))
+        return last_time(interactions)
 
     def _read(self, log: Source, options: InteractionLogOptions) -> Interactions:
         until = last_millisecond(options.as_of)

@@ -11,16 +11,14 @@ from propense.task.shared_options import (
     FormatOptions,
     ParameterOptions,
     PositionOptions,
+    RerankOptions,
     SideTableOptions,
     ThreadOptions,
     TimeColumnOptions,
 )
 
 if TYPE_CHECKING:
-    import os
-
     from propense.io.sources import Source
-    from propense.task.model import Model
 
 DEFAULT_TOP = 50
 _LIST_PANEL = "Lists of items"
@@ -31,13 +29,19 @@ class InteractionColumnOptions(TimeColumnOptions, FormatOptions):
 
     user: Annotated[str | None, column("The column that says who.")] = None
     item: Annotated[str | None, column("The column that says what they touched.")] = None
-    count: Annotated[str | None, column("A column of counts. Rows with 0 are left out.")] = None
+    count: Annotated[
+        str | None, column("A column of counts. More is stronger interest, and rows with 0 are left out.")
+    ] = None
     label: Annotated[str | None, column("A column of labels. Only positive rows count.")] = None
-    rating: Annotated[str | None, column("A column of ratings. A low one, such as 1 of 5, turns the item down.")] = None
+    rating: Annotated[
+        str | None, column("A column of ratings. Higher is stronger interest, and 1 of 5 turns the item down.")
+    ] = None
     dislikes: Annotated[
         tuple[float, ...] | None, Option("The lowest and the highest rating that turn an item down.", has_flag=False)
     ] = None
-    action: Annotated[str | None, column("A column of actions. One such as cancel turns the item down.")] = None
+    action: Annotated[
+        str | None, column("A column of actions. A purchase outweighs a view, and cancel turns the item down.")
+    ] = None
     quantity: Annotated[str | None, column("A column of quantities. A negative one turns the item down.")] = None
 
 
@@ -64,29 +68,41 @@ class MatchTrainOptions(InteractionLogOptions, ParameterOptions, ClusterOptions)
             LEARNER_PANEL,
         ),
     ] = None
+    next: Annotated[
+        int | None,
+        Option("Learn to foresee each user's next N items, and not all of the coming time.", "N", _LIST_PANEL),
+    ] = None
+    keep_seen: Annotated[
+        bool, Option("Learn, grade and give lists that hold items which the user has touched too.", panel=_LIST_PANEL)
+    ] = False
 
 
-class MatchScoreOptions(InteractionLogOptions, PositionOptions, ClusterOptions):
+class MatchScoreOptions(InteractionLogOptions, RerankOptions, PositionOptions, ClusterOptions):
     """The options of `MatchModel.score`."""
 
     top: Annotated[int, Option("The most items a user.", "K")] = DEFAULT_TOP
     allow: Annotated[
         "Source", Option("The only items to list: a table or, in Python, IDs.", "FILE", _LIST_PANEL, is_input=True)
     ] = None
+    exclude: Annotated[
+        "Source", Option("A table of user-item pairs that are never listed.", "FILE", _LIST_PANEL, is_input=True)
+    ] = None
     keep_seen: Annotated[bool, Option("List items that the user has touched too.", panel=_LIST_PANEL)] = False
     source: Annotated[
         str | None, Option("List by one of the model's candidate sources alone, such as popular.", "NAME", _LIST_PANEL)
     ] = None
-    rank_with: Annotated[
-        "Model | str | os.PathLike[str] | None",
-        Option("Reorder each list by this click model's probability.", "MODEL", _LIST_PANEL, is_input=True),
-    ] = None
 
 
-class MatchEvaluateOptions(InteractionLogOptions):
+class MatchEvaluateOptions(InteractionLogOptions, RerankOptions, PositionOptions):
     """The options of `MatchModel.evaluate`."""
 
     top: Annotated[int | None, Option("The length of the lists that are graded.", "K")] = None
+
+
+class SimilarOptions(ThreadOptions):
+    """The options of `MatchModel.similar`."""
+
+    top: Annotated[int, Option("The most similar items to list for each item.", "K")] = 10
 
 
 class InteractionSimulationOptions(Options, kw_only=False):

@@ -28,6 +28,7 @@ class CandidatePool:
 
     Attributes:
         users: The batch, as the sources read it.
+        retrieved: Each source's best items, ``(n_users, k)``, with -1 in spare places.
         candidates: One row of items for each user. The most popular stand first, and so win ties.
     """
 
@@ -37,16 +38,18 @@ class CandidatePool:
         self.catalog = catalog
         self.sources = catalog.sources
         self.users = UserBatch(users, catalog, at_last_interaction=self.sources.at_last_interaction)
-        self.candidates = self._retrieve(names, k, users.excluded_items(keep_seen=keep_seen))
+        exclude = users.excluded_items(keep_seen=keep_seen)
+        self.retrieved = {name: self.sources[name].top_k(self.users, k, exclude) for name in names}
+        self.candidates = self._union(k, exclude)
 
         popularity = self.sources.popular.score(self.users, self.candidates)
         order = self.argsort(popularity)
         self.candidates = self.candidates._replace(columns=self.candidates.columns[order])
         self._scores = {self.sources.popular.KIND: popularity[order]}
 
-    def _retrieve(self, names: Sequence[str], k: int, exclude: CsrMatrix) -> CsrMatrix:
-        lists = [self.sources[name].top_k(self.users, k, exclude) for name in names]
-        if self.sources.popular.KIND not in names:
+    def _union(self, k: int, exclude: CsrMatrix) -> CsrMatrix:
+        lists = list(self.retrieved.values())
+        if self.sources.popular.KIND not in self.retrieved:
             is_short = lists[0].min(axis=1) < 0
             lists.append(self.sources.popular.fill_up(self.users, is_short, k, exclude))
         items = np.sort(np.hstack(lists), axis=1)

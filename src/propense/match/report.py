@@ -11,7 +11,7 @@ from propense.report import charts
 from propense.report.content import Content, Figure, Verdict, untested_verdict
 
 _CHART_CAPTIONS = {
-    "recall": "The share of a user's next new items that the list held.",
+    "recall": "The share of a user's held-out items that the list held.",
     "coverage": "The share of the catalogue that was in anybody's list.",
 }
 
@@ -25,7 +25,7 @@ def report_content(state: MatchState) -> Content:
     if test:
         tables["sources"] = test.table
         figures += [
-            Figure(f"{test.recall.value:.0%}", f"of a user's next new items were in their top {test.k}"),
+            Figure(f"{test.recall.value:.0%}", f"of a user's {test.graded_items} were in their top {test.k}"),
             Figure(f"{test.coverage:.0%}", "of the catalogue was in somebody's list"),
         ]
     return Content(

@@ -12,6 +12,7 @@ from propense.health.findings import Health
 from propense.io.account import InputAccount
 from propense.match.catalog import Catalog, Sources
 from propense.match.data.attributes import Attributes
+from propense.match.data.holdout import ListTarget
 from propense.match.data.interactions import InteractionColumns
 from propense.match.fusion import FUSED
 from propense.match.metrics import MatchEvaluation
@@ -32,6 +33,9 @@ class MatchTrainingInfo:
     split: str
     seed: int
     test: MatchEvaluation | None
+    target: ListTarget
+    repeat_share: float
+    """The share of users' days with an item that were not their first with it."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from propense.match.options import (
     MatchEvaluateOptions,
     MatchScoreOptions,
     MatchTrainOptions,
+    SimilarOptions,
 )
 from propense.task.protocol import LOG_HELP, Argument, Command, Simulator, Task, imported
 
@@ -26,6 +27,7 @@ class MatchTask(Task):
     )
     score_options = MatchScoreOptions
     evaluate_options = MatchEvaluateOptions
+    similar_options = SimilarOptions
     explain_refusal = "explain takes an activity or a click model. 'score --source' shows each source's items."
     simulator = Simulator(
         name="interactions",

@@ -1,7 +1,8 @@
 """Training in three stages, so that no source is ever tested, or teaches the ranker, on interactions it has seen.
 
 1. Sources are fitted without the last two slices of the log. Their candidates for the first slice train the ranker.
-2. Sources are refitted with that slice. The last slice tests them and the ranker, which is then refitted with it too.
+   Sources that add nothing there are dropped.
+2. The others are refitted with that slice. The last slice tests them and the ranker, which then learns from it too.
 3. Sources are refitted to every row.
 """
 
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from propense.core.arrays import Floats, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import combine, hash_uniform, stable_hash
@@ -29,12 +30,23 @@ from propense.learners.params import Params
 from propense.match import fusion
 from propense.match.catalog import Catalog, Sources
 from propense.match.data.attributes import LATEST, Attributes
-from propense.match.data.histories import UserHistories
-from propense.match.data.holdout import EACH_USER, TIME, GroundTruth, default_split, hits, is_held_out, last_time
+from propense.match.data.histories import Habit, UserHistories
+from propense.match.data.holdout import (
+    EACH_USER,
+    TIME,
+    GroundTruth,
+    ListTarget,
+    default_split,
+    hits,
+    is_held_out,
+    last_time,
+    next_rows,
+)
 from propense.match.data.interactions import Interactions
 from propense.match.fusion import FUSED, MIN_CANDIDATES
 from propense.match.metrics import MatchEvaluation, evaluate_lists
 from propense.match.pool import CandidatePool, map_batches
+from propense.match.selection import useful_retrievers, useful_sources
 from propense.match.sources.inputs import Users
 from propense.match.sources.popular import PopularSource
 from propense.match.sources.registry import SOURCES, attribute_readers
@@ -44,8 +56,11 @@ from propense.training.dense import DENSE_LEARNERS, DenseFit, DenseModel
 
 _RANKER_PREFIX = "ranker."
 
-_MAX_STAGE_USERS = 4000
-"""A stage lists candidates for a sample of so many users, which bounds the time."""
+_STAGE_USERS = 4000
+_MAX_STAGE_USERS = 10_000
+_STAGE_ITEMS = 15_000
+"""A stage lists candidates for a sample of the users, which bounds the time. It is larger where it takes more users to
+have so many held-out items."""
 _MIN_STAGE_USERS = 10
 """Fewer users neither train a ranker nor give a test."""
 _VALID_SHARE = 0.2
@@ -64,6 +79,7 @@ def train(
     items: Source,
     source: str,
     split: str | None,
+    target: ListTarget,
     learner: LearnerConfig,
     executor: Executor,
 ) -> MatchState:
@@ -75,6 +91,7 @@ def train(
         items: A table of item attributes, or None. Its items join the catalogue.
         source: `FUSED`, or the name of the one source to fit.
         split: One of `holdout.SPLITS`, or None to choose by the log.
+        target: What the lists are to foresee.
         learner: The ranker. Its parameters include those of the sources, as `split_parameters` reads them.
         executor: The threads to use.
     """
@@ -97,7 +114,8 @@ def train(
         log = replace(log, items=pl.concat([log.items, item_side.table.keys]).unique(maintain_order=True))
     setup = _Setup(
         source=source,
-        split=split or default_split(log),
+        split=split or (EACH_USER if target.n_next else default_split(log)),
+        target=target,
         source_params=source_params,
         ranker=ranker_config,
         seed=learner.seed,
@@ -106,8 +124,10 @@ def train(
         executor=executor,
     )
 
-    ranker, test, tables = _fit_ranker_and_test(log, setup)
+    second = _Stage.holding_out(setup, log)
+    ranker, test, tables = _fit_ranker_and_test(second, setup)
     final = _Stage(setup, log, held_out=log.take(np.zeros(0, np.int64)))
+    final.follow(second)
     n_users = int(np.count_nonzero(final.histories.lengths))
     return MatchState(
         columns=log.columns,
@@ -120,7 +140,15 @@ def train(
         sources=final.catalog.sources,
         ranker=ranker,
         training=MatchTrainingInfo(
-            rows=len(log), users=n_users, last_time=end, split=setup.split, seed=setup.seed, test=test
+            rows=len(log),
+            users=n_users,
+            last_time=end,
+            split=setup.split,
+            seed=setup.seed,
+            test=test,
+            target=target,
+            repeat_share=1
+            - len(final.histories.items) / float(final.histories.habits[:, Habit.DAYS].sum(dtype=np.float64)),
         ),
         health=_check_health(log, final.histories),
         tables=tables,
@@ -188,12 +216,18 @@ class _Setup:
 
     source: str
     split: str
+    target: ListTarget
     source_params: Mapping[str, Params]
     ranker: LearnerConfig
     seed: int
     user_side: _Side
     item_side: _Side
     executor: Executor
+
+    @property
+    def tuned_sources(self) -> list[str]:
+        """The sources whose parameters the user has changed, and which fusion therefore always has."""
+        return [name for name, params in self.source_params.items() if params != type(params)()]
 
 
 class _Examples(NamedTuple):
@@ -203,6 +237,13 @@ class _Examples(NamedTuple):
     user_hashes: Floats
     """A uniform number for each example, which is the same for all of one user."""
     feature_names: list[str]
+    found_by: dict[str, Bools]
+    """For each source that retrieves, which of the hits it found."""
+
+    def split(self) -> tuple[Dataset, Dataset]:
+        """Return the examples of the users to train on, and of those kept for validation."""
+        is_valid = self.user_hashes < _VALID_SHARE
+        return self.data.take(np.flatnonzero(~is_valid)), self.data.take(np.flatnonzero(is_valid))
 
 
 class _Stage:
@@ -215,15 +256,31 @@ class _Stage:
         # Dated attributes must not tell of the held-out time.
         self._hides_future = bool(log.columns.time and len(held_out))
         self._until = int(self.time_quantiles[-1]) if self._hides_future else LATEST
-        self.histories = UserHistories.of(log.user, log.item, log.times, len(log.users), self.time_quantiles)
+        self.histories = UserHistories.of(
+            log.user, log.item, log.times, len(log.users), self.time_quantiles, log.strengths
+        )
         self._user_hashes = hash_uniform(stable_hash(log.users), setup.seed)
-        self.truth = GroundTruth.of(self.histories, held_out.user, held_out.item, self._user_hashes, _MAX_STAGE_USERS)
+        later = next_rows(held_out, setup.target.n_next)
+        items_a_user = len(later) / max(len(np.unique(later.user)), 1)
+        n_users = int(np.clip(_STAGE_ITEMS / max(items_a_user, 1), _STAGE_USERS, _MAX_STAGE_USERS))
+        self.truth = GroundTruth.of(
+            self.histories, later.user, later.item, self._user_hashes, n_users, keep_seen=setup.target.keep_seen
+        )
+        self._previous: Sources | None = None
 
     @classmethod
     def holding_out(cls, setup: _Setup, log: Interactions) -> "_Stage":
         """Return the stage that holds out the last slice of `log`."""
-        is_late = is_held_out(log, setup.split, setup.seed)
+        is_late = is_held_out(log, setup.split, setup.seed, setup.target.n_next)
         return cls(setup, log.take(np.flatnonzero(~is_late)), held_out=log.take(np.flatnonzero(is_late)))
+
+    def follow(self, earlier: "_Stage") -> None:
+        """Take the sources of an earlier stage, if it has fitted any, and go on from them."""
+        self._previous = earlier.catalog.sources if "catalog" in vars(earlier) else earlier._previous
+
+    def keep_sources(self, names: Sequence[str], retrievers: Sequence[str]) -> None:
+        """Drop the other sources, from this stage and from those that follow it."""
+        self.catalog = Catalog(self.catalog.sources.only(names, retrievers), self.catalog.attributes)
 
     @cached_property
     def users(self) -> Users:
@@ -242,14 +299,27 @@ class _Stage:
         table, attributes = setup.item_side
         items = attributes.encode(table, self.log.items, self._until)
         sources = Sources.fit(
-            setup.source_params,
+            {name: setup.source_params[name] for name in self._source_names()},
             self.users,
             items,
             at_last_interaction=setup.split == EACH_USER,
             seed=setup.seed,
             executor=setup.executor,
+            previous=self._previous,
         )
         return Catalog(sources, items)
+
+    def _source_names(self) -> Sequence[str]:
+        setup = self._setup
+        if self._previous:
+            return self._previous.names
+        return [
+            name
+            for name in setup.source_params
+            if setup.source != FUSED
+            or name in setup.tuned_sources
+            or SOURCES[name].suits(self.users, keep_seen=setup.target.keep_seen)
+        ]
 
     def examples(self) -> _Examples:
         """Return every candidate that its user went on to touch, and a sample of the others."""
@@ -266,12 +336,21 @@ class _Stage:
             data=_concatenate([batch.data for batch in batches]),
             user_hashes=np.concatenate([batch.user_hashes for batch in batches]),
             feature_names=batches[0].feature_names,
+            found_by={
+                name: np.concatenate([batch.found_by[name] for batch in batches]) for name in batches[0].found_by
+            },
         )
 
     def _examples_of(self, catalog: Catalog, rows: Ints) -> _Examples:
         batch = self.truth.users[rows]
         relevant = self.truth.relevant.take(rows)
-        pool = CandidatePool(catalog, self.users.take(batch), catalog.sources.names, MIN_CANDIDATES)
+        pool = CandidatePool(
+            catalog,
+            self.users.take(batch),
+            catalog.sources.retrievers,
+            MIN_CANDIDATES,
+            keep_seen=self._setup.target.keep_seen,
+        )
         features = fusion.ranker_features(pool)
         user = batch[pool.user_rows]
         is_hit = hits(pool.candidates, relevant)
@@ -281,11 +360,15 @@ class _Stage:
         n_relevant = np.diff(relevant.starts)[pool.user_rows]
         weights = np.where(is_hit, (4 / (3 + n_relevant)) ** 0.5, 1 / _KEPT_NEGATIVES)
         x = np.array([values[keep] for values in features.values()], np.float32)
+        hit_rows, hit_items = pool.user_rows[is_hit], pool.candidates.columns[is_hit]
         return _Examples(
             data=Dataset(x, y=is_hit[keep].astype(np.float64), weights=weights[keep]),
             # The stage's users are those with the lowest hashes, so only the later digits are still uniform.
             user_hashes=self._user_hashes[user[keep]] * 1000 % 1,
             feature_names=list(features),
+            found_by={
+                name: (best[hit_rows] == hit_items[:, None]).any(axis=1) for name, best in pool.retrieved.items()
+            },
         )
 
 
@@ -298,11 +381,14 @@ def _concatenate(datasets: Sequence[Dataset]) -> Dataset:
 
 
 def _fit_ranker_and_test(
-    log: Interactions, setup: _Setup
+    second: _Stage, setup: _Setup
 ) -> tuple[DenseModel | None, MatchEvaluation | None, dict[str, pl.DataFrame]]:
     """Run the first two stages, and return the ranker, the test figures and the report's tables."""
-    second = _Stage.holding_out(setup, log)
-    first_fit = _fit_ranker(_Stage.holding_out(setup, second.log), setup) if setup.source == FUSED else None
+    first_fit = None
+    if setup.source == FUSED:
+        first = _Stage.holding_out(setup, second.log)
+        first_fit = _fit_ranker(first, setup)
+        second.follow(first)
     ranker = first_fit.fit.model if first_fit else None
     if len(second.truth.users) < _MIN_STAGE_USERS:
         return ranker, None, {}
@@ -316,6 +402,7 @@ def _fit_ranker_and_test(
         source=setup.source,
         ranker=ranker,
         k=None,
+        keep_seen=setup.target.keep_seen,
         seed=setup.seed,
         executor=setup.executor,
     )
@@ -338,12 +425,23 @@ def _fit_ranker(stage: _Stage, setup: _Setup) -> _RankerFit | None:
     if len(stage.truth.users) < _MIN_STAGE_USERS:
         return None
     examples = stage.examples()
-    is_valid = examples.user_hashes < _VALID_SHARE
-    train_data = examples.data.take(np.flatnonzero(~is_valid))
-    valid_data = examples.data.take(np.flatnonzero(is_valid))
-    if _rarer_class_size(train_data) < _MIN_TRAIN_EXAMPLES or _rarer_class_size(valid_data) < _MIN_VALID_EXAMPLES:
+    if not _can_teach(examples):
         return None
-    return _RankerFit(fit=fusion.fit_ranker(setup.ranker, train_data, valid_data, setup.executor), data=examples.data)
+    names = stage.catalog.sources.names
+    # With attributes, that source serves the users and items without interactions, which validation does not have.
+    needed = [stage.catalog.sources.cold_start.KIND] if setup.user_side.table or setup.item_side.table else []
+    kept = [PopularSource.KIND, *needed, *setup.tuned_sources]
+    useful = useful_sources(examples.data, examples.feature_names, names, kept, setup.executor)
+    retrievers = useful_retrievers({name: examples.found_by[name] for name in useful}, needed)
+    if len(retrievers) < len(names):
+        stage.keep_sources(useful, retrievers)
+        examples = stage.examples()
+    return _RankerFit(fit=fusion.fit_ranker(setup.ranker, *examples.split(), setup.executor), data=examples.data)
+
+
+def _can_teach(examples: _Examples) -> bool:
+    train_data, valid_data = examples.split()
+    return _rarer_class_size(train_data) >= _MIN_TRAIN_EXAMPLES and _rarer_class_size(valid_data) >= _MIN_VALID_EXAMPLES
 
 
 def _rarer_class_size(data: Dataset) -> int:

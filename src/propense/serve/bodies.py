@@ -31,7 +31,7 @@ class RankRequest(BaseModel):
 
 
 class Answer(BaseModel):
-    """The rows that ``propense score`` gives."""
+    """The rows that ``propense score`` gives. A candidate that a match model cannot score has a null ``score``."""
 
     rows: list[Row]
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +32,19 @@ class LoadedModel:
 class ModelReloader:
     """Keeps `current` in step with the files. A new model replaces it only once that is warm."""
 
-    def __init__(self, path: Path, users: str | None, items: str | None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        users: str | None,
+        items: str | None,
+        rank_with: str | None = None,
+        context: Mapping[str, str] | None = None,
+    ) -> None:
         self._path = path
         self._users = users
         self._items = items
+        self._rank_with = rank_with
+        self._context = context
         self._fingerprint = self._file_fingerprint()
         self.loads = 1
         self.failures = 0
@@ -79,7 +88,7 @@ class ModelReloader:
 
     def _load(self) -> LoadedModel:
         model = load(self._path)
-        live = model.live(users=self._users, items=self._items)
+        live = model.live(users=self._users, items=self._items, rank_with=self._rank_with, context=self._context)
         details = {
             "task": model.task,
             "model": repr(model).strip("<>"),
@@ -94,7 +103,7 @@ class ModelReloader:
         try:
             stats = [
                 file.stat()
-                for source in (self._path, self._users, self._items)
+                for source in (self._path, self._users, self._items, self._rank_with)
                 if source and not is_address(source)
                 for file in list_files(source)
             ]

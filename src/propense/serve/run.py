@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -17,7 +18,16 @@ _SECONDS_TO_FINISH = 5
 """How long open requests may go on after SIGTERM. Docker kills a process after 10."""
 
 
-def run(model: Path, host: str, port: int, token: str | None, users: str | None, items: str | None) -> None:
+def run(
+    model: Path,
+    host: str,
+    port: int,
+    token: str | None,
+    users: str | None,
+    items: str | None,
+    rank_with: str | None = None,
+    context: Mapping[str, str] | None = None,
+) -> None:
     """Serve a model file until the process is stopped. The port opens only once the model is warm."""
     try:
         family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
@@ -28,7 +38,7 @@ def run(model: Path, host: str, port: int, token: str | None, users: str | None,
     log.setLevel(logging.INFO)
     log.info("Loading %s and warming it up.", model)
     logger.setLevel(logging.ERROR)  # Notes about a request's rows would fill the log.
-    reloader = ModelReloader(model, users, items)
+    reloader = ModelReloader(model, users, items, rank_with, context)
     config = uvicorn.Config(
         create_app(reloader, token),
         log_level="warning",

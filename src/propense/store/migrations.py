@@ -69,7 +69,11 @@ def _clicks_from_1(model: Json) -> None:
 
 
 def _match_from_1(model: Json) -> None:
-    model["columns"] |= {"clock": "", "rating": "", "dislikes": None, "action": "", "quantity": ""}
+    model["columns"] |= {"clock": "", "rating": "", "dislikes": None, "action": "", "quantity": "", "order": ""}
+    model["columns"]["weighs_interest"] = False
+    model["training"] |= {"target": {"next": None, "keep_seen": False}, "repeat_share": 0.0}
+    if model["training"]["test"]:
+        model["training"]["test"]["keep_seen"] = False
     for side in "item_attributes", "user_attributes":
         if model[side]["encoder"]:
             _add_separators(model[side]["encoder"]["fields"])
@@ -77,6 +81,7 @@ def _match_from_1(model: Json) -> None:
     sources = model["sources"]
     fitted = {kind: sources.pop(kind) for kind in ("mlr", "als", "neighbours", "popular")}
     sources["members"] = [source | {"kind": kind} for kind, source in fitted.items() if source]
+    sources["scorers"] = []
 
 
 def _add_separators(fields: list[Json]) -> None:

@@ -80,20 +80,25 @@ STORED_NAMES: Mapping[str, str] = {
     # match
     "ALSSource": "item_vectors ridge",
     "Attributes": "encoder",
+    "GraphSource": "linear low_pass degrees",
     "InteractionColumns": (
         "timezone date_order decimal encoding user item time clock count label rating dislikes action quantity "
-        "users_time"
+        "users_time order weighs_interest"
     ),
-    "MatchEvaluation": "users k source recall ndcg coverage gain table",
+    "ListTarget": "next keep_seen",
+    "MatchEvaluation": "users k source recall ndcg coverage gain table keep_seen",
     "MatchState": (
         "columns items item_rows item_attributes user_attributes clock source sources ranker training health tables "
         "accounts"
     ),
-    "MatchTrainingInfo": "rows users last_time split seed test",
+    "MatchTrainingInfo": "rows users last_time split seed test target repeat_share",
     "MLRSource": "gates experts n_items",
     "NeighbourSource": "similar",
     "PopularSource": "shares",
-    "Sources": "members follows_user",
+    "RepeatSource": "repeat_rates",
+    "SequenceSource": "weights",
+    "Sources": "members follows_user scorers",
+    "Weights": "items input recurrent output",
     # metrics
     "Estimate": "value low high",
     "Metrics": (

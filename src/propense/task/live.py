@@ -66,10 +66,12 @@ class Live(ABC):
     ) -> Rows:
         """Return one user's candidates with their ``rank``, the best first.
 
+        A match model puts last, with a ``score`` of None, those that it does not know or that the user turned down.
+
         Args:
             user: The columns that all candidates share. A click model ranks at its first position, or at the one here.
             candidates: The columns of each candidate. Without any, a match model ranks its whole catalogue.
-            rows: For a match model, the user's history. Its items are left out of the ranking.
+            rows: For a match model, the user's history. Its items are left out only if there are no `candidates`.
             top: The most candidates to return.
 
         Example:
@@ -103,7 +105,7 @@ class Live(ABC):
 
     def _recorded(self, answer: Rows) -> Rows:
         if self._monitor and self.score_column:
-            self._monitor.add_scores([row[self.score_column] for row in answer])
+            self._monitor.add_scores([row[self.score_column] for row in answer if row[self.score_column] is not None])
         return answer
 
     @abstractmethod

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import polars as pl
 
+from propense.core.errors import InputError
 from propense.core.forking import check_fork
 from propense.health.findings import Health
 from propense.io.account import InputAccount
@@ -19,7 +20,7 @@ from propense.task.live import Live
 from propense.task.options import with_options
 from propense.task.protocol import Result
 from propense.task.reranker import Reranker
-from propense.task.shared_options import SideTableOptions
+from propense.task.shared_options import LiveOptions
 
 
 class Model(ABC):
@@ -68,6 +69,10 @@ class Model(ABC):
     def _live(self, users: Source, items: Source) -> Live:
         """Return the model with these side tables, not yet warmed up."""
 
+    def _reranking_live(self, options: LiveOptions) -> Live:
+        """Return the model with a second stage that orders its lists, not yet warmed up."""
+        raise InputError(f"--rank-with and --context do not apply to a model for {self.task}.")
+
     def summary(self) -> str:
         """Return what was read, the test figures and what the model is, in plain words.
 
@@ -80,12 +85,12 @@ class Model(ABC):
         check_fork()
         return self._summary()
 
-    @with_options(SideTableOptions)
-    def live(self, options: SideTableOptions) -> Live:
+    @with_options(LiveOptions)
+    def live(self, options: LiveOptions) -> Live:
         """Return the model ready to answer requests, with its side tables read and its kernels compiled.
 
         Args:
-            options: The fields of `SideTableOptions`, as keywords.
+            options: The fields of `LiveOptions`, as keywords.
 
         Example:
             >>> import propense
@@ -95,7 +100,8 @@ class Model(ABC):
             3
         """
         check_fork()
-        live = self._live(options.users, options.items)
+        has_second_stage = options.rank_with is not None or options.context
+        live = self._reranking_live(options) if has_second_stage else self._live(options.users, options.items)
         live.warm_up()
         return live
 

@@ -110,6 +110,8 @@ class Task(Protocol):
     """``propense demo`` shows the first task that has this and a simulator."""
     commands: Mapping[str, Command[Iterable["pl.DataFrame"]]] = MappingProxyType({})
     """Further top-level commands, by name. Each returns a table in batches, for ``--out``."""
+    similar_options: type[Options] | None = None
+    """The keywords of its model's ``similar``, or None if that has none."""
     can_rerank: bool = False
     """Whether its models' ``as_reranker`` gives one."""
 

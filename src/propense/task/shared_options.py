@@ -8,11 +8,15 @@ from propense.core.errors import InputError
 from propense.task.options import Option, Options, column
 
 if TYPE_CHECKING:
+    import os
+
     from propense.io.sources import Source
     from propense.task.arguments import Day, Names
+    from propense.task.model import Model
 
 LEARNER_PANEL = "The learner"
 DAILY_PANEL = "The daily run"
+_RERANK_PANEL = "Ranking by a click model"
 _FORMAT_PANEL = "How the file is written"
 _COMPARISON_PANEL = "The comparison"
 
@@ -30,6 +34,17 @@ def _parse_parameter(setting: str) -> tuple[str, Any]:
         return name, ast.literal_eval(value.capitalize())
     except (ValueError, SyntaxError):
         raise InputError(f"--set takes a name and a number, such as num_leaves=31, not {setting!r}.") from None
+
+
+def _parse_context(settings: list[str]) -> dict[str, str]:
+    """Return the values of ``--context NAME=VALUE`` by name."""
+    context = {}
+    for setting in settings:
+        name, equals, value = (part.strip() for part in setting.partition("="))
+        if not (name and equals):
+            raise InputError(f"--context takes a column and its value, such as device=phone, not {setting!r}.")
+        context[name] = value
+    return context
 
 
 class ThreadOptions(Options):
@@ -116,6 +131,29 @@ class TrustOptions(Options):
     """The exceptions to the search for leakage."""
 
     trust: Annotated["Names", column("Columns that look like a leak, and are known beforehand.", "COLS")] = None
+
+
+class RerankOptions(Options):
+    """The second stage, which orders a match model's lists."""
+
+    rank_with: Annotated[
+        "Model | str | os.PathLike[str] | None",
+        Option("Reorder each list by this click model's probability.", "MODEL", _RERANK_PANEL, is_input=True),
+    ] = None
+    context: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            "One value for a column that the model of --rank-with reads, such as device=phone. In Python, a dict.",
+            "NAME=VALUE",
+            _RERANK_PANEL,
+            is_repeated=True,
+            parse=_parse_context,
+        ),
+    ] = None
+
+
+class LiveOptions(SideTableOptions, RerankOptions):
+    """The options of a model that answers requests."""
 
 
 class PositionOptions(Options):

@@ -16,6 +16,9 @@ _CLICKS = frozenset(["click", "clicked"])
 _DONE_BY_USER = _OPENS | _CLICKS | {"request", "requested", "view", "viewed", "change", "changed"}
 _PAYMENTS = frozenset(["payment", "charge", "invoice", "billing", "renewal"])
 _PURCHASES = _PAYMENTS | {"pay", "purchase", "order", "buy", "checkout", "sale", "transaction", "subscription"}
+_COMMITMENTS = frozenset(
+    ["cart", "addtocart", "basket", "wishlist", "fav", "favorite", "favourite", "like", "save", "share"]
+)
 _FAILURES = frozenset(["failed", "failure", "fail", "declined", "denied", "rejected", "unpaid", "voided"])
 _CHINESE_FAILURES = frozenset(["支付失败", "失败"])
 _SUCCESSES = frozenset(
@@ -60,6 +63,11 @@ def is_negative_feedback(action: str) -> bool:
 def is_purchase(action: str) -> bool:
     """Return whether an action's name speaks of buying or paying."""
     return not _PURCHASES.isdisjoint(words_of(action))
+
+
+def is_commitment(action: str) -> bool:
+    """Return whether an action shows more interest than a look does, as ``add_to_cart`` and ``like`` do."""
+    return not _COMMITMENTS.isdisjoint(words_of(action))
 
 
 def is_failure(status: str) -> bool:

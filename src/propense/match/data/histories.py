@@ -1,6 +1,7 @@
 """Users' histories: the distinct items that each user has touched, in the order of their last interactions."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,30 @@ import numpy as np
 from propense.core.arrays import Bools, Floats, Ints
 from propense.core.compilation import kernel
 from propense.core.sparse import ONES, CsrMatrix, gather_rows, kept_starts
+from propense.io.values.days import MILLISECONDS_PER_DAY
+
+_HALF_LIFE_DAYS = 90.0
+_HALF_LIFE_VISITS = 3.0
+
+
+class Habit(IntEnum):
+    """What is known of one user's rows with one item. A visit is a day on which the user touched anything.
+
+    Times are counted back from the user's last visit.
+    """
+
+    DAYS = 0
+    """The number of days with the item."""
+    DAYS_OF_LATE = 1
+    """The same, halved with every `_HALF_LIFE_DAYS`."""
+    VISITS_OF_LATE = 2
+    """The same, halved with every `_HALF_LIFE_VISITS`."""
+    DAYS_SINCE_LAST = 3
+    DAYS_SINCE_FIRST = 4
+    VISITS_SINCE_FIRST = 5
+
+
+_N_HABITS = len(Habit)
 
 
 @dataclass(frozen=True)
@@ -21,15 +46,25 @@ class UserHistories:
     """How many of the user's items came after each entry. Those of one time, such as a basket, share their mean."""
     moments: Floats
     """The time of each entry from 0 to 1, as the share of training's interactions that had happened by then."""
+    habits: Floats
+    """``(n_entries, len(Habit))``."""
+    strengths: Floats
+    """The strength of each entry's strongest row, over the mean of those of its user."""
 
     @classmethod
-    def of(cls, user: Ints, item: Ints, times: Ints, n_users: int, time_quantiles: Ints) -> "UserHistories":
+    def of(
+        cls, user: Ints, item: Ints, times: Ints, n_users: int, time_quantiles: Ints, strengths: Floats | None = None
+    ) -> "UserHistories":
         """Build histories from interactions that are sorted by user and time.
 
-        `time_quantiles` are evenly spaced quantiles of the times of training, which turn times into moments.
+        `time_quantiles` are evenly spaced quantiles of the times of training, which turn times into moments. By
+        default, all rows have the same strength.
         """
-        rows = np.flatnonzero(_is_last_of_pair(user, item, int(item.max(initial=0)) + 1))
+        strengths = np.ones(len(user), np.float32) if strengths is None else np.require(strengths, requirements="W")
+        n_items = int(item.max(initial=0)) + 1
+        rows, habits, strengths = _pairs(user, item, times // MILLISECONDS_PER_DAY, strengths, n_items)
         starts = np.searchsorted(user[rows], np.arange(n_users + 1))
+        mean_strengths = np.bincount(user[rows], strengths, n_users) / np.diff(starts).clip(1)
         times = times[rows]
         rank_sums = np.searchsorted(time_quantiles, times) + np.searchsorted(time_quantiles, times, "right")
         return cls(
@@ -37,6 +72,8 @@ class UserHistories:
             items=item[rows].astype(np.int32),
             steps_back=_steps_back(starts, times),
             moments=(rank_sums / (2 * len(time_quantiles))).astype(np.float32),
+            habits=habits,
+            strengths=(strengths / mean_strengths[user[rows]]).astype(np.float32),
         )
 
     def __len__(self) -> int:
@@ -79,11 +116,18 @@ class UserHistories:
             items=self.items[earlier],
             steps_back=self.steps_back[earlier] - np.repeat(self.steps_back[entries - 1], lengths),
             moments=self.moments[earlier],
+            habits=self.habits.take(earlier, axis=0),
+            strengths=self.strengths[earlier],
         )
 
     def _select(self, starts: Ints, entries: Ints | Bools) -> "UserHistories":
         return UserHistories(
-            starts=starts, items=self.items[entries], steps_back=self.steps_back[entries], moments=self.moments[entries]
+            starts=starts,
+            items=self.items[entries],
+            steps_back=self.steps_back[entries],
+            moments=self.moments[entries],
+            habits=self.habits[entries],
+            strengths=self.strengths[entries],
         )
 
     def rows(self, values: Floats = ONES) -> CsrMatrix:
@@ -97,20 +141,47 @@ class UserHistories:
         return csr_matrix((values.astype(np.float32), self.items.copy(), self.starts), (len(self), n_items))
 
     def weighted(self, recency_scale: float) -> CsrMatrix:
-        """Return rows of norm 1, with weights in proportion to ``1 / (recency_scale + steps_back)``."""
-        weights = 1 / (recency_scale + self.steps_back)
+        """Return rows of norm 1, with weights in proportion to ``strength / (recency_scale + steps_back)``."""
+        weights = self.strengths / (recency_scale + self.steps_back)
         return self.rows(weights / np.sqrt(np.bincount(self.users, weights**2))[self.users])
 
 
 @kernel
-def _is_last_of_pair(user: Ints, item: Ints, n_items: int) -> Bools:
-    """Return which rows are their user's last with their item. The rows are grouped by user."""
-    last_user = np.full(n_items, -1, np.int32)
-    is_last = np.empty(len(user), np.bool_)
+def _pairs(user: Ints, item: Ints, days: Ints, strengths: Floats, n_items: int) -> tuple[Ints, Floats, Floats]:
+    """Return the rows that are their user's last with their item, with each such pair's `Habit` and top strength.
+
+    The rows are sorted by user and time.
+    """
+    rows = np.empty(len(user), np.int64)
+    habits = np.zeros((len(user), _N_HABITS), np.float32)
+    top_strengths = np.zeros(len(user), np.float32)
+    pair_of_item = np.full(n_items, len(user), np.int64)
+    first = users_first = len(user)  # The results are written from their end.
+    days_back = visits_back = 0
+    by_days = by_visits = 1.0
     for row in range(len(user) - 1, -1, -1):
-        is_last[row] = last_user[item[row]] != user[row]
-        last_user[item[row]] = user[row]
-    return is_last
+        if row + 1 == len(user) or user[row] != user[row + 1]:
+            users_first, days_back, visits_back, by_days, by_visits = first, 0, 0, 1.0, 1.0
+        elif days[row] != days[row + 1]:
+            days_back += days[row + 1] - days[row]
+            visits_back += 1
+            by_days, by_visits = 0.5 ** (days_back / _HALF_LIFE_DAYS), 0.5 ** (visits_back / _HALF_LIFE_VISITS)
+        pair = pair_of_item[item[row]]
+        is_new = pair >= users_first
+        if is_new:
+            first -= 1
+            pair = pair_of_item[item[row]] = first
+            rows[pair] = row
+            habits[pair, Habit.DAYS_SINCE_LAST.value] = days_back
+        top_strengths[pair] = max(top_strengths[pair], strengths[row])
+        if not is_new and habits[pair, Habit.VISITS_SINCE_FIRST.value] == visits_back:
+            continue
+        habits[pair, Habit.DAYS.value] += 1
+        habits[pair, Habit.DAYS_OF_LATE.value] += by_days
+        habits[pair, Habit.VISITS_OF_LATE.value] += by_visits
+        habits[pair, Habit.DAYS_SINCE_FIRST.value] = days_back
+        habits[pair, Habit.VISITS_SINCE_FIRST.value] = visits_back
+    return rows[first:], habits[first:].copy(), top_strengths[first:]
 
 
 @kernel

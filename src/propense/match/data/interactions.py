@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from propense.core.arrays import Bools, Ints
+from propense.core.arrays import Bools, Floats, Ints
 from propense.core.errors import InputError
 from propense.core.hashing import combine, stable_hash
 from propense.core.progress import step
 from propense.io.account import InputAccount
 from propense.io.roles import RoleResolver
 from propense.io.roles.checks import numbers_of
+from propense.io.roles.evidence import as_text
 from propense.io.roles.meanings import is_negative_feedback, rows_matching
 from propense.io.sources import Source, open_table
 from propense.io.table import Batch, Table
@@ -24,8 +25,10 @@ from propense.io.values.ids import MISSING_IDS, IdEncoder, check_ids, check_sing
 from propense.io.values.labels import LabelColumn
 from propense.io.values.numbers import NumberColumn
 from propense.io.values.parse_options import ParseOptions
+from propense.match.data.order import MAX_STEP, find_order, named_order
+from propense.match.data.strength import combined_strength, strength_factors
 
-_NEEDED_ROLES = ("user", "item", "time", "count", "label")
+_NEEDED_ROLES = ("user", "item", "time", "order", "count", "label")
 _OPTIONAL_ROLES = ("clock", "rating", "action", "quantity")
 """A later log may lack these."""
 
@@ -52,10 +55,16 @@ class InteractionColumns(ParseOptions):
     action: str | None = None
     quantity: str | None = None
     users_time: str | None = None
+    order: str | None = None
+    """Whole numbers that order each user's rows, where there is no `time`. ``--time`` names it too."""
+    weighs_interest: bool = True
+    """Whether actions, counts and ratings give rows a strength."""
 
     def with_overrides(self, changes: Mapping[str, Any]) -> Self:
         """Apply a caller's keyword arguments. Another time column may have another clock, or none."""
         columns = replace(self, clock=None) if changes.get("time") not in (None, self.time) else self
+        if changes.get("time") is not None:
+            columns = replace(columns, order=None)
         return ParseOptions.with_overrides(columns, changes)
 
     @property
@@ -81,6 +90,9 @@ class InteractionColumns(ParseOptions):
             The settled columns, and the reason for each column that was considered for a role and not taken.
         """
         given = {role: getattr(self, role) for role in (*_NEEDED_ROLES, *_OPTIONAL_ROLES)}
+        given["order"] = self.order or (named_order(table, self.time) if self.time and self.order is None else "")
+        if given["order"]:
+            given["time"] = ""
         roles = RoleResolver(table, given, remembered={role: getattr(trained, role, None) for role in _OPTIONAL_ROLES})
         roles.find("time")
         date_order = roles.resolve_date_order(self.date_order, (trained or self).date_order)
@@ -91,10 +103,14 @@ class InteractionColumns(ParseOptions):
             roles.find(role)
         for role in "action", "quantity":  # These only mark rejections, so an ambiguous one does not stop the run.
             roles.find(role, asks=False)
+        if self.time is None and self.order is None and "time" not in roles.resolved:
+            free = [name for name in table.common_columns if name not in roles.resolved.values()]
+            user = roles.resolved["user"]
+            roles.resolved["order"] = find_order(roles.evidence, free, user, has_label="label" in roles.resolved)
         dislikes = self.dislikes
         if dislikes is None and "rating" in roles.resolved:
             dislikes = low_ratings(numbers_of(roles.evidence.values(roles.resolved["rating"])))
-        found = {role: roles.resolved.get(role, "") for role in given}
+        found: dict[str, Any] = {role: roles.resolved.get(role, "") for role in given}
         return replace(self, date_order=date_order, dislikes=dislikes, **found), roles.rejected
 
 
@@ -137,7 +153,9 @@ class Interactions:
     """Each row's index in `users`, as `item` is its index in `items`."""
     item: Ints
     times: Ints
-    """In milliseconds, or 0 throughout."""
+    """In milliseconds. Without a time column, a day for each step of the order column, or else 0 throughout."""
+    strengths: Floats
+    """How much interest each row shows, against its user's other rows."""
     until: int | None
     """Where later rows were cut, the last time that was kept."""
     rejections: pl.DataFrame
@@ -149,7 +167,9 @@ class Interactions:
 
     def take(self, rows: Ints) -> "Interactions":
         """Return the given rows, with all the IDs of users and items kept."""
-        return replace(self, user=self.user[rows], item=self.item[rows], times=self.times[rows])
+        return replace(
+            self, user=self.user[rows], item=self.item[rows], times=self.times[rows], strengths=self.strengths[rows]
+        )
 
 
 def read_interactions(
@@ -172,19 +192,23 @@ def read_interactions(
     step("Reading interactions")
     table = open_table(source, spec.encoding)
     columns, unused_reasons = spec.resolve(table, trained)
+    if until is not None and columns.order:
+        raise InputError(f"--as-of needs a time column, and {columns.order!r} gives only the order of a user's rows.")
     if until is not None and not columns.time:
         raise InputError("--as-of needs a time column. Name it with --time.")
     converter = _Converter(table, columns, trained or spec, until)
     batches = [
         converter.convert(batch) for batch in table.batches(list(dict.fromkeys(columns.columns_by_role.values())))
     ]
-    user, item, times = map(np.concatenate, zip(*batches, [np.empty(0, np.int32)] * 3, strict=True))
+    no_rows = [np.empty(0, np.int32)] * 3 + [np.empty(0, np.float32)] * 2
+    user, item, times, strength, rating = map(np.concatenate, zip(*batches, no_rows, strict=True))
     if not may_be_empty:
         if not len(converter.users.ids):
             span = "" if until is None else f" up to {to_date(until // MILLISECONDS_PER_DAY)}"
             raise InputError(f"{table.name} has no rows{span}. It needs rows with a user and an item.")
         if converter.left_out["with no time"] and not len(user):
-            raise InputError(f"{table.name} has no time in {columns.time!r}. To do without times, give --time ''.")
+            column = columns.time or columns.order
+            raise InputError(f"{table.name} has no time in {column!r}. To do without times, give --time ''.")
 
     users, user_of_code = _sorted(converter.users)
     items, item_of_code = _sorted(converter.items)
@@ -192,7 +216,9 @@ def read_interactions(
     item = item_of_code[item]
     # What happened at one time stands in a random order, and not in that of the IDs.
     ties = combine(stable_hash(users).view(np.int64)[user], stable_hash(items).view(np.int64)[item])
-    frame = pl.DataFrame({"user": user, "time": times, "tie": ties, "item": item}).sort("user", "time", "tie")
+    rows = {"user": user, "time": times, "tie": ties, "item": item, "strength": strength, "rating": rating}
+    frame = pl.DataFrame(rows, nan_to_null=True).with_columns(strength=combined_strength()).drop("rating")
+    frame = frame.sort("user", "time", "tie", -pl.col("strength"))  # Of equal rows, the strongest stays.
     is_distinct = (pl.col("tie") != pl.col("tie").shift()).or_(pl.col("time").diff() != 0).fill_null(True)
     frame = frame.filter(is_distinct)
     rejections = pl.concat(converter.rejections)
@@ -206,10 +232,26 @@ def read_interactions(
         user=frame["user"].to_numpy(),
         item=frame["item"].to_numpy(),
         times=frame["time"].to_numpy(),
+        strengths=frame["strength"].to_numpy(),
         until=until,
         rejections=rejections.with_columns(user=user_of_code[rejections["user"].to_numpy()]),
         account=InputAccount.of(table, rows_used=frame.height, left_out=left_out, roles=roles, reasons=unused_reasons),
     )
+
+
+def read_times(batch: Batch, columns: InteractionColumns) -> pl.Series:
+    """Return each row's time as `Interactions.times` has it, or null where its cell is empty."""
+    if columns.order:
+        check_single_values(batch, columns.order)
+        text = as_text(batch.frame[columns.order])
+        steps = text.cast(pl.Int64, strict=False)
+        is_bad = text.is_not_null() & ~steps.is_between(-MAX_STEP, MAX_STEP).fill_null(False)
+        batch.refuse(columns.order, is_bad, f"is no whole number up to {MAX_STEP:,}, as a place in an order is.")
+        return steps * MILLISECONDS_PER_DAY
+    if not columns.time:
+        return pl.zeros(batch.frame.height, pl.Int64, eager=True)
+    dated = with_clock(batch, columns.time, columns.clock)
+    return to_milliseconds(dated, columns.time, columns.timezone, columns.date_order)
 
 
 def _sorted(ids: IdEncoder) -> tuple[pl.Series, Ints]:
@@ -240,8 +282,8 @@ class _Converter:
         self.dtypes = {"user": set[pl.DataType](), "item": set[pl.DataType]()}
         self.rejections = [pl.DataFrame(schema={"user": pl.Int32, "item": pl.String, "time": pl.Int64})]
 
-    def convert(self, batch: Batch) -> tuple[Ints, Ints, Ints]:
-        """Return the user's code, the item's code and the time of each interaction."""
+    def convert(self, batch: Batch) -> tuple[Ints, Ints, Ints, Floats, Floats]:
+        """Return the user's code, the item's code, the time and the two `strength_factors` of each interaction."""
         names = self._names
         batch, times = self._up_to_cutoff(batch)
         for role, seen in self.dtypes.items():
@@ -264,15 +306,22 @@ class _Converter:
         for reason, is_dropped in dropped.items():  # A row counts under the first reason that applies.
             self.left_out[reason] += int(np.count_nonzero(keep & is_dropped & ~is_blank))
             keep &= ~is_dropped
-        return user[keep], item[keep], times.fill_null(0).to_numpy()[keep]
+        strength, rating = (values.to_numpy()[keep] for values in self._strength_factors(batch))
+        return user[keep], item[keep], times.fill_null(0).to_numpy()[keep], strength, rating
+
+    def _strength_factors(self, batch: Batch) -> pl.DataFrame:
+        names = self._names if self._columns.weighs_interest else {}
+        frame = batch.frame
+        return strength_factors(
+            frame.height,
+            actions=frame[names["action"]] if "action" in names else None,
+            counts=self._count.read(batch) if "count" in names else None,
+            ratings=self._rejection_numbers["rating"].parse(frame[names["rating"]])[0] if "rating" in names else None,
+        )
 
     def _up_to_cutoff(self, batch: Batch) -> tuple[Batch, pl.Series]:
         """Return the rows up to the last time to keep, and their times."""
-        columns = self._columns
-        if not columns.time:
-            return batch, pl.zeros(batch.frame.height, pl.Int64, eager=True)
-        dated = with_clock(batch, columns.time, columns.clock)
-        times = to_milliseconds(dated, columns.time, columns.timezone, columns.date_order)
+        times = read_times(batch, self._columns)
         if self._until is None:
             return batch, times
         is_early = (times <= self._until).fill_null(True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from propense.core.arrays import Ints
+from propense.core.arrays import Bools, Ints
 from propense.core.errors import InputError
 from propense.core.executor import Executor
 from propense.core.hashing import Vocabulary
@@ -41,7 +41,7 @@ class ListConfig:
     source: str | None = None
     """One source to list by, in place of the model's default."""
     keep_seen: bool = False
-    """Whether items that the user has touched may be listed."""
+    """Whether items that the user has touched may be listed, even if the model was not trained for that."""
 
     def __post_init__(self) -> None:
         checked_top(self.top)
@@ -69,6 +69,7 @@ class Recommender:
             item_table = model.item_attributes.read(items, "item", model.columns, until)
             if item_table:
                 self._extend_catalog(item_table)
+        self._excluded: pl.DataFrame | None = None
         self._item_ids_by_dtype: dict[pl.DataType, pl.Series] = {}
         self._vocabulary = Vocabulary()
         self._vocabulary.add(self.item_ids)
@@ -93,11 +94,15 @@ class Recommender:
         """Return each item's number in the catalogue, or -1."""
         return self._vocabulary.find(ids)
 
+    def can_list(self, ids: pl.Series) -> Bools:
+        """Return which items have had interactions or have attributes, and are allowed."""
+        return np.append(self.catalog.allowed, False)[self.item_numbers(ids)]
+
     def restricted_to(self, allow: Source) -> "Recommender":
         """Return a copy that lists only the items of an allow-list."""
         ids = read_allowlist(allow, self.model.columns, self.item_ids)
         numbers = self.item_numbers(ids)
-        is_listable = np.append(self.catalog.allowed, False)[numbers]
+        is_listable = self.can_list(ids)
         advice = (
             "An item without interactions needs attributes in --items, "
             f"and {' or '.join(attribute_readers())} trained with such a table."
@@ -109,6 +114,13 @@ class Recommender:
         restricted = copy(self)
         restricted.catalog = self.catalog.restricted_to(numbers[is_listable])
         return restricted
+
+    def excluding(self, pairs: pl.DataFrame) -> "Recommender":
+        """Return a copy that never lists an ``item`` of `pairs` for its ``user``. Both are IDs, and may be unknown."""
+        numbered = pairs.with_columns(item=self.item_numbers(pairs["item"]).astype(np.int32))
+        recommender = copy(self)
+        recommender._excluded = numbered.filter(pl.col("item") >= 0)
+        return recommender
 
     def users(self, log: Interactions, user_ids: pl.Series) -> Users:
         """Return what the log and the table of users say of `user_ids`, which start with the log's users."""
@@ -124,22 +136,31 @@ class Recommender:
         n_users = len(user_ids)
         return Users(
             histories=UserHistories.of(
-                log.user[known], item[known], log.times[known], n_users, self.model.time_quantiles
+                log.user[known], item[known], log.times[known], n_users, self.model.time_quantiles, log.strengths[known]
             ),
             attributes=self.model.user_attributes.encode(self._user_table, user_ids, self._until),
-            rejected=self._rejected(log, item, n_users),
+            rejected=self._never_listed(log, item, user_ids),
         )
 
-    def _rejected(self, log: Interactions, item: Ints, n_users: int) -> CsrMatrix | None:
-        """Return the items that each user turned down and has not touched since. `item` numbers those of `log`."""
-        if log.rejections.is_empty():
+    def _never_listed(self, log: Interactions, item: Ints, user_ids: pl.Series) -> CsrMatrix | None:
+        """Return each user's items that are turned down or excluded. `item` numbers those of `log`."""
+        pairs = [] if log.rejections.is_empty() else [self._rejected(log, item)]
+        if self._excluded is not None:
+            numbers = pl.DataFrame({"user": user_ids, "number": np.arange(len(user_ids), dtype=np.int32)})
+            pairs.append(self._excluded.join(numbers, "user").select(pl.col("number").alias("user"), "item"))
+        if not pairs:
             return None
+        rows = pl.concat(pairs).unique().sort("user", "item")
+        starts = np.searchsorted(rows["user"].to_numpy(), np.arange(len(user_ids) + 1))
+        return CsrMatrix.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
+
+    def _rejected(self, log: Interactions, item: Ints) -> pl.DataFrame:
+        """Return the ``user`` and ``item`` numbers of what was turned down and has not been touched since."""
         rows = log.rejections.with_columns(item=self.item_numbers(log.rejections["item"]).astype(np.int32))
         touched = pl.DataFrame({"user": log.user, "item": item.astype(np.int32), "touched": log.times})
         rows = rows.join(touched, ["user", "item"], "left").group_by("user", "item").max()
-        rows = rows.filter(pl.col("item") >= 0, (pl.col("time") >= pl.col("touched")).fill_null(True)).sort("user")
-        starts = np.searchsorted(rows["user"].to_numpy(), np.arange(n_users + 1))
-        return CsrMatrix.empty(0)._replace(starts=starts, columns=rows["item"].to_numpy(writable=True))
+        rows = rows.filter(pl.col("item") >= 0, (pl.col("time") >= pl.col("touched")).fill_null(True))
+        return rows.select(pl.col("user", "item").cast(pl.Int32))
 
     def recommend(
         self, log: Interactions, config: ListConfig, executor: Executor, others: pl.Series | None = None
@@ -161,12 +182,13 @@ class Recommender:
         user_ids = user_ids.cast(common_dtype({user_dtype}, user_ids))
         item_ids = self._item_ids_as(item_dtype)
         user_order = user_ids.arg_sort().to_numpy()
-        names = model.sources.names if source == FUSED else (source,)
+        keep_seen = config.keep_seen or model.training.target.keep_seen
+        names = model.sources.retrievers if source == FUSED else (source,)
         k = max(config.top, MIN_CANDIDATES) if source == FUSED else config.top
 
         def lists_of(rows: Ints) -> pl.DataFrame:
             batch = user_order[rows]
-            pool = CandidatePool(self.catalog, users.take(batch), names, k, keep_seen=config.keep_seen)
+            pool = CandidatePool(self.catalog, users.take(batch), names, k, keep_seen=keep_seen)
             best = pool.best(final_scores(pool, source, model.ranker), config.top)
             user_rows = best.entry_rows
             step(f"Listing items: {rows.max(initial=0) + 1:,} users so far")

@@ -30,6 +30,8 @@ class CandidateSource(Protocol):
     """Whether it uses ``--users`` and ``--items``. In fusion, the first that does serves users without a history."""
     FITS_ON_ONE_THREAD: ClassVar[bool] = False
     """If so, the sources that are fitted at the same time get one thread fewer."""
+    FITS_ON_ALL_THREADS: ClassVar[bool] = False
+    """If so, it is fitted after the others, and not beside them."""
     FUSION_WEIGHT: ClassVar[float] = 1.0
     """Its weight in reciprocal rank fusion, which stands in where a log is too small to train a ranker."""
 
@@ -37,6 +39,15 @@ class CandidateSource(Protocol):
     @abstractmethod
     def fit(cls, users: Users, items: AttributeMatrix, params: Any, seed: int, executor: Executor) -> Self:
         """Learn from the users' histories. `items` has a row for every item, which is empty without attributes."""
+
+    def refit(self, users: Users, items: AttributeMatrix, params: Any, seed: int, executor: Executor) -> Self:
+        """Learn from the same users and items with more of the log. It may start from what this source has learned."""
+        return self.fit(users, items, params, seed, executor)
+
+    @classmethod
+    def suits(cls, users: Users, *, keep_seen: bool) -> bool:
+        """Return whether fusion should try it on this log. `keep_seen` says if lists may hold a user's own items."""
+        return True
 
     @classmethod
     def title(cls) -> str:
