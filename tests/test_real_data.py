@@ -56,14 +56,7 @@ def test_very_rare_clicks_give_a_sound_model(real_data):
     assert test.observed.low < test.predicted.value < test.observed.high
 
 
-def test_the_top_of_online_retail_is_overdue_regulars(real_data):
-    log = pl.read_parquet(real_data / "events" / "online_retail.parquet")
-    top, date = propense.train_activity(log).score(log, top=200), pl.col("timestamp").dt.date()
-    past = log.filter(date <= top["as_of"][0]).group_by("user_id")
-    top = top.join(past.agg(pl.sum("amount"), visits=date.n_unique(), first=date.min()), "user_id")
-    overdue = top.select(
-        (pl.col("as_of") - pl.col("last_seen")) / (pl.col("last_seen") - pl.col("first")) * (pl.col("visits") - 1)
-    )
-    assert overdue.to_series().median() > 2
-    assert (top["visits"] >= 3).mean() > 0.8
-    assert top["amount"].sum() > 300_000
+def test_the_top_of_online_retail_holds_more_lapsed_value_than_an_rfm_list(real_data):
+    backtest = propense.train_activity(real_data / "events" / "online_retail.parquet").tables["backtest"]
+    (tenth,) = backtest.filter(top=0.1).iter_rows(named=True)
+    assert tenth["found"] > 1.2 * tenth["found_by_rfm"]
