@@ -18,7 +18,7 @@ _L2 = 1.0
 _MIN_SHARE_OF_GAIN = 0.003
 """A source stays if, without it, this share would be lost of what the regression gains over a constant."""
 _MIN_SHARE_OF_HITS = 0.03
-"""A source retrieves if no other finds this share of the pool's hits. Such hits seldom reach the top of a list."""
+"""A source retrieves if it alone finds this share of the hits. What only one source finds seldom tops a list."""
 
 
 def useful_retrievers(found_by: Mapping[str, Bools], needed: Collection[str]) -> list[str]:

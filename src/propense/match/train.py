@@ -30,7 +30,7 @@ from propense.learners.params import Params
 from propense.match import fusion
 from propense.match.catalog import Catalog, Sources
 from propense.match.data.attributes import LATEST, Attributes
-from propense.match.data.histories import Habit, UserHistories
+from propense.match.data.histories import UserHistories
 from propense.match.data.holdout import (
     EACH_USER,
     TIME,
@@ -147,8 +147,7 @@ def train(
             seed=setup.seed,
             test=test,
             target=target,
-            repeat_share=1
-            - len(final.histories.items) / float(final.histories.habits[:, Habit.DAYS].sum(dtype=np.float64)),
+            repeat_share=final.histories.repeat_share,
         ),
         health=_check_health(log, final.histories),
         tables=tables,

@@ -26,7 +26,7 @@ _ROWS_A_SKETCHED_PLACE = 64
 """Past so many rows, only one place in so many is kept in memory to find quantiles by."""
 
 
-class Shelf:
+class SpillBuffer:
     """Keeps values in memory or, if it is given a `file`, there. Only this process can reach a temporary file."""
 
     def __init__(self, file: IO[bytes] | None) -> None:
@@ -52,13 +52,13 @@ class Shelf:
 
 
 @contextmanager
-def shelf(*, on_disk: bool) -> Iterator[Shelf]:
-    """Yield an empty shelf. Its file has no name, so nothing is left behind however the process ends."""
+def spill_buffer(*, on_disk: bool) -> Iterator[SpillBuffer]:
+    """Yield an empty buffer. Its file has no name, so nothing is left behind however the process ends."""
     if not on_disk:
-        yield Shelf(None)
+        yield SpillBuffer(None)
         return
     with tempfile.TemporaryFile() as file:
-        yield Shelf(file)
+        yield SpillBuffer(file)
 
 
 class SortedRows:
@@ -77,7 +77,7 @@ class SortedRows:
         validation: The user's validation rows. They stay in memory, and are no part of the order or the counts.
     """
 
-    def __init__(self, runs: Iterable[Impressions], store: Shelf, seed: int) -> None:
+    def __init__(self, runs: Iterable[Impressions], store: SpillBuffer, seed: int) -> None:
         self._store = store
         self.n_rows = 0
         self.clicks_and_misses = np.zeros(2)

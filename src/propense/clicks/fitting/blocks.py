@@ -9,7 +9,7 @@ import numpy as np
 
 from propense.clicks.data.holdout import HOLDOUT_SHARE, TEST_SHARE, check_validation_labels, too_few_labels
 from propense.clicks.data.reading import Impressions
-from propense.clicks.data.sorted_rows import SortedRows, shelf
+from propense.clicks.data.sorted_rows import SortedRows, spill_buffer
 from propense.clicks.fitting.batch import BatchFit, Profiled, build_state, evaluate_holdout
 from propense.clicks.fitting.encoded import CLICK_LEARNERS, EncodingPlan, select_crosses
 from propense.clicks.fitting.feature_search import SAMPLE_ROWS, choose_columns, sampled, timeline_of
@@ -67,7 +67,7 @@ def train_in_blocks(
     schema = source.columns.schema
     valid_rows, test_rows = map(source.columns.apply, held_out)
 
-    with shelf(on_disk=on_disk) as sparse_blocks:
+    with spill_buffer(on_disk=on_disk) as sparse_blocks:
         passes = Passes(source, train_end, names, config, sparse_blocks, executor)
         valid = passes.encoded.transform(valid_rows, keep_negatives)
         fits = passes.stopped_early(valid)
@@ -86,7 +86,7 @@ def train_in_blocks(
 
     latest = Impressions.concatenate([valid_rows, test_rows])
     if len(latest) > _REFIT_FROM_SHARE * rows.n_rows and not rows.validation:
-        with shelf(on_disk=on_disk) as sparse_blocks:
+        with spill_buffer(on_disk=on_disk) as sparse_blocks:
             passes = Passes(source, 1.0, list(first.fits), config, sparse_blocks, executor)
             ensemble = _refit(passes, first, config, executor)
         encoder = passes.encoded.encoder
@@ -95,7 +95,7 @@ def train_in_blocks(
         step("Learning from the held-out rows")
         is_totals = schema.weighting.is_totals
         trainer = OnlineTrainer(
-            encoded.encoder, ensemble.members, config, keep_negatives, executor, is_fresh=True, is_totals=is_totals
+            encoded.encoder, ensemble.members, config, keep_negatives, executor, is_resumed=False, is_totals=is_totals
         )
         trainer.learn([(latest, np.arange(len(latest)))])
         encoder = trainer.finished_encoder()

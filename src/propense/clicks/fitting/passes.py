@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.clicks.data.reading import Impressions
-from propense.clicks.data.sorted_rows import Shelf, SortedRows
+from propense.clicks.data.sorted_rows import SortedRows, SpillBuffer
 from propense.clicks.data.totals import written_out
 from propense.clicks.fitting.batch import Profiled, downsample_negatives
 from propense.clicks.fitting.encoded import EncodedRows, EncodingPlan
@@ -84,7 +84,7 @@ class Passes:
         end: float,
         names: Sequence[str],
         config: LearnerConfig,
-        sparse_blocks: Shelf,
+        sparse_blocks: SpillBuffer,
         executor: Executor,
     ) -> None:
         self._sparse_blocks = sparse_blocks

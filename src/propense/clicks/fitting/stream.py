@@ -64,8 +64,8 @@ class OnlineTrainer:
         config: Their parameters and the seed.
         keep_negatives: The share of the misses to learn from.
         executor: Where to run.
-        is_fresh: Whether the rows belong to the model's first training. Its members are then changed in place, its
-            vocabulary stays, and counters of any kind go on.
+        is_resumed: Whether the model has been trained before. In its first training, the members are changed in place,
+            the vocabulary stays, and counters without times go on too.
         is_totals: Whether the rows are pieces of totals.
     """
 
@@ -77,22 +77,22 @@ class OnlineTrainer:
         keep_negatives: float,
         executor: Executor,
         *,
-        is_fresh: bool,
+        is_resumed: bool,
         is_totals: bool,
     ) -> None:
         self._is_totals = is_totals
-        self.is_resumed = not is_fresh
+        self.is_resumed = is_resumed
         self.encoder = encoder
         self.members = list(members)
         self.context = FitContext(config, executor)
         self.n_rows_used = 0
         self._keep_negatives = keep_negatives
         self._rng = np.random.default_rng(config.seed)
-        self._capacity = encoder.n_features if is_fresh else None
+        self._capacity = None if is_resumed else encoder.n_features
         """The number of features that the members have room for. None until a trained model's have been copied."""
         self._roles = online_roles(self.members, encoder, config, is_resumed=self.is_resumed)
         counters = encoder.counters
-        self._counting = Counting.resuming(counters) if counters and (counters.period or is_fresh) else None
+        self._counting = Counting.resuming(counters) if counters and (counters.period or not is_resumed) else None
 
     def finished_encoder(self) -> Encoder:
         """Return the encoder with the counters brought up to date."""
@@ -212,7 +212,7 @@ def _online_learners(config: LearnerConfig) -> dict[str, OnlineLearner]:
     return streaming if len(streaming) == len(chosen) else {}
 
 
-def can_stream(config: LearnerConfig) -> bool:
+def _can_stream(config: LearnerConfig) -> bool:
     """Return whether the online solver can train it, and would leave no parameter that is set without effect."""
     learners = _online_learners(config)
     if not learners or config.tune or EncodingParams.of(config.parameters).cascade:
@@ -236,7 +236,7 @@ def initial_state(
 
     Numbers are scaled as in `first_chunk`. A column that is empty or constant there is scaled by `sampled_numbers`.
     """
-    if not can_stream(config):
+    if not _can_stream(config):
         *others, last = (name for name, learner in LEARNERS.items() if isinstance(learner, OnlineLearner))
         raise InputError(
             f"The online solver trains {', '.join(others)} and {last}, with no --tune and no feedback for a cascade."
@@ -293,7 +293,7 @@ def train_online(
         start.learner,
         start.keep_negatives,
         executor,
-        is_fresh=not start.training.rows,
+        is_resumed=start.training.rows > 0,
         is_totals=start.schema.weighting.is_totals,
     )
     statistics = _StreamStatistics(trained_until=start.training.last_minute or NO_TIME)

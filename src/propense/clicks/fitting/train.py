@@ -15,7 +15,7 @@ from propense.clicks.data.reading import (
     read_side_tables,
     retry_without_overlap,
 )
-from propense.clicks.data.sorted_rows import SortedRows, shelf
+from propense.clicks.data.sorted_rows import SortedRows, spill_buffer
 from propense.clicks.fitting.batch import train_in_memory
 from propense.clicks.fitting.blocks import can_train_in_blocks, train_in_blocks
 from propense.clicks.fitting.distributed import (
@@ -132,7 +132,7 @@ def _train_locally(
 
     if not is_whole_table:
         inform(f"The table has more than {max_rows:,} rows (--max-rows), so they wait on disk.")
-    with shelf(on_disk=not is_whole_table) as store:
+    with spill_buffer(on_disk=not is_whole_table) as store:
         rows_in_order = SortedRows(_runs(run, labelled.rows, max_rows), store, config.seed)
         accounts = _report_accounts(labelled)
         checked = enforce_health(

@@ -94,6 +94,11 @@ class UserHistories:
         """The moment of each user's last interaction, or 1 for a user without any."""
         return np.where(self.lengths > 0, np.append(self.moments, np.float32(1))[self.starts[1:] - 1], np.float32(1))
 
+    @property
+    def repeat_share(self) -> float:
+        """The share of the users' days with an item that were not their first with it."""
+        return 1 - len(self.items) / float(self.habits[:, Habit.DAYS].sum(dtype=np.float64))
+
     def take(self, users: Ints) -> "UserHistories":
         """Return the histories of the given users."""
         return self._select(*gather_rows(self.starts, users))

@@ -291,7 +291,8 @@ class _Converter:
             seen.add(batch.frame[names[role]].dtype)
         user = self.users.encode(batch.frame[names["user"]])[0]
         items = batch.frame[names["item"]]
-        rejected = self._rejected(batch)
+        numbers = {role: column.parse(batch.frame[names[role]])[0] for role, column in self._rejection_numbers.items()}
+        rejected = self._rejected(batch, numbers)
         if rejected:  # An item that is only ever turned down does not join the catalogue.
             is_rejected = np.logical_or.reduce(list(rejected.values()))
             rows = pl.DataFrame({"user": user.astype(np.int32), "item": items, "time": times}).filter(is_rejected)
@@ -300,24 +301,20 @@ class _Converter:
             items = pl.select(pl.when(pl.Series(~is_rejected)).then(items)).to_series()
         item = self.items.encode(items)[0]
         dropped = {"with no user": user < 0, **rejected, "with no item": item < 0}
-        dropped |= self._non_interactions(batch, times)
+        counts = self._count.read(batch) if "count" in names else None
+        dropped |= self._non_interactions(batch, times, counts)
         keep = np.ones(len(user), bool)
         is_blank = (user < 0) & (item < 0)
         for reason, is_dropped in dropped.items():  # A row counts under the first reason that applies.
             self.left_out[reason] += int(np.count_nonzero(keep & is_dropped & ~is_blank))
             keep &= ~is_dropped
-        strength, rating = (values.to_numpy()[keep] for values in self._strength_factors(batch))
+        if self._columns.weighs_interest:
+            actions = batch.frame[names["action"]] if "action" in names else None
+            factors = strength_factors(len(user), actions=actions, counts=counts, ratings=numbers.get("rating"))
+        else:
+            factors = strength_factors(len(user), actions=None, counts=None, ratings=None)
+        strength, rating = (values.to_numpy()[keep] for values in factors)
         return user[keep], item[keep], times.fill_null(0).to_numpy()[keep], strength, rating
-
-    def _strength_factors(self, batch: Batch) -> pl.DataFrame:
-        names = self._names if self._columns.weighs_interest else {}
-        frame = batch.frame
-        return strength_factors(
-            frame.height,
-            actions=frame[names["action"]] if "action" in names else None,
-            counts=self._count.read(batch) if "count" in names else None,
-            ratings=self._rejection_numbers["rating"].parse(frame[names["rating"]])[0] if "rating" in names else None,
-        )
 
     def _up_to_cutoff(self, batch: Batch) -> tuple[Batch, pl.Series]:
         """Return the rows up to the last time to keep, and their times."""
@@ -328,23 +325,24 @@ class _Converter:
         self.left_out[f"after {to_date(self._until // MILLISECONDS_PER_DAY)}"] += int((~is_early).sum())
         return batch.filter(is_early), times.filter(is_early)
 
-    def _non_interactions(self, batch: Batch, times: pl.Series) -> dict[str, Bools]:
+    def _non_interactions(self, batch: Batch, times: pl.Series, counts: pl.Series | None) -> dict[str, Bools]:
         """Return the rows that are no interaction, under each reason."""
         names = self._names
         dropped = {"with no time": times.is_null().to_numpy()}
-        if "count" in names:
-            counts = self._count.read(batch)
+        if counts is not None:
             batch.refuse(names["count"], counts < 0, "is negative, and so is no number of events.")
             dropped["with a count of 0"] = counts.eq_missing(0).to_numpy()
         if "label" in names:
             dropped[f"with no positive {names['label']!r}"] = ~self._label.read(batch).fill_null(False).to_numpy()
         return dropped
 
-    def _rejected(self, batch: Batch) -> dict[str, Bools]:
-        """Return the rows that turn their item down, under each reason that some have."""
+    def _rejected(self, batch: Batch, numbers: Mapping[str, pl.Series]) -> dict[str, Bools]:
+        """Return the rows that turn their item down, under each reason that some have.
+
+        `numbers` has the parsed ratings and quantities, by role.
+        """
         names = self._names
         found: dict[str, pl.Series] = {}
-        numbers = {role: column.parse(batch.frame[names[role]])[0] for role, column in self._rejection_numbers.items()}
         if "rating" in names and self._columns.dislikes:
             reason = f"with a low {names['rating']!r} (--rating '' keeps them)"
             lowest, highest = self._columns.dislikes

@@ -45,7 +45,7 @@ class NeighbourSource(CandidateSource):
         """Count weighted pairs, and divide by powers of both items' counts."""
         histories = users.histories
         counts = np.bincount(histories.items, minlength=items.rows.n_rows) + _COUNT_SMOOTHING
-        user_weights = np.full(len(histories), 0.1)
+        user_weights = np.full(len(histories), 0.1)  # Two items of one basket count 1 / 10, as in the formula.
         return cls(
             similarities=nearest_items(histories, user_weights, counts**-0.8, counts**-0.5, executor, by_distance=True)
         )
